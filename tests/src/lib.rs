@@ -1,1 +1,16 @@
-//! x
+//! The harness of the end-to-end tests.
+//!
+//! Every helper blocks, panics on failure, and may be called inside `#[tokio::test]`. A blocked
+//! helper stalls a single-threaded runtime's other tasks, so wait for those with [`eventually`].
+
+pub mod kafka;
+pub mod kinesis;
+mod random;
+pub mod server;
+mod tool;
+mod wait;
+
+pub use random::{rng, unique_name};
+pub use rustix::process::Signal;
+pub use tool::{Output, Running, Tool};
+pub use wait::{DEADLINE, eventually, wait_for, wait_until};

@@ -1,0 +1,3 @@
+//! Tests against a real Kafka broker.
+
+mod broker;

@@ -1,0 +1,3 @@
+//! Tests against the Kinesis emulators.
+
+mod emulators;

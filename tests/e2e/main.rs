@@ -1,0 +1,14 @@
+//! The end-to-end tests. `tests/run NAME` runs those in the module `NAME`.
+
+mod harness;
+#[cfg(feature = "kafka")]
+mod kafka;
+#[cfg(feature = "kinesis")]
+mod kinesis;
+
+use leftoff_tests::Tool;
+
+/// The `leftoff` command in a new scratch folder.
+fn tool() -> Tool {
+    Tool::new(env!("CARGO_BIN_EXE_leftoff-under-test"))
+}

@@ -1,0 +1,88 @@
+# shellcheck shell=bash
+# Installs what the tests need and the machine lacks. Nothing is written inside the tree.
+
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/leftoff-tests
+mkdir -p "$cache"
+
+say() { printf '%s: %s\n' "$0" "$*" >&2; }
+
+die() {
+    say "$@"
+    exit 1
+}
+
+has() { command -v "$1" >/dev/null; }
+
+# locked FILE COMMAND...: runs COMMAND while no other copy of the tests holds FILE.
+locked() {
+    local lock
+    exec {lock}>"$1"
+    flock "$lock"
+    "${@:2}"
+    # A daemon that COMMAND left behind, such as a compiler cache, would otherwise keep the lock.
+    flock --unlock "$lock"
+    exec {lock}>&-
+}
+
+# need PACKAGE CHECK...: installs the Debian PACKAGE unless the command CHECK succeeds.
+need() {
+    local package=$1
+    shift
+    "$@" &>/dev/null && return
+    if ((EUID != 0)) || ! has apt-get; then
+        die "$package is missing. On Debian or Ubuntu: sudo apt-get install $package"
+    fi
+    say "installing $package"
+    locked "$cache/apt.lock" apt_install "$package"
+    hash -r
+    "$@" &>/dev/null || die "$package is installed, but this check still fails: $*"
+}
+
+apt_install() {
+    [[ ${apt_updated:-} ]] || apt-get update -qq >&2
+    apt_updated=1
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$1" >&2
+}
+
+# cached VARIABLE NAME PIN COMMAND...: sets VARIABLE to a folder that `COMMAND... FOLDER` filled,
+# once for each NAME and PIN. PIN is any text that fixes the contents: a version, a lock file.
+cached() {
+    local digest
+    digest=$(sha256sum <<<"$3")
+    printf -v "$1" %s "$cache/$2-${digest:0:12}"
+    locked "${!1}.lock" fill_once "${!1}" "${@:4}"
+}
+
+# The mark comes last, so that an interrupted download is never taken for a whole one.
+fill_once() {
+    [[ -e $1/.complete ]] && return
+    say "installing $1"
+    rm -rf "$1"
+    mkdir "$1"
+    "${@:2}" "$1" >&2
+    touch "$1/.complete"
+}
+
+# npm_install VARIABLE NAME PROJECT: sets VARIABLE to a folder with PROJECT's node_modules.
+npm_install() {
+    need nodejs has node
+    cached "$1" "$2" "$(<"$3/package-lock.json")" npm_fill "$3"
+}
+
+npm_fill() {
+    need npm has npm
+    cp "$1/package.json" "$1/package-lock.json" "$2"
+    (cd "$2" && npm ci --ignore-scripts --no-audit --no-fund --loglevel=error)
+}
+
+has_header() { cc -E -x c - <<<"#include <$1>"; }
+
+# What rdkafka needs to build librdkafka.
+need_c_toolchain() {
+    need build-essential has cc
+    need build-essential has c++
+    need make has make
+    need pkg-config has pkg-config
+    need zlib1g-dev has_header zlib.h
+    need libssl-dev has_header openssl/ssl.h
+}
