@@ -69,7 +69,11 @@ impl Producer {
     pub(super) fn new(kafka: &Kafka, topic: &str, settings: &[(&str, &str)]) -> Self {
         let timeout_ms = DEADLINE.as_millis().to_string();
         let mut config = kafka.client_config();
-        config.set("enable.idempotence", "true");
+        // Idempotence costs half a second at start, and only a change of leader calls for it.
+        if kafka.replicas > 1 {
+            config.set("enable.idempotence", "true");
+        }
+        config.set("max.in.flight", "1");
         config.set("message.timeout.ms", &timeout_ms).set("transaction.timeout.ms", &timeout_ms);
         for &(name, value) in settings {
             config.set(name, value);
