@@ -1,1 +1,57 @@
-//! x
+//! An embedded, crash-safe store for the **next** position to read, per source and split.
+//!
+//! A commit is one write and one sync, and is durable when it returns. Children inherit their
+//! parent's checkpoint even after it is deleted, and a reset merges and never clears. This crate
+//! is synchronous and pure Rust; the `leftoff` crate adds consumers for Kafka, files and more.
+//!
+//! ```
+//! use leftoff_store::{Inherit, Position, Store};
+//!
+//! # let dir = tempfile::tempdir().unwrap();
+//! let store = Store::open_or_create(&dir)?;
+//! let tablets = store.source("tablets")?;
+//!
+//! let lease = tablets.acquire("T")?;
+//! assert_eq!(lease.checkpoint(), None);
+//! lease.commit(Position::Offset(42))?;
+//!
+//! tablets.delete("T")?;
+//! tablets.split("T", ["t1", "t2"], Inherit::Continue)?;
+//! let inherited = tablets.acquire("t1")?.checkpoint().unwrap();
+//! assert_eq!(inherited.position(), &Position::Offset(42));
+//! # Ok::<(), leftoff_store::Error>(())
+//! ```
+
+mod commit;
+mod control;
+mod disk;
+mod engine;
+mod error;
+mod lease;
+pub mod limits;
+mod model;
+mod plan;
+mod snapshot;
+mod source;
+mod store;
+mod tables;
+
+pub use commit::Commit;
+pub use control::Admin;
+pub use error::{Error, ErrorKind, Result};
+pub use jiff::Timestamp;
+pub use lease::{Lease, LeaseEnd};
+pub use model::{
+    Checkpoint, HistoryEntry, HistoryKind, Inherit, Next, Phase, Position, Reset, Sequence,
+    SourceInfo, Split, SplitChange, SplitId, Status,
+};
+pub use plan::{Change, Plan};
+pub use snapshot::Snapshot;
+pub use source::{SourceStore, Watch};
+pub use store::{Store, StoreOptions};
+
+/// For this project's own tests and tool. It may change in any release.
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::disk::{Access, Disk, DiskFile, Locked, OsDisk};
+}

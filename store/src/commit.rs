@@ -1,0 +1,302 @@
+//! What one atomic commit can carry.
+
+use std::sync::Arc;
+
+use crate::disk::keys;
+use crate::engine::{Cell, Transaction};
+use crate::model::{Edit, Listing, SplitRow};
+use crate::plan::who;
+use crate::tables::{Note, SourceRows, SplitChanges};
+use crate::{Checkpoint, Error, HistoryKind, Inherit, Lease, Next, Result, SplitId, limits};
+
+/// Changes to one source that take effect together or not at all, in the order given.
+///
+/// ```
+/// use leftoff_store::{Commit, Position, Store};
+///
+/// # let dir = tempfile::tempdir().unwrap();
+/// let store = Store::open_or_create(&dir)?;
+/// let orders = store.source("orders")?;
+/// let lease = orders.acquire("orders:0")?;
+/// orders.commit(Commit::new().advance(&lease, Position::Offset(50)).put("rows", b"50"))?;
+/// assert_eq!(orders.get("rows")?, Some(b"50".to_vec()));
+/// # Ok::<(), leftoff_store::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use = "a commit does nothing until it is given to `SourceStore::commit`"]
+pub struct Commit {
+    advances: Vec<(Arc<Cell>, Next)>,
+    /// Each with the number of advances that come before it. Advances are kept apart so that a
+    /// commit of nothing else stays small and tight.
+    others: Vec<(usize, Step)>,
+    state_bytes: usize,
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    State(Vec<u8>, Option<Vec<u8>>),
+    Root(SplitId, Option<Checkpoint>),
+    Child(SplitId, Arc<[SplitId]>, Inherit, Option<Checkpoint>),
+    Finish(Arc<Cell>),
+    Delete(Vec<SplitId>, HistoryKind, String),
+    Skip(Arc<Cell>, Checkpoint, HistoryKind, String),
+    Resume(SplitId, Checkpoint, String),
+    Listing(Box<Listing>),
+    Url(String),
+    Started,
+    Heartbeat,
+}
+
+fn ids(names: impl IntoIterator<Item = impl Into<SplitId>>) -> impl Iterator<Item = SplitId> {
+    names.into_iter().map(Into::into)
+}
+
+impl Commit {
+    /// An empty commit.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Whether it carries nothing.
+    pub fn is_empty(&self) -> bool {
+        self.advances.is_empty() && self.others.is_empty()
+    }
+
+    fn step(mut self, step: Step) -> Self {
+        self.others.push((self.advances.len(), step));
+        self
+    }
+
+    /// Moves a leased split forward, or leaves it where it is.
+    pub fn advance(mut self, lease: &Lease, next: impl Into<Next>) -> Self {
+        self.advances.push((lease.cell.clone(), next.into()));
+        self
+    }
+
+    /// Sets a key of the source's application state.
+    pub fn put(mut self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Self {
+        let (key, value) = (key.as_ref().to_vec(), value.as_ref().to_vec());
+        self.state_bytes = self.state_bytes.saturating_add(key.len() + value.len());
+        self.step(Step::State(key, Some(value)))
+    }
+
+    /// Removes a key of the source's application state.
+    pub fn remove(mut self, key: impl AsRef<[u8]>) -> Self {
+        self.state_bytes = self.state_bytes.saturating_add(key.as_ref().len());
+        self.step(Step::State(key.as_ref().to_vec(), None))
+    }
+
+    /// Adds a split with no parents, starting at `start`. A known split never moves: it takes
+    /// `start` only if it is active and has no checkpoint.
+    pub fn add(self, split: impl Into<SplitId>, start: Option<Checkpoint>) -> Self {
+        self.step(Step::Root(split.into(), start))
+    }
+
+    /// Records that each of `children` descends from all of `parents`: a split or a merge.
+    ///
+    /// The children wait until every parent is finished or deleted, and then inherit. It does not
+    /// matter whether that happens before or after this. Repeating it changes nothing.
+    pub fn lineage(
+        self,
+        parents: impl IntoIterator<Item = impl Into<SplitId>>,
+        children: impl IntoIterator<Item = impl Into<SplitId>>,
+        inherit: Inherit,
+    ) -> Self {
+        let parents = Arc::<[SplitId]>::from_iter(ids(parents));
+        let child = |id| Step::Child(id, parents.clone(), inherit, None);
+        ids(children).map(child).fold(self, Self::step)
+    }
+
+    /// As [`lineage`](Self::lineage), for one child that starts at `start` instead of inheriting.
+    pub fn child_at(
+        self,
+        parents: impl IntoIterator<Item = impl Into<SplitId>>,
+        child: impl Into<SplitId>,
+        inherit: Inherit,
+        start: Checkpoint,
+    ) -> Self {
+        self.step(Step::Child(child.into(), ids(parents).collect(), inherit, Some(start)))
+    }
+
+    /// Marks a leased split as read to its end, which ends the lease and releases its children.
+    pub fn finish(self, lease: &Lease) -> Self {
+        self.step(Step::Finish(lease.cell.clone()))
+    }
+
+    /// Turns splits into tombstones, which keep their checkpoints, and releases their children.
+    pub fn delete(
+        self,
+        splits: impl IntoIterator<Item = impl Into<SplitId>>,
+        reason: impl Into<String>,
+    ) -> Self {
+        self.step(Step::Delete(ids(splits).collect(), HistoryKind::Delete, reason.into()))
+    }
+
+    /// As [`delete`](Self::delete), for a split that left the source before it was read to its
+    /// end. The history shows a gap.
+    pub fn expire(self, split: impl Into<SplitId>, reason: impl Into<String>) -> Self {
+        self.step(Step::Delete(vec![split.into()], HistoryKind::Gap, reason.into()))
+    }
+
+    /// Advances past records that the application could not handle, and says so in the history.
+    pub fn skip(self, lease: &Lease, next: Checkpoint, reason: impl Into<String>) -> Self {
+        self.step(Step::Skip(lease.cell.clone(), next, HistoryKind::Skip, reason.into()))
+    }
+
+    /// Advances past records that the source no longer has, and says so in the history. It counts
+    /// as a reset, but the lease goes on.
+    pub fn gap(self, lease: &Lease, next: Checkpoint, reason: impl Into<String>) -> Self {
+        self.step(Step::Skip(lease.cell.clone(), next, HistoryKind::Gap, reason.into()))
+    }
+
+    /// Puts a known split at a checkpoint that a sink or a consumer group has kept, ending its
+    /// lease if that moves it. Going back is recorded in the history. A tombstone stays as it is.
+    pub fn resume(
+        self,
+        split: impl Into<SplitId>,
+        kept: Checkpoint,
+        reason: impl Into<String>,
+    ) -> Self {
+        self.step(Step::Resume(split.into(), kept, reason.into()))
+    }
+
+    /// Reports a complete listing of the source: every split in it, and every parent that those
+    /// name. From then on `gc` keeps a tombstone for as long as a listing needs it.
+    pub fn listing(
+        self,
+        splits: impl IntoIterator<Item = impl Into<SplitId>>,
+        parents: impl IntoIterator<Item = impl Into<SplitId>>,
+    ) -> Self {
+        let listing = Listing { splits: ids(splits).collect(), parents: ids(parents).collect() };
+        self.step(Step::Listing(Box::new(listing)))
+    }
+
+    /// Records where the source is read from. The URL must hold no secret.
+    pub fn url(self, url: impl Into<String>) -> Self {
+        self.step(Step::Url(url.into()))
+    }
+
+    /// Records that the source's start policy has been applied.
+    pub fn started(self) -> Self {
+        self.step(Step::Started)
+    }
+
+    /// Writes the current time, which proves that the store can be written.
+    pub fn heartbeat(self) -> Self {
+        self.step(Step::Heartbeat)
+    }
+
+    /// Checks what can be checked before queueing.
+    pub(crate) fn check(&self, store: usize, source: &str) -> Result<()> {
+        limits::check("the state of a commit", self.state_bytes, limits::COMMIT_STATE_BYTES)?;
+        let others = self.others.iter().filter_map(|(_, step)| match step {
+            Step::Finish(cell) | Step::Skip(cell, ..) => Some(cell),
+            _ => None,
+        });
+        let prefix = keys::split(source, "");
+        let mut cells = self.advances.iter().map(|(cell, _)| cell).chain(others);
+        match cells.find(|cell| cell.owner != store || !cell.key.starts_with(&prefix)) {
+            Some(cell) => Err(Error::invalid(format!(
+                "the lease on {:?} is not from the source {source:?} of this open store",
+                cell.split
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn run(self, transaction: &mut Transaction<'_>, source: &str) -> Result<()> {
+        if !self.others.is_empty() {
+            transaction.tables().update_source(source, |_| {})?;
+        }
+        let (mut advances, mut done) = (self.advances.into_iter(), 0);
+        for (before, step) in self.others {
+            let mut due = advances.by_ref().take(before - done);
+            due.try_for_each(|(cell, next)| transaction.advance(cell, next))?;
+            done = before;
+            Runner { transaction, source }.run(step)?;
+        }
+        advances.try_for_each(|(cell, next)| transaction.advance(cell, next))
+    }
+}
+
+struct Runner<'a, 't> {
+    transaction: &'a mut Transaction<'t>,
+    source: &'a str,
+}
+
+impl Runner<'_, '_> {
+    fn run(&mut self, step: Step) -> Result<()> {
+        let (source, now_ms) = (self.source, self.transaction.now_ms);
+        let tables = self.transaction.tables();
+        match step {
+            Step::State(key, value) => tables.write_state(source, &key, value.as_ref()),
+            Step::Root(id, start) => self.edit(|edit| edit.add_root(&id, start)).map(drop),
+            Step::Child(id, parents, inherit, start) => {
+                self.edit(|edit| edit.add_child(&id, &parents, inherit, start)).map(drop)
+            }
+            Step::Finish(cell) => {
+                self.transaction.leased_row(&cell)?;
+                self.edit(|edit| edit.finish(&cell.split)).map(drop)
+            }
+            Step::Delete(splits, kind, reason) => {
+                let lists = tables.rows().source(source)?.is_some_and(|info| info.lists);
+                let delete =
+                    |edit: &mut Edit<'_>| splits.iter().try_for_each(|id| edit.delete(id, lists));
+                let ((), changes) = self.edit(delete)?;
+                self.record(kind, &reason, &changes)
+            }
+            Step::Skip(cell, next, kind, reason) => self.skip(cell, next, kind, &reason),
+            Step::Resume(id, kept, reason) => match self.edit(|edit| edit.resume(&id, kept))? {
+                (true, changes) => self.record(HistoryKind::Resume, &reason, &changes),
+                (false, _) => Ok(()),
+            },
+            Step::Listing(listing) => {
+                tables.update_source(source, |info| info.lists = true)?;
+                self.edit(|edit| edit.note_listing(&listing)).map(drop)
+            }
+            Step::Url(url) => {
+                limits::check("a URL", url.len(), limits::TEXT_BYTES)?;
+                tables.update_source(source, |info| info.url = Some(url))
+            }
+            Step::Started => tables.update_source(source, |info| info.started = true),
+            Step::Heartbeat => tables.put(keys::heartbeat(source), &now_ms),
+        }
+    }
+
+    fn edit<T>(
+        &mut self,
+        rule: impl FnOnce(&mut Edit<'_>) -> Result<T>,
+    ) -> Result<(T, SplitChanges)> {
+        let stored = SourceRows { rows: &*self.transaction, source: self.source };
+        let mut edit = Edit::new(&stored, self.transaction.now_ms);
+        let result = rule(&mut edit)?;
+        let changes = edit.into_changes();
+        self.transaction.tables().write_splits(self.source, &changes)?;
+        Ok((result, changes))
+    }
+
+    fn skip(
+        &mut self,
+        cell: Arc<Cell>,
+        next: Checkpoint,
+        kind: HistoryKind,
+        why: &str,
+    ) -> Result<()> {
+        let before: SplitRow = self.transaction.leased_row(&cell)?;
+        self.transaction.advance(cell.clone(), next.into())?;
+        if kind == HistoryKind::Gap {
+            self.transaction.count_reset(cell.clone());
+        }
+        let versions = (Some(before), Some(self.transaction.leased_row(&cell)?));
+        self.record(kind, why, &SplitChanges::from([(cell.split.clone(), versions)]))
+    }
+
+    fn record(&mut self, kind: HistoryKind, reason: &str, changes: &SplitChanges) -> Result<()> {
+        if changes.is_empty() {
+            return Ok(());
+        }
+        let (source, now_ms) = (self.source, self.transaction.now_ms);
+        let note = Note { source, kind, who: who(), reason, now_ms };
+        self.transaction.tables().record(&note, changes).map(drop)
+    }
+}

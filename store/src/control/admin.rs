@@ -1,0 +1,84 @@
+//! One way to work on a store, whether it is stopped or running.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::client::Client;
+use crate::disk::files::{self, Directory};
+use crate::disk::{Access, OsDisk};
+use crate::engine::Frozen;
+use crate::store::{WAIT_FOR_HOLDER, while_held};
+use crate::{ErrorKind, Plan, Result, Snapshot, Store};
+
+/// An operator's way into a store: through its holder if a process has it open, else directly.
+/// It holds nothing between calls.
+///
+/// ```
+/// use leftoff_store::{Admin, Position, Store};
+///
+/// # let dir = tempfile::tempdir().unwrap();
+/// let running = Store::open_or_create(&dir)?;
+/// running.source("orders")?.acquire("orders:0")?.commit(Position::Offset(42))?;
+///
+/// let split = Admin::new(&dir).snapshot()?.split("orders", "orders:0")?;
+/// assert_eq!(split.position(), Some(&Position::Offset(42)));
+/// # Ok::<(), leftoff_store::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Admin {
+    dir: PathBuf,
+}
+
+enum Reached<T> {
+    Directly(T),
+    Holder(Client),
+}
+
+impl Admin {
+    /// Names the store. Nothing is opened yet.
+    pub fn new(dir: impl AsRef<Path>) -> Self {
+        Self { dir: dir.as_ref().to_owned() }
+    }
+
+    /// The store as it is now. A stopped store is read without changing a byte of it, so this
+    /// works after a crash and on a full or read-only disk.
+    ///
+    /// # Errors
+    /// As [`StoreOptions::open`](crate::StoreOptions::open); [`ErrorKind::Held`] only if the
+    /// holder does not answer.
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        match self.reach(|| self.lock_to_read())? {
+            Reached::Directly(directory) => Ok(Snapshot::new(Frozen::open(&directory)?, directory)),
+            Reached::Holder(client) => client.take_snapshot().map(|()| Snapshot::new(client, ())),
+        }
+    }
+
+    /// Makes a change that [`Snapshot::plan`] planned. A running consumer follows it at once.
+    /// Drop the snapshot first: that of a stopped store keeps writers out.
+    ///
+    /// # Errors
+    /// As [`Store::apply`].
+    pub fn apply(&self, plan: &Plan) -> Result<Plan> {
+        let options = Store::options().wait(Duration::ZERO).control_socket(false);
+        match self.reach(|| options.open(&self.dir))? {
+            Reached::Directly(store) => store.apply(plan),
+            Reached::Holder(client) => client.apply(plan),
+        }
+    }
+
+    fn lock_to_read(&self) -> Result<Directory> {
+        let directory = Directory::lock(Arc::new(OsDisk), &self.dir, Access::Read)?;
+        if directory.has_store()? { Ok(directory) } else { Err(files::no_store(&self.dir)) }
+    }
+
+    /// A holder that is starting or stopping has the lock but no socket, so both are tried again.
+    fn reach<T>(&self, open: impl Fn() -> Result<T>) -> Result<Reached<T>> {
+        while_held(WAIT_FOR_HOLDER, || match open() {
+            Err(held) if held.kind() == ErrorKind::Held => {
+                Client::connect(&self.dir, held).map(Reached::Holder)
+            }
+            opened => opened.map(Reached::Directly),
+        })
+    }
+}

@@ -1,0 +1,24 @@
+//! The store's files and their bytes. `docs/guarantees.md` describes them.
+
+pub(crate) mod codec;
+mod database;
+mod deferred;
+pub(crate) mod files;
+pub(crate) mod frame;
+mod io;
+pub(crate) mod journal;
+pub(crate) mod keys;
+mod os;
+
+pub(crate) use database::{Database, Reader, Writer};
+pub use io::{Access, Disk, DiskFile, Locked};
+pub use os::OsDisk;
+
+/// The version of the whole store: its files, keys and frames.
+pub(crate) const FORMAT: u32 = 1;
+
+/// A number that nobody can predict, from the keys that the OS gives std's hash maps.
+fn random() -> u64 {
+    use std::hash::BuildHasher;
+    std::hash::RandomState::new().hash_one(0u8)
+}

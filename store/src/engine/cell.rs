@@ -1,0 +1,96 @@
+//! The state behind a lease, and the news that a commit leaves for watchers.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+
+use crate::disk::keys;
+use crate::model::SplitRow;
+use crate::{LeaseEnd, SplitId};
+
+type OnEnd = Box<dyn FnOnce(LeaseEnd) + Send>;
+
+/// A leased split. While the cell is live its row is the truth, whatever the tables say.
+pub(crate) struct Cell {
+    pub key: Vec<u8>,
+    pub split: SplitId,
+    /// Which open store it belongs to.
+    pub owner: usize,
+    /// Locked only under the engine's lock.
+    pub state: Mutex<CellState>,
+    /// Set once the change that ended the lease is durable.
+    ended: OnceLock<LeaseEnd>,
+    on_end: Mutex<Vec<OnEnd>>,
+}
+
+pub(crate) struct CellState {
+    pub row: SplitRow,
+    /// The row differs from redb's.
+    pub unfolded: bool,
+    /// Set at once, so that later changes in the same group are refused too.
+    pub fenced: Option<LeaseEnd>,
+}
+
+impl Cell {
+    pub fn new(key: Vec<u8>, split: SplitId, owner: usize, row: SplitRow) -> Self {
+        let state = Mutex::new(CellState { row, unfolded: false, fenced: None });
+        Self { key, split, owner, state, ended: OnceLock::new(), on_end: Mutex::default() }
+    }
+
+    pub fn ended(&self) -> Option<LeaseEnd> {
+        self.ended.get().copied()
+    }
+
+    pub fn on_end(&self, callback: OnEnd) {
+        let mut waiting = self.on_end.lock();
+        let Some(why) = self.ended() else { return waiting.push(callback) };
+        drop(waiting);
+        callback(why);
+    }
+}
+
+impl std::fmt::Debug for Cell {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Lease").field("split", &self.split).field("ended", &self.ended()).finish()
+    }
+}
+
+/// What must be told once the engine's lock is released: callbacks may call the store.
+#[derive(Default)]
+pub(crate) struct Effects {
+    ended: Vec<Arc<Cell>>,
+    /// By source, the splits that changed other than by an advance.
+    pub changed: BTreeMap<String, Vec<SplitId>>,
+}
+
+impl Effects {
+    pub fn end(&mut self, cell: Arc<Cell>, why: LeaseEnd) {
+        cell.state.lock().fenced = Some(why);
+        let _ = cell.ended.set(why);
+        self.ended.push(cell);
+    }
+
+    pub fn note_write(&mut self, key: &[u8]) {
+        let Some((source, split)) = keys::parse_split(key) else { return };
+        match self.changed.get_mut(source) {
+            Some(splits) => splits.push(split.into()),
+            None => drop(self.changed.insert(source.into(), vec![split.into()])),
+        }
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        self.ended.extend(other.ended);
+        for (source, splits) in other.changed {
+            self.changed.entry(source).or_default().extend(splits);
+        }
+    }
+
+    pub fn tell_leases(&mut self) {
+        for cell in self.ended.drain(..) {
+            let callbacks = std::mem::take(&mut *cell.on_end.lock());
+            let why = cell.ended();
+            callbacks.into_iter().zip(why.iter().cycle()).for_each(|(call, why)| call(*why));
+        }
+    }
+}

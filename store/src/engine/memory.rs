@@ -1,0 +1,114 @@
+//! The current rows: leased splits over unfolded rows over redb.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::{Cell, Effects, Unfolded};
+use crate::disk::{Reader, Writer, codec};
+use crate::model::SplitRow;
+use crate::tables::{Page, Rows};
+use crate::{LeaseEnd, Result};
+
+pub(super) struct Memory {
+    /// The live cells. Each one's key is also in `unfolded` or in redb.
+    pub cells: HashMap<Vec<u8>, Arc<Cell>>,
+    /// Every cell that is marked unfolded, fenced ones included.
+    pub moved: Vec<Arc<Cell>>,
+    pub unfolded: Unfolded,
+    folded: Reader,
+    sweep_at: usize,
+}
+
+const FIRST_SWEEP_AT: usize = 1024;
+
+impl Memory {
+    pub fn new(unfolded: Unfolded, folded: Reader) -> Self {
+        Self {
+            cells: HashMap::new(),
+            moved: Vec::new(),
+            unfolded,
+            folded,
+            sweep_at: FIRST_SWEEP_AT,
+        }
+    }
+
+    fn moved_rows(&self) -> impl Iterator<Item = (&[u8], Vec<u8>)> {
+        self.moved.iter().filter_map(|cell| {
+            let state = cell.state.lock();
+            // A fenced cell's row went to its successor or was overwritten, unless the store is
+            // closing.
+            matches!(state.fenced, None | Some(LeaseEnd::Closed))
+                .then(|| (cell.key.as_slice(), codec::encode(&cell.key, &state.row)))
+        })
+    }
+
+    /// A copy of all that redb lacks.
+    pub fn unfolded_rows(&self) -> Unfolded {
+        let mut rows = self.unfolded.clone();
+        rows.0.extend(self.moved_rows().map(|(key, value)| (key.to_vec(), Some(value))));
+        rows
+    }
+
+    pub fn write_to(&mut self, writer: &mut Writer<'_>) -> Result<()> {
+        self.unfolded.0.iter().try_for_each(|(key, value)| writer.write(key, value.as_deref()))?;
+        // In key order each page of redb is fetched and copied once.
+        self.moved.sort_unstable_by(|a, b| a.key.cmp(&b.key));
+        self.moved_rows().try_for_each(|(key, value)| writer.write(key, Some(&value)))
+    }
+
+    pub fn folded(&mut self, folded: Reader) {
+        self.folded = folded;
+        self.unfolded = Unfolded::default();
+        self.moved.drain(..).for_each(|cell| cell.state.lock().unfolded = false);
+    }
+
+    /// Forgets leases that were dropped. Dropping one takes no lock, so they are found here.
+    pub fn sweep_if_grown(&mut self) {
+        if self.cells.len() + self.moved.len() >= self.sweep_at {
+            self.moved.retain(|cell| cell.ended().is_none());
+            self.cells.retain(|_, cell| Arc::strong_count(cell) > 1);
+            self.sweep_at = FIRST_SWEEP_AT.max(2 * (self.cells.len() + self.moved.len()));
+        }
+    }
+
+    pub fn end_leases(&mut self, why: LeaseEnd, effects: &mut Effects) {
+        self.cells.drain().for_each(|(_, cell)| effects.end(cell, why));
+    }
+
+    /// After a fold that wrote splits directly, ends the leases on those.
+    pub fn end_leases_that_differ(&mut self, effects: &mut Effects) -> Result<()> {
+        let mut differing = Vec::new();
+        for (key, cell) in &self.cells {
+            let stored = (&self.folded as &dyn Rows).read::<SplitRow>(key);
+            let stored = stored.map_err(crate::disk::files::outcome_unknown)?;
+            if stored.as_ref() != Some(&cell.state.lock().row) {
+                differing.push((cell.clone(), LeaseEnd::because_of(stored.as_ref())));
+            }
+        }
+        for (cell, why) in differing {
+            self.cells.remove(&cell.key);
+            effects.end(cell, why);
+        }
+        Ok(())
+    }
+
+    fn leased(&self, key: &[u8]) -> Option<Vec<u8>> {
+        self.cells.get(key).map(|cell| codec::encode(key, &cell.state.lock().row))
+    }
+}
+
+impl Rows for Memory {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.leased(key).map_or_else(|| self.unfolded.get(&self.folded, key), |row| Ok(Some(row)))
+    }
+
+    fn page(&self, prefix: &[u8], from: &[u8]) -> Result<Page> {
+        let mut page = self.unfolded.page(&self.folded, prefix, from)?;
+        for (key, value) in &mut page.rows {
+            if let Some(row) = self.leased(key) {
+                *value = row;
+            }
+        }
+        Ok(page)
+    }
+}

@@ -1,0 +1,200 @@
+//! Group commit with no timer and no thread: the first caller to wait writes for all who queued.
+//!
+//! Each caller blocks until it is answered, so the queue holds at most one job per thread.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{self, SyncSender};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::{Effects, Engine, Frozen, Transaction};
+use crate::control::Server;
+use crate::disk::files::{Directory, outcome_unknown};
+use crate::tables::{Rows, RowsMut};
+use crate::{Error, ErrorKind, Result, SplitId};
+
+pub(crate) type Watcher = dyn Fn(&[SplitId]) + Send + Sync;
+
+/// What every handle of an open store shares.
+pub(crate) struct Shared {
+    pub id: [u8; 16],
+    pub path: PathBuf,
+    /// Tells this open store from any other in the process.
+    pub number: usize,
+    pub server: Mutex<Option<Server>>,
+    engine: Mutex<Engine>,
+    queue: Mutex<Queue>,
+    watchers: Mutex<Vec<(String, Weak<Watcher>)>>,
+}
+
+#[derive(Default)]
+struct Queue {
+    jobs: Vec<Box<dyn Job>>,
+    has_leader: bool,
+}
+
+trait Job: Send {
+    fn run(&mut self, transaction: &mut Transaction<'_>);
+    fn make_leader(&self);
+    fn answer(self: Box<Self>, written: &Result<()>);
+}
+
+enum Message<T> {
+    Lead,
+    Answer(Result<T>),
+}
+
+struct Call<F, T> {
+    change: Option<F>,
+    result: Option<Result<T>>,
+    caller: SyncSender<Message<T>>,
+}
+
+impl<F, T> Job for Call<F, T>
+where
+    F: FnOnce(&mut Transaction<'_>) -> Result<T> + Send,
+    T: Send,
+{
+    fn run(&mut self, transaction: &mut Transaction<'_>) {
+        self.result = self.change.take().map(|change| transaction.atomically(change));
+    }
+
+    fn make_leader(&self) {
+        let _ = self.caller.send(Message::Lead);
+    }
+
+    fn answer(self: Box<Self>, written: &Result<()>) {
+        if let Some(answer) = written.clone().err().map(Err).or(self.result) {
+            let _ = self.caller.send(Message::Answer(answer));
+        }
+    }
+}
+
+/// Passes the lead on, even if the leader panics.
+struct Lead<'a>(&'a Mutex<Queue>);
+
+impl Drop for Lead<'_> {
+    fn drop(&mut self) {
+        let mut queue = self.0.lock();
+        match queue.jobs.first() {
+            Some(next) => next.make_leader(),
+            None => queue.has_leader = false,
+        }
+    }
+}
+
+impl Shared {
+    pub fn open(directory: Directory) -> Result<Arc<Self>> {
+        static OPENED: AtomicUsize = AtomicUsize::new(0);
+        let path = directory.path().to_owned();
+        let (engine, id) = Engine::open(directory)?;
+        let (server, queue, watchers) = Default::default();
+        let number = OPENED.fetch_add(1, Ordering::Relaxed);
+        Ok(Arc::new(Self { id, path, number, server, engine: Mutex::new(engine), queue, watchers }))
+    }
+
+    /// Runs `change` after all that were queued before it, and returns once it is durable.
+    pub fn commit<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&mut Transaction<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (caller, messages) = mpsc::sync_channel(1);
+        let job = Box::new(Call { change: Some(change), result: None, caller });
+        let mut queue = self.queue.lock();
+        queue.jobs.push(job);
+        let leads = !std::mem::replace(&mut queue.has_leader, true);
+        drop(queue);
+        if leads {
+            self.lead();
+        }
+        loop {
+            match messages.recv() {
+                Ok(Message::Lead) => self.lead(),
+                Ok(Message::Answer(answer)) => return answer,
+                Err(_) => {
+                    return Err(outcome_unknown(Error::new(ErrorKind::Io, "its writer panicked")));
+                }
+            }
+        }
+    }
+
+    fn lead(&self) {
+        let lead = Lead(&self.queue);
+        let mut effects = Effects::default();
+        let mut engine = self.engine.lock();
+        let mut jobs = std::mem::take(&mut self.queue.lock().jobs);
+        let written = engine.commit(&mut effects, |t| jobs.iter_mut().for_each(|job| job.run(t)));
+        drop(engine);
+        drop(lead);
+        self.tell(effects);
+        jobs.into_iter().for_each(|job| job.answer(&written));
+    }
+
+    fn with_engine<T>(&self, call: impl FnOnce(&mut Engine, &mut Effects) -> T) -> T {
+        let mut effects = Effects::default();
+        let result = call(&mut self.engine.lock(), &mut effects);
+        self.tell(effects);
+        result
+    }
+
+    /// Runs `look` while no commit is under way, so that it sees only what is durable.
+    pub fn at_rest<T>(&self, look: impl FnOnce() -> T) -> T {
+        let _engine = self.engine.lock();
+        look()
+    }
+
+    pub fn read<T>(&self, read: impl FnOnce(&dyn Rows) -> Result<T>) -> Result<T> {
+        self.with_engine(|engine, effects| engine.read(effects, read))
+    }
+
+    pub fn freeze(&self) -> Result<Frozen> {
+        self.with_engine(Engine::freeze)
+    }
+
+    /// Makes a change of any size, as one fold. Other commits wait meanwhile.
+    pub fn commit_bulk<T>(
+        &self,
+        change: impl FnOnce(&mut dyn RowsMut, i64) -> Result<T>,
+    ) -> Result<T> {
+        self.with_engine(|engine, effects| engine.commit_bulk(effects, change))
+    }
+
+    pub fn close(&self) -> Result<()> {
+        // The socket goes while the lock is still ours, or we could remove the next holder's.
+        drop(self.server.lock().take());
+        self.with_engine(Engine::close)
+    }
+
+    pub fn watch(&self, source: &str, watcher: &Arc<Watcher>) {
+        let mut watchers = self.watchers.lock();
+        watchers.retain(|(_, watcher)| watcher.strong_count() > 0);
+        watchers.push((source.into(), Arc::downgrade(watcher)));
+    }
+
+    fn tell(&self, mut effects: Effects) {
+        effects.tell_leases();
+        if effects.changed.is_empty() {
+            return;
+        }
+        let watchers = self.watchers.lock().clone();
+        for (source, watcher) in watchers {
+            if let (Some(splits), Some(watcher)) = (effects.changed.get(&source), watcher.upgrade())
+            {
+                watcher(splits);
+            }
+        }
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if let Err(error) = self.close() {
+            tracing::warn!(
+                "the store was not closed cleanly, which loses nothing: {}",
+                error.summary()
+            );
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Rows that were written since the last fold, laid over redb's.
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+
+use crate::disk::files::{Directory, Opened};
+use crate::disk::frame::{self, Step};
+use crate::disk::{Access, Reader, codec};
+use crate::model::SplitRow;
+use crate::tables::{Page, Rows};
+use crate::{Error, Next, Result};
+
+/// `None` is a removed row. The journal's size bounds it, but for the commit being made.
+#[derive(Clone, Default)]
+pub(crate) struct Unfolded(pub BTreeMap<Vec<u8>, Option<Vec<u8>>>);
+
+impl Unfolded {
+    pub fn get(&self, folded: &dyn Rows, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.0.get(key).map_or_else(|| folded.get(key), |value| Ok(value.clone()))
+    }
+
+    pub fn page(&self, folded: &dyn Rows, prefix: &[u8], from: &[u8]) -> Result<Page> {
+        let below = folded.page(prefix, from)?;
+        let end = below.next.as_deref().map_or(Bound::Unbounded, Bound::Excluded);
+        let above = self.0.range::<[u8], _>((Bound::Included(from), end));
+        let mut above = above.take_while(|(key, _)| key.starts_with(prefix)).peekable();
+        if above.peek().is_none() {
+            return Ok(below);
+        }
+        let mut page = Page::new(Vec::new(), below.next.clone());
+        let mut below = below.rows.iter().peekable();
+        loop {
+            let over =
+                above.next_if(|(key, _)| below.peek().is_none_or(|(under, _)| *key <= under));
+            let (key, value) = match over {
+                Some((key, value)) => {
+                    below.next_if(|(under, _)| under == key);
+                    (key, value.as_ref())
+                }
+                None => match below.next() {
+                    Some((key, value)) => (key, Some(value)),
+                    None => return Ok(page),
+                },
+            };
+            if value.is_some_and(|value| !page.push(key, value)) {
+                return Ok(page);
+            }
+        }
+    }
+
+    /// Applies one frame of the journal.
+    pub fn replay(&mut self, folded: &dyn Rows, payload: &[u8]) -> Result<()> {
+        frame::replay(payload, |time_ms, key, step| {
+            let value = match step {
+                Step::Set(value) => value.map(<[u8]>::to_vec),
+                Step::Advance(next) => {
+                    let unknown = || Error::damaged("the journal advances an unknown split");
+                    let stored = self.get(folded, key)?.ok_or_else(unknown)?;
+                    let mut row: SplitRow = codec::decode(key, &stored)?;
+                    row.advance(Next::from(next).over(row.checkpoint.as_ref()), time_ms);
+                    Some(codec::encode(key, &row))
+                }
+            };
+            self.0.insert(key.to_vec(), value);
+            Ok(())
+        })
+    }
+}
+
+/// The whole store at one moment.
+pub(crate) struct Frozen {
+    unfolded: Unfolded,
+    folded: Reader,
+    /// Its own handles, if it does not share those of an open store.
+    _files: Option<Opened>,
+}
+
+impl Frozen {
+    pub fn new(unfolded: Unfolded, folded: Reader) -> Self {
+        Self { unfolded, folded, _files: None }
+    }
+
+    /// Recovers a store in memory, changing nothing on the disk.
+    pub fn open(directory: &Directory) -> Result<Self> {
+        let mut unfolded = Unfolded::default();
+        let files = directory.open(Access::Read, |rows, frame| unfolded.replay(rows, frame))?;
+        Ok(Self { unfolded, folded: files.database.read()?, _files: Some(files) })
+    }
+}
+
+impl Rows for Frozen {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.unfolded.get(&self.folded, key)
+    }
+
+    fn page(&self, prefix: &[u8], from: &[u8]) -> Result<Page> {
+        self.unfolded.page(&self.folded, prefix, from)
+    }
+}

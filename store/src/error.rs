@@ -1,0 +1,229 @@
+//! The one error type of the store and the SDK.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::{Position, SplitId};
+
+/// The result of every call that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, named for what the caller does next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// An argument, setting or file is not valid. Nothing changed.
+    InvalidInput,
+    /// The store, source, split or topic does not exist. Nothing changed.
+    NotFound,
+    /// The source or this build cannot do that. Nothing changed.
+    Unsupported,
+    /// The commit would move a checkpoint back. Only a reset or a restore does that.
+    GoesBack,
+    /// The split is waiting, finished or deleted, so it can't be leased.
+    NotActive,
+    /// A parent is not in the store.
+    UnknownParent,
+    /// A split would be its own ancestor.
+    Cycle,
+    /// The child is already recorded, with other parents or another kind of log.
+    OtherParents,
+    /// The parents of a merge are in different phases, or their positions can't be compared.
+    MixedParents,
+    /// The lease has ended, so the commit was refused whole. Read again from the checkpoint.
+    Fenced,
+    /// The acks leave out an earlier batch, so the commit was refused whole.
+    Hole,
+    /// A batch was dropped without an ack. Its split's checkpoint stays before it.
+    AckDropped,
+    /// A reset or a restore came between the plan and its application. Plan again.
+    StalePlan,
+    /// A read or a write failed, and nothing changed. Try again.
+    Io,
+    /// A write or a sync failed: the commit is either whole or absent. Read the store to see which.
+    OutcomeUnknown,
+    /// The source does not answer. Try again.
+    Unreachable,
+    /// The monitor's checks failed too many times in a row.
+    MonitorLimit,
+    /// The store or the consumer was closed.
+    Closed,
+    /// The records at the checkpoint are no longer in the source.
+    Expired,
+    /// The checkpoint is past the source's end.
+    BeyondEnd,
+    /// The source has the same name but is another log.
+    Replaced,
+    /// The source lost records that were already read, and has others in their place.
+    Diverged,
+    /// The store's files fail their checks. They were left as they are.
+    Damaged,
+    /// A later version of leftoff wrote this.
+    NewerFormat,
+    /// Another process holds the store.
+    Held,
+}
+
+impl ErrorKind {
+    /// The exit code of the `leftoff` command for this kind.
+    pub fn exit_code(self) -> u8 {
+        use ErrorKind::*;
+        match self {
+            Fenced | Hole | AckDropped | StalePlan | Io | OutcomeUnknown | Unreachable
+            | MonitorLimit | Closed => 1,
+            InvalidInput | NotFound | Unsupported | GoesBack | NotActive | UnknownParent
+            | Cycle | OtherParents | MixedParents => 2,
+            Expired | BeyondEnd | Replaced | Diverged => 3,
+            Damaged | NewerFormat => 4,
+            Held => 5,
+        }
+    }
+
+    /// Whether the same call may succeed later with nobody's help.
+    pub fn is_transient(self) -> bool {
+        matches!(self, Self::Io | Self::OutcomeUnknown | Self::Unreachable)
+    }
+}
+
+/// An error with a [kind](Error::kind), a cause chain and often a [way out](Error::hint).
+///
+/// `{}` prints the message alone; `{:#}` adds the causes and the way out.
+#[derive(Clone)]
+pub struct Error(Arc<Details>);
+
+#[derive(Clone)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    hint: Option<String>,
+    cause: Option<Arc<dyn std::error::Error + Send + Sync>>,
+    split: Option<SplitId>,
+    position: Option<Position>,
+    available: Option<(Position, Option<Position>)>,
+}
+
+impl Error {
+    /// Makes an error. The message names the thing and what is wrong with it.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Arc::new(Details {
+            kind,
+            message: message.into(),
+            hint: None,
+            cause: None,
+            split: None,
+            position: None,
+            available: None,
+        }))
+    }
+
+    /// Makes an [`ErrorKind::InvalidInput`] error.
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidInput, message)
+    }
+
+    /// Makes an [`ErrorKind::Io`] error.
+    pub fn io(message: impl Into<String>, cause: std::io::Error) -> Self {
+        Self::new(ErrorKind::Io, message).with_cause(cause)
+    }
+
+    pub(crate) fn damaged(what: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Damaged, format!("the store is damaged: {what}")).with_hint(
+            "save what is still good with `leftoff dump --salvage --out FILE`, \
+             then `leftoff restore` it into a new store",
+        )
+    }
+
+    pub(crate) fn newer(what: &str, found: u32, known: u32) -> Self {
+        let message = format!("{what} has format {found}, and this leftoff reads up to {known}");
+        Self::new(ErrorKind::NewerFormat, message).with_hint("upgrade leftoff")
+    }
+
+    fn with(mut self, set: impl FnOnce(&mut Details)) -> Self {
+        set(Arc::make_mut(&mut self.0));
+        self
+    }
+
+    /// Adds the way out.
+    #[must_use]
+    pub fn with_hint(self, hint: impl Into<String>) -> Self {
+        self.with(|details| details.hint = Some(hint.into()))
+    }
+
+    /// Adds the cause.
+    #[must_use]
+    pub fn with_cause(self, cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        self.with(|details| details.cause = Some(cause.into().into()))
+    }
+
+    /// Names the split that the error is about.
+    #[must_use]
+    pub fn with_split(self, split: impl Into<SplitId>) -> Self {
+        self.with(|details| details.split = Some(split.into()))
+    }
+
+    /// Gives the position that could not be read.
+    #[must_use]
+    pub fn with_position(self, position: Position) -> Self {
+        self.with(|details| details.position = Some(position))
+    }
+
+    /// Gives the range that the source holds. Not every source knows its end.
+    #[must_use]
+    pub fn with_available(self, earliest: Position, end: Option<Position>) -> Self {
+        self.with(|details| details.available = Some((earliest, end)))
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The way out, for a person to read.
+    pub fn hint(&self) -> Option<&str> {
+        self.0.hint.as_deref()
+    }
+
+    /// The split that the error is about.
+    pub fn split(&self) -> Option<&SplitId> {
+        self.0.split.as_ref()
+    }
+
+    /// The position that could not be read.
+    pub fn position(&self) -> Option<&Position> {
+        self.0.position.as_ref()
+    }
+
+    /// The earliest position that the source holds, and its end where it knows one.
+    pub fn available(&self) -> Option<(&Position, Option<&Position>)> {
+        self.0.available.as_ref().map(|(earliest, end)| (earliest, end.as_ref()))
+    }
+
+    /// The message and its causes on one line, without the way out.
+    pub fn summary(&self) -> String {
+        let causes = std::iter::successors(std::error::Error::source(self), |c| c.source());
+        causes.fold(self.0.message.clone(), |text, cause| format!("{text}: {cause}"))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !f.alternate() {
+            return f.write_str(&self.0.message);
+        }
+        f.write_str(&self.summary())?;
+        self.hint().into_iter().flat_map(str::lines).try_for_each(|line| write!(f, "\n  {line}"))
+    }
+}
+
+// `fn main() -> Result<()>` prints this, so it reads as a message.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self:#}", self.kind())
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.cause.as_deref().map(|cause| cause as _)
+    }
+}

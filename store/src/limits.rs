@@ -1,0 +1,39 @@
+//! The bounds on what a store holds. Going past one is an error that changes nothing.
+
+use crate::{Error, Result};
+
+/// The longest name of a source.
+pub const SOURCE_NAME_BYTES: usize = 255;
+/// The longest name of a split.
+pub const SPLIT_NAME_BYTES: usize = 4200;
+/// The longest token or sequence, and the longest identity or detail of a checkpoint.
+pub const OPAQUE_BYTES: usize = 64 << 10;
+/// The most parents of one split.
+pub const PARENTS: usize = 1024;
+/// The longest key of application state.
+pub const STATE_KEY_BYTES: usize = 4 << 10;
+/// The longest value of application state.
+pub const STATE_VALUE_BYTES: usize = 4 << 20;
+/// The most application state, keys and values together, in one commit.
+pub const COMMIT_STATE_BYTES: usize = 64 << 20;
+/// The longest URL, reason or name of who made a change.
+pub const TEXT_BYTES: usize = 64 << 10;
+/// The most entries in the history. The oldest go first.
+pub const HISTORY_ENTRIES: u64 = 1000;
+/// The most changes in the history, over all entries. The newest entry is always kept whole.
+pub const HISTORY_CHANGES: u64 = 2_000_000;
+
+pub(crate) fn check(what: &str, bytes: usize, limit: usize) -> Result<()> {
+    if bytes <= limit {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("{what} has {bytes} bytes, and the limit is {limit}")))
+}
+
+/// Keys separate names with NUL, so no name may hold one.
+pub(crate) fn check_name(what: &str, name: &str, limit: usize) -> Result<()> {
+    if name.is_empty() || name.contains('\0') {
+        return Err(Error::invalid(format!("{what} may not be empty or hold a NUL character")));
+    }
+    check(what, name.len(), limit)
+}

@@ -1,0 +1,20 @@
+//! Values and rules. Nothing here does I/O or reads a clock.
+
+mod checkpoint;
+mod edit;
+mod gc;
+mod history;
+mod lineage;
+mod position;
+mod reset;
+mod split;
+
+pub use checkpoint::{Checkpoint, Next, Phase};
+pub(crate) use edit::{Edit, Graph};
+pub(crate) use gc::Listing;
+pub use history::{HistoryEntry, HistoryKind, SplitChange};
+pub(crate) use history::{HistorySpan, RowChange};
+pub use position::{Position, Sequence};
+pub use reset::Reset;
+pub use split::{Inherit, SourceInfo, Split, SplitId, Status};
+pub(crate) use split::{Listed, Marks, SplitRow};

@@ -1,0 +1,115 @@
+//! The changes that may move a split back: reset, resume and putting a whole split in place.
+
+use std::collections::BTreeMap;
+
+use super::{Edit, SplitRow};
+use crate::{Checkpoint, Error, Next, Result, SplitId, Status};
+
+/// New positions for some of a source's splits.
+///
+/// A reset merges: the named splits move, unknown ones are added, and every other split, all
+/// lineage and all state stay as they are.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reset {
+    pub(crate) reason: String,
+    pub(crate) targets: BTreeMap<SplitId, Next>,
+}
+
+impl Reset {
+    /// Starts a reset. The reason goes into the history.
+    pub fn new(reason: impl Into<String>) -> Self {
+        Self { reason: reason.into(), targets: BTreeMap::new() }
+    }
+
+    /// Moves a split. Only a whole [`Checkpoint`] can change its phase or identity.
+    #[must_use]
+    pub fn set(mut self, split: impl Into<SplitId>, next: impl Into<Next>) -> Self {
+        self.targets.insert(split.into(), next.into());
+        self
+    }
+
+    /// The splits that it names.
+    pub fn splits(&self) -> impl ExactSizeIterator<Item = &SplitId> {
+        self.targets.keys()
+    }
+}
+
+impl Edit<'_> {
+    pub fn reset(&mut self, targets: &BTreeMap<SplitId, Next>) -> Result<()> {
+        for (id, next) in targets {
+            let resets = self.get(id)?.map_or(0, |row| row.marks.resets).saturating_add(1);
+            self.reposition(id, next.clone(), resets)?;
+        }
+        self.mend(targets.keys().cloned().collect())
+    }
+
+    /// Takes a checkpoint that was kept elsewhere. Returns whether the split went back.
+    pub fn resume(&mut self, id: &SplitId, kept: Checkpoint) -> Result<bool> {
+        kept.check()?;
+        let mut row = self.require(id)?;
+        let resets = row.marks.resets.max(kept.resets);
+        let kept = Next::from(kept).over(row.checkpoint.as_ref()).with_resets(resets);
+        let forward = row.checkpoint.iter().all(|stored| kept.may_follow(stored));
+        match row.status {
+            _ if row.checkpoint.as_ref() == Some(&kept) => Ok(false),
+            Status::Deleted => Ok(false),
+            Status::Active | Status::Finished if forward => {
+                row.marks.resets = resets;
+                row.advance(kept, self.now_ms);
+                self.put(id, row).map(|()| false)
+            }
+            _ => {
+                self.reposition(id, kept.into(), resets)?;
+                self.mend(vec![id.clone()]).map(|()| !forward)
+            }
+        }
+    }
+
+    fn reposition(&mut self, id: &SplitId, next: Next, resets: u64) -> Result<()> {
+        id.check()?;
+        next.checkpoint.check()?;
+        let mut row = self.get(id)?.unwrap_or_else(|| SplitRow::root(None));
+        row.checkpoint = Some(next.over(row.checkpoint.as_ref()));
+        // `mend` activates it, unless a parent has yet to be read: order per key survives a reset.
+        row.status = Status::Waiting;
+        row.marks.settled = false;
+        row.marks.pinned = true;
+        row.marks.read = false;
+        row.marks.resets = resets;
+        self.put(id, row)
+    }
+
+    /// Puts back a split as it once was, or its absence, counting that as a reset.
+    pub fn put_back(&mut self, id: &SplitId, earlier: Option<SplitRow>) -> Result<()> {
+        let resets = self.get(id)?.map(|row| row.marks.resets.saturating_add(1));
+        let Some(mut row) = earlier else { return self.set(id, None) };
+        row.marks.resets = row.marks.resets.max(resets.unwrap_or(0));
+        self.put(id, row)
+    }
+
+    /// Restores the lineage's rules around splits that were set from outside them.
+    pub fn mend(&mut self, touched: Vec<SplitId>) -> Result<()> {
+        let mut reactivated = Vec::new();
+        for id in &touched {
+            match self.get(id)? {
+                Some(row) if row.is_over() => {}
+                Some(_) => reactivated.push(id.clone()),
+                None => self.check_no_heir_waits(id)?,
+            }
+        }
+        self.hold_descendants(reactivated)?;
+        self.release(touched)
+    }
+
+    fn check_no_heir_waits(&self, removed: &SplitId) -> Result<()> {
+        for child in self.children(removed)? {
+            if !self.require(&child)?.marks.settled {
+                let message = format!("{removed:?} can't be removed: {child:?} waits for it");
+                return Err(Error::invalid(message)
+                    .with_split(removed)
+                    .with_hint("delete it instead, which keeps its checkpoint for the child"));
+            }
+        }
+        Ok(())
+    }
+}

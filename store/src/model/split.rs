@@ -1,0 +1,298 @@
+//! Sources and their splits.
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::{Checkpoint, Position, Result, limits};
+
+/// The name of a split within its source. Cheap to clone.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SplitId(Arc<str>);
+
+impl SplitId {
+    /// The name.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        limits::check_name("a split's name", self, limits::SPLIT_NAME_BYTES)
+    }
+}
+
+impl Deref for SplitId {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Borrow<str> for SplitId {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+impl AsRef<str> for SplitId {
+    fn as_ref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<&str> for SplitId {
+    fn from(name: &str) -> Self {
+        Self(name.into())
+    }
+}
+
+impl From<String> for SplitId {
+    fn from(name: String) -> Self {
+        Self(name.into())
+    }
+}
+
+impl From<&String> for SplitId {
+    fn from(name: &String) -> Self {
+        name.as_str().into()
+    }
+}
+
+impl From<&SplitId> for SplitId {
+    fn from(id: &SplitId) -> Self {
+        id.clone()
+    }
+}
+
+impl PartialEq<str> for SplitId {
+    fn eq(&self, other: &str) -> bool {
+        self.as_str() == other
+    }
+}
+
+impl PartialEq<&str> for SplitId {
+    fn eq(&self, other: &&str) -> bool {
+        self.as_str() == *other
+    }
+}
+
+impl fmt::Display for SplitId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Debug for SplitId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.0, f)
+    }
+}
+
+impl Serialize for SplitId {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for SplitId {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer).map(Self::from)
+    }
+}
+
+/// Where a split is in its life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Status {
+    /// A child whose parents are not all finished or deleted.
+    Waiting,
+    /// It can be leased and read.
+    Active,
+    /// It was read to its end.
+    Finished,
+    /// A tombstone. It keeps the checkpoint, since a child may be recorded later.
+    Deleted,
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Waiting => "waiting",
+            Self::Active => "active",
+            Self::Finished => "finished",
+            Self::Deleted => "deleted",
+        })
+    }
+}
+
+/// What a child takes from its parents.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Inherit {
+    /// The child continues its parents' log, as a tablet does: it takes the lowest of their
+    /// final checkpoints.
+    #[default]
+    Continue,
+    /// The child has a log of its own, as a Kinesis shard does: it takes the phase alone, and
+    /// starts at its beginning.
+    Fresh,
+}
+
+/// How the source's latest listing named a tombstone.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Listed {
+    #[default]
+    AsSplit,
+    /// As a parent only, or no listing has said otherwise.
+    AsParent,
+    No,
+}
+
+/// The small facts about a split that the rules keep.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Marks {
+    pub resets: u64,
+    pub updated_ms: i64,
+    /// It has its starting point: it is a root, or it has inherited.
+    pub settled: bool,
+    /// Its position was given to it, and wins over inheritance.
+    pub pinned: bool,
+    /// A commit has moved it from its starting point.
+    pub read: bool,
+    /// `gc` dropped a child of it, so it is not childless even when no edge is left.
+    pub had_children: bool,
+    pub listed: Listed,
+}
+
+/// All that is stored about a split.
+///
+/// A waiting split is never settled; an active or finished one always is; a tombstone may be
+/// either. `parents` is sorted and has no repeats.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct SplitRow {
+    pub status: Status,
+    pub checkpoint: Option<Checkpoint>,
+    pub parents: Vec<SplitId>,
+    pub inherit: Inherit,
+    pub marks: Marks,
+}
+
+impl SplitRow {
+    pub fn root(checkpoint: Option<Checkpoint>) -> Self {
+        Self {
+            status: Status::Active,
+            checkpoint,
+            parents: Vec::new(),
+            inherit: Inherit::Continue,
+            marks: Marks { settled: true, ..Marks::default() },
+        }
+    }
+
+    /// Whether its checkpoint is final, so that children may inherit it.
+    pub fn is_over(&self) -> bool {
+        self.marks.settled && matches!(self.status, Status::Finished | Status::Deleted)
+    }
+
+    /// Notes the time of a change, and copies the count of resets into the checkpoint.
+    pub fn stamp(&mut self, now_ms: i64) {
+        self.marks.updated_ms = now_ms;
+        if let Some(checkpoint) = &mut self.checkpoint {
+            checkpoint.resets = self.marks.resets;
+        }
+    }
+
+    /// Moves to `next`, and returns the checkpoint that was there.
+    pub fn advance(&mut self, next: Checkpoint, now_ms: i64) -> Option<Checkpoint> {
+        self.marks.read |= !self.checkpoint.as_ref().is_some_and(|stored| stored.is_at(&next));
+        let before = self.checkpoint.replace(next);
+        self.stamp(now_ms);
+        before
+    }
+}
+
+/// A split as the store held it at one moment: a partition, a shard, a tablet or a file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Split {
+    pub(crate) id: SplitId,
+    pub(crate) row: SplitRow,
+}
+
+impl Split {
+    /// Its name.
+    pub fn id(&self) -> &SplitId {
+        &self.id
+    }
+
+    /// Where it is in its life.
+    pub fn status(&self) -> Status {
+        self.row.status
+    }
+
+    /// Its checkpoint, or `None` if it never had one.
+    pub fn checkpoint(&self) -> Option<&Checkpoint> {
+        self.row.checkpoint.as_ref()
+    }
+
+    /// What to read next, or `None` if it never had a checkpoint.
+    pub fn position(&self) -> Option<&Position> {
+        self.checkpoint().map(Checkpoint::position)
+    }
+
+    /// Its parents, sorted by name. `gc` may have dropped some of them.
+    pub fn parents(&self) -> &[SplitId] {
+        &self.row.parents
+    }
+
+    /// What it takes from its parents.
+    pub fn inherit(&self) -> Inherit {
+        self.row.inherit
+    }
+
+    /// How many resets and restores have moved it.
+    pub fn resets(&self) -> u64 {
+        self.row.marks.resets
+    }
+
+    /// When it last changed.
+    pub fn updated(&self) -> Timestamp {
+        timestamp(self.row.marks.updated_ms)
+    }
+}
+
+/// What the store holds about a source, apart from its splits and state.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SourceInfo {
+    pub(crate) name: String,
+    pub(crate) url: Option<String>,
+    pub(crate) started: bool,
+    /// It has reported a listing, so `gc` waits for listings to stop naming a tombstone.
+    pub(crate) lists: bool,
+}
+
+impl SourceInfo {
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Where it is read from, if a consumer has said so.
+    pub fn url(&self) -> Option<&str> {
+        self.url.as_deref()
+    }
+
+    /// Whether its start policy has been applied, which happens once.
+    pub fn is_started(&self) -> bool {
+        self.started
+    }
+}
+
+pub(super) fn timestamp(ms: i64) -> Timestamp {
+    Timestamp::from_millisecond(ms).unwrap_or(Timestamp::UNIX_EPOCH)
+}

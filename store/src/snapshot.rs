@@ -1,0 +1,129 @@
+//! Reading a whole store at one moment.
+
+use std::fmt;
+
+use crate::model::{Graph, RowChange};
+use crate::tables::{Rows, SourceRows};
+use crate::{
+    Change, Error, ErrorKind, HistoryEntry, Plan, Result, SourceInfo, Split, SplitChange, SplitId,
+};
+
+/// A whole store at one moment, from [`Store::snapshot`](crate::Store::snapshot) or
+/// [`Admin::snapshot`](crate::Admin::snapshot).
+///
+/// Its iterators hold one page of rows at a time. Drop it when done: the store can't reuse the
+/// space that it pins, and a stopped store can't be opened for writing.
+pub struct Snapshot {
+    rows: Box<dyn Rows + Send + Sync>,
+    /// The open store or the lock that the rows need. Dropped after them.
+    _holder: Box<dyn Send + Sync>,
+}
+
+impl Snapshot {
+    pub(crate) fn new(
+        rows: impl Rows + Send + Sync + 'static,
+        holder: impl Send + Sync + 'static,
+    ) -> Self {
+        Self { rows: Box::new(rows), _holder: Box::new(holder) }
+    }
+
+    pub(crate) fn rows(&self) -> &(dyn Rows + 'static) {
+        &*self.rows
+    }
+
+    /// Every source, by name.
+    pub fn sources(&self) -> Result<Vec<SourceInfo>> {
+        self.rows().sources().collect()
+    }
+
+    /// One source.
+    ///
+    /// # Errors
+    /// [`ErrorKind::NotFound`], with the nearest name as its hint.
+    pub fn source(&self, name: &str) -> Result<SourceInfo> {
+        require_source(self.rows(), name)
+    }
+
+    /// A source's splits, tombstones included, in the byte order of their names.
+    pub fn splits(&self, source: &str) -> impl Iterator<Item = Result<Split>> + use<'_> {
+        self.rows().splits(source)
+    }
+
+    /// One split.
+    ///
+    /// # Errors
+    /// [`ErrorKind::NotFound`], with the nearest name as its hint.
+    pub fn split(&self, source: &str, split: &str) -> Result<Split> {
+        require_split(self.rows(), source, split)
+    }
+
+    /// The splits that name this one as a parent.
+    pub fn children(&self, source: &str, split: &str) -> Result<Vec<SplitId>> {
+        SourceRows { rows: self.rows(), source }.children(split)
+    }
+
+    /// A source's application state whose keys start with `prefix`, in key order.
+    pub fn state(
+        &self,
+        source: &str,
+        prefix: &[u8],
+    ) -> impl Iterator<Item = Result<(Vec<u8>, Vec<u8>)>> + use<'_> {
+        self.rows().state(source, prefix)
+    }
+
+    /// The history of all sources, oldest first.
+    pub fn history(&self) -> impl Iterator<Item = Result<HistoryEntry>> {
+        self.rows().history()
+    }
+
+    /// The splits that a history entry changed.
+    pub fn changes(&self, entry: &HistoryEntry) -> impl Iterator<Item = Result<SplitChange>> {
+        self.rows().history_changes(entry.id).filter_map(|change| match change {
+            Ok(RowChange::Split { id, before, after }) => {
+                Some(Ok(SplitChange::new(&entry.source, id, before, after)))
+            }
+            Ok(RowChange::State { .. }) => None,
+            Err(error) => Some(Err(error)),
+        })
+    }
+
+    /// Works out what a change would do to the store as it was at this moment.
+    pub fn plan(&self, change: Change) -> Result<Plan> {
+        change.plan(self.rows(), crate::engine::now_ms())
+    }
+}
+
+impl fmt::Debug for Snapshot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Snapshot").finish_non_exhaustive()
+    }
+}
+
+pub(crate) fn require_source(rows: &dyn Rows, name: &str) -> Result<SourceInfo> {
+    rows.source(name)?.ok_or_else(|| {
+        let names = rows.sources().map_while(Result::ok).map(|source| source.name);
+        not_found(format!("the store has no source {name:?}"), name, names)
+    })
+}
+
+pub(crate) fn require_split(rows: &dyn Rows, source: &str, name: &str) -> Result<Split> {
+    if let Some(split) = rows.split(source, name)? {
+        return Ok(split);
+    }
+    require_source(rows, source)?;
+    let names = rows.splits(source).map_while(Result::ok).map(|split| split.id.to_string());
+    Err(not_found(format!("{source:?} has no split {name:?}"), name, names).with_split(name))
+}
+
+fn not_found(message: String, wanted: &str, names: impl Iterator<Item = String>) -> Error {
+    // A suggestion is not worth reading a million splits for, or comparing whole paths.
+    const MOST_NAMES: usize = 20_000;
+    const MOST_CHARACTERS: usize = 64;
+    let end = |name: &str| String::from_iter(name.chars().rev().take(MOST_CHARACTERS));
+    let wanted = end(wanted);
+    let error = Error::new(ErrorKind::NotFound, message);
+    match names.take(MOST_NAMES).min_by_key(|name| strsim::osa_distance(&end(name), &wanted)) {
+        Some(nearest) => error.with_hint(format!("the nearest name is {nearest:?}")),
+        None => error,
+    }
+}

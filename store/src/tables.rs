@@ -1,0 +1,284 @@
+//! Typed reads and writes over ordered rows, whether those are in memory, in redb or behind the
+//! control socket.
+
+use std::collections::BTreeMap;
+
+use crate::disk::codec::{self, Stored};
+use crate::disk::keys;
+use crate::model::{Graph, HistorySpan, RowChange, SplitRow};
+use crate::{Error, HistoryEntry, HistoryKind, Result, SourceInfo, Split, SplitId, Status, limits};
+
+const PAGE_ROWS: usize = 1024;
+const PAGE_BYTES: usize = 256 << 10;
+
+/// Some rows in key order. It stops growing at the first row past either bound.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Page {
+    pub rows: Vec<(Vec<u8>, Vec<u8>)>,
+    /// The key to ask for next, if there may be more rows.
+    pub next: Option<Vec<u8>>,
+    bytes: usize,
+}
+
+impl Page {
+    pub fn new(rows: Vec<(Vec<u8>, Vec<u8>)>, next: Option<Vec<u8>>) -> Self {
+        Self { rows, next, bytes: 0 }
+    }
+
+    /// Adds a row, or if the page is full makes it the start of the next and returns false.
+    pub fn push(&mut self, key: &[u8], value: &[u8]) -> bool {
+        if self.rows.len() >= PAGE_ROWS || self.bytes >= PAGE_BYTES {
+            self.next = Some(key.to_vec());
+            return false;
+        }
+        self.bytes += key.len() + value.len();
+        self.rows.push((key.to_vec(), value.to_vec()));
+        true
+    }
+}
+
+pub(crate) trait Rows {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>>;
+    /// Rows whose keys start with `prefix`, from `from` on. It may be empty and have a `next`.
+    fn page(&self, prefix: &[u8], from: &[u8]) -> Result<Page>;
+}
+
+pub(crate) trait RowsMut: Rows {
+    /// Writes a row, or with `None` removes it.
+    fn set(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) -> Result<()>;
+}
+
+impl<'r> dyn Rows + 'r {
+    pub fn read<T: Stored>(&self, key: &[u8]) -> Result<Option<T>> {
+        self.get(key)?.map(|bytes| codec::decode(key, &bytes)).transpose()
+    }
+
+    /// Every row under a prefix, undecoded, a page in memory at a time. It ends at an error.
+    pub fn walk(&self, prefix: Vec<u8>) -> impl Iterator<Item = Result<(Vec<u8>, Vec<u8>)>> {
+        let (mut next, mut rows) = (Some(prefix.clone()), Vec::new().into_iter());
+        std::iter::from_fn(move || {
+            loop {
+                if let Some(row) = rows.next() {
+                    return Some(Ok(row));
+                }
+                match self.page(&prefix, &next.take()?) {
+                    Ok(page) => (next, rows) = (page.next, page.rows.into_iter()),
+                    Err(error) => return Some(Err(error)),
+                }
+            }
+        })
+    }
+
+    /// Every value under a prefix, with its key less the first `skip` bytes.
+    fn scan<T: Stored>(
+        &self,
+        prefix: Vec<u8>,
+        skip: usize,
+    ) -> impl Iterator<Item = Result<(Vec<u8>, T)>> {
+        self.walk(prefix).map(move |row| {
+            let (mut key, bytes) = row?;
+            let value = codec::decode(&key, &bytes)?;
+            key.drain(..skip.min(key.len()));
+            Ok((key, value))
+        })
+    }
+
+    fn values<T: Stored>(&self, prefix: Vec<u8>) -> impl Iterator<Item = Result<T>> {
+        self.scan(prefix, 0).map(|row| Ok(row?.1))
+    }
+
+    /// Every value under a prefix, with the split's name that follows the prefix.
+    fn named<T: Stored>(&self, prefix: Vec<u8>) -> impl Iterator<Item = Result<(SplitId, T)>> {
+        let skip = prefix.len();
+        self.scan(prefix, skip).map(|row| {
+            let (name, value) = row?;
+            let name =
+                String::from_utf8(name).map_err(|_| Error::damaged("a name is not UTF-8"))?;
+            Ok((name.into(), value))
+        })
+    }
+
+    pub fn sources(&self) -> impl Iterator<Item = Result<SourceInfo>> {
+        self.values(vec![keys::SOURCE])
+    }
+
+    pub fn source(&self, source: &str) -> Result<Option<SourceInfo>> {
+        self.read(&keys::source(source))
+    }
+
+    pub fn split(&self, source: &str, id: &str) -> Result<Option<Split>> {
+        Ok(self.read(&keys::split(source, id))?.map(|row| Split { id: id.into(), row }))
+    }
+
+    pub fn splits<'a>(&'a self, source: &str) -> impl Iterator<Item = Result<Split>> + use<'a, 'r> {
+        self.named(keys::split(source, "")).map(|row| row.map(|(id, row)| Split { id, row }))
+    }
+
+    pub fn state<'a>(
+        &'a self,
+        source: &str,
+        prefix: &[u8],
+    ) -> impl Iterator<Item = Result<(Vec<u8>, Vec<u8>)>> + use<'a, 'r> {
+        self.scan(keys::state(source, prefix), keys::state(source, b"").len())
+    }
+
+    pub fn history(&self) -> impl Iterator<Item = Result<HistoryEntry>> {
+        self.values(vec![keys::HISTORY_ENTRY])
+    }
+
+    pub fn history_changes(&self, id: u64) -> impl Iterator<Item = Result<RowChange>> {
+        self.values(keys::history_changes(id))
+    }
+}
+
+/// One source's splits, for the rules to read.
+pub(crate) struct SourceRows<'a> {
+    pub rows: &'a dyn Rows,
+    pub source: &'a str,
+}
+
+impl SourceRows<'_> {
+    fn index(&self, prefix: Vec<u8>) -> Result<Vec<SplitId>> {
+        self.rows.named::<()>(prefix).map(|row| Ok(row?.0)).collect()
+    }
+}
+
+impl Graph for SourceRows<'_> {
+    fn split(&self, id: &str) -> Result<Option<SplitRow>> {
+        self.rows.read(&keys::split(self.source, id))
+    }
+
+    fn children(&self, id: &str) -> Result<Vec<SplitId>> {
+        self.index(keys::child(self.source, id, ""))
+    }
+
+    fn tombstones(&self) -> Result<Vec<SplitId>> {
+        self.index(keys::tombstone(self.source, ""))
+    }
+}
+
+/// Splits before and after a change, by name.
+pub(crate) type SplitChanges = BTreeMap<SplitId, (Option<SplitRow>, Option<SplitRow>)>;
+
+/// The start of a history entry.
+pub(crate) struct Note<'a> {
+    pub source: &'a str,
+    pub kind: HistoryKind,
+    pub who: &'a str,
+    pub reason: &'a str,
+    pub now_ms: i64,
+}
+
+impl dyn RowsMut + '_ {
+    pub fn rows(&self) -> &dyn Rows {
+        self
+    }
+
+    pub fn put<T: Stored>(&mut self, key: Vec<u8>, value: &T) -> Result<()> {
+        let bytes = codec::encode(&key, value);
+        self.set(key, Some(bytes))
+    }
+
+    fn put_or_remove<T: Stored>(&mut self, key: Vec<u8>, value: Option<&T>) -> Result<()> {
+        match value {
+            Some(value) => self.put(key, value),
+            None => self.set(key, None),
+        }
+    }
+
+    /// Changes a source's own row, adding it if it is new. Writes nothing if nothing differs.
+    pub fn update_source(
+        &mut self,
+        name: &str,
+        change: impl FnOnce(&mut SourceInfo),
+    ) -> Result<()> {
+        let before = self.rows().source(name)?;
+        let new = || SourceInfo { name: name.into(), ..SourceInfo::default() };
+        let mut after = before.clone().unwrap_or_else(new);
+        change(&mut after);
+        if before.as_ref() == Some(&after) { Ok(()) } else { self.put(keys::source(name), &after) }
+    }
+
+    pub fn write_state(&mut self, source: &str, key: &[u8], value: Option<&Vec<u8>>) -> Result<()> {
+        limits::check("a key of application state", key.len(), limits::STATE_KEY_BYTES)?;
+        let bytes = value.map_or(0, Vec::len);
+        limits::check("a value of application state", bytes, limits::STATE_VALUE_BYTES)?;
+        self.put_or_remove(keys::state(source, key), value)
+    }
+
+    /// Writes splits, and keeps the indexes of children and of tombstones in step.
+    pub fn write_splits(&mut self, source: &str, changes: &SplitChanges) -> Result<()> {
+        let is_tombstone = |row: &Option<SplitRow>| row.iter().any(|r| r.status == Status::Deleted);
+        for (id, (before, after)) in changes {
+            self.put_or_remove(keys::split(source, id), after.as_ref())?;
+            if is_tombstone(before) != is_tombstone(after) {
+                self.put_or_remove(
+                    keys::tombstone(source, id),
+                    is_tombstone(after).then_some(&()),
+                )?;
+            }
+            let [old, new] =
+                [before, after].map(|row| row.as_ref().map_or(&[][..], |r| &r.parents));
+            if old != new {
+                old.iter()
+                    .try_for_each(|parent| self.set(keys::child(source, parent, id), None))?;
+                new.iter().try_for_each(|parent| self.put(keys::child(source, parent, id), &()))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds a history entry for changes to splits, and returns its id.
+    pub fn record(&mut self, note: &Note<'_>, changes: &SplitChanges) -> Result<u64> {
+        let mut entry = self.begin_entry(note)?;
+        self.add_splits(&mut entry, changes)?;
+        self.end_entry(&entry)
+    }
+
+    /// Starts a history entry. It must be ended before another is begun.
+    pub fn begin_entry(&mut self, note: &Note<'_>) -> Result<HistoryEntry> {
+        limits::check("a reason", note.reason.len(), limits::TEXT_BYTES)?;
+        limits::check("the name of who made a change", note.who.len(), limits::TEXT_BYTES)?;
+        Ok(HistoryEntry {
+            id: self.history_span()?.next,
+            time_ms: note.now_ms,
+            source: note.source.into(),
+            kind: note.kind,
+            who: note.who.into(),
+            reason: note.reason.into(),
+            changes: 0,
+        })
+    }
+
+    pub fn add_splits(&mut self, entry: &mut HistoryEntry, changes: &SplitChanges) -> Result<()> {
+        changes.iter().try_for_each(|(id, versions)| {
+            let (before, after) = versions.clone();
+            self.add_change(entry, &RowChange::Split { id: id.clone(), before, after })
+        })
+    }
+
+    pub fn add_change(&mut self, entry: &mut HistoryEntry, change: &RowChange) -> Result<()> {
+        entry.changes += 1;
+        self.put(keys::history_change(entry.id, entry.changes - 1), change)
+    }
+
+    /// Stores the entry, drops the oldest ones past the bounds, and returns its id.
+    pub fn end_entry(&mut self, entry: &HistoryEntry) -> Result<u64> {
+        self.put(keys::history_entry(entry.id), entry)?;
+        let mut span = self.history_span()?;
+        (span.next, span.changes) = (entry.id + 1, span.changes + entry.changes);
+        while span.is_overfull() {
+            let key = keys::history_entry(span.first);
+            let changes = self.rows().read::<HistoryEntry>(&key)?.map_or(0, |old| old.changes);
+            self.set(key, None)?;
+            (0..changes).try_for_each(|n| self.set(keys::history_change(span.first, n), None))?;
+            (span.first, span.changes) = (span.first + 1, span.changes.saturating_sub(changes));
+        }
+        self.put(keys::HISTORY_SPAN.to_vec(), &span)?;
+        Ok(entry.id)
+    }
+
+    fn history_span(&self) -> Result<HistorySpan> {
+        Ok(self.rows().read(keys::HISTORY_SPAN)?.unwrap_or(HistorySpan::EMPTY))
+    }
+}
