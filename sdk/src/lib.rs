@@ -1,1 +1,34 @@
-//! x
+//! Read Kafka, files and other logs, and resume exactly where you left off.
+//!
+//! A [`Consumer`] reads a [source](sources) from the checkpoints in an embedded, crash-safe
+//! [`Store`], and moves them as you ack its [`Batch`]es. Make your work durable first, then ack:
+//! a crash then loses nothing, and repeats at most the last commit interval. To repeat nothing,
+//! [commit](Consumer::commit) your state together with the acks, or keep each batch's checkpoint
+//! in your sink's own transaction and [resume from](ConsumerBuilder::resume_from) those.
+//!
+//! All of `leftoff-store` is re-exported here. To read something else, write a [`source`].
+
+mod batch;
+mod builder;
+pub mod conformance;
+mod consumer;
+mod event;
+mod handle;
+mod hub;
+mod monitor;
+mod progress;
+mod record;
+pub mod source;
+pub mod sources;
+mod supervisor;
+mod telemetry;
+
+pub use batch::{Ack, Batch};
+pub use builder::{ConsumerBuilder, OnExpired, Start};
+pub use consumer::Consumer;
+pub use event::Event;
+pub use handle::{Handle, SplitProgress};
+pub use leftoff_store::*;
+pub use monitor::Monitor;
+pub use record::{Iter, Record, Records};
+pub use source::Source;

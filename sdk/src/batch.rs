@@ -1,0 +1,198 @@
+//! Batches and their acks.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::hub::{Hub, Receipt, Verdict};
+use crate::record::Iter;
+use crate::{Checkpoint, Record, Records, SplitId};
+
+/// Records from one split, in order, and the duty to ack them.
+///
+/// It can go to any task, and batches can be acked in any order: a split's checkpoint moves only
+/// past records that are all acked. Dropping one without an ack fails the consumer with
+/// [`ErrorKind::AckDropped`](crate::ErrorKind::AckDropped), and its records come again at the
+/// next start.
+#[derive(Debug)]
+#[must_use = "a batch must be acked"]
+pub struct Batch {
+    pub(crate) records: Records,
+    pub(crate) ack: Ack,
+}
+
+impl Batch {
+    /// The split that its records are from.
+    pub fn split(&self) -> &SplitId {
+        self.ack.split()
+    }
+
+    /// The checkpoint after it, for a sink to keep in its own transaction and hand to
+    /// [`resume_from`](crate::ConsumerBuilder::resume_from).
+    pub fn checkpoint(&self) -> &Checkpoint {
+        self.ack.checkpoint()
+    }
+
+    /// The number of records.
+    pub fn len(&self) -> usize {
+        self.records.len()
+    }
+
+    /// Whether it has no records.
+    pub fn is_empty(&self) -> bool {
+        self.records.is_empty()
+    }
+
+    /// The record at `index`.
+    pub fn get(&self, index: usize) -> Option<Record<'_>> {
+        self.records.get(index)
+    }
+
+    /// The records, in order.
+    pub fn iter(&self) -> Iter<'_> {
+        self.records.iter()
+    }
+
+    /// See [`Ack::ack`].
+    pub fn ack(self) {
+        self.ack.ack();
+    }
+
+    /// See [`Ack::nack`].
+    pub fn nack(self) {
+        self.ack.nack();
+    }
+
+    /// Parts the records from the ack, so that a sink can drop the records and ack much later.
+    pub fn into_parts(self) -> (Records, Ack) {
+        (self.records, self.ack)
+    }
+
+    /// Drops the records and keeps the ack.
+    pub fn into_ack(self) -> Ack {
+        self.ack
+    }
+
+    /// Keeps the first `count` records, or all if there are fewer, and returns the rest as a batch
+    /// with its own ack. An empty part needs no ack.
+    pub fn split_off(&mut self, count: usize) -> Self {
+        let count = count.min(self.len());
+        let whole = &mut self.ack.receipt;
+        let mut rest = whole.clone();
+        if count == self.records.len() {
+            rest.from = whole.next.clone();
+            rest.tickets.start = whole.tickets.end;
+        } else {
+            rest.tickets.start += count as u64;
+            if let Some(last) = count.checked_sub(1).and_then(|last| self.records.get(last)) {
+                rest.from = last.checkpoint_after(&whole.next);
+            }
+            whole.next = rest.from.clone();
+            whole.tickets.end = rest.tickets.start;
+        }
+        Self { records: self.records.split_off(count), ack: Ack::new(self.ack.hub.clone(), rest) }
+    }
+
+    /// Acks the records before `index`, passes over the one at `index`, and returns the rest.
+    /// The history gets its position and `reason`, in the commit that moves past it.
+    pub fn skip(mut self, index: usize, reason: impl Into<String>) -> Self {
+        let mut poison = self.split_off(index);
+        let rest = poison.split_off(1);
+        self.ack();
+        poison.ack.settle(Verdict::Skip(reason.into()));
+        rest
+    }
+}
+
+impl<'a> IntoIterator for &'a Batch {
+    type Item = Record<'a>;
+    type IntoIter = Iter<'a>;
+
+    fn into_iter(self) -> Iter<'a> {
+        self.iter()
+    }
+}
+
+/// The duty to ack a batch, without its records. It is small, and counts against no bound.
+#[must_use = "an ack must be used: call `ack`, or give it to `commit`"]
+pub struct Ack {
+    hub: Arc<Hub>,
+    receipt: Receipt,
+}
+
+impl Ack {
+    pub(crate) fn new(hub: Arc<Hub>, receipt: Receipt) -> Self {
+        Self { hub, receipt }
+    }
+
+    /// The batch's split.
+    pub fn split(&self) -> &SplitId {
+        &self.receipt.split
+    }
+
+    /// The checkpoint after the batch.
+    pub fn checkpoint(&self) -> &Checkpoint {
+        &self.receipt.next
+    }
+
+    /// The number of records in the batch.
+    pub fn records(&self) -> u64 {
+        let Range { start, end } = self.receipt.tickets;
+        if self.receipt.has_records { end - start } else { 0 }
+    }
+
+    /// Says that the work on these records is durable. The checkpoint follows within the
+    /// [commit interval](crate::ConsumerBuilder::commit_interval). After a reset it does nothing.
+    pub fn ack(self) {
+        self.settle(Verdict::Ack);
+    }
+
+    /// Asks for these records again, and for all of the split's after them, once the batches
+    /// before them are acked.
+    pub fn nack(self) {
+        self.settle(Verdict::Nack);
+    }
+
+    fn settle(mut self, verdict: Verdict) {
+        self.settle_in_place(verdict);
+    }
+
+    fn settle_in_place(&mut self, verdict: Verdict) {
+        if !self.receipt.tickets.is_empty() {
+            let receipt = self.disarm();
+            self.hub.settle(receipt, verdict);
+        }
+    }
+
+    fn disarm(&mut self) -> Receipt {
+        let receipt = self.receipt.clone();
+        self.receipt.tickets = 0..0;
+        receipt
+    }
+
+    pub(crate) fn is_from(&self, hub: &Arc<Hub>) -> bool {
+        Arc::ptr_eq(&self.hub, hub)
+    }
+
+    pub(crate) fn into_receipt(mut self) -> Receipt {
+        self.disarm()
+    }
+}
+
+impl From<Batch> for Ack {
+    fn from(batch: Batch) -> Self {
+        batch.ack
+    }
+}
+
+impl Drop for Ack {
+    fn drop(&mut self) {
+        self.settle_in_place(Verdict::Dropped);
+    }
+}
+
+impl fmt::Debug for Ack {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ack").field("split", self.split()).field("next", self.checkpoint()).finish()
+    }
+}

@@ -1,0 +1,171 @@
+//! The checks. Each returns whether it applied to the source.
+
+use super::Fixture;
+use super::rig::{NAME, Rig, Values};
+use crate::{Batch, Consumer, ErrorKind, HistoryKind, OnExpired, Reset, Result, Start};
+
+pub(super) async fn reads_every_record_and_then_only_new_ones(
+    rig: &mut Rig<impl Fixture>,
+) -> Result<bool> {
+    for count in [50, 7] {
+        let written = rig.fixture.append(count).await?;
+        rig.expect(&rig.run_to_end().await?, &written);
+        rig.expect(&rig.run_to_end().await?, &Values::new());
+    }
+    Ok(true)
+}
+
+pub(super) async fn resumes_after_a_stop_at_any_record(
+    rig: &mut Rig<impl Fixture>,
+) -> Result<bool> {
+    let written = rig.fixture.append(40).await?;
+    let mut seen = Values::new();
+    for count in [0, 1, 1, 2, 5, 0, 11, usize::MAX] {
+        seen.extend(rig.run(rig.bounded(), count).await?);
+    }
+    rig.expect(&seen, &written);
+    Ok(true)
+}
+
+async fn first_batch(rig: &Rig<impl Fixture>, consumer: &mut Consumer) -> Result<Batch> {
+    let batch = rig.next(consumer).await?;
+    batch.ok_or_else(|| crate::Error::invalid("the run ended with records unread"))
+}
+
+pub(super) async fn unacked_records_come_again(rig: &mut Rig<impl Fixture>) -> Result<bool> {
+    let written = rig.fixture.append(10).await?;
+    let mut consumer = rig.bounded().start().await?;
+    let unacked = first_batch(rig, &mut consumer).await?;
+    consumer.close().await?;
+    drop(unacked);
+    rig.expect(&rig.run_to_end().await?, &written);
+    Ok(true)
+}
+
+pub(super) async fn nacked_records_come_again_at_once(rig: &mut Rig<impl Fixture>) -> Result<bool> {
+    let written = rig.fixture.append(10).await?;
+    let mut consumer = rig.bounded().start().await?;
+    first_batch(rig, &mut consumer).await?.nack();
+    let mut seen = rig.take(&mut consumer, 1).await?;
+    seen.extend(rig.take(&mut consumer, usize::MAX).await?);
+    rig.expect(&seen, &written);
+    consumer.close().await.map(|()| true)
+}
+
+pub(super) async fn follows_new_records(rig: &mut Rig<impl Fixture>) -> Result<bool> {
+    if !rig.fixture.grows_while_read() {
+        return Ok(false);
+    }
+    let (mut written, mut seen) = (rig.fixture.append(5).await?, Values::new());
+    let mut consumer = rig.following().start().await?;
+    for _ in 0..2 {
+        rig.take_until(&mut consumer, &mut seen, &written).await?;
+        written.extend(rig.fixture.append(5).await?);
+    }
+    rig.take_until(&mut consumer, &mut seen, &written).await?;
+    consumer.close().await?;
+    seen.extend(rig.run_to_end().await?);
+    rig.expect(&seen, &written);
+    Ok(true)
+}
+
+pub(super) async fn survives_back_pressure_and_closes_under_it(
+    rig: &mut Rig<impl Fixture>,
+) -> Result<bool> {
+    let written = rig.fixture.append(300).await?;
+    let mut consumer = rig.following().max_in_flight(1, 1).start().await?;
+    let mut seen = rig.take(&mut consumer, 3).await?;
+    let fills_the_room = first_batch(rig, &mut consumer).await?;
+    consumer.close().await?;
+    drop(fills_the_room);
+    seen.extend(rig.run(rig.bounded().max_in_flight(1, 1), usize::MAX).await?);
+    rig.expect(&seen, &written);
+    Ok(true)
+}
+
+pub(super) async fn latest_is_pinned_before_the_first_record(
+    rig: &mut Rig<impl Fixture>,
+) -> Result<bool> {
+    rig.fixture.append(10).await?;
+    match rig.run(rig.following().start_at(Start::Latest), 0).await {
+        Err(error) if error.kind() == ErrorKind::Unsupported => return Ok(false),
+        result => result?,
+    };
+    let written = rig.fixture.append(10).await?;
+    rig.expect(&rig.run(rig.bounded().start_at(Start::Latest), usize::MAX).await?, &written);
+    Ok(true)
+}
+
+pub(super) async fn reset_to_a_record_reads_it_first(rig: &mut Rig<impl Fixture>) -> Result<bool> {
+    if !rig.is_seekable() {
+        return Ok(false);
+    }
+    rig.fixture.append(30).await?;
+    let mut consumer = rig.bounded().start().await?;
+    let mut records = Vec::new();
+    while let Some(batch) = rig.next(&mut consumer).await? {
+        let starts = batch.iter().map(|record| batch.checkpoint().moved_to(record.position()));
+        records
+            .extend(starts.zip(rig.values(&batch)).map(|(at, v)| (batch.split().clone(), at, v)));
+        batch.ack();
+    }
+    rig.require(!records.is_empty(), format_args!("no record was read"));
+    // The last split to be read has no children that were.
+    let last = records[records.len() - 1].0.clone();
+    records.retain(|(split, ..)| *split == last);
+    let again = records.split_off(records.len() / 2);
+    consumer.handle().reset(Reset::new("conformance").set(&last, again[0].1.clone())).await?;
+    let seen = rig.take(&mut consumer, usize::MAX).await?;
+    let expected = Values::from_iter(again.into_iter().map(|(.., value)| value));
+    rig.expect(&seen, &expected);
+    rig.require(seen == expected, format_args!("the records came again in another order"));
+    consumer.close().await.map(|()| true)
+}
+
+fn require_kind(rig: &Rig<impl Fixture>, result: Result<Values>, kind: ErrorKind) {
+    let result = result.map(|values| format!("{} records", values.len()));
+    let holds = result.as_ref().is_err_and(|error| error.kind() == kind);
+    rig.require(holds, format_args!("expected {kind:?}, got {result:?}"));
+}
+
+pub(super) async fn expiry_fails_and_auto_reset_records_a_gap(
+    rig: &mut Rig<impl Fixture>,
+) -> Result<bool> {
+    rig.fixture.append(10).await?;
+    rig.run_to_end().await?;
+    rig.fixture.append(10).await?;
+    if !rig.fixture.expire().await? {
+        return Ok(false);
+    }
+    require_kind(rig, rig.run_to_end().await, ErrorKind::Expired);
+    let auto_reset = |rig: &Rig<_>| rig.bounded().on_expired(OnExpired::Earliest);
+    let written = rig.fixture.append(10).await?;
+    rig.expect(&rig.run(auto_reset(rig), usize::MAX).await?, &written);
+    let history = |rig: &Rig<_>| rig.store.snapshot()?.history().collect::<Result<Vec<_>>>();
+    let entries = history(rig)?;
+    let has_gap = entries.iter().any(|e| e.kind() == HistoryKind::Gap && e.source() == NAME);
+    rig.require(has_gap, format_args!("no gap was recorded"));
+    rig.expect(&rig.run(auto_reset(rig), usize::MAX).await?, &Values::new());
+    let gaps = |entries: &[crate::HistoryEntry]| {
+        entries.iter().filter(|e| e.kind() == HistoryKind::Gap).count()
+    };
+    rig.require(gaps(&history(rig)?) == gaps(&entries), format_args!("a restart reset again"));
+    Ok(true)
+}
+
+pub(super) async fn replacement_is_never_read_as_the_same_log(
+    rig: &mut Rig<impl Fixture>,
+) -> Result<bool> {
+    rig.fixture.append(10).await?;
+    rig.run_to_end().await?;
+    if !rig.fixture.replace().await? {
+        return Ok(false);
+    }
+    // Shorter than the checkpoint, and then longer.
+    for count in [2, 40] {
+        rig.fixture.append(count).await?;
+        let auto_reset = rig.bounded().on_expired(OnExpired::Earliest);
+        require_kind(rig, rig.run(auto_reset, usize::MAX).await, ErrorKind::Replaced);
+    }
+    Ok(true)
+}

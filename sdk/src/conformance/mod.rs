@@ -1,0 +1,87 @@
+//! One suite of checks for every [`Source`], ours and yours.
+//!
+//! It runs real consumers on a real store, and holds the source to one meaning of "next": a stop
+//! anywhere, even inside a batch, loses no record and repeats none. A source that
+//! [can't seek](crate::source::Capabilities::cannot_seek) may repeat.
+
+mod checks;
+mod rig;
+
+use std::path::Path;
+
+use self::rig::Rig;
+use crate::Result;
+use crate::source::Source;
+
+/// An empty log on a real server, and the means to write to it. Each check gets a new one.
+///
+/// The suite does not need these futures to be `Send`.
+#[expect(async_fn_in_trait, reason = "the suite awaits them in place")]
+pub trait Fixture {
+    /// The source under test.
+    type Source: Source;
+
+    /// A new source for this log. It must see all that was appended so far.
+    fn source(&self) -> Self::Source;
+
+    /// Writes at least `count` more records, over several splits if it can, and returns the value
+    /// that each will be delivered with.
+    async fn append(&mut self, count: usize) -> Result<Vec<Vec<u8>>>;
+
+    /// Whether a source sees records that are appended after it was made.
+    fn grows_while_read(&self) -> bool {
+        true
+    }
+
+    /// The part of a delivered value to compare with what [`append`](Self::append) returned.
+    fn essence(&self, value: &[u8]) -> Vec<u8> {
+        value.to_vec()
+    }
+
+    /// Makes every record so far expire, and returns true; or false if the server has no such thing.
+    async fn expire(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Replaces the log by a new, empty one of the same name, and returns true; or false if that
+    /// is not something that the source reports as replaced.
+    async fn replace(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+}
+
+/// Runs every check, each on a new fixture and with a new store under `scratch`. Returns the names
+/// of the checks that don't apply to this source, for the caller to assert on.
+///
+/// # Panics
+/// If a check fails, as a test does, naming the check.
+pub async fn run<F: Fixture>(
+    scratch: impl AsRef<Path>,
+    mut new_fixture: impl AsyncFnMut() -> F,
+) -> Vec<&'static str> {
+    let mut not_applicable = Vec::new();
+    macro_rules! check {
+        ($($name:ident),+ $(,)?) => {$(
+            let name = stringify!($name);
+            let mut rig = Rig::new(name, &scratch.as_ref().join(name), new_fixture().await);
+            match Box::pin(checks::$name(&mut rig)).await {
+                Ok(true) => {}
+                Ok(false) => not_applicable.push(name),
+                Err(error) => panic!("{name}: {error:?}"),
+            }
+        )+};
+    }
+    check!(
+        reads_every_record_and_then_only_new_ones,
+        resumes_after_a_stop_at_any_record,
+        unacked_records_come_again,
+        nacked_records_come_again_at_once,
+        follows_new_records,
+        survives_back_pressure_and_closes_under_it,
+        latest_is_pinned_before_the_first_record,
+        reset_to_a_record_reads_it_first,
+        expiry_fails_and_auto_reset_records_a_gap,
+        replacement_is_never_read_as_the_same_log,
+    );
+    not_applicable
+}

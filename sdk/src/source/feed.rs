@@ -1,0 +1,156 @@
+//! One split's way from a source to the consumer.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Chunk, SplitInfo};
+use crate::hub::{Closing, FeedId, Hub, State};
+use crate::{Checkpoint, Error, ErrorKind, Next, Position, Result, SplitId};
+
+/// The right to send one split's records, from [`start`](Self::start) on.
+///
+/// The consumer may stop it at any time, for a reset say: then sends fail with
+/// [`ErrorKind::Closed`] and ending it does nothing. One that is dropped without being ended is
+/// started again after a pause.
+pub struct Feed {
+    hub: Arc<Hub>,
+    id: FeedId,
+    start: Checkpoint,
+    /// Another handle answers for how it ends.
+    has_twin: bool,
+}
+
+impl Feed {
+    pub(crate) fn new(hub: Arc<Hub>, id: FeedId, start: Checkpoint) -> Self {
+        Self { hub, id, start, has_twin: false }
+    }
+
+    pub(crate) fn twin(&mut self) -> Self {
+        self.has_twin = true;
+        Self::new(self.hub.clone(), self.id.clone(), self.start.clone())
+    }
+
+    /// The split.
+    pub fn split(&self) -> &SplitId {
+        &self.id.split
+    }
+
+    /// What to read first. Judge its identity and detail before reading, and never move it to fit
+    /// the source's range: end the feed as [expired](Self::expired) or [replaced](Self::replaced).
+    pub fn start(&self) -> &Checkpoint {
+        &self.start
+    }
+
+    /// Whether the consumer has stopped it.
+    pub fn is_stopped(&self) -> bool {
+        self.hub.update(|state| !state.is_feeding(&self.id))
+    }
+
+    /// Waits for room, then sends records, and `next`, which is what to read after them.
+    /// Cancel-safe: all or nothing was sent.
+    ///
+    /// An empty chunk reports progress alone: past a transaction marker, or to a snapshot's end.
+    /// The records of a chunk are in the phase of its `next`, so change phase with an empty one.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Closed`] if the feed has stopped.
+    pub async fn send(&self, chunk: Chunk, next: impl Into<Next>) -> Result<()> {
+        let mut load = Some((chunk, next.into()));
+        let send = |state: &mut State| {
+            let ready = state.has_room() || !state.is_feeding(&self.id);
+            load.take_if(|_| ready).map(|(chunk, next)| state.receive(&self.id, chunk, next))
+        };
+        self.hub.source_waits_for(send).await
+    }
+
+    /// As [`send`](Self::send) without the wait, for a source that has seen
+    /// [room](super::Link::has_room) since its last read from the server.
+    pub fn send_now(&self, chunk: Chunk, next: impl Into<Next>) -> Result<()> {
+        let next = next.into();
+        self.hub.update(|state| state.receive(&self.id, chunk, next))
+    }
+
+    /// Reports the split's end as an offset, from which lag and progress are worked out.
+    pub fn set_end(&self, end: u64) {
+        self.hub.update(|state| state.set_end(&self.id, end));
+    }
+
+    /// Says that all that the split held when this feed started has been sent. In a bounded run
+    /// that stops the feed. Don't say it of a split that you are about to [finish](Self::finish).
+    pub fn caught_up(&self) {
+        self.hub.update(|state| state.catch_up(&self.id));
+    }
+
+    fn end(self, end: impl FnOnce(&mut State, &SplitId)) {
+        self.hub.update(|state| state.take_feed(&self.id).then(|| end(state, &self.id.split)));
+    }
+
+    /// Ends it: the split will never have more records. Its `children` start once all of its
+    /// records are acked. Children that were listed already need not be named again.
+    pub fn finish(self, children: Vec<SplitInfo>) {
+        self.end(|state, split| state.close_lane(split, Closing::Finish, children));
+    }
+
+    /// Ends it: the split no longer exists, and nothing was lost with it. It becomes a tombstone.
+    pub fn gone(self, children: Vec<SplitInfo>) {
+        self.end(|state, split| state.close_lane(split, Closing::Delete, children));
+    }
+
+    /// Ends it: the server took the split away. See [`Link::lost`](super::Link::lost).
+    pub fn lost(self) {
+        self.end(State::lose);
+    }
+
+    /// Ends it: the next record is no longer there. `earliest` is the first that is, or `None` if
+    /// the whole split has expired; `end` is the split's end, if known.
+    pub fn expired(self, earliest: Option<Checkpoint>, end: Option<Position>) {
+        self.end(|state, split| state.expire(split, earliest, end));
+    }
+
+    /// Ends it: the position is past the end of the split, which holds `earliest` to `end`.
+    pub fn beyond_end(self, earliest: Position, end: Position) {
+        let how = format!("the source holds only {earliest} to {end}");
+        self.end(|state, split| {
+            let error = state.undecidable(split, ErrorKind::BeyondEnd, &how);
+            state.fail(error.with_available(earliest, Some(end)));
+        });
+    }
+
+    /// Ends it: the split's identity differs from the checkpoint's. `how` says in what way.
+    pub fn replaced(self, how: impl fmt::Display) {
+        self.needs_decision(ErrorKind::Replaced, &format!("it was replaced: {how}"));
+    }
+
+    /// Ends it: records before the position were cut, and others took their place.
+    pub fn diverged(self, how: impl fmt::Display) {
+        self.needs_decision(ErrorKind::Diverged, &format!("its log has diverged: {how}"));
+    }
+
+    fn needs_decision(self, kind: ErrorKind, how: &str) {
+        self.end(|state, split| {
+            let error = state.undecidable(split, kind, how);
+            state.fail(error);
+        });
+    }
+
+    /// Ends it with an error. After a transient one it is started again, with back-off; any other
+    /// stops the consumer.
+    pub fn fail(self, error: Error) {
+        self.end(|state, split| state.feed_failed(split, Some(error)));
+    }
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        if !self.has_twin {
+            let retry = |state: &mut State| state.feed_failed(&self.id.split, None);
+            self.hub.update(|state| state.take_feed(&self.id).then(|| retry(state)));
+        }
+    }
+}
+
+impl fmt::Debug for Feed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Feed").field("split", self.split()).field("start", &self.start).finish()
+    }
+}

@@ -1,0 +1,183 @@
+//! What a source and the consumer tell each other about splits.
+
+use std::time::Duration;
+
+use crate::{Checkpoint, Inherit, Split, SplitId, Timestamp};
+
+/// What a source can do.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Capabilities {
+    pub(crate) url: Option<String>,
+    pub(crate) seekable: bool,
+    pub(crate) server_assigned: bool,
+    pub(crate) wants_durable: bool,
+    pub(crate) list_interval: Duration,
+}
+
+impl Default for Capabilities {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Capabilities {
+    /// A source that can seek, reads all of its splits, and is listed every 30 seconds.
+    pub fn new() -> Self {
+        Self {
+            url: None,
+            seekable: true,
+            server_assigned: false,
+            wants_durable: false,
+            list_interval: Duration::from_secs(30),
+        }
+    }
+
+    /// The URL that the store keeps, so that the `leftoff` command can find the source. It must
+    /// hold no secret.
+    pub fn with_url(self, url: impl Into<String>) -> Self {
+        Self { url: Some(url.into()), ..self }
+    }
+
+    /// The server decides what comes next, so delivery is at least once and resets are refused.
+    pub fn cannot_seek(self) -> Self {
+        Self { seekable: false, ..self }
+    }
+
+    /// Only the splits named by [`Link::assigned`](super::Link::assigned) are read.
+    pub fn server_assigned(self) -> Self {
+        Self { server_assigned: true, ..self }
+    }
+
+    /// Asks for [`Command::Durable`](super::Command::Durable).
+    pub fn wants_durable(self) -> Self {
+        Self { wants_durable: true, ..self }
+    }
+
+    /// How often a following consumer lists it.
+    pub fn list_every(self, list_interval: Duration) -> Self {
+        Self { list_interval, ..self }
+    }
+
+    /// See [`with_url`](Self::with_url).
+    pub fn url(&self) -> Option<&str> {
+        self.url.as_deref()
+    }
+
+    /// Whether it can read from a position of our choice.
+    pub fn is_seekable(&self) -> bool {
+        self.seekable
+    }
+
+    /// See [`server_assigned`](Self::server_assigned).
+    pub fn is_server_assigned(&self) -> bool {
+        self.server_assigned
+    }
+}
+
+/// A place in a split, for [`Source::locate`](super::Source::locate).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Target {
+    /// The first record that it still holds.
+    Earliest,
+    /// After its last record.
+    Latest,
+    /// The first record at or after a time.
+    Time(Timestamp),
+    /// Where a consumer group of the server's has committed.
+    Group(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Presence {
+    Present,
+    Gone,
+    Expired,
+}
+
+/// One split, as its source describes it.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct SplitInfo {
+    pub(crate) id: SplitId,
+    pub(crate) parents: Vec<SplitId>,
+    pub(crate) inherit: Inherit,
+    pub(crate) start: Option<Checkpoint>,
+    pub(crate) presence: Presence,
+}
+
+impl SplitInfo {
+    /// A split with no parents.
+    pub fn new(id: impl Into<SplitId>) -> Self {
+        let (id, inherit, presence) = (id.into(), Inherit::Continue, Presence::Present);
+        Self { id, parents: Vec::new(), inherit, start: None, presence }
+    }
+
+    /// Names its parents. It is read once they are all finished or gone.
+    pub fn child_of(
+        self,
+        parents: impl IntoIterator<Item = impl Into<SplitId>>,
+        inherit: Inherit,
+    ) -> Self {
+        Self { parents: parents.into_iter().map(Into::into).collect(), inherit, ..self }
+    }
+
+    /// Its beginning, with its identity and phase, which is stored as soon as the split is found.
+    /// The default is streaming from [`Position::Beginning`](crate::Position::Beginning). A child
+    /// that continues its parents' log inherits instead.
+    pub fn starts_at(self, start: impl Into<Checkpoint>) -> Self {
+        Self { start: Some(start.into()), ..self }
+    }
+
+    /// Says that this known split no longer exists, and that nothing was lost with it. Unless it
+    /// is being read, it is deleted.
+    pub fn gone(self) -> Self {
+        Self { presence: Presence::Gone, ..self }
+    }
+
+    /// Says that this known split no longer exists. Unless it was finished or is being read, that
+    /// is an expiry.
+    pub fn expired(self) -> Self {
+        Self { presence: Presence::Expired, ..self }
+    }
+
+    /// Its name.
+    pub fn id(&self) -> &SplitId {
+        &self.id
+    }
+
+    /// Its parents.
+    pub fn parents(&self) -> &[SplitId] {
+        &self.parents
+    }
+
+    /// Whether it is neither [gone](Self::gone) nor [expired](Self::expired).
+    pub fn is_present(&self) -> bool {
+        self.presence == Presence::Present
+    }
+}
+
+/// The splits that the store holds for a source, tombstones included.
+#[derive(Clone, Debug, Default)]
+pub struct Known(Vec<Split>);
+
+impl Known {
+    /// One split.
+    pub fn get(&self, id: &str) -> Option<&Split> {
+        self.0.binary_search_by(|split| split.id().as_str().cmp(id)).ok().map(|at| &self.0[at])
+    }
+
+    /// All of them, by name.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Split> {
+        self.0.iter()
+    }
+}
+
+impl FromIterator<Split> for Known {
+    fn from_iter<I: IntoIterator<Item = Split>>(splits: I) -> Self {
+        let mut splits = Vec::from_iter(splits);
+        splits.sort_by(|a, b| a.id().cmp(b.id()));
+        Self(splits)
+    }
+}

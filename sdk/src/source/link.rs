@@ -1,0 +1,187 @@
+//! A reading source's line to the consumer.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::task::JoinSet;
+
+use super::{Feed, SplitInfo};
+use crate::hub::{Hub, Order, State};
+use crate::{Checkpoint, Error, ErrorKind, Event, Result, SplitId};
+
+/// What the consumer asks of a source. Commands never wait behind records.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Command {
+    /// Read this feed. It replaces any earlier one for its split.
+    Start(Feed),
+    /// This split's feed has stopped: drop it.
+    Stop(SplitId),
+    /// These checkpoints are durable, so the server may be told. A split's first comes before its
+    /// feed starts. Only for sources that [want it](super::Capabilities::wants_durable).
+    Durable(Vec<(SplitId, Checkpoint)>),
+    /// A [revoked](Link::revoked) split has been committed, or its deadline has passed.
+    Released(SplitId),
+    /// Return from `read`. The last [`Durable`](Self::Durable) has come before this.
+    Close,
+}
+
+/// A source's line to the consumer for one call of [`read`](super::Source::read). Cheap to clone,
+/// and usable from a plain thread: only the `async` methods need a runtime.
+#[derive(Clone)]
+pub struct Link {
+    pub(crate) hub: Arc<Hub>,
+    pub(crate) run: u64,
+}
+
+impl Link {
+    /// Waits for the next command. Cancel-safe.
+    pub async fn command(&self) -> Command {
+        self.command_from(self.hub.source_waits_for(|state| state.next_order(self.run)).await)
+    }
+
+    /// The next command, if there is one.
+    pub fn try_command(&self) -> Option<Command> {
+        let order = self.hub.update(|state| state.next_order(self.run));
+        order.map(|order| self.command_from(order))
+    }
+
+    fn command_from(&self, order: Order) -> Command {
+        match order {
+            Order::Start(id, start) => Command::Start(Feed::new(self.hub.clone(), id, start)),
+            Order::Stop(split) => Command::Stop(split),
+            Order::Durable(checkpoints) => Command::Durable(checkpoints),
+            Order::Released(split) => Command::Released(split),
+            Order::Close => Command::Close,
+        }
+    }
+
+    /// Whether the consumer has room for more records.
+    pub fn has_room(&self) -> bool {
+        self.hub.update(|state| state.has_room())
+    }
+
+    /// Waits until the consumer has room. Select on it together with [`command`](Self::command).
+    pub async fn room(&self) {
+        self.hub.source_waits_for(|state| state.has_room().then_some(())).await;
+    }
+
+    /// Blocks the thread until there is a command, or room if `for_room`, or `timeout` is over.
+    pub fn block(&self, for_room: bool, timeout: Duration) {
+        let deadline = Instant::now() + timeout.min(Duration::from_secs(3600));
+        self.hub.source_blocks_until(deadline, |state| {
+            state.has_order(self.run) || (for_room && state.has_room())
+        });
+    }
+
+    /// Runs `read_feed` in a task of its own for each feed, until the consumer closes. A feed's
+    /// task is cancelled when the feed stops, and started again after a transient error.
+    ///
+    /// `read_feed` must end its feed before it returns `Ok`.
+    pub async fn serve<F>(&self, mut read_feed: impl FnMut(Feed) -> F) -> Result<()>
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        let (mut tasks, mut running) = (JoinSet::new(), HashMap::new());
+        loop {
+            tokio::select! {
+                command = self.command() => match command {
+                    Command::Start(mut feed) => {
+                        // The task's result, rather than the drop, says how the feed ended.
+                        let twin = feed.twin();
+                        let (split, reading) = (feed.split().clone(), read_feed(feed));
+                        let task = tasks.spawn(async move {
+                            let unended = || Error::invalid("the source left a feed without ending it");
+                            twin.fail(reading.await.err().unwrap_or_else(unended));
+                        });
+                        running.insert(split, task).inspect(|earlier| earlier.abort());
+                    }
+                    Command::Stop(split) => drop(running.remove(&split).inspect(|task| task.abort())),
+                    Command::Close => return Ok(()),
+                    _ => {}
+                },
+                Some(ended) = tasks.join_next() => {
+                    if let Some(panic) = ended.err().filter(|error| error.is_panic()) {
+                        return Err(Error::new(ErrorKind::Closed, "the source panicked").with_cause(panic));
+                    }
+                    if running.len() > 2 * tasks.len() {
+                        running.retain(|_, task| !task.is_finished());
+                    }
+                }
+            }
+        }
+    }
+
+    fn tell(&self, news: impl FnOnce(&mut State)) {
+        self.hub.update(|state| state.is_run(self.run).then(|| news(state)));
+    }
+
+    /// Whether the consumer stops at the ends that it first sees. See [`Feed::caught_up`].
+    pub fn is_bounded(&self) -> bool {
+        self.hub.update(|state| state.settings.bounded)
+    }
+
+    /// The [id of the store](crate::Store::id), to mark what the server is told.
+    pub fn store_id(&self) -> &str {
+        &self.hub.store_id
+    }
+
+    /// Names new splits without waiting for the next listing. Parents must be known or among them.
+    pub fn discovered(&self, splits: Vec<SplitInfo>) {
+        self.tell(|state| state.discover(splits));
+    }
+
+    /// Asks for a listing now.
+    pub fn relist(&self) {
+        self.tell(State::relist);
+    }
+
+    /// Says that the server has given us these splits, each with the server's checkpoint if that
+    /// must win over the store's. Call it at the end of every rebalance, even with no splits: a
+    /// bounded run waits for it.
+    pub fn assigned(&self, splits: impl IntoIterator<Item = (SplitId, Option<Checkpoint>)>) {
+        let splits = Vec::from_iter(splits);
+        self.tell(|state| state.assign(splits));
+    }
+
+    /// Says that the server wants these splits back. Their feeds stop, and each is answered with
+    /// [`Command::Released`], whether or not the application is asking for batches.
+    pub fn revoked(&self, splits: &[SplitId]) {
+        self.tell(|state| splits.iter().for_each(|split| state.revoke(split)));
+    }
+
+    /// Says that the server has taken these splits away. What was sent is still handed over.
+    pub fn lost(&self, splits: &[SplitId]) {
+        self.tell(|state| splits.iter().for_each(|split| state.lose(split)));
+    }
+
+    /// Asks for a commit as soon as all that was sent is acked, as the server will send no more
+    /// until it hears.
+    pub fn commit_soon(&self) {
+        self.tell(State::commit_when_acked);
+    }
+
+    /// Says that the source is out of reach and is trying again by itself.
+    pub fn unreachable(&self, cause: Error) {
+        self.tell(|state| state.health.reading_is_down(cause));
+    }
+
+    /// Says that the source is in reach again. Sending a chunk says so too.
+    pub fn reachable(&self) {
+        self.tell(|state| state.health.reading_is_up());
+    }
+
+    /// Tells the application something that a person may want to know.
+    pub fn notice(&self, message: impl Into<String>) {
+        let message = message.into();
+        self.tell(|state| state.announce(Event::Notice { message }));
+    }
+}
+
+impl fmt::Debug for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Link").finish_non_exhaustive()
+    }
+}

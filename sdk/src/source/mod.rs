@@ -1,0 +1,48 @@
+//! What it takes to write a source of your own.
+//!
+//! A [`Source`] lists its splits, finds positions in them, and reads. It never sees the store,
+//! never resets, and is the only one to turn a record into the position after it. The consumer
+//! does the rest: leases, acks, commits, lineage, retries and back-pressure. Check yours with
+//! [`conformance`](crate::conformance).
+
+mod any;
+mod feed;
+mod info;
+mod link;
+
+pub use any::AnySource;
+pub use feed::Feed;
+pub(crate) use info::Presence;
+pub use info::{Capabilities, Known, SplitInfo, Target};
+pub use link::{Command, Link};
+
+pub use crate::record::{Chunk, Pushed};
+use crate::{Checkpoint, Result, SplitId};
+
+/// A set of logs to read.
+///
+/// An error that [is transient](crate::ErrorKind::is_transient) is retried with back-off, and any
+/// other stops the consumer. [`list`](Self::list) has succeeded before the other two are called,
+/// and all three may run at once.
+pub trait Source: Send + Sync + 'static {
+    /// What it can do, and where it reads from.
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::new()
+    }
+
+    /// Every split that it has now, finished ones included, in any order. A split that is left
+    /// out is not read; if it is finished, or its children continue its log, it is deleted.
+    fn list(&self, known: &Known) -> impl Future<Output = Result<Vec<SplitInfo>>> + Send;
+
+    /// One answer for each of `splits`: where `at` is in it, or `None` if it has no such place.
+    /// A time after the newest record is the split's end.
+    fn locate(
+        &self,
+        splits: &[SplitId],
+        at: Target,
+    ) -> impl Future<Output = Result<Vec<Option<Checkpoint>>>> + Send;
+
+    /// Reads every feed that `link` starts, until [`Command::Close`]. After a transient error it
+    /// is called again, and each feed starts after the last record that was sent.
+    fn read(&self, link: Link) -> impl Future<Output = Result<()>> + Send;
+}

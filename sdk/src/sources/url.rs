@@ -1,0 +1,110 @@
+//! Choosing a source by its URL.
+
+use std::fmt;
+
+use super::Generator;
+use crate::source::AnySource;
+use crate::{Error, ErrorKind, Result};
+
+/// What a URL leaves unsaid, for [`AnySource::from_url`]. An option that the URL's source does not
+/// have is an error.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct UrlOptions {
+    pub(super) settings: Vec<(String, String)>,
+    pub(super) group: Option<String>,
+    pub(super) mirror_to: Option<String>,
+    pub(super) complete: bool,
+}
+
+impl UrlOptions {
+    /// No options.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a setting for the source's client. Settings may hold secrets, and are never stored.
+    pub fn set(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.settings.push((key.into(), value.into()));
+        self
+    }
+
+    /// Joins a Kafka consumer group.
+    pub fn group(self, group: impl Into<String>) -> Self {
+        Self { group: Some(group.into()), ..self }
+    }
+
+    /// Copies durable checkpoints to a Kafka consumer group.
+    pub fn mirror_to(self, group: impl Into<String>) -> Self {
+        Self { mirror_to: Some(group.into()), ..self }
+    }
+
+    /// Says that files are finished, so that a last line needs no newline.
+    pub fn complete(self, complete: bool) -> Self {
+        Self { complete, ..self }
+    }
+
+    /// Refuses the options that are set and not among `allowed`, by their names in the command.
+    pub(super) fn allow_only(&self, source: &str, allowed: &[&str]) -> Result<()> {
+        let given = [
+            ("-X", !self.settings.is_empty()),
+            ("--group", self.group.is_some()),
+            ("--mirror-to", self.mirror_to.is_some()),
+            ("--complete", self.complete),
+        ];
+        match given.iter().find(|(name, is_set)| *is_set && !allowed.contains(name)) {
+            Some((name, _)) => Err(Error::invalid(format!("{name} does not apply to {source}"))),
+            None => Ok(()),
+        }
+    }
+}
+
+impl fmt::Debug for UrlOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("UrlOptions")
+            .field("settings", &Vec::from_iter(self.settings.iter().map(|(key, _)| key)))
+            .field("group", &self.group)
+            .field("mirror_to", &self.mirror_to)
+            .field("complete", &self.complete)
+            .finish()
+    }
+}
+
+/// Each scheme, and the cargo feature that it needs.
+const FEATURES: [(&str, &str); 3] = [("file", "file"), ("kafka", "kafka"), ("kinesis", "kinesis")];
+
+/// The scheme, or `file` for a path. A colon may be part of a file's name, so it takes `://`, or
+/// one of the schemes that have no host.
+fn scheme(url: &str) -> &str {
+    let is_name = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "+-".contains(c));
+    match url.split_once(':') {
+        Some((scheme @ ("gen" | "nexmark"), _)) => scheme,
+        Some((scheme, _)) if FEATURES.iter().any(|(known, _)| *known == scheme) => scheme,
+        Some((scheme, rest)) if rest.starts_with("//") && is_name(scheme) => scheme,
+        _ => "file",
+    }
+}
+
+impl AnySource {
+    /// The source that `leftoff ingest` would read for this URL. Nothing is contacted yet.
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidInput`] for a bad URL or option, and [`ErrorKind::Unsupported`] for a
+    /// source that this build lacks. An error never repeats a password.
+    pub fn from_url(url: &str, options: &UrlOptions) -> Result<Self> {
+        match scheme(url) {
+            "gen" => Generator::from_url(url, options).map(Self::new),
+            scheme => Err(match FEATURES.iter().find(|(known, _)| *known == scheme) {
+                Some((_, feature)) => {
+                    Error::new(ErrorKind::Unsupported, format!("this build has no {scheme} source"))
+                        .with_hint(format!("build leftoff with `--features {feature}`"))
+                }
+                None => {
+                    let schemes = FEATURES.map(|(scheme, _)| scheme).join(", ");
+                    Error::invalid(format!("leftoff has no source for {scheme}:// URLs"))
+                        .with_hint(format!("give a path or a glob, or a URL for gen, {schemes}"))
+                }
+            }),
+        }
+    }
+}

@@ -1,0 +1,3 @@
+//! The SDK through its public API, with sources that need no server.
+
+mod generator;
