@@ -1,8 +1,32 @@
 //! The `leftoff` command. It is a library only so that the end-to-end tests can build it.
 
+mod commands;
+mod output;
+mod table;
+
+use std::path::PathBuf;
 use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Ingest logs exactly once, and inspect or move their checkpoints.
+#[derive(Debug, Parser)]
+#[command(name = "leftoff", version)]
+struct Arguments {
+    /// The store's directory
+    #[arg(long, global = true, env = "LEFTOFF_STORE", value_name = "DIR")]
+    #[arg(default_value = "./leftoff-state")]
+    store: PathBuf,
+
+    #[command(subcommand)]
+    command: commands::Command,
+}
 
 #[doc(hidden)]
 pub fn main() -> ExitCode {
-    ExitCode::FAILURE
+    let Arguments { store, command } = Arguments::parse();
+    match command.run(&store) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => output::report(&error),
+    }
 }

@@ -1,0 +1,52 @@
+//! Data goes to stdout, and everything else to stderr.
+
+use std::borrow::Cow;
+use std::io::{self, BufWriter, Write};
+use std::process::ExitCode;
+
+use leftoff::{Error, Result};
+
+/// Runs `write` on a buffered stdout.
+pub(crate) fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    write(&mut out).and_then(|()| out.flush()).map_err(stdout_failed)
+}
+
+/// Wraps an error of stdout. One of ours that was carried in [`io::Error::other`] comes back out.
+pub(crate) fn stdout_failed(cause: io::Error) -> Error {
+    cause.downcast::<Error>().unwrap_or_else(|cause| Error::io("can't write to stdout", cause))
+}
+
+/// Writes a line to stderr. Unlike `eprintln!` it does not panic if that is closed.
+pub(crate) fn say(line: impl std::fmt::Display) {
+    let _ = writeln!(io::stderr(), "{line}");
+}
+
+/// Prints an error and gives its exit code. A reader that closed our stdout has had all it wants.
+pub(crate) fn report(error: &Error) -> ExitCode {
+    let cause = std::error::Error::source(error).and_then(|c| c.downcast_ref::<io::Error>());
+    if error.to_string().ends_with("stdout")
+        && cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+    {
+        return ExitCode::SUCCESS;
+    }
+    say(format_args!("error: {}", plain(&error.summary())));
+    for line in error.hint().into_iter().flat_map(str::lines) {
+        say(format_args!("  {}", plain(line)));
+    }
+    error.kind().exit_code().into()
+}
+
+/// Escapes whatever could move a terminal's cursor or reorder its text.
+pub(crate) fn plain(text: &str) -> Cow<'_, str> {
+    let is_active =
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(is_active) {
+        return text.into();
+    }
+    let mut escaped = String::new();
+    for c in text.chars() {
+        if is_active(c) { escaped.extend(c.escape_default()) } else { escaped.push(c) }
+    }
+    escaped.into()
+}
