@@ -1,7 +1,9 @@
 //! The `leftoff` command. It is a library only so that the end-to-end tests can build it.
 
+mod client;
 mod commands;
 mod output;
+mod parse;
 mod table;
 
 use std::path::PathBuf;

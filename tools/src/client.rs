@@ -1,0 +1,126 @@
+//! What a command needs to reach a source: its client's settings, and a runtime.
+
+use std::fmt;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use leftoff::sources::UrlOptions;
+use leftoff::{Error, Result};
+use tokio::runtime::{Builder, Runtime};
+
+const MOST_FILE_BYTES: u64 = 1 << 20;
+
+/// `-X` and `-F`, as kcat takes them. They are checked here and not by clap, whose errors would
+/// repeat a password.
+#[derive(Default, clap::Args)]
+pub(crate) struct ClientSettings {
+    /// A setting for the source's client, such as security.protocol=ssl. Never stored
+    #[arg(short = 'X', value_name = "KEY=VALUE")]
+    settings: Vec<String>,
+
+    /// A file of client settings, one KEY=VALUE a line. -X wins over it
+    #[arg(short = 'F', value_name = "FILE")]
+    settings_file: Option<PathBuf>,
+}
+
+impl ClientSettings {
+    /// The file's settings and then those of `-X`. The last one given for a key wins.
+    pub fn options(&self) -> Result<UrlOptions> {
+        let text = self.settings_file.as_deref().map(read).transpose()?.unwrap_or_default();
+        let pairs = self.pairs(&text)?.into_iter();
+        Ok(pairs.fold(UrlOptions::new(), |options, (key, value)| options.set(key, value)))
+    }
+
+    fn pairs<'a>(&'a self, file: &'a str) -> Result<Vec<(&'a str, &'a str)>> {
+        let mut pairs = Vec::new();
+        let mut add = |setting: &'a str, place: fmt::Arguments<'_>| {
+            let (key, value) = pair(setting).ok_or_else(|| {
+                Error::invalid(format!("{place} is not KEY=VALUE"))
+                    .with_hint("write a setting as security.protocol=ssl")
+            })?;
+            pairs.retain(|(earlier, _)| *earlier != key);
+            pairs.push((key, value));
+            Ok::<_, Error>(())
+        };
+        for (number, line) in (1..).zip(file.trim_start_matches('\u{feff}').lines()) {
+            if !(line.trim().is_empty() || line.trim_start().starts_with('#')) {
+                add(line, format_args!("line {number} of the -F file"))?;
+            }
+        }
+        for (number, setting) in (1..).zip(&self.settings) {
+            add(setting, format_args!("-X number {number}"))?;
+        }
+        Ok(pairs)
+    }
+}
+
+/// Later errors name keys, so `sasl.password: c2VjcmV0==` must not pass for one.
+fn pair(setting: &str) -> Option<(&str, &str)> {
+    let (key, value) = setting.split_once('=')?;
+    let (key, in_key) = (key.trim(), |c: char| c.is_ascii_alphanumeric() || "._-".contains(c));
+    (!key.is_empty() && key.chars().all(in_key)).then_some((key, value.trim()))
+}
+
+fn read(path: &Path) -> Result<String> {
+    let (shown, mut text) = (path.display(), String::new());
+    let read =
+        File::open(path).and_then(|file| file.take(MOST_FILE_BYTES + 1).read_to_string(&mut text));
+    match read {
+        Ok(bytes) if bytes as u64 <= MOST_FILE_BYTES => Ok(text),
+        Ok(_) => Err(Error::invalid(format!("the settings file {shown} is over 1 MiB"))),
+        Err(cause) => {
+            Err(Error::invalid(format!("can't read the settings file {shown}")).with_cause(cause))
+        }
+    }
+}
+
+impl fmt::Debug for ClientSettings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientSettings").field("file", &self.settings_file).finish_non_exhaustive()
+    }
+}
+
+/// Runs `work` on a new runtime. It does not wait for tasks that are left, since a client may be
+/// blocked on a server that never answers.
+pub(crate) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = runtime()?;
+    let result = runtime.block_on(work);
+    runtime.shutdown_background();
+    result
+}
+
+fn runtime() -> Result<Runtime> {
+    let built = Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    built.map_err(|cause| Error::io("can't start the runtime's threads", cause))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with(settings: &[&str]) -> ClientSettings {
+        ClientSettings {
+            settings: settings.iter().map(|s| (*s).into()).collect(),
+            ..<_>::default()
+        }
+    }
+
+    #[test]
+    fn a_flag_wins_over_the_file() {
+        let file = "\u{feff}# a comment\r\n\r\n a = 1 \r\nb=x=#y\r\n";
+        assert_eq!(with(&["a=2"]).pairs(file).unwrap(), [("b", "x=#y"), ("a", "2")]);
+    }
+
+    #[test]
+    fn an_error_names_the_place_and_never_the_value() {
+        let bad_flag = with(&["a=1", "hunter2"]);
+        for (error, place) in [
+            (bad_flag.pairs("").unwrap_err(), "-X number 2"),
+            (with(&[]).pairs("\nsasl.password: hunter2==").unwrap_err(), "line 2"),
+        ] {
+            let text = format!("{error:?} {bad_flag:?}");
+            assert!(text.contains(place) && !text.contains("hunter2"), "{text}");
+        }
+    }
+}
