@@ -31,6 +31,8 @@ mod lease;
 pub mod limits;
 mod model;
 mod plan;
+#[cfg(feature = "sim")]
+mod sim;
 mod snapshot;
 mod source;
 mod store;
@@ -54,4 +56,10 @@ pub use store::{Store, StoreOptions};
 #[doc(hidden)]
 pub mod internals {
     pub use crate::disk::{Access, Disk, DiskFile, Locked, OsDisk};
+
+    /// A simulated disk.
+    #[cfg(feature = "sim")]
+    pub mod sim {
+        pub use crate::sim::*;
+    }
 }
