@@ -1,0 +1,8 @@
+//! The store through its public API.
+
+mod commits;
+mod lineage;
+mod lineage_model;
+mod positions;
+mod resets;
+mod support;
