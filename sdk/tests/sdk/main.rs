@@ -1,3 +1,8 @@
 //! The SDK through its public API, with sources that need no server.
 
+mod acks;
+mod exactly_once;
 mod generator;
+mod puppet;
+mod starting;
+mod supervisor;
