@@ -91,7 +91,9 @@ impl Journal {
     /// first commit overwrites: even a pass with no commits shows up an older `state.redb`.
     pub fn restart(&mut self, meta: Meta) -> io::Result<()> {
         (self.meta, self.end) = (meta, BLOCK_BYTES);
-        self.write(&[])
+        self.write(&[])?;
+        // A fold may carry a commit. Without this, losing that fold could go unseen.
+        self.file.sync()
     }
 
     fn write(&mut self, payload: &[u8]) -> io::Result<()> {
