@@ -145,6 +145,12 @@ impl Shared {
         look()
     }
 
+    /// How many commits wait for the next group.
+    #[cfg(test)]
+    pub fn queued(&self) -> usize {
+        self.queue.lock().jobs.len()
+    }
+
     pub fn read<T>(&self, read: impl FnOnce(&dyn Rows) -> Result<T>) -> Result<T> {
         self.with_engine(|engine, effects| engine.read(effects, read))
     }

@@ -22,6 +22,8 @@ mod content;
 mod disk;
 mod fault;
 mod names;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,0 +1,187 @@
+//! What a program can do to a store, and what each of those promises.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::thread;
+use std::time::Duration;
+
+use super::contents::Contents;
+use crate::disk::keys;
+use crate::{Change, Checkpoint, Commit, Inherit, Lease, Reset, Result, Store};
+
+pub type Name = &'static str;
+/// By source and split.
+pub type Leases = BTreeMap<(Name, Name), Lease>;
+
+#[derive(Clone, Debug)]
+pub enum Action {
+    Acquire(Name, Name),
+    Commit(Name, Vec<Part>),
+    Reset(Name, Vec<(Name, Checkpoint)>),
+    Undo(u64),
+    DeleteAll(Name),
+    Gc,
+}
+
+#[derive(Clone, Debug)]
+pub enum Part {
+    Advance(Name, Checkpoint),
+    Gap(Name, Checkpoint),
+    State(Name, Option<Value>),
+    Heartbeat,
+    Lineage(Vec<Name>, Vec<Name>, Inherit),
+    Finish(Name),
+    Delete(Name),
+    Listing(Vec<Name>),
+}
+
+#[derive(Clone)]
+pub struct Value(pub Vec<u8>);
+
+impl std::fmt::Debug for Value {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} bytes", self.0.len())
+    }
+}
+
+impl Action {
+    pub fn name(&self) -> Name {
+        match self {
+            Self::Acquire(..) => "acquires",
+            Self::Commit(_, parts) if parts.iter().any(|p| matches!(p, Part::Lineage(..))) => {
+                "splits and merges"
+            }
+            Self::Commit(..) => "commits",
+            Self::Reset(..) => "resets",
+            Self::Undo(_) => "undos",
+            Self::DeleteAll(_) => "deleted sources",
+            Self::Gc => "gcs",
+        }
+    }
+
+    /// Whether it goes through the queue, and so can share a frame with others.
+    pub fn queues(&self) -> bool {
+        !matches!(self, Self::Undo(_) | Self::DeleteAll(_))
+    }
+
+    /// Returns the lease if it acquires one.
+    pub fn run(&self, store: &Store, leases: &Leases) -> Result<Option<Lease>> {
+        let change = match self {
+            Self::Acquire(source, split) => return store.source(source)?.acquire(*split).map(Some),
+            Self::Commit(source, parts) => {
+                let add =
+                    |commit, part: &Part| part.add(commit, |split| &leases[&(*source, split)]);
+                let commit = parts.iter().fold(Commit::new(), add);
+                return store.source(source)?.commit(commit).map(|()| None);
+            }
+            Self::Reset(source, targets) => {
+                let set =
+                    |reset: Reset, (split, to): &(Name, Checkpoint)| reset.set(*split, to.clone());
+                Change::reset(source, targets.iter().fold(Reset::new("simulated"), set))
+            }
+            Self::Undo(id) => Change::undo(*id),
+            Self::DeleteAll(source) => Change::delete_all(source),
+            Self::Gc => Change::gc(Duration::ZERO),
+        };
+        store.change(change).map(|_| None)
+    }
+
+    /// Checks an acknowledged action by rules that owe nothing to the store's code: what it names
+    /// has the value given, and what it can't reach has not changed.
+    pub fn assert_kept(&self, before: &Contents, after: &Contents) {
+        let is_at = |source, split, next: &Checkpoint| {
+            let stored = after.split(source, split).and_then(|row| row.checkpoint);
+            assert_eq!(
+                stored.map(|c| c.with_resets(0)).as_ref(),
+                Some(next),
+                "{split} of {self:?}"
+            );
+        };
+        // The prefixes of the splits and state that may differ.
+        let mut reach = BTreeSet::new();
+        match self {
+            Self::Acquire(source, split) => match before.split(source, split) {
+                Some(_) => {}
+                None => {
+                    assert_eq!(after.split(source, split).map(|row| row.checkpoint), Some(None));
+                    reach.insert(keys::split(source, split));
+                }
+            },
+            Self::Commit(source, parts) => reach.extend(parts.iter().map(|part| match part {
+                Part::Advance(split, next) | Part::Gap(split, next) => {
+                    is_at(source, split, next);
+                    keys::split(source, split)
+                }
+                Part::State(name, value) => {
+                    let key = keys::state(source, name.as_bytes());
+                    assert!(after.get(&key) == value.clone().map(|v| v.0), "{name} of {self:?}");
+                    key
+                }
+                Part::Heartbeat => keys::heartbeat(source),
+                _ => keys::split(source, ""),
+            })),
+            Self::Reset(source, targets) => {
+                targets.iter().for_each(|(split, next)| is_at(source, split, next));
+                reach.insert(keys::split(source, ""));
+            }
+            Self::DeleteAll(source) => drop(reach.insert(keys::split(source, ""))),
+            Self::Gc => drop(reach.insert(vec![keys::SPLIT])),
+            Self::Undo(_) => reach.extend([vec![keys::SPLIT], vec![keys::STATE]]),
+        }
+        for key in before.differences(after) {
+            let may_differ = match key[0] {
+                keys::SPLIT | keys::STATE => reach.iter().any(|prefix| key.starts_with(prefix)),
+                keys::HISTORY_ENTRY | keys::HISTORY_CHANGE => !before.0.contains_key(key),
+                _ => true,
+            };
+            assert!(may_differ, "{self:?} changed {}", key.escape_ascii());
+        }
+    }
+}
+
+impl Part {
+    fn add<'a>(&self, commit: Commit, lease: impl Fn(Name) -> &'a Lease) -> Commit {
+        match self.clone() {
+            Self::Advance(split, next) => commit.advance(lease(split), next),
+            Self::Gap(split, next) => commit.gap(lease(split), next, "simulated"),
+            Self::State(key, Some(value)) => commit.put(key, value.0),
+            Self::State(key, None) => commit.remove(key),
+            Self::Heartbeat => commit.heartbeat(),
+            Self::Lineage(parents, children, inherit) => commit.lineage(parents, children, inherit),
+            Self::Finish(split) => commit.finish(lease(split)),
+            Self::Delete(split) => commit.delete([split], "simulated"),
+            Self::Listing(splits) => commit.listing(splits, [""; 0]),
+        }
+    }
+}
+
+/// Runs several actions on a thread each, as one group and in the order given: the store is held
+/// until each in turn has queued.
+pub fn run_group(actions: &[Action], store: &Store, leases: &Leases) -> Vec<Result<Option<Lease>>> {
+    if let [action] = actions {
+        return vec![action.run(store, leases)];
+    }
+    thread::scope(|scope| {
+        let start = |(ahead, action): (usize, &Action)| {
+            let action = action.clone();
+            let thread = scope.spawn(move || action.run(store, leases));
+            while store.shared.queued() == ahead {
+                assert!(!thread.is_finished(), "an action ended without queueing");
+                thread::sleep(Duration::from_micros(20));
+            }
+            thread
+        };
+        let threads =
+            store.shared.at_rest(|| Vec::from_iter(actions.iter().enumerate().map(start)));
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    })
+}
+
+/// Keeps the leases that a group acquired, and forgets those that ended.
+pub fn keep_leases(leases: &mut Leases, actions: &[Action], results: Vec<Result<Option<Lease>>>) {
+    for (action, result) in actions.iter().zip(results) {
+        if let (Action::Acquire(source, split), Ok(Some(lease))) = (action, result) {
+            leases.insert((source, split), lease);
+        }
+    }
+    leases.retain(|_, lease| lease.ended().is_none());
+}
