@@ -1,5 +1,6 @@
 //! The monitor: a check on a timer, and a limit on how many may fail in a row.
 
+use std::fmt;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::time::Duration;
 use tokio::time::{self, Instant};
 
 use crate::supervisor::Job;
-use crate::{Commit, Error, ErrorKind, Event};
+use crate::{Commit, Error, ErrorKind, Event, Result};
 
 /// When a consumer checks itself, and when it gives up.
 ///
@@ -20,6 +21,16 @@ pub struct Monitor {
     interval: Duration,
     max_errors: NonZeroU32,
     max_unreachable: Option<NonZeroU32>,
+    sink: Option<SinkCheck>,
+}
+
+#[derive(Clone)]
+struct SinkCheck(Arc<dyn Fn() -> Result<()> + Send + Sync>);
+
+impl fmt::Debug for SinkCheck {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SinkCheck").finish_non_exhaustive()
+    }
 }
 
 impl Default for Monitor {
@@ -37,7 +48,7 @@ impl Monitor {
     /// a row. An unreachable source has no limit: an uplink may be down for hours.
     pub fn new() -> Self {
         let (delay, interval) = (Duration::from_secs(15), Duration::from_secs(60));
-        Self { delay, interval, max_errors: at_least_one(5), max_unreachable: None }
+        Self { delay, interval, max_errors: at_least_one(5), max_unreachable: None, sink: None }
     }
 
     /// The time before the first check.
@@ -58,6 +69,12 @@ impl Monitor {
     /// How many checks in a row, 1 or more, with the source out of reach stop the consumer.
     pub fn max_unreachable(self, count: u32) -> Self {
         Self { max_unreachable: Some(at_least_one(count)), ..self }
+    }
+
+    /// Has each check ask after the application's sink too. `check` must not block. Its failures
+    /// are counted apart from the store's, up to the same [limit](Self::max_errors).
+    pub fn check_sink(self, check: impl Fn() -> Result<()> + Send + Sync + 'static) -> Self {
+        Self { sink: Some(SinkCheck(Arc::new(check))), ..self }
     }
 }
 
@@ -85,18 +102,21 @@ const SLOWEST_HEARTBEAT: Duration = Duration::from_secs(30);
 pub(crate) async fn run(job: Arc<Job>, monitor: Monitor) {
     let mut store = Count { of: "store", limit: Some(monitor.max_errors), consecutive: 0 };
     let mut source = Count { of: "source", limit: monitor.max_unreachable, consecutive: 0 };
+    let mut sink = Count { of: "sink", limit: Some(monitor.max_errors), consecutive: 0 };
     time::sleep(monitor.delay).await;
     while !job.hub.update(|state| state.is_stopped()) {
         let heartbeat = job.blocking(|job| job.write(Commit::new().heartbeat()));
         let written = time::timeout(monitor.interval.max(SLOWEST_HEARTBEAT), heartbeat).await;
         let hung = || Err(Error::new(ErrorKind::Io, "the store's disk does not answer"));
         let store_failure = written.unwrap_or_else(|_| hung()).err();
+        let sink_check = monitor.sink.as_ref().map(|check| (&mut sink, check.0().err()));
         job.hub.update(|state| {
             if store_failure.is_none() && store.consecutive > 0 {
                 state.announce(Event::MonitorRecovered {});
             }
             let outage = state.health.outage(Instant::now()).map(|(_, cause)| cause.clone());
-            for (count, failure) in [(&mut store, store_failure), (&mut source, outage)] {
+            let checks = [(&mut store, store_failure), (&mut source, outage)];
+            for (count, failure) in checks.into_iter().chain(sink_check) {
                 let stop = count.check(failure.as_ref());
                 state.meters.consecutive_errors(count.of, count.consecutive);
                 if let Some(error) = failure {
