@@ -2,6 +2,7 @@
 
 mod client;
 mod commands;
+mod logging;
 mod output;
 mod parse;
 mod table;
@@ -20,13 +21,17 @@ struct Arguments {
     #[arg(default_value = "./leftoff-state")]
     store: PathBuf,
 
+    #[command(flatten)]
+    verbosity: logging::Verbosity,
+
     #[command(subcommand)]
     command: commands::Command,
 }
 
 #[doc(hidden)]
 pub fn main() -> ExitCode {
-    let Arguments { store, command } = Arguments::parse();
+    let Arguments { store, verbosity, command } = Arguments::parse();
+    verbosity.install();
     match command.run(&store) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => output::report(&error),

@@ -22,12 +22,16 @@ pub(crate) fn say(line: impl std::fmt::Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }
 
-/// Prints an error and gives its exit code. A reader that closed our stdout has had all it wants.
-pub(crate) fn report(error: &Error) -> ExitCode {
+/// Whether the reader of our stdout has closed it, having had all it wants.
+pub(crate) fn is_closed_pipe(error: &Error) -> bool {
     let cause = std::error::Error::source(error).and_then(|c| c.downcast_ref::<io::Error>());
-    if error.to_string().ends_with("stdout")
+    error.to_string().ends_with("stdout")
         && cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
-    {
+}
+
+/// Prints an error and gives its exit code.
+pub(crate) fn report(error: &Error) -> ExitCode {
+    if is_closed_pipe(error) {
         return ExitCode::SUCCESS;
     }
     say(format_args!("error: {}", plain(&error.summary())));

@@ -1,0 +1,79 @@
+//! Finding bad input before anything is made.
+
+use std::time::Duration;
+
+use leftoff::source::{AnySource, Known, Target};
+use leftoff::{Error, ErrorKind, Result, Source, SourceInfo, Start, limits};
+use tokio::time;
+
+use super::GIVE_UP_AFTER;
+
+/// How long `--follow` waits for a first answer before it starts offline.
+const OFFLINE_AFTER: Duration = Duration::from_secs(5);
+const PAUSE: Duration = Duration::from_millis(500);
+
+pub(super) fn check_name(name: &str) -> Result<()> {
+    match name.len() {
+        1..=limits::SOURCE_NAME_BYTES => Ok(()),
+        _ => Err(Error::invalid(format!("--name takes 1 to {} bytes", limits::SOURCE_NAME_BYTES))),
+    }
+}
+
+/// Refuses a name whose checkpoints belong to another kind of source.
+pub(super) fn check_kind(stored: &SourceInfo, source: &AnySource) -> Result<()> {
+    let capabilities = source.capabilities();
+    let Some((was, now)) = stored.url().zip(capabilities.url()) else { return Ok(()) };
+    if kind(was) == kind(now) {
+        return Ok(());
+    }
+    let message = format!("{:?} holds the checkpoints of {was}, not of {now}", stored.name());
+    Err(Error::invalid(message).with_hint("give this source a --name of its own"))
+}
+
+fn kind(url: &str) -> &str {
+    url.split_once(':').map_or(url, |(scheme, _)| scheme)
+}
+
+/// Asks the source what a first start will, so that a missing topic leaves no new store behind.
+pub(super) async fn ask_source(source: &AnySource, start: &Start, follow: bool) -> Result<()> {
+    if !source.capabilities().is_seekable() && *start != Start::Earliest {
+        let message = "this source can't seek, so it takes no --start";
+        return Err(Error::new(ErrorKind::Unsupported, message));
+    }
+    let patience = if follow { OFFLINE_AFTER } else { GIVE_UP_AFTER };
+    let mut outage = None;
+    let answer = time::timeout(patience, async {
+        loop {
+            match ask_once(source, start).await {
+                Err(error) if error.kind().is_transient() && follow => return Ok(()),
+                Err(error) if error.kind().is_transient() => {
+                    if outage.replace(error.clone()).is_none() {
+                        tracing::warn!("{}; trying again", error.summary());
+                    }
+                }
+                answer => return answer,
+            }
+            time::sleep(PAUSE).await;
+        }
+    });
+    match answer.await {
+        Ok(answer) => answer,
+        Err(_) if follow => Ok(()),
+        Err(_) => Err(outage.unwrap_or_else(|| {
+            let message = format!("the source did not answer within {} s", patience.as_secs());
+            Error::new(ErrorKind::Unreachable, message)
+        })),
+    }
+}
+
+async fn ask_once(source: &AnySource, start: &Start) -> Result<()> {
+    let splits = source.list(&Known::default()).await?;
+    let target = match start {
+        Start::Time(time) => Target::Time(*time),
+        Start::Group(group) => Target::Group(group.clone()),
+        Start::Latest => Target::Latest,
+        _ => return Ok(()),
+    };
+    let splits = splits.iter().filter(|split| split.is_present());
+    source.locate(&Vec::from_iter(splits.map(|split| split.id().clone())), target).await.map(drop)
+}

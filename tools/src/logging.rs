@@ -1,0 +1,98 @@
+//! Logs on stderr, one plain line each, above the progress bar if there is one.
+
+use std::fmt::{self, Write};
+use std::sync::OnceLock;
+
+use indicatif::ProgressBar;
+use tracing::field::{Field, Visit};
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+
+use crate::output::{plain, say};
+
+static BAR: OnceLock<ProgressBar> = OnceLock::new();
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Verbosity {
+    /// Log more, with times; twice for everything
+    #[arg(short, long, global = true, action = clap::ArgAction::Count)]
+    verbose: u8,
+
+    /// Log errors only
+    #[arg(short, long, global = true, conflicts_with = "verbose")]
+    quiet: bool,
+}
+
+impl Verbosity {
+    pub fn install(&self) {
+        let level = match (self.quiet, self.verbose) {
+            (true, _) => Level::ERROR,
+            (_, 0) => Level::INFO,
+            (_, 1) => Level::DEBUG,
+            _ => Level::TRACE,
+        };
+        // The detailed logs of other crates are not known to be free of secrets.
+        let targets =
+            Targets::new().with_target("leftoff", level).with_default(level.min(Level::WARN));
+        let lines = Lines { with_time: self.verbose > 0 };
+        let subscriber = tracing_subscriber::registry().with(lines).with(targets);
+        // It fails only if there is one already.
+        let _ = tracing::subscriber::set_global_default(subscriber);
+    }
+}
+
+/// Whether `-q` was given.
+pub(crate) fn is_quiet() -> bool {
+    !tracing::enabled!(Level::INFO)
+}
+
+/// From now on a log line takes the bar off the screen, and puts it back below.
+pub(crate) fn make_way_for(bar: &ProgressBar) {
+    BAR.get_or_init(|| bar.clone());
+}
+
+struct Lines {
+    with_time: bool,
+}
+
+impl<S: Subscriber> Layer<S> for Lines {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let mut fields = Fields::default();
+        event.record(&mut fields);
+        let label = match *event.metadata().level() {
+            Level::ERROR => "error",
+            Level::WARN => "warning",
+            Level::INFO => "note",
+            _ => "debug",
+        };
+        let mut line = format!("{label}: {}", fields.message);
+        if !fields.others.is_empty() {
+            let _ = write!(line, " ({})", fields.others.join(", "));
+        }
+        if self.with_time {
+            line = format!("{:.3} {line}", jiff::Timestamp::now());
+        }
+        match BAR.get() {
+            Some(bar) => bar.suspend(|| say(plain(&line))),
+            None => say(plain(&line)),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Fields {
+    message: String,
+    others: Vec<String>,
+}
+
+impl Visit for Fields {
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        match field.name() {
+            "message" => self.message = format!("{value:?}"),
+            // A command reads one source, which its user has just named.
+            "source" => {}
+            name => self.others.push(format!("{name}={value:?}")),
+        }
+    }
+}
