@@ -11,7 +11,7 @@ use super::contents::Contents;
 use super::workload::{self, Workload};
 use super::{DIR, Tally, abandon, read_only, run_seeds};
 use crate::sim::{Fault, Image, SimDisk};
-use crate::{Error, ErrorKind, Result, Store};
+use crate::{Commit, Error, ErrorKind, Result, Snapshot, Store};
 
 const STEPS: usize = 40;
 /// How many moments of each step are tried as a crash, beside its end.
@@ -29,6 +29,8 @@ const REACHED: &[&str] = &[
     "refusals",
     "groups",
     "folds of a full journal",
+    "held snapshots",
+    "outages",
     "kills",
     "power cuts",
     "closes",
@@ -49,6 +51,7 @@ struct Run {
     journal_blocks: usize,
     store: Option<Store>,
     leases: Leases,
+    snapshot: Option<(Snapshot, Contents)>,
     /// Known from the first open that succeeds.
     id: Option<String>,
     /// Oldest first.
@@ -73,6 +76,7 @@ fn run(seed: u64) -> Tally {
         rng,
         store: None,
         leases: Leases::new(),
+        snapshot: None,
         id: None,
         allowed: vec![Contents::default()],
         trace: Vec::new(),
@@ -80,8 +84,6 @@ fn run(seed: u64) -> Tally {
     };
     run.recover();
     (0..STEPS).for_each(|_| run.step());
-    let last_bytes = run.disk.image().read(format!("{DIR}/state.redb")).unwrap().len();
-    run.tally.0.insert("bytes of state.redb at the end", last_bytes as u64);
     std::mem::take(&mut run.tally)
 }
 
@@ -128,13 +130,49 @@ impl Run {
             self.tally.count("folds of a full journal");
         }
         action::keep_leases(&mut self.leases, &actions, results);
+        if !crashes_midway && outcomes.contains(&Some(ErrorKind::OutcomeUnknown)) {
+            self.outage(&store);
+        }
         drop((store, leases));
         if crashes_midway {
             self.crash_at_one_of(&moments);
-        } else if self.rng.u8(..if struck { 2 } else { 16 }) == 0 {
+        } else if self.rng.u8(..if struck { 3 } else { 16 }) == 0 {
             self.close_or_crash();
         }
         self.recover();
+        self.check_snapshot();
+    }
+
+    /// While the disk can't be written, every commit is refused and the store can still be read.
+    fn outage(&mut self, store: &Store) {
+        assert!(self.leases.is_empty(), "a lease outlived a failed write");
+        if self.rng.bool() {
+            return;
+        }
+        let fault = [Fault::NoSpace, Fault::ShortWrite, Fault::LostSync][self.rng.usize(..3)];
+        self.trace.push(format!("an outage of {fault:?}"));
+        self.tally.count("outages");
+        self.disk.fail_for_good(fault, 0);
+        let refused = store.source("orders").unwrap().commit(Commit::new().put("refused", ""));
+        assert_eq!(refused.unwrap_err().kind(), ErrorKind::Io);
+        Contents::of(store).unwrap().assert_is_one_of(&self.allowed, "a store on a failing disk");
+    }
+
+    /// A snapshot that is held over commits, folds and failures shows its own moment, or fails.
+    fn check_snapshot(&mut self) {
+        if self.rng.u8(..4) > 0 {
+            return;
+        }
+        let Some((snapshot, expected)) = self.snapshot.take() else {
+            let snapshot = self.store.as_ref().unwrap().snapshot().unwrap();
+            self.snapshot = Some((snapshot, self.allowed[0].clone()));
+            return;
+        };
+        match Contents::read(snapshot.rows()) {
+            Ok(found) => found.assert_is_one_of(&[expected], "a snapshot"),
+            Err(error) => assert_eq!(error.kind(), ErrorKind::Io, "{error:#}"),
+        }
+        self.tally.count("held snapshots");
     }
 
     /// Runs `work`, one time in `odds` with a fault. One that is for good stays in place.
@@ -290,7 +328,7 @@ impl Run {
     }
 
     fn stop(&mut self) {
-        abandon(&self.disk, (self.store.take(), std::mem::take(&mut self.leases)));
+        abandon(&self.disk, (self.store.take(), self.snapshot.take(), std::mem::take(&mut self.leases)));
     }
 
     fn try_crashes(&mut self, moments: &[Image]) {
@@ -333,4 +371,25 @@ fn a_million_crash_images_keep_every_acknowledged_change() {
 #[test]
 fn a_seed_replays_its_run() {
     (0..3).for_each(|seed| assert_eq!(run(seed), run(seed)));
+}
+
+/// The store outgrows redb's cache, so the snapshot has to go back to the file.
+#[test]
+fn a_snapshot_taken_on_a_full_disk_never_reads_what_the_recovered_store_writes() {
+    let disk = SimDisk::new(0);
+    let store = disk.options(2).create(true).open(DIR).unwrap();
+    let fill = |byte: u8| {
+        let put = |commit: Commit, key: u8| commit.put([key], vec![byte; 120 << 10]);
+        store.source("orders")?.commit((0..160).fold(Commit::new(), put))
+    };
+    fill(1).unwrap();
+    disk.fail_for_good(Fault::NoSpace, 0);
+    fill(2).unwrap_err();
+    let snapshot = store.snapshot().unwrap();
+    assert_eq!(snapshot.state("orders", b"").map(Result::unwrap).count(), 160);
+    disk.mend();
+    (3..6).for_each(|byte| fill(byte).unwrap());
+    let mut rows = snapshot.state("orders", b"");
+    let error = rows.find_map(|row| row.map(|(_, value)| assert_eq!(value[0], 1)).err());
+    assert_eq!(error.map(|error| error.kind()), Some(ErrorKind::Io));
 }

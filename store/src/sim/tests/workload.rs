@@ -1,5 +1,7 @@
 //! Random actions. Few names, so that they collide; some are bound to be refused.
 
+use std::collections::BTreeSet;
+
 use fastrand::Rng;
 
 use super::action::{Action, Leases, Name, Part, Value};
@@ -15,7 +17,7 @@ const SOURCES: [Name; 2] = ["orders", "tablets"];
 const SPLITS: [Name; 8] = ["s0", "s1", "s2", "s3", "s4", "s5", "s6", "s7"];
 const KEYS: [Name; 4] = ["k0", "k1", "k2", "k3"];
 /// The key of the state that is made to look like frames.
-pub const FORGED: Name = "forged";
+const FORGED: Name = "forged";
 
 pub struct Workload<'a> {
     pub rng: &'a mut Rng,
@@ -41,9 +43,9 @@ impl Workload<'_> {
     fn action(&mut self) -> Action {
         let source = SOURCES[usize::from(self.rng.u8(..4) == 0)];
         match self.rng.u8(..100) {
-            0..20 => Action::Acquire(source, self.some(&SPLITS, 1)[0]),
+            0..20 => Action::Acquire(source, self.split(source)),
             20..28 => {
-                let splits = self.some(&SPLITS, 3).into_iter();
+                let splits = BTreeSet::from([self.split(source), self.split(source)]).into_iter();
                 Action::Reset(source, splits.map(|split| (split, self.checkpoint(0))).collect())
             }
             28..33 => {
@@ -55,6 +57,12 @@ impl Workload<'_> {
             36..42 => Action::Commit(source, vec![Part::State(FORGED, Some(self.forged(source)))]),
             _ => Action::Commit(source, self.parts(source)),
         }
+    }
+
+    /// Mostly a known split, which leaves names over for children.
+    fn split(&mut self, source: Name) -> Name {
+        let tries = [self.some(&SPLITS, 8), self.some(&SPLITS, 1)].concat();
+        *tries.iter().find(|split| self.contents.split(source, split).is_some()).unwrap_or(&tries[0])
     }
 
     /// From one to `most` different names.
@@ -84,18 +92,26 @@ impl Workload<'_> {
             }
         }
         self.rng.shuffle(&mut parts);
-        let inherit = if self.rng.bool() { Inherit::Continue } else { Inherit::Fresh };
         parts.extend(match self.rng.u8(..20) {
-            0..4 => {
-                Some(Part::Lineage(self.some(&SPLITS[..5], 2), self.some(&SPLITS[3..], 2), inherit))
-            }
+            0..4 => Some(self.lineage(source)),
             4 => leased.first().map(|split| Part::Finish(split)),
-            5 => Some(Part::Delete(self.some(&SPLITS, 1)[0])),
+            5 => Some(Part::Delete(self.split(source))),
             6 => Some(Part::Listing(self.some(&SPLITS, 8))),
             7 => Some(Part::Heartbeat),
             _ => None,
         });
         parts
+    }
+
+    /// Mostly from known splits to new ones, since little else is allowed.
+    fn lineage(&mut self, source: Name) -> Part {
+        let (mut known, mut new): (Vec<_>, Vec<_>) =
+            SPLITS.into_iter().partition(|split| self.contents.split(source, split).is_some());
+        if known.is_empty() || new.is_empty() || self.rng.u8(..8) == 0 {
+            (known, new) = (SPLITS.into(), SPLITS.into());
+        }
+        let inherit = if self.rng.bool() { Inherit::Continue } else { Inherit::Fresh };
+        Part::Lineage(self.some(&known, 2), self.some(&new, 2), inherit)
     }
 
     fn checkpoint(&mut self, lowest: u64) -> Checkpoint {
