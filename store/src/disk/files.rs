@@ -5,7 +5,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::codec::Meta;
+use super::expiring::ExpiringFile;
 use super::journal::{self, Journal};
 use super::{Access, Database, Disk, DiskFile, FORMAT, Locked, keys, random};
 use crate::tables::{Rows, RowsMut};
@@ -20,6 +23,8 @@ const STATE_TMP: &str = "state.redb.tmp";
 pub(crate) struct Directory {
     disk: Arc<dyn Disk>,
     path: PathBuf,
+    /// Replaced by each open for writing, and dropped before the lock. See [`ExpiringFile`].
+    unwritten: Mutex<Arc<()>>,
     _lock: Box<dyn Any + Send + Sync>,
 }
 
@@ -47,7 +52,9 @@ impl Directory {
             make_dirs(&*disk, &absolute).map_err(failed)?;
         }
         match disk.try_lock(&absolute, access == Access::Read).map_err(failed)? {
-            Locked::Yes(lock) => Ok(Self { disk, path: absolute, _lock: lock }),
+            Locked::Yes(lock) => {
+                Ok(Self { disk, path: absolute, unwritten: Mutex::default(), _lock: lock })
+            }
             Locked::No { pid } => {
                 let holder = pid.map_or("another process".into(), |pid| format!("process {pid}"));
                 Err(Error::new(ErrorKind::Held, format!("the store {shown} is held by {holder}"))
@@ -131,7 +138,14 @@ impl Directory {
         let image = Journal::load(&*file)?;
         // First, so that a newer store is refused by name whatever its `state.redb` looks like.
         journal::check_header(&image)?;
-        let database = Database::open(self.file(STATE, access)?, access)?;
+        let mut state = self.file(STATE, access)?;
+        if access == Access::Read {
+            let unwritten = Arc::downgrade(&self.unwritten.lock());
+            state = Box::new(ExpiringFile { file: state, unwritten });
+        } else {
+            *self.unwritten.lock() = Arc::new(());
+        }
+        let database = Database::open(state, access)?;
         let rows = database.read()?;
         let mut meta = read_meta(&rows)?;
         for frame in journal::recover(&image, &meta)? {

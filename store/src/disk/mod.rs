@@ -3,6 +3,7 @@
 pub(crate) mod codec;
 mod database;
 mod deferred;
+mod expiring;
 pub(crate) mod files;
 pub(crate) mod frame;
 mod io;
