@@ -10,6 +10,8 @@ mod io;
 pub(crate) mod journal;
 pub(crate) mod keys;
 mod os;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use database::{Database, Reader, Writer};
 pub use io::{Access, Disk, DiskFile, Locked};

@@ -328,7 +328,10 @@ impl Run {
     }
 
     fn stop(&mut self) {
-        abandon(&self.disk, (self.store.take(), self.snapshot.take(), std::mem::take(&mut self.leases)));
+        abandon(
+            &self.disk,
+            (self.store.take(), self.snapshot.take(), std::mem::take(&mut self.leases)),
+        );
     }
 
     fn try_crashes(&mut self, moments: &[Image]) {

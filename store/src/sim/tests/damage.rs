@@ -211,9 +211,18 @@ fn assert_works(disk: &SimDisk, store: Store, expected: Contents, what: &str) {
     abandon(disk, store);
 }
 
+fn damage_stores(stores: u64) {
+    let outcomes = ["refused as damaged", "the right data", "trailing frames lost"];
+    run_seeds(run, STORES, stores, &[&DAMAGES[..], &outcomes, &["closed", "crashed"]].concat());
+}
+
 #[test]
 fn ten_thousand_damaged_stores_give_the_right_data_or_are_refused_unchanged() {
-    let outcomes = ["refused as damaged", "the right data", "trailing frames lost"];
-    let reached = [&DAMAGES[..], &outcomes, &["closed", "crashed"]].concat();
-    run_seeds(run, STORES, 10_000, &reached);
+    damage_stores(10_000);
+}
+
+#[test]
+#[ignore = "takes minutes in a release build; see docs/guarantees.md"]
+fn two_hundred_thousand_damaged_stores_give_the_right_data_or_are_refused_unchanged() {
+    damage_stores(200_000);
 }

@@ -62,7 +62,10 @@ impl Workload<'_> {
     /// Mostly a known split, which leaves names over for children.
     fn split(&mut self, source: Name) -> Name {
         let tries = [self.some(&SPLITS, 8), self.some(&SPLITS, 1)].concat();
-        *tries.iter().find(|split| self.contents.split(source, split).is_some()).unwrap_or(&tries[0])
+        *tries
+            .iter()
+            .find(|split| self.contents.split(source, split).is_some())
+            .unwrap_or(&tries[0])
     }
 
     /// From one to `most` different names.
