@@ -100,9 +100,11 @@ pub(crate) struct WireChange<'a> {
     expected: Vec<(&'a str, u64)>,
 }
 
+type WireNext<'a> = (WireCheckpoint<'a>, bool);
+
 #[derive(Encode, BorrowDecode)]
 enum WireAction<'a> {
-    Reset { source: &'a str, targets: Vec<(&'a str, (WireCheckpoint<'a>, bool))> },
+    Reset { source: &'a str, targets: Vec<(&'a str, Option<WireNext<'a>>)> },
     Undo { id: u64 },
     Lineage { source: &'a str, parents: Vec<&'a str>, children: Vec<&'a str>, inherit: u8 },
     Delete { source: &'a str, splits: Option<Vec<&'a str>> },
@@ -124,7 +126,11 @@ impl Stored for Change {
         let action = match &self.action {
             Action::Reset { source, reset } => WireAction::Reset {
                 source,
-                targets: reset.targets.iter().map(|(id, to)| (id.as_str(), to.to_wire())).collect(),
+                targets: reset
+                    .targets
+                    .iter()
+                    .map(|(id, to)| (id.as_str(), to.as_ref().map(Next::to_wire)))
+                    .collect(),
             },
             Action::Undo { id } => WireAction::Undo { id: *id },
             Action::Lineage { source, parents, children, inherit } => WireAction::Lineage {
@@ -145,8 +151,10 @@ impl Stored for Change {
     fn from_wire(wire: WireChange<'_>) -> Option<Self> {
         let action = match wire.action {
             WireAction::Reset { source, targets } => {
-                let set =
-                    |reset: Reset, (id, to): (&str, _)| Some(reset.set(id, Next::from_wire(to)?));
+                let set = |reset: Reset, (id, to): (&str, _)| match to {
+                    Some(to) => Some(reset.set(id, Next::from_wire(to)?)),
+                    None => Some(reset.inherit(id)),
+                };
                 let reset = targets.into_iter().try_fold(Reset::new(""), set)?;
                 Action::Reset { source: source.into(), reset }
             }

@@ -199,7 +199,7 @@ impl Edit<'_> {
         Ok(())
     }
 
-    fn has_all_parents(&self, row: &SplitRow) -> Result<bool> {
+    pub(super) fn has_all_parents(&self, row: &SplitRow) -> Result<bool> {
         row.parents.iter().try_fold(true, |all, parent| Ok(all && self.get(parent)?.is_some()))
     }
 }

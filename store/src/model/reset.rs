@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Edit, SplitRow};
+use super::{Edit, Marks, SplitRow};
 use crate::{Checkpoint, Error, Next, Result, SplitId, Status};
 
 /// New positions for some of a source's splits.
@@ -12,7 +12,8 @@ use crate::{Checkpoint, Error, Next, Result, SplitId, Status};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reset {
     pub(crate) reason: String,
-    pub(crate) targets: BTreeMap<SplitId, Next>,
+    /// `None` makes a child inherit again.
+    pub(crate) targets: BTreeMap<SplitId, Option<Next>>,
 }
 
 impl Reset {
@@ -24,7 +25,14 @@ impl Reset {
     /// Moves a split. Only a whole [`Checkpoint`] can change its phase or identity.
     #[must_use]
     pub fn set(mut self, split: impl Into<SplitId>, next: impl Into<Next>) -> Self {
-        self.targets.insert(split.into(), next.into());
+        self.targets.insert(split.into(), Some(next.into()));
+        self
+    }
+
+    /// Makes a child forget its position: it waits for its parents and inherits from them again.
+    #[must_use]
+    pub fn inherit(mut self, child: impl Into<SplitId>) -> Self {
+        self.targets.insert(child.into(), None);
         self
     }
 
@@ -35,10 +43,13 @@ impl Reset {
 }
 
 impl Edit<'_> {
-    pub fn reset(&mut self, targets: &BTreeMap<SplitId, Next>) -> Result<()> {
+    pub fn reset(&mut self, targets: &BTreeMap<SplitId, Option<Next>>) -> Result<()> {
         for (id, next) in targets {
             let resets = self.get(id)?.map_or(0, |row| row.marks.resets).saturating_add(1);
-            self.reposition(id, next.clone(), resets)?;
+            match next {
+                Some(next) => self.reposition(id, next.clone(), resets)?,
+                None => self.inherit_again(id, resets)?,
+            }
         }
         self.mend(targets.keys().cloned().collect())
     }
@@ -77,6 +88,16 @@ impl Edit<'_> {
         row.marks.read = false;
         row.marks.resets = resets;
         self.put(id, row)
+    }
+
+    fn inherit_again(&mut self, id: &SplitId, resets: u64) -> Result<()> {
+        let row = self.require(id)?;
+        if row.parents.is_empty() || !self.has_all_parents(&row)? {
+            let message = format!("{id:?} can't inherit: it has no parents, or gc dropped one");
+            return Err(Error::invalid(message).with_split(id).with_hint("give it a position"));
+        }
+        let marks = Marks { settled: false, pinned: false, read: false, resets, ..row.marks };
+        self.put(id, SplitRow { status: Status::Waiting, checkpoint: None, marks, ..row })
     }
 
     /// Puts back a split as it once was, or its absence, counting that as a reset.

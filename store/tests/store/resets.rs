@@ -132,3 +132,18 @@ fn a_gap_counts_as_a_reset_and_keeps_the_lease() {
     let change = snapshot.changes(entry).next().unwrap().unwrap();
     assert_eq!((entry.kind(), change.distance()), (HistoryKind::Gap, Some(400)));
 }
+
+#[test]
+fn child_that_is_reset_to_inherit_takes_its_parents_next_final_checkpoint() {
+    let scratch = Scratch::new();
+    finish(&scratch, "T", "50");
+    scratch.source.split("T", ["t1"], Continue).unwrap();
+    scratch.source.reset(Reset::new("pins it").set("t1", at("70"))).unwrap();
+    scratch.commit("t1", "90");
+
+    scratch.source.reset(Reset::new("all over").set("T", at("0")).inherit("t1")).unwrap();
+    scratch.expect("t1", Waiting, None);
+    finish(&scratch, "T", "60");
+    scratch.expect("t1", Active, Some("60"));
+    scratch.refused(ErrorKind::InvalidInput, || scratch.source.reset(Reset::new("").inherit("T")));
+}
