@@ -18,6 +18,7 @@ mod hub;
 mod monitor;
 mod progress;
 mod record;
+pub mod reset;
 pub mod source;
 pub mod sources;
 mod supervisor;

@@ -56,6 +56,7 @@ pub use store::{Store, StoreOptions};
 #[doc(hidden)]
 pub mod internals {
     pub use crate::disk::{Access, Disk, DiskFile, Locked, OsDisk};
+    pub use crate::snapshot::not_found;
 
     /// A simulated disk.
     #[cfg(feature = "sim")]

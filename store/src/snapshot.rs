@@ -115,7 +115,8 @@ pub(crate) fn require_split(rows: &dyn Rows, source: &str, name: &str) -> Result
     Err(not_found(format!("{source:?} has no split {name:?}"), name, names).with_split(name))
 }
 
-fn not_found(message: String, wanted: &str, names: impl Iterator<Item = String>) -> Error {
+/// An [`ErrorKind::NotFound`] whose hint is the nearest of `names`.
+pub fn not_found(message: String, wanted: &str, names: impl Iterator<Item = String>) -> Error {
     // A suggestion is not worth reading a million splits for, or comparing whole paths.
     const MOST_NAMES: usize = 20_000;
     const MOST_CHARACTERS: usize = 64;

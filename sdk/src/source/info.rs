@@ -12,6 +12,7 @@ pub struct Capabilities {
     pub(crate) seekable: bool,
     pub(crate) server_assigned: bool,
     pub(crate) wants_durable: bool,
+    pub(crate) fixed_identity: bool,
     pub(crate) list_interval: Duration,
 }
 
@@ -29,6 +30,7 @@ impl Capabilities {
             seekable: true,
             server_assigned: false,
             wants_durable: false,
+            fixed_identity: true,
             list_interval: Duration::from_secs(30),
         }
     }
@@ -52,6 +54,13 @@ impl Capabilities {
     /// Asks for [`Command::Durable`](super::Command::Durable).
     pub fn wants_durable(self) -> Self {
         Self { wants_durable: true, ..self }
+    }
+
+    /// A split's identity bytes may change while it stays the same log, as when a file grows or
+    /// moves to another disk, and another log is always listed as another split. So a
+    /// [reset](crate::reset) never takes a difference in those bytes to mean "replaced".
+    pub fn identity_may_change(self) -> Self {
+        Self { fixed_identity: false, ..self }
     }
 
     /// How often a following consumer lists it.

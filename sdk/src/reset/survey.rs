@@ -1,0 +1,211 @@
+//! Asking a source what it holds. All of a reset's I/O is here.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::{Request, Select, To};
+use crate::source::{Known, Source, Target};
+use crate::{Checkpoint, Error, ErrorKind, Position, Result, Split, SplitId, Status};
+
+/// A source that has listed its splits is within reach, and may need a call for each of them.
+const PATIENCE_TO_LOCATE: u32 = 4;
+
+/// What a source held at one moment, or why that is not known.
+#[derive(Clone, Debug)]
+pub struct Survey {
+    pub(super) listed: BTreeMap<SplitId, Listed>,
+    pub(super) seekable: bool,
+    failure: Option<Error>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Listed {
+    pub parents: Vec<SplitId>,
+    pub earliest: Option<Checkpoint>,
+    pub latest: Option<Checkpoint>,
+    /// Where the request's time or group is.
+    pub located: Option<Checkpoint>,
+    /// Whether other identity bytes mean another log.
+    pub fixed_identity: bool,
+}
+
+/// How a stored split stands to its source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Condition {
+    /// Nothing shows that it can't be read from its position.
+    Readable,
+    /// Its next record is no longer there.
+    Expired,
+    /// Its position is past the end.
+    BeyondEnd,
+    /// The source has another log of that name.
+    Replaced,
+    /// The source does not list it.
+    Unlisted,
+}
+
+impl Request {
+    /// Asks the source what [`decide`](Self::decide) needs to know. One that does not list its
+    /// splits within `patience` is out of reach, which the survey then [says](Survey::failure).
+    pub async fn survey(&self, source: &impl Source, stored: &Known, patience: Duration) -> Survey {
+        if !source.capabilities().seekable {
+            return Survey { listed: BTreeMap::new(), seekable: false, failure: None };
+        }
+        let target = match &self.to {
+            To::Time(time) => Some(Target::Time(*time)),
+            To::Group(group) => Some(Target::Group(group.clone())),
+            _ => None,
+        };
+        let named = match &self.select {
+            Select::Splits(splits) => Some(BTreeSet::from_iter(splits)),
+            Select::All | Select::Expired => None,
+        };
+        let wanted = |id: &SplitId| match &named {
+            Some(named) => named.contains(id),
+            None => stored.get(id).is_none_or(|split| split.status() != Status::Deleted),
+        };
+        Survey::ask(source, stored, wanted, target, patience).await
+    }
+}
+
+impl Survey {
+    /// Asks for the range of each unfinished split. See [`Request::survey`] for `patience`.
+    pub async fn of(source: &impl Source, stored: &Known, patience: Duration) -> Self {
+        let wanted = |id: &SplitId| stored.get(id).is_some_and(is_unfinished);
+        Self::ask(source, stored, wanted, None, patience).await
+    }
+
+    /// The survey of a source that can't be asked. Positions and shifts still work, unchecked.
+    pub fn unavailable(why: Error) -> Self {
+        Self { listed: BTreeMap::new(), seekable: true, failure: Some(why) }
+    }
+
+    /// Why the source could not be asked, if so.
+    pub fn failure(&self) -> Option<&Error> {
+        self.failure.as_ref()
+    }
+
+    /// The position after a split's last record.
+    pub fn end(&self, split: &str) -> Option<&Position> {
+        Some(self.listed.get(split)?.latest.as_ref()?.position())
+    }
+
+    /// How a split stands, or `None` if the source could not be asked.
+    pub fn condition(&self, split: &Split) -> Option<Condition> {
+        let listed = self.listed.get(split.id());
+        let condition = listed.map_or(Condition::Unlisted, |listed| listed.condition(split));
+        self.failure.is_none().then_some(condition)
+    }
+
+    /// The offsets between a split's position and its end, where both are known and in one log.
+    pub fn lag(&self, split: &Split) -> Option<u64> {
+        if split.status() == Status::Finished {
+            return Some(0);
+        }
+        let listed = self.listed.get(split.id()).filter(|listed| !listed.replaces(split))?;
+        listed.latest.as_ref()?.position().offset()?.checked_sub(listed.offset_of(split)?)
+    }
+
+    async fn ask(
+        source: &impl Source,
+        stored: &Known,
+        wanted: impl Fn(&SplitId) -> bool,
+        target: Option<Target>,
+        patience: Duration,
+    ) -> Self {
+        let capabilities = source.capabilities();
+        let answers = async {
+            let splits = match within(patience, source.list(stored)).await {
+                // A reset is the way out of that, so it has to see the new source.
+                Err(error) if error.kind() == ErrorKind::Replaced => {
+                    within(patience, source.list(&Known::default())).await?
+                }
+                splits => splits?,
+            };
+            let fixed_identity = capabilities.fixed_identity;
+            let present = splits.into_iter().filter(|info| info.is_present());
+            let mut listed = BTreeMap::from_iter(present.map(|info| {
+                (info.id, Listed { parents: info.parents, fixed_identity, ..Listed::default() })
+            }));
+            let ids = Vec::from_iter(listed.keys().filter(|id| wanted(id)).cloned());
+            // The end comes last, so that no other answer is past it.
+            let targets = [Target::Earliest].into_iter().chain(target).chain([Target::Latest]);
+            for target in targets.filter(|_| !ids.is_empty()) {
+                let patience = patience.saturating_mul(PATIENCE_TO_LOCATE);
+                let found = match within(patience, source.locate(&ids, target.clone())).await {
+                    Err(error)
+                        if error.kind() == ErrorKind::Unsupported
+                            && matches!(target, Target::Earliest | Target::Latest) =>
+                    {
+                        continue;
+                    }
+                    found => found?,
+                };
+                for (id, found) in ids.iter().zip(found) {
+                    listed.entry(id.clone()).and_modify(|listed| match target {
+                        Target::Earliest => listed.earliest = found,
+                        Target::Latest => listed.latest = found,
+                        _ => listed.located = found,
+                    });
+                }
+            }
+            Ok(Self { listed, seekable: capabilities.seekable, failure: None })
+        };
+        answers.await.unwrap_or_else(Self::unavailable)
+    }
+}
+
+async fn within<T>(patience: Duration, question: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(patience, question).await.unwrap_or_else(|_| {
+        let message = format!("the source did not answer within {} s", patience.as_secs_f32());
+        Err(Error::new(ErrorKind::Unreachable, message))
+    })
+}
+
+pub(super) fn is_unfinished(split: &Split) -> bool {
+    matches!(split.status(), Status::Active | Status::Waiting)
+}
+
+impl Listed {
+    /// A checkpoint of the log that the source has now.
+    pub fn sample(&self) -> Option<&Checkpoint> {
+        self.earliest.as_ref().or(self.latest.as_ref())
+    }
+
+    /// Whether this is another log than the one that `split` was read from.
+    pub fn replaces(&self, split: &Split) -> bool {
+        let [stored, now] = [split.checkpoint(), self.sample()]
+            .map(|checkpoint| checkpoint.map(Checkpoint::identity).filter(|id| !id.is_empty()));
+        self.fixed_identity && stored.zip(now).is_some_and(|(stored, now)| stored != now)
+    }
+
+    /// The offset that `split` reads next.
+    pub fn offset_of(&self, split: &Split) -> Option<u64> {
+        match split.position()? {
+            Position::Beginning => self.earliest.as_ref()?.position().offset(),
+            position => position.offset(),
+        }
+    }
+
+    /// The ends that `at` can be compared with: positions of different phases have no order.
+    pub fn bounds(&self, at: &Checkpoint) -> [Option<&Checkpoint>; 2] {
+        [&self.earliest, &self.latest]
+            .map(|end| end.as_ref().filter(|end| end.phase() == at.phase()))
+    }
+
+    fn condition(&self, split: &Split) -> Condition {
+        if self.replaces(split) {
+            return Condition::Replaced;
+        }
+        // The beginning is wherever the log starts now.
+        let Some(at) = split.checkpoint().filter(|at| *at.position() != Position::Beginning) else {
+            return Condition::Readable;
+        };
+        match self.bounds(at) {
+            [Some(earliest), _] if at.position() < earliest.position() => Condition::Expired,
+            [_, Some(latest)] if at.position() > latest.position() => Condition::BeyondEnd,
+            _ => Condition::Readable,
+        }
+    }
+}
