@@ -5,6 +5,7 @@ mod harness;
 mod kafka;
 #[cfg(feature = "kinesis")]
 mod kinesis;
+mod operate;
 
 use leftoff_tests::Tool;
 

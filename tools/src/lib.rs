@@ -2,9 +2,12 @@
 
 mod client;
 mod commands;
+mod locate;
 mod logging;
+mod natural;
 mod output;
 mod parse;
+mod preview;
 mod table;
 
 use std::path::PathBuf;

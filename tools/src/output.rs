@@ -54,3 +54,14 @@ pub(crate) fn plain(text: &str) -> Cow<'_, str> {
     }
     escaped.into()
 }
+
+/// Writes a value as indented JSON, and a newline.
+pub(crate) fn write_json(out: &mut dyn Write, value: &impl serde::Serialize) -> io::Result<()> {
+    serde_json::to_writer_pretty(&mut *out, value)?;
+    writeln!(out)
+}
+
+/// A table's cell for a value that may be absent.
+pub(crate) fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
+}

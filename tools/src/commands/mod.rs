@@ -1,6 +1,10 @@
 //! One module for each command.
 
+mod change;
+mod history;
 mod ingest;
+mod lineage;
+mod reset;
 mod status;
 
 use std::path::Path;
@@ -13,6 +17,20 @@ pub(crate) enum Command {
     Ingest(Box<ingest::Ingest>),
     /// Show what each split reads next
     Status(status::Status),
+    /// Show how a source's splits descend from one another
+    Lineage(lineage::Lineage),
+    /// List the resets, restores, deletions and gaps
+    History(history::History),
+    /// Move splits to other positions, even while they are being read
+    Reset(Box<reset::Reset>),
+    /// Put back what a history entry changed
+    Undo(change::Undo),
+    /// Record a split or a merge
+    Split(change::Split),
+    /// Turn splits into tombstones, which keep their checkpoints
+    Delete(change::Delete),
+    /// Drop the old tombstones that nothing needs any more
+    Gc(change::Gc),
 }
 
 impl Command {
@@ -20,6 +38,13 @@ impl Command {
         match self {
             Self::Ingest(command) => command.run(store),
             Self::Status(command) => command.run(store),
+            Self::Lineage(command) => command.run(store),
+            Self::History(command) => command.run(store),
+            Self::Reset(command) => command.run(store),
+            Self::Undo(command) => command.run(store),
+            Self::Split(command) => command.run(store),
+            Self::Delete(command) => command.run(store),
+            Self::Gc(command) => command.run(store),
         }
     }
 }

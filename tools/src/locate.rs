@@ -1,0 +1,58 @@
+//! Finding the source behind a name in the store.
+
+use std::time::Duration;
+
+use leftoff::source::AnySource;
+use leftoff::sources::UrlOptions;
+use leftoff::{Error, ErrorKind, Result, SourceInfo};
+
+use crate::client::ClientSettings;
+use crate::parse;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Reaching the source")]
+pub(crate) struct Locator {
+    /// Where the source is, instead of the URL that the store keeps
+    #[arg(long, requires = "source")]
+    url: Option<String>,
+
+    #[command(flatten)]
+    client: ClientSettings,
+
+    /// How long to wait for the source's first answer
+    #[arg(long, value_name = "D", value_parser = parse::duration, default_value = "8s")]
+    pub timeout: Duration,
+}
+
+impl Locator {
+    /// The outer error is bad usage. The inner one says why the source is unknown, which a
+    /// command may be able to do without.
+    pub fn find(&self, info: &SourceInfo) -> Result<Result<AnySource>> {
+        let options = self.client.options()?;
+        if let Some(url) = &self.url {
+            return AnySource::from_url(url, &options).map(Ok);
+        }
+        let unknown = |why: &str| {
+            Error::new(ErrorKind::Unsupported, format!("the store has {why} for {:?}", info.name()))
+        };
+        let Some(url) = info.url() else {
+            return Ok(Err(unknown("no URL").with_hint("say where the source is with --url")));
+        };
+        match AnySource::from_url(url, &UrlOptions::new()) {
+            // Settings are for servers, and one `status` may cover local sources too.
+            Ok(local) if !url.contains("://") => Ok(Ok(local)),
+            Ok(_) => AnySource::from_url(url, &options).map(Ok),
+            Err(_) => Ok(AnySource::from_url(url, &options).map_err(|cause| {
+                let hint = cause.hint().unwrap_or("say where the source is with --url").to_owned();
+                unknown("no usable URL").with_hint(hint).with_cause(cause)
+            })),
+        }
+    }
+}
+
+// A URL may hold a password.
+impl std::fmt::Debug for Locator {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Locator").finish_non_exhaustive()
+    }
+}

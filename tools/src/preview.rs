@@ -1,0 +1,189 @@
+//! Showing a plan, and applying it if told to.
+
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+
+use leftoff::reset::{Decision, Remark};
+use leftoff::{Admin, Checkpoint, Plan, Position, Result, Split, SplitChange, Status};
+use serde::Serialize;
+
+use crate::natural;
+use crate::output::{self, plain, say};
+use crate::table::Table;
+
+/// The flags of every command that plans.
+#[derive(Debug, clap::Args)]
+pub(crate) struct Execution {
+    /// Make the change. Without this, only its plan is printed
+    #[arg(long)]
+    pub execute: bool,
+
+    /// Print the plan as an array with one object a split
+    #[arg(long)]
+    json: bool,
+}
+
+/// One line of a plan.
+#[derive(Serialize)]
+struct Row<'a> {
+    source: &'a str,
+    #[serde(flatten)]
+    change: Moved<'a>,
+    effect: String,
+    notes: Vec<String>,
+}
+
+/// A split before and after, as JSON shows it. A null status is the split's absence.
+#[derive(Serialize)]
+pub(crate) struct Moved<'a> {
+    split: &'a str,
+    before: Option<&'a Position>,
+    after: Option<&'a Position>,
+    status_before: Option<Status>,
+    status_after: Option<Status>,
+    #[serde(skip)]
+    checkpoints: [Option<&'a Checkpoint>; 2],
+}
+
+impl<'a> Moved<'a> {
+    pub fn of(change: &'a SplitChange) -> Self {
+        Self::new(change.split(), change.before(), change.after())
+    }
+
+    fn new(split: &'a str, before: Option<&'a Split>, after: Option<&'a Split>) -> Self {
+        Self {
+            split,
+            before: before.and_then(Split::position),
+            after: after.and_then(Split::position),
+            status_before: before.map(Split::status),
+            status_after: after.map(Split::status),
+            checkpoints: [before, after].map(|split| split?.checkpoint()),
+        }
+    }
+
+    /// The checkpoints before and after, as a table shows them.
+    pub fn cells(&self) -> [String; 2] {
+        self.checkpoints.map(output::or_dash)
+    }
+}
+
+/// What a change means for a split's reader.
+pub(crate) fn effect(change: &SplitChange) -> String {
+    let status = match [change.before(), change.after()].map(|split| split.map(Split::status)) {
+        [_, None] => Some("removed"),
+        [before, after] if before == after => None,
+        [None, Some(Status::Waiting)] => Some("added, waits for its parents"),
+        [None, _] => Some("added"),
+        [_, Some(Status::Waiting)] => Some("waits again for its parents"),
+        [_, Some(Status::Deleted)] => Some("becomes a tombstone"),
+        [_, Some(Status::Finished)] => Some("finished again"),
+        [Some(Status::Waiting), _] => Some("stops waiting"),
+        _ => Some("active again"),
+    };
+    let [before, after] = [change.before(), change.after()].map(|split| split?.checkpoint());
+    let moves = before.zip(after).and_then(|(before, after)| {
+        use std::cmp::Ordering::*;
+        let distance = change.distance().filter(|_| before.phase() == after.phase());
+        let order =
+            (after.phase(), after.position()).partial_cmp(&(before.phase(), before.position()));
+        match (order?, distance) {
+            (Equal, _) => status.is_none().then(|| "stays".into()),
+            (Greater, Some(distance)) => Some(format!("skips {distance}")),
+            (Less, Some(distance)) => Some(format!("replays {}", -distance)),
+            (Greater, None) => Some("moves forward".into()),
+            (Less, None) => Some("moves back".into()),
+        }
+    });
+    Vec::from_iter(moves.into_iter().chain(status.map(Into::into))).join(", ")
+}
+
+/// What `reset` knows beyond its plan.
+#[derive(Clone, Copy)]
+pub(crate) struct Remarks<'a> {
+    pub source: &'a str,
+    pub decision: &'a Decision,
+    pub stored: &'a leftoff::source::Known,
+}
+
+impl Execution {
+    /// Applies `plan` if told to, and prints it. The snapshot that made it must be gone.
+    pub fn conclude(&self, admin: &Admin, plan: Plan, remarks: Option<Remarks<'_>>) -> Result<()> {
+        // Applying comes first: a closed pipe ends the command quietly, as if all were done.
+        let plan = if self.execute { admin.apply(&plan)? } else { plan };
+        let printed = output::print(|out| self.write(out, rows(&plan, remarks)));
+        if !plan.already_read().is_empty() {
+            say("These descendants were already read. They stay where they are, so their \
+                 ancestors' records will come after theirs:");
+            let mut names = plan.already_read().to_vec();
+            names.sort_by(|a, b| natural::order(a, b));
+            names.iter().for_each(|name| say(format_args!("  {}", plain(name))));
+        }
+        self.sum_up(&plan, remarks);
+        printed
+    }
+
+    fn write(&self, out: &mut dyn Write, rows: Vec<Row<'_>>) -> io::Result<()> {
+        if self.json {
+            return output::write_json(out, &rows);
+        }
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let mut table = Table::new(["SOURCE", "SPLIT", "BEFORE", "AFTER", "EFFECT"]);
+        for Row { source, change, mut effect, notes } in rows {
+            if !notes.is_empty() {
+                effect = format!("{effect} ({})", notes.join("; "));
+            }
+            let [before, after] = change.cells();
+            table.push([source, change.split, &before, &after, effect.trim_start()]);
+        }
+        table.write(out)
+    }
+
+    fn sum_up(&self, plan: &Plan, remarks: Option<Remarks<'_>>) {
+        let splits = match plan.changes().len() {
+            1 => "1 split".into(),
+            count => format!("{count} splits"),
+        };
+        let mut remarks = remarks.iter().flat_map(|r| r.decision.remarked()).flat_map(|(_, r)| r);
+        let flags = match remarks.any(|remark| remark.needs_allow_skip()) {
+            true => "--allow-skip --execute",
+            false => "--execute",
+        };
+        match plan.history_id() {
+            Some(id) => say(format_args!("Changed {splits}. To take it back: leftoff undo {id}")),
+            None if plan.changes().is_empty() => say("Nothing changed: no split is affected."),
+            None if self.execute => say(format_args!("Changed {splits}.")),
+            None => say(format_args!(
+                "Nothing changed: this is a plan for {splits}. To apply it, add {flags}."
+            )),
+        }
+    }
+}
+
+fn rows<'a>(plan: &'a Plan, remarks: Option<Remarks<'a>>) -> Vec<Row<'a>> {
+    let remarks_on = |split: &str| remarks.map_or(&[][..], |r| r.decision.remarks(split));
+    let notes = |split: &str| Vec::from_iter(remarks_on(split).iter().map(Remark::to_string));
+    let mut rows = Vec::from_iter(plan.changes().iter().map(|change| Row {
+        source: change.source(),
+        change: Moved::of(change),
+        // Offsets of two logs have no distance.
+        effect: match remarks_on(change.split()).contains(&Remark::AcceptsReplaced) {
+            true => "starts anew".into(),
+            false => effect(change),
+        },
+        notes: notes(change.split()),
+    }));
+    if let Some(Remarks { source, decision, stored }) = remarks {
+        let changed = BTreeSet::from_iter(plan.changes().iter().map(SplitChange::split));
+        rows.extend(decision.remarked().filter(|(id, _)| !changed.contains(id)).map(|(id, _)| {
+            let change = Moved::new(id, stored.get(id), stored.get(id));
+            Row { source, change, effect: "left as it is".into(), notes: notes(id) }
+        }));
+    }
+    rows.sort_by(|a, b| {
+        natural::order(a.source, b.source)
+            .then_with(|| natural::order(a.change.split, b.change.split))
+    });
+    rows
+}
