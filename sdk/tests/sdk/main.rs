@@ -2,6 +2,7 @@
 
 mod acks;
 mod exactly_once;
+mod failing_store;
 mod generator;
 mod puppet;
 mod starting;

@@ -1,0 +1,111 @@
+//! The consumer and its monitor on a disk that fails.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use leftoff::internals::sim::{Fault, SimDisk};
+use leftoff::{Commit, ErrorKind, Event, Monitor, Store};
+
+use crate::puppet::{Stage, event, relay, soon, starts_at, until};
+
+fn stage(seed: u64) -> (Stage, SimDisk) {
+    let disk = SimDisk::new(seed);
+    let store = Store::options().create(true).disk(Arc::new(disk.clone()), 16).open("/store");
+    (Stage::on(store.unwrap(), &["a"]), disk)
+}
+
+// Time stands still while any task can run, so each check finds the disk as the test left it.
+#[tokio::test(start_paused = true)]
+async fn monitor_counts_1_2_0_1_to_5_and_then_stops_the_job_and_itself() {
+    let (mut stage, disk) = stage(0);
+    let (mut consumer, [feed]) = stage.start(stage.builder()).await;
+    let started = tokio::time::Instant::now();
+    disk.fail_for_good(Fault::NoSpace, 0);
+    let mut checks = Vec::new();
+    let error = loop {
+        let count = match soon(consumer.next_event()).await {
+            Ok(Some(Event::MonitorFailed { consecutive, .. })) => consecutive,
+            Ok(Some(Event::MonitorRecovered { .. })) => 0,
+            Ok(_) => continue,
+            Err(error) => break error,
+        };
+        checks.push((started.elapsed().as_secs(), count));
+        match checks.len() {
+            2 => disk.mend(),
+            3 => disk.fail_for_good(Fault::NoSpace, 0),
+            _ => {}
+        }
+    };
+    let expected = [1, 2, 0, 1, 2, 3, 4, 5].into_iter().zip((15..).step_by(60));
+    assert_eq!(checks, Vec::from_iter(expected.map(|(count, second)| (second, count))));
+    assert_eq!(error.kind(), ErrorKind::MonitorLimit);
+    assert!(error.summary().to_lowercase().contains("space"), "{error:?}");
+    assert!(feed.is_stopped());
+
+    tokio::time::sleep(Duration::from_secs(600)).await;
+    assert_eq!(soon(consumer.next_event()).await.unwrap_err().kind(), ErrorKind::MonitorLimit);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unreachable_source_is_counted_apart_and_has_no_limit_unless_given_one() {
+    for limit in [None, Some(8)] {
+        let (mut stage, _disk) = stage(0);
+        let monitor = limit.map_or(Monitor::new(), |limit| Monitor::new().max_unreachable(limit));
+        let (mut consumer, [_feed]) = stage.start(stage.builder().monitor(monitor)).await;
+        stage.link().unreachable(leftoff::Error::new(ErrorKind::Unreachable, "no uplink"));
+        for expected in 1..=limit.unwrap_or(200) {
+            let Event::MonitorFailed { consecutive, error, .. } = event(&mut consumer).await else {
+                panic!("check {expected} did not fail");
+            };
+            assert_eq!((consecutive, error.kind()), (expected, ErrorKind::Unreachable));
+        }
+        if limit.is_some() {
+            assert_eq!(soon(consumer.next()).await.unwrap_err().kind(), ErrorKind::MonitorLimit);
+        }
+    }
+}
+
+#[tokio::test]
+async fn while_the_disk_is_full_reading_pauses_and_afterwards_no_ack_is_lost() {
+    let (mut stage, disk) = stage(0);
+    let (mut consumer, [feed]) = stage.start(stage.builder()).await;
+    relay(&mut consumer, &feed, 0..5).await.skip(1, "poison").ack();
+    disk.fail_for_good(Fault::NoSpace, 0);
+    assert!(consumer.flush().await.unwrap_err().kind().is_transient());
+    assert!(!stage.link().has_room());
+    let meanwhile = stage.store.snapshot().unwrap().split("s", "a").unwrap();
+    assert_eq!(meanwhile.position().unwrap().offset(), Some(0));
+
+    disk.mend();
+    soon(stage.link().room()).await;
+    relay(&mut consumer, &feed, 5..9).await.ack();
+    consumer.flush().await.unwrap();
+    assert_eq!((stage.stored("a"), stage.history().len()), (Some(9), 1));
+}
+
+#[tokio::test]
+async fn a_commit_whose_sync_failed_but_which_took_effect_is_not_made_twice() {
+    let (mut stage, disk) = stage(0);
+    let (mut consumer, [feed]) = stage.start(stage.builder()).await;
+    relay(&mut consumer, &feed, 0..5).await.skip(1, "poison").ack();
+    disk.fail_once(Fault::LostSync, 0);
+    assert_eq!(consumer.flush().await.unwrap_err().kind(), ErrorKind::OutcomeUnknown);
+    consumer.flush().await.unwrap();
+    assert_eq!((stage.stored("a"), stage.history().len(), feed.is_stopped()), (Some(5), 1, false));
+}
+
+#[tokio::test]
+async fn after_an_unknown_outcome_reading_resumes_where_the_state_says() {
+    for (fault, took_effect) in [(Fault::NoSpace, false), (Fault::LostSync, true)] {
+        let (mut stage, disk) = stage(0);
+        let (mut consumer, [feed]) = stage.start(stage.builder()).await;
+        let batch = relay(&mut consumer, &feed, 0..5).await;
+        disk.fail_once(fault, 0);
+        let failure = consumer.commit([batch], Commit::new().put("rows", "5")).await.unwrap_err();
+        assert_eq!(failure.kind(), ErrorKind::OutcomeUnknown);
+        let has_rows = stage.store.source("s").unwrap().get("rows").unwrap().is_some();
+        let [again] = stage.feeds().await;
+        assert_eq!((has_rows, starts_at(&again)), (took_effect, if took_effect { 5 } else { 0 }));
+        until(|| stage.link().has_room()).await;
+    }
+}
