@@ -90,6 +90,12 @@ impl Chunk {
         self.details.push((self.entries.len(), span));
     }
 
+    /// Sets one [detail](Self::detail) for all of its records, in place of any others.
+    pub fn detail_for_all(&mut self, detail: &[u8]) {
+        self.bytes.reserve_exact(detail.len());
+        self.details = vec![(0, self.copy(detail))];
+    }
+
     /// The number of records.
     pub fn len(&self) -> usize {
         self.entries.len()

@@ -1,5 +1,6 @@
 //! The end-to-end tests. `tests/run NAME` runs those in the module `NAME`.
 
+mod file;
 mod harness;
 #[cfg(feature = "kafka")]
 mod kafka;

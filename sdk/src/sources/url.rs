@@ -93,6 +93,8 @@ impl AnySource {
     /// source that this build lacks. An error never repeats a password.
     pub fn from_url(url: &str, options: &UrlOptions) -> Result<Self> {
         match scheme(url) {
+            #[cfg(feature = "file")]
+            "file" => super::Files::from_url(url, options).map(Self::new),
             "gen" => Generator::from_url(url, options).map(Self::new),
             scheme => Err(match FEATURES.iter().find(|(known, _)| *known == scheme) {
                 Some((_, feature)) => {

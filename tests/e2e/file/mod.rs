@@ -1,0 +1,23 @@
+//! The file source, on real files.
+
+mod conformance;
+
+use std::io::Write;
+
+use flate2::{Compression, write::GzEncoder};
+
+fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(bytes.as_ref()).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn utf16(text: &str, big_endian: bool) -> Vec<u8> {
+    let bytes = if big_endian { u16::to_be_bytes } else { u16::to_le_bytes };
+    text.encode_utf16().flat_map(bytes).collect()
+}
+
+fn append(path: impl AsRef<std::path::Path>, bytes: impl AsRef<[u8]>) {
+    let mut file = std::fs::File::options().create(true).append(true).open(path).unwrap();
+    file.write_all(bytes.as_ref()).unwrap();
+}
