@@ -25,6 +25,7 @@
 mod commit;
 mod control;
 mod disk;
+pub mod dump;
 mod engine;
 mod error;
 mod lease;

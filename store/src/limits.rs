@@ -22,6 +22,12 @@ pub const TEXT_BYTES: usize = 64 << 10;
 pub const HISTORY_ENTRIES: u64 = 1000;
 /// The most changes in the history, over all entries. The newest entry is always kept whole.
 pub const HISTORY_CHANGES: u64 = 2_000_000;
+/// The longest file of another system's offsets.
+pub const OFFSETS_FILE_BYTES: usize = 256 << 20;
+/// The longest line in a CSV file or a table of offsets.
+pub const OFFSETS_LINE_BYTES: usize = 64 << 10;
+/// The deepest nesting in a dump or a JSON file of offsets.
+pub const JSON_DEPTH: usize = 32;
 
 pub(crate) fn check(what: &str, bytes: usize, limit: usize) -> Result<()> {
     if bytes <= limit {

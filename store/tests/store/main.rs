@@ -3,6 +3,7 @@
 mod commits;
 mod lineage;
 mod lineage_model;
+mod offsets;
 mod positions;
 mod resets;
 mod support;
