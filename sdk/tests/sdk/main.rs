@@ -5,5 +5,6 @@ mod exactly_once;
 mod failing_store;
 mod generator;
 mod puppet;
+mod reset_targets;
 mod starting;
 mod supervisor;

@@ -1,8 +1,10 @@
 //! The operator's commands, on the generator and on stores made through the library.
 
 mod changing;
+mod holder;
 mod looking;
 mod resetting;
+mod running;
 
 use leftoff::{Commit, Position, SourceStore, Store};
 use leftoff_tests::{Output, Tool};

@@ -188,3 +188,16 @@ fn bad_input_to_a_reset_is_refused_with_its_cause() {
         refused(tool, "undo 7 --execute", 2, "no entry 7");
     });
 }
+
+#[test]
+fn expired_selects_only_the_splits_that_are_before_the_earliest_record() {
+    // The generator's children begin where their parent split, and that has moved from 50 to 70.
+    let moved = "--url gen:?splits=1&records=100&split-at=70";
+    stopped_and_running(family, |tool| {
+        let status = ok(tool, &format!("status s --lag --json {moved}")).json();
+        assert_eq!(fields(&status, &["lag", "note"]), "0 null, 20 null, 50 expired");
+        let plan = ok(tool, &format!("reset s --expired --to-earliest --execute {moved}"));
+        expect_line(&plan, "s 0.1 50 70 skips 20");
+        assert_eq!(states(tool), "0 finished 50, 0.0 active 80, 0.1 active 70");
+    });
+}
