@@ -3,6 +3,8 @@
 #[cfg(feature = "file")]
 mod file;
 mod generator;
+#[cfg(feature = "kafka")]
+mod kafka;
 #[cfg(feature = "file")]
 mod lines;
 mod url;
@@ -10,4 +12,6 @@ mod url;
 #[cfg(feature = "file")]
 pub use file::Files;
 pub use generator::Generator;
+#[cfg(feature = "kafka")]
+pub use kafka::Kafka;
 pub use url::UrlOptions;

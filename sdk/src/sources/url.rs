@@ -96,6 +96,8 @@ impl AnySource {
             #[cfg(feature = "file")]
             "file" => super::Files::from_url(url, options).map(Self::new),
             "gen" => Generator::from_url(url, options).map(Self::new),
+            #[cfg(feature = "kafka")]
+            "kafka" => super::Kafka::from_url(url, options).map(Self::new),
             scheme => Err(match FEATURES.iter().find(|(known, _)| *known == scheme) {
                 Some((_, feature)) => {
                     Error::new(ErrorKind::Unsupported, format!("this build has no {scheme} source"))

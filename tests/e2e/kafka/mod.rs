@@ -1,3 +1,5 @@
 //! Tests against a real Kafka broker.
 
 mod broker;
+mod reading;
+mod rig;

@@ -1,0 +1,301 @@
+//! Asking the brokers about topics, offsets and groups.
+//!
+//! Questions have a client of their own, so that none waits behind a fetch.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+use tokio::time::{self, Instant};
+
+use super::native::{Client, Code, Entry, Failure, Isolation, News, Queue, TopicInfo};
+use super::place::{self, Committed, Partition};
+use super::settings::Settings;
+use crate::{Error, ErrorKind, Result, Timestamp};
+
+const SLOWEST_ANSWER: Duration = Duration::from_secs(10);
+/// One round of failed connections may only mean that a name's first address is not the broker's.
+const FAILED_ROUNDS: u32 = 4;
+/// A topic that vanishes is given this long to come back, as itself or as a replacement.
+const MISSING_FOR: Duration = Duration::from_secs(10);
+
+pub(super) struct Brokers {
+    pub settings: Settings,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    connection: Option<Arc<Connection>>,
+    /// The settings are known to work, so a failed login or a missing topic may pass.
+    has_listed: bool,
+    missing_since: Option<Instant>,
+}
+
+struct Connection {
+    client: Queue,
+    cluster_id: OnceCell<String>,
+    trouble: Mutex<Trouble>,
+}
+
+#[derive(Clone, Default)]
+struct Trouble {
+    failed_rounds: u32,
+    last: Option<Failure>,
+}
+
+/// The source's topics, as they were `at` some time.
+pub(super) struct Topics {
+    pub at: Instant,
+    identities: HashMap<Arc<str>, String>,
+    /// Whether each has a leader.
+    partitions: BTreeMap<Partition, bool>,
+}
+
+impl Topics {
+    pub fn partitions(&self) -> impl ExactSizeIterator<Item = &Partition> {
+        self.partitions.keys()
+    }
+
+    pub fn has(&self, partition: &Partition) -> bool {
+        self.partitions.contains_key(partition)
+    }
+
+    pub fn identity(&self, partition: &Partition) -> &str {
+        self.identities.get(&partition.topic).map_or("", String::as_str)
+    }
+}
+
+/// A place in a partition.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Mark {
+    Earliest,
+    /// Before any open transaction.
+    End,
+    /// After every record that is replicated.
+    HighWatermark,
+    Time(Timestamp),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Found {
+    /// `None` for a time after the last record.
+    pub offset: Option<u64>,
+    pub epoch: i32,
+}
+
+/// An answer for each partition that has one.
+pub(super) struct Offsets(HashMap<Partition, Result<Found>>);
+
+impl Offsets {
+    pub fn found(&self, partition: &Partition) -> Result<Found> {
+        self.0.get(partition).cloned().unwrap_or_else(|| Err(leaderless(partition)))
+    }
+
+    pub fn offset(&self, partition: &Partition) -> Result<u64> {
+        self.found(partition)?.offset.ok_or_else(|| leaderless(partition))
+    }
+}
+
+fn leaderless(partition: &Partition) -> Error {
+    Error::new(ErrorKind::Unreachable, format!("{partition} has no leader"))
+}
+
+impl Brokers {
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, state: Mutex::default() }
+    }
+
+    pub async fn topics(&self) -> Result<Topics> {
+        let names = &self.settings.topics;
+        let describe = |connection: Arc<Connection>| async move {
+            let Connection { client, cluster_id, .. } = &*connection;
+            let cluster_id = cluster_id.get_or_try_init(|| client.cluster_id()).await?.clone();
+            Ok((cluster_id, client.describe_topics(names).await?))
+        };
+        let (cluster_id, infos) = self.ask("list the topics", describe).await?;
+        let (at, (identities, partitions)) = (Instant::now(), Default::default());
+        let mut topics = Topics { at, identities, partitions };
+        for TopicInfo { name, id, partitions, failure } in infos {
+            match failure {
+                Some(Failure { code: Code::UnknownTopicOrPartition, .. }) => {
+                    return Err(self.missing(&name));
+                }
+                Some(failure) => {
+                    return Err(self.settings.error(format_args!("read {name}"), &failure));
+                }
+                None => {}
+            }
+            let topic = Arc::<str>::from(name);
+            let partition = |(number, led)| (Partition { topic: topic.clone(), number }, led);
+            topics.partitions.extend(partitions.into_iter().map(partition));
+            topics.identities.insert(topic, place::identity(&cluster_id, &id));
+        }
+        let mut state = self.state.lock();
+        (state.has_listed, state.missing_since) = (true, None);
+        Ok(topics)
+    }
+
+    fn missing(&self, topic: &str) -> Error {
+        let mut state = self.state.lock();
+        let since = *state.missing_since.get_or_insert_with(Instant::now);
+        let message = format!("Kafka at {} has no topic {topic}", self.settings.brokers);
+        if state.has_listed && since.elapsed() < MISSING_FOR {
+            return Error::new(ErrorKind::Unreachable, message);
+        }
+        Error::new(ErrorKind::NotFound, message)
+            .with_hint("check its name, or create it: leftoff never creates a topic")
+    }
+
+    /// Finds `mark` in each partition. One without a leader does not hold up the rest.
+    pub async fn offsets(&self, topics: &Topics, of: &[Partition], mark: Mark) -> Result<Offsets> {
+        let committed = Isolation::RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED;
+        let (at, isolation) = match mark {
+            Mark::Earliest => (-2, committed),
+            Mark::End => (-1, committed),
+            Mark::HighWatermark => (-1, Isolation::RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED),
+            Mark::Time(time) => {
+                let rounds_up = time.subsec_nanosecond() % 1_000_000 > 0;
+                ((time.as_millisecond() + i64::from(rounds_up)).max(0), committed)
+            }
+        };
+        let led = of.iter().filter(|partition| topics.partitions.get(partition) == Some(&true));
+        let rows = &Vec::from_iter(led.map(|partition| Entry::new(partition, at)));
+        let list = |connection: Arc<Connection>| async move {
+            let rows = connection.client.list_offsets(rows, isolation).await?;
+            // A client is slow to learn of new leaders and partitions, and a new one is not.
+            let is_stale = rows.iter().any(|row| row.failure.is_some());
+            is_stale.then(|| self.forget(&connection));
+            Ok((rows, is_stale))
+        };
+        let rows = match rows.is_empty() {
+            true => Vec::new(),
+            false => match self.ask("find offsets", list).await? {
+                (rows, false) => rows,
+                (_, true) => self.ask("find offsets", list).await?.0,
+            },
+        };
+        let answer = |Entry { partition, offset, epoch, failure, .. }| {
+            let found = match failure {
+                Some(failure) => {
+                    Err(self.settings.error(format_args!("read {partition}"), &failure))
+                }
+                None => Ok(Found { offset: offset.try_into().ok(), epoch }),
+            };
+            (partition, found)
+        };
+        Ok(Offsets(rows.into_iter().map(answer).collect()))
+    }
+
+    /// What `group` holds, for those of the partitions that it has committed.
+    pub async fn committed(
+        &self,
+        group: &str,
+        of: &[Partition],
+    ) -> Result<HashMap<Partition, Committed>> {
+        if of.is_empty() {
+            return Ok(HashMap::new());
+        }
+        let rows = &Vec::from_iter(of.iter().map(|partition| Entry::new(partition, -1)));
+        let list = |connection: Arc<Connection>| async move {
+            all_or_failure(connection.client.group_offsets(group, rows).await?)
+        };
+        let rows = self.ask(&format!("read the offsets of group {group}"), list).await?;
+        let committed = |row: &Entry| Some((row.partition.clone(), Committed::read(row)?));
+        Ok(rows.iter().filter_map(committed).collect())
+    }
+
+    /// Commits from outside the group. Returns false, having changed nothing, if it has members.
+    pub async fn commit_unless_joined(&self, group: &str, rows: &[Entry]) -> Result<bool> {
+        let commit = |connection: Arc<Connection>| async move {
+            match connection.client.set_group_offsets(group, rows).await.and_then(all_or_failure) {
+                Err(Failure {
+                    code: Code::UnknownMemberId | Code::RebalanceInProgress, ..
+                }) => Ok(false),
+                answer => answer.map(|_| true),
+            }
+        };
+        self.ask(&format!("commit to group {group}"), commit).await
+    }
+
+    async fn ask<T, F>(&self, what: &str, question: impl FnOnce(Arc<Connection>) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T, Failure>>,
+    {
+        let connection = self.connect()?;
+        let answer = tokio::select! {
+            biased;
+            answer = question(connection.clone()) => {
+                answer.map_err(|failure| self.settings.error(what, &failure))
+            }
+            error = self.watch(&connection) => Err(error),
+        };
+        answer.inspect_err(|_| self.forget(&connection))
+    }
+
+    fn connect(&self) -> Result<Arc<Connection>> {
+        let mut state = self.state.lock();
+        if let Some(connection) = &state.connection {
+            return Ok(connection.clone());
+        }
+        self.settings.check()?;
+        let client = Client::open(self.settings.config(None)?);
+        let client = client.map_err(|failure| self.settings.bad_setting(&failure))?;
+        let (cluster_id, trouble) = Default::default();
+        Ok(state.connection.insert(Arc::new(Connection { client, cluster_id, trouble })).clone())
+    }
+
+    fn forget(&self, connection: &Arc<Connection>) {
+        self.state.lock().connection.take_if(|current| Arc::ptr_eq(current, connection));
+    }
+
+    /// Returns once there is no point in waiting for an answer, with the reason.
+    async fn watch(&self, connection: &Connection) -> Error {
+        let (since, before) = (Instant::now(), self.trouble(connection).failed_rounds);
+        let brokers = &self.settings.brokers;
+        loop {
+            time::sleep(Duration::from_millis(50)).await;
+            let Trouble { failed_rounds, last } = self.trouble(connection);
+            let cause = |failure: &Failure| self.settings.redact(&failure.text);
+            if let Some(failure @ Failure { code: Code::Authentication | Code::SSL, .. }) = &last
+                && !self.state.lock().has_listed
+            {
+                let message = format!("can't log in to Kafka at {brokers}: {}", cause(failure));
+                return Error::invalid(message)
+                    .with_hint("check security.protocol, and the ssl.* and sasl.* settings");
+            }
+            if failed_rounds - before >= FAILED_ROUNDS || since.elapsed() >= SLOWEST_ANSWER {
+                return self.unreachable(last.as_ref());
+            }
+        }
+    }
+
+    pub fn unreachable(&self, cause: Option<&Failure>) -> Error {
+        let cause = cause.map_or("no answer".into(), |failure| self.settings.redact(&failure.text));
+        let message = format!("can't reach Kafka at {}: {cause}", self.settings.brokers);
+        Error::new(ErrorKind::Unreachable, message).with_hint(
+            "check the address, the broker's advertised.listeners, and security.protocol",
+        )
+    }
+
+    fn trouble(&self, connection: &Connection) -> Trouble {
+        let mut trouble = connection.trouble.lock();
+        while let Some(news) = connection.client.news() {
+            match news {
+                News::Error(Failure { code: Code::AllBrokersDown, .. }) => {
+                    trouble.failed_rounds += 1
+                }
+                News::Error(failure) => trouble.last = Some(failure),
+                News::Log(line) => self.settings.log(&line),
+                News::Assign(_) | News::Revoke(_) => {}
+            }
+        }
+        trouble.clone()
+    }
+}
+
+pub(super) fn all_or_failure(rows: Vec<Entry>) -> Result<Vec<Entry>, Failure> {
+    rows.iter().find_map(|row| row.failure.clone()).map_or(Ok(rows), Err)
+}

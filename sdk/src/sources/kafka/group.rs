@@ -1,0 +1,312 @@
+//! The reader's dealings with a consumer group: as a member, or only to mirror its checkpoints.
+//!
+//! A member's client is not the one that fetches. So a rebalance touches only the partitions that
+//! it names, and back-pressure never costs the member its place.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::task::JoinSet;
+use tokio::time::{self, Instant};
+
+use super::brokers::{Brokers, all_or_failure};
+use super::native::{Failure, Member, News};
+use super::place::{Committed, Partition};
+use crate::hub::backoff;
+use crate::source::Link;
+use crate::supervisor::died;
+use crate::{Checkpoint, Error, ErrorKind, Result, SplitId};
+
+/// How long a rebalance or a close waits for the group to take the last checkpoints.
+const LAST_COMMIT: Duration = Duration::from_secs(6);
+const LEAVE: Duration = Duration::from_secs(2);
+/// A member's commit fails for as long as a rebalance lasts, and should follow it closely.
+const MEMBER_RETRY: Duration = Duration::from_millis(100);
+
+pub(super) struct Group {
+    brokers: Arc<Brokers>,
+    link: Link,
+    /// Empty if there is no group, and then no checkpoint comes.
+    name: String,
+    member: Option<Member>,
+
+    /// What the group has given us, and whether it has had a checkpoint of ours since.
+    owned: HashMap<Partition, bool>,
+    /// Given to us, and waiting for the group's offsets before the consumer hears of them.
+    arriving: Option<Vec<Partition>>,
+    leaving: Option<Leaving>,
+    is_closing: bool,
+
+    /// Durable checkpoints that the group has yet to take.
+    unsent: BTreeMap<Partition, Checkpoint>,
+    failures: u32,
+    retry_at: Instant,
+
+    // Each holds one task at most.
+    offsets: JoinSet<Result<HashMap<Partition, Committed>>>,
+    commit: JoinSet<Result<BTreeMap<Partition, Checkpoint>>>,
+}
+
+/// Partitions that the group wants back.
+struct Leaving {
+    partitions: Vec<Partition>,
+    /// Those whose acks the consumer still waits for.
+    held: HashSet<SplitId>,
+    /// Set once none is held.
+    deadline: Option<Instant>,
+}
+
+impl Group {
+    pub fn new(brokers: &Arc<Brokers>, link: &Link) -> Result<Self> {
+        let settings = &brokers.settings;
+        let join = |name: &String| {
+            Member::join(settings.config(Some(name))?, &settings.topics)
+                .map_err(|failure| settings.bad_setting(&failure))
+        };
+        let name = settings.groups.join.as_ref().or(settings.groups.mirror_to.as_ref());
+        Ok(Self {
+            brokers: brokers.clone(),
+            link: link.clone(),
+            name: name.cloned().unwrap_or_default(),
+            member: settings.groups.join.as_ref().map(join).transpose()?,
+            owned: HashMap::new(),
+            arriving: None,
+            leaving: None,
+            is_closing: false,
+            unsent: BTreeMap::new(),
+            failures: 0,
+            retry_at: Instant::now(),
+            offsets: JoinSet::new(),
+            commit: JoinSet::new(),
+        })
+    }
+
+    /// A member reads nothing until the group knows where it starts. Otherwise, after a crash, the
+    /// next owner would apply its own start policy.
+    pub fn may_read(&self, partition: &Partition) -> bool {
+        self.member.is_none() || self.owned.get(partition) == Some(&true)
+    }
+
+    pub fn durable(&mut self, checkpoints: Vec<(SplitId, Checkpoint)>) {
+        for (split, checkpoint) in checkpoints {
+            let is_ours = |p: &Partition| self.member.is_none() || self.owned.contains_key(p);
+            if let Some(partition) = Partition::of(&split).filter(is_ours) {
+                self.unsent.insert(partition, checkpoint);
+            }
+        }
+    }
+
+    pub fn released(&mut self, split: &SplitId) {
+        self.leaving.iter_mut().for_each(|leaving| _ = leaving.held.remove(split));
+    }
+
+    /// Does all that can be done without waiting.
+    pub fn step(&mut self) -> Result<()> {
+        while let Some(news) = self.member.as_ref().and_then(|member| member.news.news()) {
+            match news {
+                News::Log(line) => self.brokers.settings.log(&line),
+                News::Assign(partitions) => self.arrive(partitions)?,
+                News::Revoke(partitions) => self.begin_leaving(partitions)?,
+                News::Error(failure) => match self.error(&failure) {
+                    error if error.kind().is_transient() => tracing::debug!("{error}"),
+                    error => return Err(error),
+                },
+            }
+        }
+        self.send_commit();
+        self.ask_for_offsets();
+        self.finish_leaving()
+    }
+
+    /// Waits until there may be more for [`Self::step`] to do. Cancel-safe.
+    pub async fn changed(&mut self) -> Result<()> {
+        let panicked = |cause| died("a task of the Kafka reader", cause);
+        let news = async {
+            match &self.member {
+                Some(member) => member.news.filled().await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            Some(sent) = self.commit.join_next() => self.note_commit(sent.map_err(panicked)?),
+            Some(found) = self.offsets.join_next() => self.assign(found.map_err(panicked)?),
+            () = news => Ok(()),
+        }
+    }
+
+    fn error(&self, failure: &Failure) -> Error {
+        self.brokers.settings.error(format_args!("take part in group {}", self.name), failure)
+    }
+
+    fn arrive(&mut self, partitions: Vec<Partition>) -> Result<()> {
+        let accepted = self.member.iter().try_for_each(|member| member.accept(&partitions));
+        accepted.map_err(|failure| self.error(&failure))?;
+        self.owned.extend(partitions.iter().map(|partition| (partition.clone(), false)));
+        self.arriving.get_or_insert_default().extend(partitions);
+        self.offsets = JoinSet::new();
+        Ok(())
+    }
+
+    fn ask_for_offsets(&mut self) {
+        if let Some(partitions) = &self.arriving
+            && self.offsets.is_empty()
+            && !self.is_closing
+        {
+            let (brokers, name, of) = (self.brokers.clone(), self.name.clone(), partitions.clone());
+            self.offsets.spawn(async move {
+                let committed = brokers.committed(&name, &of).await;
+                if committed.is_err() {
+                    time::sleep(MEMBER_RETRY).await;
+                }
+                committed
+            });
+        }
+    }
+
+    /// The group's offset wins unless this store wrote it, when the store's is the same or newer.
+    fn assign(&mut self, committed: Result<HashMap<Partition, Committed>>) -> Result<()> {
+        let mut committed = match committed {
+            Ok(committed) => committed,
+            Err(error) if error.kind().is_transient() => {
+                self.link.unreachable(error);
+                return Ok(());
+            }
+            Err(error) => return Err(error),
+        };
+        committed.retain(|_, committed| committed.store.as_deref() != Some(self.link.store_id()));
+        let mut start = |p: Partition| (p.split(), committed.remove(&p).map(|c| c.checkpoint));
+        self.link.reachable();
+        self.link.assigned(self.arriving.take().into_iter().flatten().map(&mut start));
+        Ok(())
+    }
+
+    fn begin_leaving(&mut self, partitions: Vec<Partition>) -> Result<()> {
+        let gone = HashSet::<&Partition>::from_iter(&partitions);
+        if let Some(arriving) = &mut self.arriving {
+            arriving.retain(|partition| !gone.contains(partition));
+            // The assignment that ends this rebalance asks again.
+            self.offsets = JoinSet::new();
+            self.arriving.take_if(|arriving| arriving.is_empty());
+        }
+        let splits = Vec::from_iter(partitions.iter().map(Partition::split));
+        if self.member.as_ref().is_some_and(Member::is_lost) {
+            self.link.lost(&splits);
+            return self.give_back(&partitions);
+        }
+        self.link.revoked(&splits);
+        self.leaving =
+            Some(Leaving { partitions, held: splits.into_iter().collect(), deadline: None });
+        Ok(())
+    }
+
+    fn finish_leaving(&mut self) -> Result<()> {
+        let is_over = |leaving: &mut Leaving| {
+            (leaving.held.is_empty() || self.is_closing) && {
+                let deadline = *leaving.deadline.get_or_insert(Instant::now() + LAST_COMMIT);
+                !leaving.partitions.iter().any(|partition| self.unsent.contains_key(partition))
+                    || Instant::now() >= deadline
+                    || self.member.as_ref().is_some_and(Member::is_lost)
+            }
+        };
+        let Some(Leaving { partitions, .. }) = self.leaving.take_if(is_over) else { return Ok(()) };
+        if partitions.iter().any(|partition| self.unsent.contains_key(partition)) {
+            self.warn_of_unsent();
+        }
+        self.give_back(&partitions)
+    }
+
+    fn give_back(&mut self, partitions: &[Partition]) -> Result<()> {
+        for partition in partitions {
+            self.owned.remove(partition);
+            self.unsent.remove(partition);
+        }
+        let given = self.member.iter().try_for_each(|member| member.give_back(partitions));
+        given.map_err(|failure| self.error(&failure))
+    }
+
+    fn send_commit(&mut self) {
+        if self.unsent.is_empty() || !self.commit.is_empty() || Instant::now() < self.retry_at {
+            return;
+        }
+        let (brokers, name, sent) = (self.brokers.clone(), self.name.clone(), self.unsent.clone());
+        let row = |(partition, at)| Committed::write(partition, at, self.link.store_id());
+        let rows = Vec::from_iter(sent.iter().filter_map(row));
+        let as_member = self.member.as_ref().filter(|_| !rows.is_empty()).map(|m| m.commit(&rows));
+        self.commit.spawn(async move {
+            if let Some(answer) = as_member {
+                let what = format!("commit to group {name}");
+                let answer = answer.await.and_then(all_or_failure);
+                answer.map_err(|failure| brokers.settings.error(what, &failure))?;
+            } else if !rows.is_empty() && !brokers.commit_unless_joined(&name, &rows).await? {
+                let message = format!("group {name} has members, who alone may commit to it");
+                return Err(Error::new(ErrorKind::Unsupported, message));
+            }
+            Ok(sent)
+        });
+    }
+
+    fn note_commit(&mut self, sent: Result<BTreeMap<Partition, Checkpoint>>) -> Result<()> {
+        match sent {
+            Ok(sent) => {
+                self.failures = 0;
+                for (partition, checkpoint) in sent {
+                    if self.unsent.get(&partition) == Some(&checkpoint) {
+                        self.unsent.remove(&partition);
+                        self.owned.entry(partition).and_modify(|has_start| *has_start = true);
+                    }
+                }
+            }
+            Err(error) if self.member.is_some() => {
+                if !error.kind().is_transient() {
+                    return Err(error);
+                }
+                tracing::debug!("{error}; trying again");
+                self.retry_at = Instant::now() + MEMBER_RETRY;
+            }
+            // The mirror is only for show, so reading goes on without it.
+            Err(error) => {
+                if self.failures == 0 {
+                    self.link.notice(format!("checkpoints are not being mirrored: {error}"));
+                }
+                self.failures = self.failures.saturating_add(1);
+                self.retry_at = Instant::now() + backoff(self.failures);
+            }
+        }
+        Ok(())
+    }
+
+    fn warn_of_unsent(&self) {
+        let name = &self.name;
+        match self.member {
+            Some(_) => {
+                tracing::warn!("group {name} missed the last commit; records may be repeated")
+            }
+            None => tracing::warn!("the last checkpoints were not mirrored to group {name}"),
+        }
+    }
+
+    /// Sends the last checkpoints and leaves the group, each by a deadline.
+    pub async fn close(&mut self) {
+        (self.is_closing, self.failures, self.retry_at) = (true, 0, Instant::now());
+        self.serve_until(LAST_COMMIT, |group| group.unsent.is_empty() || group.failures > 0).await;
+        if !self.unsent.is_empty() {
+            self.warn_of_unsent();
+            self.unsent.clear();
+        }
+        // A revoke that is still open would be answered out of turn once the leaving has begun.
+        if self.finish_leaving().is_ok() && self.member.as_ref().is_some_and(|m| m.leave().is_ok())
+        {
+            self.serve_until(LEAVE, |group| group.member.iter().all(Member::has_left)).await;
+        }
+    }
+
+    async fn serve_until(&mut self, limit: Duration, is_done: impl Fn(&Self) -> bool) {
+        let deadline = Instant::now() + limit;
+        while self.step().is_ok() && !is_done(self) && Instant::now() < deadline {
+            if let Ok(Err(_)) = time::timeout(Duration::from_millis(10), self.changed()).await {
+                return;
+            }
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! Apache Kafka.
+
+mod brokers;
+mod cursor;
+mod group;
+mod native;
+mod place;
+mod reader;
+mod settings;
+mod survey;
+mod url;
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use self::brokers::{Brokers, Mark, Topics};
+use self::place::Partition;
+use self::settings::{Groups, Settings, check_group};
+use crate::source::{Capabilities, Known, Link, Source, SplitInfo, Target};
+use crate::{Checkpoint, Error, ErrorKind, Position, Result, SplitId};
+
+/// Kafka topics. Each partition is a split named `topic:partition`, and a position is an offset.
+///
+/// It reads committed records from every partition, those added later too, and needs no consumer
+/// group. A checkpoint holds the ids of the cluster and the topic, and the leader epoch, so a topic
+/// that was re-created or a log that was cut is an error and never a silent skip.
+///
+/// ```no_run
+/// use leftoff::sources::Kafka;
+/// use leftoff::{Consumer, Store};
+///
+/// # async fn run() -> leftoff::Result<()> {
+/// let store = Store::open_or_create("state")?;
+/// let source = Kafka::new("localhost:9092").topic("orders");
+/// let mut consumer = Consumer::builder(&store, "orders", source).start().await?;
+/// while let Some(batch) = consumer.next().await? {
+///     for record in &batch {
+///         println!("{:?}", record.value());
+///     }
+///     batch.ack();
+/// }
+/// consumer.close().await
+/// # }
+/// ```
+///
+/// A bad address, topic, setting or login is reported by [`start`](crate::ConsumerBuilder::start).
+#[must_use]
+pub struct Kafka {
+    settings: Settings,
+    brokers: OnceLock<Arc<Brokers>>,
+}
+
+impl Kafka {
+    /// The cluster that these brokers belong to, as `host:port[,host:port]`.
+    pub fn new(brokers: impl Into<String>) -> Self {
+        let brokers = Vec::from_iter(brokers.into().split(',').map(str::trim)).join(",");
+        let (topics, client) = Default::default();
+        Self::with(Settings { brokers, topics, groups: Groups::default(), client })
+    }
+
+    fn with(settings: Settings) -> Self {
+        Self { settings, brokers: OnceLock::new() }
+    }
+
+    fn change(mut self, change: impl FnOnce(&mut Settings)) -> Self {
+        change(&mut self.settings);
+        Self::with(self.settings)
+    }
+
+    /// Adds a topic to read. It is never created.
+    pub fn topic(self, name: impl Into<String>) -> Self {
+        let name = name.into();
+        let is_new = !self.settings.topics.contains(&name);
+        self.change(|settings| settings.topics.extend(is_new.then_some(name)))
+    }
+
+    /// Sets one of librdkafka's settings, such as `security.protocol` or `sasl.password`. Settings
+    /// are never stored. One that would break a guarantee, such as `auto.offset.reset`, is refused.
+    pub fn set(self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.change(|settings| settings.client.push((key.into(), value.into())))
+    }
+
+    /// Joins a consumer group, and reads only the partitions that it assigns. Each member has a
+    /// store of its own. Delivery is at least once across members, and a clean stop repeats nothing.
+    ///
+    /// Durable checkpoints are committed to the group. On assignment the group's offset wins,
+    /// unless this store wrote it. Set `group.protocol` to `consumer` for the protocol of KIP-848.
+    pub fn group(self, id: impl Into<String>) -> Self {
+        self.change(|settings| settings.groups.join = Some(id.into()))
+    }
+
+    /// Copies durable checkpoints to a consumer group that has no members, so that Kafka's own
+    /// tools show the lag. They are never read back, and a failure to copy them stops nothing.
+    pub fn mirror_to(self, id: impl Into<String>) -> Self {
+        self.change(|settings| settings.groups.mirror_to = Some(id.into()))
+    }
+
+    fn brokers(&self) -> &Arc<Brokers> {
+        self.brokers.get_or_init(|| Arc::new(Brokers::new(self.settings.clone())))
+    }
+
+    /// Where `mark` is in each of `partitions`.
+    async fn find(
+        &self,
+        topics: &Topics,
+        partitions: &[Partition],
+        mark: Mark,
+    ) -> Result<Vec<Option<Checkpoint>>> {
+        let find = |mark| self.brokers().offsets(topics, partitions, mark);
+        // The end comes first, so that a record that is written meanwhile is not passed over.
+        let end = if let Mark::Time(_) = mark { Some(find(Mark::End).await?) } else { None };
+        let found = find(mark).await?;
+        let checkpoint = |partition| {
+            let offset = match found.found(partition)?.offset {
+                Some(offset) => offset,
+                None => end.as_ref().unwrap_or(&found).offset(partition)?,
+            };
+            Ok(Some(Position::Offset(offset).into()))
+        };
+        partitions.iter().map(checkpoint).collect()
+    }
+
+    async fn find_group(
+        &self,
+        partitions: &[Partition],
+        id: &str,
+    ) -> Result<Vec<Option<Checkpoint>>> {
+        check_group(id)?;
+        let mut committed = self.brokers().committed(id, partitions).await?;
+        if committed.is_empty() && !partitions.is_empty() {
+            let message = format!("group {id} has no offset for any of these partitions");
+            return Err(Error::new(ErrorKind::NotFound, message)
+                .with_hint("check its name with `kafka-consumer-groups --list`"));
+        }
+        let checkpoint = |partition| Some(committed.remove(partition)?.checkpoint.with_resets(0));
+        Ok(partitions.iter().map(checkpoint).collect())
+    }
+}
+
+impl Source for Kafka {
+    fn capabilities(&self) -> Capabilities {
+        let capabilities = match self.settings.check() {
+            Ok(()) => Capabilities::new().with_url(self.settings.url()),
+            Err(_) => Capabilities::new(),
+        };
+        match &self.settings.groups {
+            Groups { join: Some(_), .. } => capabilities.server_assigned().wants_durable(),
+            Groups { mirror_to: Some(_), .. } => capabilities.wants_durable(),
+            Groups { .. } => capabilities,
+        }
+    }
+
+    async fn list(&self, _: &Known) -> Result<Vec<SplitInfo>> {
+        let topics = self.brokers().topics().await?;
+        let split = |partition: &Partition| {
+            let start = Checkpoint::new(Position::Beginning);
+            SplitInfo::new(partition.split())
+                .starts_at(start.with_identity(topics.identity(partition)))
+        };
+        Ok(topics.partitions().map(split).collect())
+    }
+
+    async fn locate(&self, splits: &[SplitId], at: Target) -> Result<Vec<Option<Checkpoint>>> {
+        let topics = self.brokers().topics().await?;
+        let partition = |split| Partition::of(split).filter(|partition| topics.has(partition));
+        let asked = Vec::from_iter(splits.iter().map(partition));
+        let mut partitions = Vec::from_iter(asked.iter().flatten().cloned());
+        partitions.sort();
+        partitions.dedup();
+        let found = match at {
+            Target::Earliest => self.find(&topics, &partitions, Mark::Earliest).await?,
+            Target::Latest => self.find(&topics, &partitions, Mark::End).await?,
+            Target::Time(time) => self.find(&topics, &partitions, Mark::Time(time)).await?,
+            Target::Group(id) => self.find_group(&partitions, &id).await?,
+        };
+        let answer = |partition: Option<Partition>| {
+            let partition = partition?;
+            let found = found[partitions.binary_search(&partition).ok()?].clone()?;
+            let has_identity = !found.identity().is_empty();
+            Some(if has_identity {
+                found
+            } else {
+                found.with_identity(topics.identity(&partition))
+            })
+        };
+        Ok(asked.into_iter().map(answer).collect())
+    }
+
+    async fn read(&self, link: Link) -> Result<()> {
+        reader::run(self.brokers().clone(), link).await
+    }
+}
+
+impl Clone for Kafka {
+    fn clone(&self) -> Self {
+        Self::with(self.settings.clone())
+    }
+}
+
+impl fmt::Debug for Kafka {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.settings.fmt(f)
+    }
+}

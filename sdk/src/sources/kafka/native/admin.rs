@@ -1,0 +1,189 @@
+//! Questions about topics, offsets and groups. Each is sent at the call, and creates no topic.
+
+use std::ffi::CString;
+use std::ptr;
+use std::time::Duration;
+
+use rdkafka::bindings as sys;
+use rdkafka::types::RDKafkaAdminOp as Op;
+
+use super::{Entry, Event, Failure, Queue, c_string, items, text};
+
+/// Whether the end of a partition is before its open transactions, or after them.
+pub(in super::super) use sys::rd_kafka_IsolationLevel_t as Isolation;
+
+/// librdkafka forgets a request after this long. Callers stop waiting sooner.
+const FORGET_AFTER: Duration = Duration::from_secs(15);
+
+#[derive(Debug)]
+pub(in super::super) struct TopicInfo {
+    pub name: String,
+    /// Empty before Kafka 2.8.
+    pub id: String,
+    /// Each partition's number, and whether it has a leader.
+    pub partitions: Vec<(i32, bool)>,
+    pub failure: Option<Failure>,
+}
+
+type Answer<T> = Result<T, Failure>;
+
+impl Queue {
+    /// Runs `send` with the client, options for `op` and a new queue, which it returns.
+    fn request(
+        &self,
+        op: Op,
+        send: impl FnOnce(
+            *mut sys::rd_kafka_t,
+            *mut sys::rd_kafka_AdminOptions_t,
+            *mut sys::rd_kafka_queue_t,
+        ),
+    ) -> Self {
+        let (client, queue) = (self.client.raw(), self.private());
+        // SAFETY: the options are ours, and a request copies them.
+        unsafe {
+            let options = sys::rd_kafka_AdminOptions_new(client, op);
+            let timeout_ms = FORGET_AFTER.as_millis() as i32;
+            sys::rd_kafka_AdminOptions_set_request_timeout(options, timeout_ms, ptr::null_mut(), 0);
+            send(client, options, queue.raw.get());
+            sys::rd_kafka_AdminOptions_destroy(options);
+        }
+        queue
+    }
+
+    pub async fn cluster_id(&self) -> Answer<String> {
+        let queue =
+            self.request(Op::RD_KAFKA_ADMIN_OP_DESCRIBECLUSTER, |client, options, queue| {
+                // SAFETY: all three are alive.
+                unsafe { sys::rd_kafka_DescribeCluster(client, options, queue) }
+            });
+        // SAFETY: the event is this request's result, and owns the string.
+        let read = |event: &Event<'_>| unsafe {
+            text(sys::rd_kafka_DescribeCluster_result_cluster_id(event.raw))
+        };
+        queue.answer(read).await
+    }
+
+    pub async fn describe_topics(&self, names: &[String]) -> Answer<Vec<TopicInfo>> {
+        let names = names.iter().map(|name| c_string(name)).collect::<Answer<Vec<CString>>>()?;
+        let queue = self.request(Op::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS, |client, options, queue| {
+            let mut names = Vec::from_iter(names.iter().map(|name| name.as_ptr()));
+            // SAFETY: the collection copies the names, and the request copies the collection.
+            unsafe {
+                let topics =
+                    sys::rd_kafka_TopicCollection_of_topic_names(names.as_mut_ptr(), names.len());
+                sys::rd_kafka_DescribeTopics(client, topics, options, queue);
+                sys::rd_kafka_TopicCollection_destroy(topics);
+            }
+        });
+        // SAFETY: the event is this request's result, and owns the descriptions.
+        let read = |event: &Event<'_>| unsafe {
+            let topics = array(|n| sys::rd_kafka_DescribeTopics_result_topics(event.raw, n));
+            topics.iter().map(|topic| topic_info(*topic)).collect()
+        };
+        queue.answer(read).await
+    }
+
+    /// Each entry's offset is a time in milliseconds, or -2 for the earliest, or -1 for the end.
+    pub async fn list_offsets(&self, at: &[Entry], isolation: Isolation) -> Answer<Vec<Entry>> {
+        let queue = self.request(Op::RD_KAFKA_ADMIN_OP_LISTOFFSETS, |client, options, queue| {
+            // SAFETY: the request copies the list.
+            unsafe {
+                let _ = Failure::take(sys::rd_kafka_AdminOptions_set_isolation_level(
+                    options, isolation,
+                ));
+                sys::rd_kafka_ListOffsets(client, Entry::list(at).ptr(), options, queue);
+            }
+        });
+        // SAFETY: the event is this request's result, and owns the rows.
+        let read = |event: &Event<'_>| unsafe {
+            let infos = array(|n| sys::rd_kafka_ListOffsets_result_infos(event.raw, n));
+            let row = |info: &_| sys::rd_kafka_ListOffsetsResultInfo_topic_partition(*info);
+            infos.iter().map(|info| Entry::read(&*row(info))).collect()
+        };
+        queue.answer(read).await
+    }
+
+    /// What a group has committed, once no transaction is about to change it.
+    pub async fn group_offsets(&self, group: &str, of: &[Entry]) -> Answer<Vec<Entry>> {
+        let (group, op) = (c_string(group)?, Op::RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPOFFSETS);
+        // SAFETY: `ask` copies the name and the list, and the request copies `ask`.
+        let queue = self.request(op, |client, options, queue| unsafe {
+            let _ =
+                Failure::take(sys::rd_kafka_AdminOptions_set_require_stable_offsets(options, 1));
+            let mut ask =
+                sys::rd_kafka_ListConsumerGroupOffsets_new(group.as_ptr(), Entry::list(of).ptr());
+            sys::rd_kafka_ListConsumerGroupOffsets(client, &mut ask, 1, options, queue);
+            sys::rd_kafka_ListConsumerGroupOffsets_destroy(ask);
+        });
+        // SAFETY: the event is this request's result, and owns the groups.
+        let read = |event: &Event<'_>| unsafe {
+            entries(array(|n| sys::rd_kafka_ListConsumerGroupOffsets_result_groups(event.raw, n)))
+        };
+        queue.answer(read).await?
+    }
+
+    /// Commits for a group that has no members.
+    pub async fn set_group_offsets(&self, group: &str, to: &[Entry]) -> Answer<Vec<Entry>> {
+        let (group, op) = (c_string(group)?, Op::RD_KAFKA_ADMIN_OP_ALTERCONSUMERGROUPOFFSETS);
+        // SAFETY: `ask` copies the name and the list, and the request copies `ask`.
+        let queue = self.request(op, |client, options, queue| unsafe {
+            let mut ask =
+                sys::rd_kafka_AlterConsumerGroupOffsets_new(group.as_ptr(), Entry::list(to).ptr());
+            sys::rd_kafka_AlterConsumerGroupOffsets(client, &mut ask, 1, options, queue);
+            sys::rd_kafka_AlterConsumerGroupOffsets_destroy(ask);
+        });
+        // SAFETY: the event is this request's result, and owns the groups.
+        let read = |event: &Event<'_>| unsafe {
+            entries(array(|n| sys::rd_kafka_AlterConsumerGroupOffsets_result_groups(event.raw, n)))
+        };
+        queue.answer(read).await?
+    }
+}
+
+/// # Safety
+/// `get` returns null or an array that lasts for `'a`, and writes its length.
+unsafe fn array<'a, T>(get: impl FnOnce(*mut usize) -> *mut T) -> &'a [T] {
+    let mut count = 0;
+    let first = get(&mut count);
+    // SAFETY: the caller's promise.
+    unsafe { items(first, count) }.unwrap_or_default()
+}
+
+/// # Safety
+/// Each of `groups` is valid.
+unsafe fn entries(groups: &[*const sys::rd_kafka_group_result_t]) -> Answer<Vec<Entry>> {
+    // SAFETY: a result owns its error and its list, either of which may be null.
+    groups.first().map_or(Ok(Vec::new()), |group| unsafe {
+        match Failure::copy(sys::rd_kafka_group_result_error(*group)) {
+            Some(failure) => Err(failure),
+            None => Ok(Entry::read_all(sys::rd_kafka_group_result_partitions(*group))),
+        }
+    })
+}
+
+/// # Safety
+/// `topic` is valid.
+unsafe fn topic_info(topic: *const sys::rd_kafka_TopicDescription_t) -> TopicInfo {
+    // SAFETY: a description owns its name, id, error and partitions.
+    unsafe {
+        let id = sys::rd_kafka_TopicDescription_topic_id(topic);
+        let halves = [
+            sys::rd_kafka_Uuid_most_significant_bits(id),
+            sys::rd_kafka_Uuid_least_significant_bits(id),
+        ];
+        let id = if halves == [0, 0] { ptr::null() } else { sys::rd_kafka_Uuid_base64str(id) };
+        let partition = |info: &_| {
+            let leader = sys::rd_kafka_TopicPartitionInfo_leader(*info);
+            let is_led = !leader.is_null() && sys::rd_kafka_Node_id(leader) >= 0;
+            (sys::rd_kafka_TopicPartitionInfo_partition(*info), is_led)
+        };
+        let partitions = array(|n| sys::rd_kafka_TopicDescription_partitions(topic, n));
+        TopicInfo {
+            name: text(sys::rd_kafka_TopicDescription_name(topic)),
+            // As Kafka's own tools print it.
+            id: text(id).replace('+', "-").replace('/', "_"),
+            partitions: partitions.iter().map(partition).collect(),
+            failure: Failure::copy(sys::rd_kafka_TopicDescription_error(topic)),
+        }
+    }
+}

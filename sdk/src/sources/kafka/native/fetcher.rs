@@ -1,0 +1,192 @@
+//! Fetching partitions into one private queue, and taking messages from it in batches.
+
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
+use std::ffi::CStr;
+use std::marker::PhantomData;
+use std::ptr::{self, NonNull};
+
+use rdkafka::bindings as sys;
+use rdkafka::types::RDKafkaRespErr;
+
+use super::{Client, Config, Entry, Failure, Partition, Queue, Shared, c_string, items, text};
+
+/// The most messages that one call takes.
+const BATCH: usize = 4096;
+
+/// A client in no group, so that a partition starts and stops without disturbing another, and
+/// reading needs no right to any group.
+pub(in super::super) struct Fetcher {
+    topics: HashMap<String, Shared<sys::rd_kafka_topic_t>>,
+    started: HashSet<Partition>,
+    pub messages: Queue,
+    pub news: Queue,
+}
+
+impl Fetcher {
+    pub fn open(config: Config, topics: &[String]) -> Result<Self, Failure> {
+        let news = Client::open(config)?;
+        let (messages, started) = (news.private(), HashSet::new());
+        let mut fetcher = Self { topics: HashMap::new(), started, messages, news };
+        for name in topics {
+            let (client, c_name) = (fetcher.news.client.raw(), c_string(name)?);
+            // SAFETY: the client is alive, and copies the name.
+            let topic =
+                unsafe { sys::rd_kafka_topic_new(client, c_name.as_ptr(), ptr::null_mut()) };
+            if topic.is_null() {
+                return Err(Failure::bad_setting(format!("{name:?} is no name for a topic")));
+            }
+            fetcher.topics.insert(name.clone(), Shared(topic));
+        }
+        Ok(fetcher)
+    }
+
+    /// Starts each partition at its offset. One that has a leader epoch gives no message until the
+    /// leader has confirmed that the epoch reaches that offset.
+    pub fn start(&mut self, mut entries: Vec<Entry>) -> Result<(), Failure> {
+        for Entry { partition, offset, .. } in &entries {
+            self.stop(partition);
+            let unknown = || Failure::bad_setting(format!("{partition} is of another topic"));
+            let topic = self.topics.get(&*partition.topic).ok_or_else(unknown)?.get();
+            let queue = self.messages.raw.get();
+            // SAFETY: the topic and the queue are alive, and the partition is not started.
+            unsafe {
+                if sys::rd_kafka_consume_start_queue(topic, partition.number, *offset, queue) != 0 {
+                    Failure::check(sys::rd_kafka_last_error())?;
+                }
+            }
+            self.started.insert(partition.clone());
+        }
+        // Only a seek checks an epoch. It voids what was fetched since the start, and fails only
+        // for a partition that has already stopped, with an error in the queue.
+        entries.retain(|entry| entry.epoch >= 0);
+        if entries.is_empty() {
+            return Ok(());
+        }
+        let (client, list) = (self.news.client.raw(), Entry::list(&entries));
+        // SAFETY: both are alive, and the error is ours. It waits for no broker.
+        unsafe { Failure::take(sys::rd_kafka_seek_partitions(client, list.ptr(), -1)) }
+    }
+
+    /// Stops a partition, and voids its messages in the queue.
+    pub fn stop(&mut self, partition: &Partition) {
+        if self.started.remove(partition)
+            && let Some(topic) = self.topics.get(&*partition.topic)
+        {
+            // SAFETY: the topic is alive, and the partition was started. It waits for no broker.
+            unsafe { sys::rd_kafka_consume_stop(topic.get(), partition.number) };
+        }
+    }
+
+    /// The messages that are waiting, in order within each partition.
+    pub fn take(&self) -> Vec<Message<'_>> {
+        let mut batch = Vec::<Message<'_>>::with_capacity(BATCH);
+        // SAFETY: a `Message` is a pointer, and it writes as many as it says, which are ours.
+        unsafe {
+            let queue = self.messages.raw.get();
+            let count =
+                sys::rd_kafka_consume_batch_queue(queue, 0, batch.as_mut_ptr().cast(), BATCH);
+            batch.set_len(count.try_into().unwrap_or(0));
+        }
+        batch
+    }
+}
+
+impl Drop for Fetcher {
+    fn drop(&mut self) {
+        self.started.clone().iter().for_each(|partition| self.stop(partition));
+        // SAFETY: each is ours, and the queues, which hold the client, are dropped after this.
+        self.topics.values().for_each(|topic| unsafe { sys::rd_kafka_topic_destroy(topic.get()) });
+    }
+}
+
+/// A record, or news of a partition. It keeps the whole of its fetch in memory.
+#[repr(transparent)]
+pub(in super::super) struct Message<'a>(NonNull<sys::rd_kafka_message_t>, PhantomData<&'a Fetcher>);
+
+impl Message<'_> {
+    #[inline]
+    fn fields(&self) -> &sys::rd_kafka_message_t {
+        // SAFETY: it is ours until the drop.
+        unsafe { self.0.as_ref() }
+    }
+
+    #[inline]
+    pub fn is_record(&self) -> bool {
+        self.fields().err == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR
+    }
+
+    pub fn failure(&self) -> Option<Failure> {
+        // SAFETY: the message owns the string.
+        let describe = || unsafe { text(sys::rd_kafka_message_errstr(self.0.as_ptr())) };
+        Failure::with_text(self.fields().err, describe)
+    }
+
+    pub fn partition(&self) -> Option<Partition> {
+        let topic = NonNull::new(self.fields().rkt)?;
+        // SAFETY: the message holds the topic, which owns its name.
+        let topic = unsafe { text(sys::rd_kafka_topic_name(topic.as_ptr())) }.into();
+        Some(Partition { topic, number: self.fields().partition })
+    }
+
+    #[inline]
+    pub fn shares_partition_with(&self, other: &Self) -> bool {
+        let (this, other) = (self.fields(), other.fields());
+        this.rkt == other.rkt && this.partition == other.partition
+    }
+
+    #[inline]
+    pub fn offset(&self) -> i64 {
+        self.fields().offset
+    }
+
+    #[inline]
+    pub fn key(&self) -> Option<&[u8]> {
+        // SAFETY: the message holds these bytes.
+        unsafe { items(self.fields().key.cast(), self.fields().key_len) }
+    }
+
+    #[inline]
+    pub fn value(&self) -> Option<&[u8]> {
+        // SAFETY: the message holds these bytes.
+        unsafe { items(self.fields().payload.cast(), self.fields().len) }
+    }
+
+    #[inline]
+    pub fn timestamp_ms(&self) -> Option<i64> {
+        // SAFETY: the message is alive, and the time's type may be null.
+        let time = unsafe { sys::rd_kafka_message_timestamp(self.0.as_ptr(), ptr::null_mut()) };
+        (time != -1).then_some(time)
+    }
+
+    /// Negative in a log too old to have epochs.
+    #[inline]
+    pub fn leader_epoch(&self) -> i32 {
+        // SAFETY: the message is alive.
+        unsafe { sys::rd_kafka_message_leader_epoch(self.0.as_ptr()) }
+    }
+
+    #[inline]
+    pub fn headers(&self) -> impl Iterator<Item = (Cow<'_, str>, Option<&[u8]>)> {
+        let mut headers = ptr::null_mut();
+        // SAFETY: the message is alive. With no headers the pointer stays null.
+        unsafe { sys::rd_kafka_message_headers(self.0.as_ptr(), &mut headers) };
+        // SAFETY: the message owns the headers, with their names and values.
+        (0..).map_while(move |index| unsafe {
+            let (mut name, mut value, mut size) = (ptr::null(), ptr::null(), 0);
+            let headers = headers.as_ref()?;
+            let code =
+                sys::rd_kafka_header_get_all(headers, index, &mut name, &mut value, &mut size);
+            (code == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR)
+                .then(|| (CStr::from_ptr(name).to_string_lossy(), items(value.cast(), size)))
+        })
+    }
+}
+
+impl Drop for Message<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: it is ours.
+        unsafe { sys::rd_kafka_message_destroy(self.0.as_ptr()) }
+    }
+}

@@ -1,0 +1,379 @@
+//! librdkafka, behind types that are safe to use. All of the SDK's `unsafe` is in this module.
+//!
+//! The `rdkafka` crate wraps neither batch reads, topic ids nor leader epochs. One rule holds
+//! throughout: whatever librdkafka hands out is owned by one value, which frees it once, and which
+//! keeps its [`Client`] alive until then.
+#![expect(unsafe_code, reason = "calls into librdkafka")]
+
+mod admin;
+mod fetcher;
+mod member;
+
+use std::ffi::{CStr, CString, c_char, c_void};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+use std::{ptr, slice, thread};
+
+use rdkafka::bindings as sys;
+use rdkafka::types::{RDKafkaConfRes, RDKafkaRespErr, RDKafkaType};
+use rdkafka::{TopicPartitionList, error::RDKafkaErrorCode};
+use tokio::sync::Notify;
+
+pub(super) use self::admin::{Isolation, TopicInfo};
+pub(super) use self::fetcher::{Fetcher, Message};
+pub(super) use self::member::Member;
+use super::place::Partition;
+
+pub(super) type Code = RDKafkaErrorCode;
+
+/// How long a drop waits for a client's threads, one of which may be stuck in a name look-up.
+const SLOWEST_DROP: Duration = Duration::from_millis(500);
+
+/// An error in librdkafka's words, which may quote a setting.
+#[derive(Clone, Debug)]
+pub(super) struct Failure {
+    pub code: Code,
+    pub text: String,
+}
+
+impl Failure {
+    fn of(code: RDKafkaRespErr) -> Option<Self> {
+        // SAFETY: it returns a C string for any code.
+        Self::with_text(code, || unsafe { text(sys::rd_kafka_err2str(code)) })
+    }
+
+    fn with_text(code: RDKafkaRespErr, text: impl FnOnce() -> String) -> Option<Self> {
+        let failed = code != RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
+        failed.then(|| Self { code: code.into(), text: text() })
+    }
+
+    /// # Safety
+    /// `error` is null or valid.
+    unsafe fn copy(error: *const sys::rd_kafka_error_t) -> Option<Self> {
+        // SAFETY: both calls take null.
+        unsafe {
+            let describe = || text(sys::rd_kafka_error_string(error));
+            Self::with_text(sys::rd_kafka_error_code(error), describe)
+        }
+    }
+
+    /// # Safety
+    /// `error` is null, or valid and ours to free.
+    unsafe fn take(error: *mut sys::rd_kafka_error_t) -> Result<(), Self> {
+        // SAFETY: both calls take null, and it is not used again.
+        unsafe {
+            let failure = Self::copy(error);
+            sys::rd_kafka_error_destroy(error);
+            failure.map_or(Ok(()), Err)
+        }
+    }
+
+    fn check(code: RDKafkaRespErr) -> Result<(), Self> {
+        Self::of(code).map_or(Ok(()), Err)
+    }
+
+    fn bad_setting(text: impl Into<String>) -> Self {
+        Self { code: Code::InvalidArgument, text: text.into() }
+    }
+}
+
+/// # Safety
+/// `string` is null or a C string.
+unsafe fn text(string: *const c_char) -> String {
+    if string.is_null() {
+        return String::new();
+    }
+    // SAFETY: the caller's promise.
+    unsafe { CStr::from_ptr(string) }.to_string_lossy().into_owned()
+}
+
+/// # Safety
+/// `first` is null, or points to `count` items that last for `'a`.
+unsafe fn items<'a, T>(first: *const T, count: usize) -> Option<&'a [T]> {
+    // SAFETY: the caller's promise.
+    (!first.is_null()).then(|| unsafe { slice::from_raw_parts(first, count) })
+}
+
+fn c_string(text: &str) -> Result<CString, Failure> {
+    CString::new(text).map_err(|_| Failure::bad_setting("a name or setting holds a NUL"))
+}
+
+/// Settings that librdkafka has accepted one by one.
+pub(super) struct Config(*mut sys::rd_kafka_conf_t);
+
+impl Config {
+    /// A later setting wins over an earlier one.
+    pub fn new<'a>(settings: impl Iterator<Item = (&'a str, &'a str)>) -> Result<Self, Failure> {
+        // SAFETY: it takes nothing, and never returns null.
+        let config = Self(unsafe { sys::rd_kafka_conf_new() });
+        for (key, value) in settings {
+            let (key, value, mut why) = (c_string(key)?, c_string(value)?, [0; 512]);
+            // SAFETY: it copies both strings, and writes a C string no longer than `why`.
+            unsafe {
+                let (key, value) = (key.as_ptr(), value.as_ptr());
+                let set = sys::rd_kafka_conf_set(config.0, key, value, why.as_mut_ptr(), why.len());
+                if set != RDKafkaConfRes::RD_KAFKA_CONF_OK {
+                    return Err(Failure::bad_setting(text(why.as_ptr())));
+                }
+            }
+        }
+        Ok(config)
+    }
+}
+
+impl Drop for Config {
+    fn drop(&mut self) {
+        // SAFETY: it is ours, as a client that takes it forgets this value.
+        unsafe { sys::rd_kafka_conf_destroy(self.0) }
+    }
+}
+
+/// A pointer to one of librdkafka's objects that lock themselves.
+struct Shared<T>(*mut T);
+
+// SAFETY: clients, queues and topics may be used and freed from any thread.
+unsafe impl<T> Send for Shared<T> {}
+// SAFETY: as above.
+unsafe impl<T> Sync for Shared<T> {}
+
+impl<T> Shared<T> {
+    fn get(&self) -> *mut T {
+        self.0
+    }
+}
+
+/// A set of connections, with librdkafka's threads.
+pub(super) struct Client(Shared<sys::rd_kafka_t>);
+
+impl Client {
+    /// Returns the queue of its logs, errors and rebalances, which holds the client.
+    pub fn open(config: Config) -> Result<Queue, Failure> {
+        let mut why = [0; 512];
+        // SAFETY: `rd_kafka_new` owns the settings if it succeeds, and else writes a C string.
+        unsafe {
+            let events = sys::RD_KAFKA_EVENT_ERROR | sys::RD_KAFKA_EVENT_REBALANCE;
+            sys::rd_kafka_conf_set_events(config.0, events);
+            let kind = RDKafkaType::RD_KAFKA_CONSUMER;
+            let raw = sys::rd_kafka_new(kind, config.0, why.as_mut_ptr(), why.len());
+            if raw.is_null() {
+                return Err(Failure::bad_setting(text(why.as_ptr())));
+            }
+            std::mem::forget(config);
+            let client = Arc::new(Self(Shared(raw)));
+            sys::rd_kafka_set_log_queue(raw, ptr::null_mut());
+            let queue = match Failure::of(sys::rd_kafka_poll_set_consumer(raw)) {
+                None => sys::rd_kafka_queue_get_consumer(raw),
+                Some(_has_no_group) => sys::rd_kafka_queue_get_main(raw),
+            };
+            Ok(Queue::own(client, queue))
+        }
+    }
+
+    fn raw(&self) -> *mut sys::rd_kafka_t {
+        self.0.get()
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        const NO_CONSUMER_CLOSE: i32 = 8;
+        let (raw, (done, is_done)) = (Shared(self.raw()), mpsc::channel::<()>());
+        // With no thread to be had, the client is leaked.
+        let _ = thread::Builder::new().name("leftoff-hangup".into()).spawn(move || {
+            // SAFETY: all that it handed out held this value, and so has been freed.
+            unsafe { sys::rd_kafka_destroy_flags(raw.get(), NO_CONSUMER_CLOSE) };
+            drop(done);
+        });
+        let _ = is_done.recv_timeout(SLOWEST_DROP);
+    }
+}
+
+/// A queue that a task can wait on.
+pub(super) struct Queue {
+    raw: Shared<sys::rd_kafka_queue_t>,
+    bell: Arc<Notify>,
+    client: Arc<Client>,
+}
+
+/// What a client has to say that answers no question.
+pub(super) enum News {
+    Log(String),
+    Error(Failure),
+    Assign(Vec<Partition>),
+    Revoke(Vec<Partition>),
+}
+
+impl Queue {
+    /// Another queue of the same client, for the caller alone.
+    fn private(&self) -> Self {
+        // SAFETY: the client is alive, and the new queue is ours.
+        unsafe { Self::own(self.client.clone(), sys::rd_kafka_queue_new(self.client.raw())) }
+    }
+
+    /// # Safety
+    /// `raw` is a queue of `client`'s, and ours to free.
+    unsafe fn own(client: Arc<Client>, raw: *mut sys::rd_kafka_queue_t) -> Self {
+        unsafe extern "C" fn ring(_: *mut sys::rd_kafka_t, bell: *mut c_void) {
+            // SAFETY: the bell outlives the callback, which `drop` removes under the queue's lock.
+            unsafe { &*bell.cast::<Notify>() }.notify_one();
+        }
+        let bell = Arc::new(Notify::new());
+        let opaque = Arc::as_ptr(&bell).cast_mut().cast();
+        // SAFETY: the caller's promise.
+        unsafe { sys::rd_kafka_queue_cb_event_enable(raw, Some(ring), opaque) };
+        Self { raw: Shared(raw), bell, client }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        // SAFETY: the queue is alive.
+        unsafe { sys::rd_kafka_queue_length(self.raw.get()) == 0 }
+    }
+
+    /// Waits until it holds something. For one task at a time.
+    pub async fn filled(&self) {
+        while self.is_empty() {
+            self.bell.notified().await;
+        }
+    }
+
+    fn poll(&self) -> Option<Event<'_>> {
+        // SAFETY: the queue is alive.
+        let raw = unsafe { sys::rd_kafka_queue_poll(self.raw.get(), 0) };
+        (!raw.is_null()).then(|| Event { raw, _queue: self })
+    }
+
+    /// Waits for the answer to a request that was made with this queue, and reads it.
+    async fn answer<T>(self, read: impl FnOnce(&Event<'_>) -> T) -> Result<T, Failure> {
+        loop {
+            self.filled().await;
+            if let Some(event) = self.poll() {
+                return event.failure().map_or_else(|| Ok(read(&event)), Err);
+            }
+        }
+    }
+
+    pub fn news(&self) -> Option<News> {
+        std::iter::from_fn(|| self.poll()).find_map(|event| event.news())
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        // SAFETY: it is ours, and the client is dropped after it.
+        unsafe {
+            sys::rd_kafka_queue_cb_event_enable(self.raw.get(), None, ptr::null_mut());
+            sys::rd_kafka_queue_destroy(self.raw.get());
+        }
+    }
+}
+
+struct Event<'a> {
+    raw: *mut sys::rd_kafka_event_t,
+    _queue: &'a Queue,
+}
+
+impl Event<'_> {
+    fn failure(&self) -> Option<Failure> {
+        // SAFETY: the event is alive, and only an error event is asked whether it is fatal.
+        unsafe {
+            let describe = || text(sys::rd_kafka_event_error_string(self.raw));
+            let failure = Failure::with_text(sys::rd_kafka_event_error(self.raw), describe)?;
+            let is_fatal = sys::rd_kafka_event_type(self.raw) == sys::RD_KAFKA_EVENT_ERROR
+                && sys::rd_kafka_event_error_is_fatal(self.raw) != 0;
+            Some(if is_fatal { Failure { code: Code::Fatal, ..failure } } else { failure })
+        }
+    }
+
+    fn entries(&self) -> Vec<Entry> {
+        // SAFETY: the event owns the list, which is null if its type has none.
+        unsafe { Entry::read_all(sys::rd_kafka_event_topic_partition_list(self.raw)) }
+    }
+
+    fn news(&self) -> Option<News> {
+        let partitions = || self.entries().into_iter().map(|entry| entry.partition).collect();
+        // SAFETY: the event is alive.
+        match unsafe { sys::rd_kafka_event_type(self.raw) } {
+            sys::RD_KAFKA_EVENT_ERROR => self.failure().map(News::Error),
+            sys::RD_KAFKA_EVENT_REBALANCE => Some(match self.failure()?.code {
+                Code::AssignPartitions => News::Assign(partitions()),
+                _ => News::Revoke(partitions()),
+            }),
+            sys::RD_KAFKA_EVENT_LOG => {
+                let (mut facility, mut line, mut level) = (ptr::null(), ptr::null(), 0);
+                // SAFETY: it is a log event, which owns the string.
+                unsafe {
+                    sys::rd_kafka_event_log(self.raw, &mut facility, &mut line, &mut level);
+                    Some(News::Log(text(line)))
+                }
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Drop for Event<'_> {
+    fn drop(&mut self) {
+        // SAFETY: it is ours.
+        unsafe { sys::rd_kafka_event_destroy(self.raw) }
+    }
+}
+
+/// A row of a request or an answer. A negative offset or epoch has one of Kafka's own meanings.
+#[derive(Clone, Debug)]
+pub(super) struct Entry {
+    pub partition: Partition,
+    pub offset: i64,
+    pub epoch: i32,
+    pub metadata: String,
+    pub failure: Option<Failure>,
+}
+
+impl Entry {
+    pub fn new(partition: &Partition, offset: i64) -> Self {
+        let partition = partition.clone();
+        Self { partition, offset, epoch: -1, metadata: String::new(), failure: None }
+    }
+
+    /// # Safety
+    /// `row` is librdkafka's.
+    unsafe fn read(row: &sys::rd_kafka_topic_partition_t) -> Self {
+        // SAFETY: the row owns its topic's name and its metadata.
+        unsafe {
+            let metadata = items(row.metadata.cast::<u8>(), row.metadata_size).unwrap_or_default();
+            Self {
+                partition: Partition { topic: text(row.topic).into(), number: row.partition },
+                offset: row.offset,
+                epoch: sys::rd_kafka_topic_partition_get_leader_epoch(row),
+                metadata: String::from_utf8_lossy(metadata).into_owned(),
+                failure: Failure::of(row.err),
+            }
+        }
+    }
+
+    /// # Safety
+    /// `list` is null or valid.
+    unsafe fn read_all(list: *const sys::rd_kafka_topic_partition_list_t) -> Vec<Self> {
+        // SAFETY: a list owns `cnt` rows.
+        unsafe {
+            let rows = list.as_ref().and_then(|list| items(list.elems, list.cnt as usize));
+            rows.unwrap_or_default().iter().map(|row| Self::read(row)).collect()
+        }
+    }
+
+    fn list(entries: &[Self]) -> TopicPartitionList {
+        let mut list = TopicPartitionList::with_capacity(entries.len());
+        for (index, entry) in entries.iter().enumerate() {
+            let mut row = list.add_partition(&entry.partition.topic, entry.partition.number);
+            if !entry.metadata.is_empty() {
+                row.set_metadata(&entry.metadata);
+            }
+            // SAFETY: the row at `index` was just added.
+            unsafe {
+                let row = (*list.ptr()).elems.add(index);
+                (*row).offset = entry.offset;
+                sys::rd_kafka_topic_partition_set_leader_epoch(row, entry.epoch);
+            }
+        }
+        list
+    }
+}

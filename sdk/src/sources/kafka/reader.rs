@@ -1,0 +1,365 @@
+//! The thread that reads every partition.
+//!
+//! A feed waits for a survey of its partition, is judged, and is then fetched until it stops or a
+//! broker refuses its offset, which sends it back for another survey. Nothing here blocks on a
+//! broker: questions are tasks, so commands are obeyed during an outage too.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::task::JoinSet;
+use tokio::time::{self, Instant};
+
+use super::brokers::{Brokers, Mark, Offsets, Topics};
+use super::cursor::Cursor;
+use super::group::Group;
+use super::native::{Code, Entry, Failure, Fetcher, News};
+use super::place::{self, Epoch, Partition};
+use super::survey::{Survey, Verdict, judge};
+use crate::source::{Command, Feed, Link};
+use crate::supervisor::died;
+use crate::{Checkpoint, Error, ErrorKind, Position, Result};
+
+/// How long after the topics' ids were confirmed their messages may be taken.
+///
+/// librdkafka goes on fetching a re-created topic at the old offset, and says nothing. But its
+/// first fetch after the deletion fails, and it then pauses for longer than this.
+const IDS_HOLD_FOR: Duration = Duration::from_millis(400);
+/// How often the ends are read, which also finds new partitions and outages.
+const PROBE_EVERY: Duration = Duration::from_secs(2);
+/// The longest sleep. Timers of the group, and its need to be polled, rely on it.
+const TICK: Duration = Duration::from_millis(200);
+
+/// Reads on a thread of its own, so that copying records never holds up the application's runtime.
+pub(super) async fn run(brokers: Arc<Brokers>, link: Link) -> Result<()> {
+    let (result, ended) = tokio::sync::oneshot::channel();
+    let no_thread = |cause| Error::io("can't start the Kafka reader", cause);
+    let read = move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
+        runtime.map_err(no_thread)?.block_on(async { Reader::new(brokers, link)?.run().await })
+    };
+    let thread = std::thread::Builder::new().name("leftoff-kafka".into());
+    thread.spawn(move || result.send(read())).map_err(no_thread)?;
+    ended.await.unwrap_or_else(|_| Err(Error::new(ErrorKind::Closed, "the Kafka reader panicked")))
+}
+
+/// A feed that is not being fetched yet.
+struct Waiting {
+    feed: Feed,
+    at: Checkpoint,
+    /// The offset of the error that stopped its fetching.
+    refused: Option<i64>,
+}
+
+struct Reader {
+    brokers: Arc<Brokers>,
+    link: Link,
+    fetcher: Fetcher,
+    group: Group,
+
+    waiting: HashMap<Partition, Waiting>,
+    /// In the survey that is under way.
+    surveyed: HashMap<Partition, Waiting>,
+    reading: HashMap<Partition, Cursor>,
+    /// In a bounded run, the end that each partition was first seen with.
+    stops: Option<HashMap<Partition, u64>>,
+
+    // Each holds one task at most.
+    survey: JoinSet<Result<Survey>>,
+    id_check: JoinSet<Result<Topics>>,
+    probe: JoinSet<Result<Probe>>,
+
+    ids_hold_until: Instant,
+    id_check_at: Instant,
+    probe_at: Instant,
+    partition_count: usize,
+    is_out_of_reach: bool,
+}
+
+struct Probe {
+    topics: Topics,
+    partitions: Vec<Partition>,
+    ends: Offsets,
+}
+
+impl Reader {
+    fn new(brokers: Arc<Brokers>, link: Link) -> Result<Self> {
+        let (settings, now) = (&brokers.settings, Instant::now());
+        let fetcher = Fetcher::open(settings.config(None)?, &settings.topics);
+        Ok(Self {
+            fetcher: fetcher.map_err(|failure| settings.bad_setting(&failure))?,
+            group: Group::new(&brokers, &link)?,
+            waiting: HashMap::new(),
+            surveyed: HashMap::new(),
+            reading: HashMap::new(),
+            stops: link.is_bounded().then(HashMap::new),
+            survey: JoinSet::new(),
+            id_check: JoinSet::new(),
+            probe: JoinSet::new(),
+            ids_hold_until: now,
+            id_check_at: now,
+            probe_at: now + PROBE_EVERY,
+            partition_count: 0,
+            is_out_of_reach: false,
+            brokers,
+            link,
+        })
+    }
+
+    async fn run(mut self) -> Result<()> {
+        let read = self.read().await;
+        self.group.close().await;
+        read
+    }
+
+    async fn read(&mut self) -> Result<()> {
+        let panicked = |cause| died("a task of the Kafka reader", cause);
+        let mut command = None;
+        loop {
+            while let Some(command) = command.take().or_else(|| self.link.try_command()) {
+                match command {
+                    Command::Close => return Ok(()),
+                    command => self.obey(command),
+                }
+            }
+            self.hear_news();
+            self.group.step()?;
+            let (has_room, now) = (self.link.has_room(), Instant::now());
+            let ids_hold = now < self.ids_hold_until;
+            let has_work = has_room && !self.fetcher.messages.is_empty();
+            self.ask(has_work, now);
+            if has_work && ids_hold {
+                self.take_messages();
+                // Lets the questions' tasks run.
+                tokio::task::yield_now().await;
+            }
+            tokio::select! {
+                biased;
+                next = self.link.command() => command = Some(next),
+                changed = self.group.changed() => changed?,
+                Some(survey) = self.survey.join_next() => self.start(survey.map_err(panicked)?)?,
+                Some(topics) = self.id_check.join_next() => match topics.map_err(panicked)? {
+                    Ok(topics) => self.check_ids(&topics),
+                    Err(error) => self.out_of_reach(error)?,
+                },
+                Some(probe) = self.probe.join_next() => {
+                    let probed = probe.map_err(panicked)?.and_then(|probe| self.note_ends(&probe));
+                    probed.or_else(|error| self.out_of_reach(error))?;
+                }
+                () = self.link.room(), if !has_room => {}
+                () = self.fetcher.messages.filled(), if has_room && (ids_hold || !has_work) => {}
+                () = time::sleep(TICK) => {}
+            }
+        }
+    }
+
+    fn obey(&mut self, command: Command) {
+        match command {
+            Command::Start(feed) => match Partition::of(feed.split()) {
+                Some(partition) => {
+                    self.stop(&partition);
+                    let at = feed.start().clone();
+                    self.waiting.insert(partition, Waiting { feed, at, refused: None });
+                }
+                None => feed.fail(Error::invalid("a split is not named topic:partition")),
+            },
+            Command::Stop(split) => Partition::of(&split).iter().for_each(|p| drop(self.stop(p))),
+            Command::Durable(checkpoints) => self.group.durable(checkpoints),
+            Command::Released(split) => self.group.released(&split),
+            Command::Close => {}
+        }
+    }
+
+    fn stop(&mut self, partition: &Partition) -> Option<Cursor> {
+        self.waiting.remove(partition);
+        self.surveyed.remove(partition);
+        self.fetcher.stop(partition);
+        self.reading.remove(partition)
+    }
+
+    fn hear_news(&mut self) {
+        while let Some(news) = self.fetcher.news.news() {
+            match news {
+                News::Log(line) => self.brokers.settings.log(&line),
+                // The probe says whether it matters.
+                News::Error(_) => self.probe_at = self.probe_at.min(Instant::now() + TICK),
+                News::Assign(_) | News::Revoke(_) => {}
+            }
+        }
+    }
+
+    /// Asks the questions that are due.
+    fn ask(&mut self, has_work: bool, now: Instant) {
+        if self.survey.is_empty() && !self.waiting.is_empty() {
+            self.surveyed = self.waiting.extract_if(|p, _| self.group.may_read(p)).collect();
+            let start =
+                |(p, waiting): (&Partition, &Waiting)| (p.clone(), waiting.at.position().clone());
+            let (brokers, starts) =
+                (self.brokers.clone(), Vec::from_iter(self.surveyed.iter().map(start)));
+            if !starts.is_empty() {
+                self.survey.spawn(async move { Survey::take(&brokers, starts).await });
+            }
+        }
+        if has_work && self.id_check.is_empty() && now >= self.id_check_at {
+            self.id_check_at = now + IDS_HOLD_FOR / 2;
+            let brokers = self.brokers.clone();
+            self.id_check.spawn(async move { brokers.topics().await });
+        }
+        if self.probe.is_empty() && now >= self.probe_at {
+            self.probe_at = now + PROBE_EVERY;
+            let brokers = self.brokers.clone();
+            let partitions = Vec::from_iter(self.reading.keys().cloned());
+            self.probe.spawn(async move {
+                let topics = brokers.topics().await?;
+                let ends = brokers.offsets(&topics, &partitions, Mark::End).await?;
+                Ok(Probe { topics, partitions, ends })
+            });
+        }
+    }
+
+    fn out_of_reach(&mut self, error: Error) -> Result<()> {
+        if !error.kind().is_transient() {
+            return Err(error);
+        }
+        self.is_out_of_reach = true;
+        self.link.unreachable(error);
+        Ok(())
+    }
+
+    /// Ends the feeds whose topics were replaced, so that the messages of the rest may be taken.
+    fn check_ids(&mut self, topics: &Topics) {
+        let replacement = |(partition, cursor): (&Partition, &Cursor)| {
+            let how = place::replacement(cursor.sent.identity(), topics.identity(partition))?;
+            Some((partition.clone(), how))
+        };
+        for (partition, how) in Vec::from_iter(self.reading.iter().filter_map(replacement)) {
+            self.stop(&partition).into_iter().for_each(|cursor| cursor.feed.replaced(&how));
+        }
+        self.ids_hold_until = self.ids_hold_until.max(topics.at + IDS_HOLD_FOR);
+        self.id_check_at = self.ids_hold_until - IDS_HOLD_FOR / 2;
+        let count = topics.partitions().len();
+        if ![0, count].contains(&std::mem::replace(&mut self.partition_count, count)) {
+            self.link.relist();
+        }
+    }
+
+    fn note_ends(&mut self, Probe { topics, partitions, ends }: &Probe) -> Result<()> {
+        self.check_ids(topics);
+        let mut all_led = Ok(());
+        for partition in partitions {
+            match (self.reading.get_mut(partition), ends.offset(partition)) {
+                (Some(cursor), Ok(end)) => cursor.set_end(end),
+                (Some(_), Err(error)) => all_led = Err(error),
+                (None, _) => {}
+            }
+        }
+        if all_led.is_ok() && std::mem::take(&mut self.is_out_of_reach) {
+            self.link.reachable();
+        }
+        all_led
+    }
+
+    /// Starts fetching the surveyed feeds that may be read, and ends the others.
+    fn start(&mut self, survey: Result<Survey>) -> Result<()> {
+        let mut surveyed = Vec::from_iter(self.surveyed.drain());
+        // So that the same trouble always names the same split.
+        surveyed.sort_by(|(a, _), (b, _)| a.cmp(b));
+        match survey {
+            Ok(survey) => {
+                self.check_ids(&survey.topics);
+                let admit = |(partition, waiting)| self.admit(&survey, partition, waiting);
+                let starts = Vec::from_iter(surveyed.into_iter().filter_map(admit));
+                let started = self.fetcher.start(starts);
+                started.map_err(|failure| self.brokers.settings.error("start fetching", &failure))
+            }
+            Err(error) => {
+                surveyed.into_iter().for_each(|(_, waiting)| waiting.feed.fail(error.clone()));
+                Ok(())
+            }
+        }
+    }
+
+    /// Returns where to fetch from, unless the feed has ended.
+    fn admit(&mut self, survey: &Survey, partition: Partition, waiting: Waiting) -> Option<Entry> {
+        let Waiting { feed, at, refused } = waiting;
+        if let Some(how) = survey.replacement(&partition, &at) {
+            feed.replaced(how);
+            return None;
+        }
+        let (extent, next) = match survey.resolve(&partition, at.position()) {
+            Ok(resolved) => resolved,
+            Err(error) => {
+                feed.fail(error);
+                return None;
+            }
+        };
+        let (identity, epoch) = (survey.topics.identity(&partition), Epoch::of(&at));
+        let (earliest, end) = (Position::Offset(extent.earliest), Position::Offset(extent.high));
+        let stop = self.stops.as_mut().map(|s| *s.entry(partition.clone()).or_insert(extent.end));
+        match judge(next, epoch, extent, refused) {
+            Verdict::Expired => {
+                feed.expired(Some(Checkpoint::new(earliest).with_identity(identity)), Some(end));
+            }
+            Verdict::BeyondEnd => feed.beyond_end(earliest, end),
+            Verdict::Diverged(how) => feed.diverged(how),
+            Verdict::Read => {
+                let mut cursor = Cursor::new(feed, at, next, identity, stop);
+                cursor.set_end(extent.end);
+                if cursor.is_done() {
+                    cursor.feed.caught_up();
+                    return None;
+                }
+                let (from, epoch) = match epoch.filter(|epoch| epoch.reaches >= extent.earliest) {
+                    Some(Epoch { number, reaches }) => (reaches, number),
+                    None => (next, -1),
+                };
+                // It is no more than the high watermark, which came as an `i64`.
+                let start = Entry { epoch, ..Entry::new(&partition, from as i64) };
+                self.reading.insert(partition, cursor);
+                return Some(start);
+            }
+        }
+        None
+    }
+
+    fn take_messages(&mut self) {
+        let mut ended = Vec::new();
+        let messages = self.fetcher.take();
+        for run in
+            messages.chunk_by(|a, b| a.shares_partition_with(b) && a.is_record() && b.is_record())
+        {
+            let Some(partition) = run[0].partition() else { continue };
+            let Some(cursor) = self.reading.get_mut(&partition) else { continue };
+            let mut trouble = None;
+            match run[0].failure() {
+                None => cursor.push(run),
+                Some(Failure { code: Code::PartitionEOF, .. }) => {
+                    cursor.pass_to(run[0].offset().try_into().unwrap_or(0));
+                    self.stops.is_none().then(|| cursor.feed.caught_up());
+                }
+                // The client would go on after a damaged batch, so every error stops the partition.
+                Some(failure) => trouble = Some((failure, run[0].offset())),
+            }
+            if cursor.is_done() || trouble.is_some() {
+                ended.extend(self.reading.remove_entry(&partition).map(|entry| (entry, trouble)));
+            }
+        }
+        drop(messages);
+        for ((partition, Cursor { feed, sent, .. }), trouble) in ended {
+            self.fetcher.stop(&partition);
+            match trouble {
+                None => feed.caught_up(),
+                Some((Failure { code: Code::AutoOffsetReset, .. }, offset)) => {
+                    self.waiting
+                        .insert(partition, Waiting { feed, at: sent, refused: Some(offset) });
+                }
+                Some((failure, _)) => {
+                    feed.fail(
+                        self.brokers.settings.error(format_args!("read {partition}"), &failure),
+                    );
+                }
+            }
+        }
+    }
+}

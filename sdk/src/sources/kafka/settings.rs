@@ -1,0 +1,216 @@
+//! What the user asked for, checked, and the settings of each client.
+
+use std::fmt;
+
+use super::native::{Code, Config, Failure};
+use crate::{Error, ErrorKind, Result};
+
+/// Settings that the user may change.
+const DEFAULTS: [(&str, &str); 8] = [
+    ("client.id", "leftoff"),
+    // The queue is shared by all partitions, so these bound memory however many there are. The
+    // second also bounds a fetch.
+    ("queued.min.messages", "30000"),
+    ("queued.max.messages.kbytes", "4096"),
+    // The pause of a fetcher whose queue is full. The library's second would starve the reader.
+    ("fetch.queue.backoff.ms", "5"),
+    // A partition that starts waits for the fetch of those that are idle.
+    ("fetch.wait.max.ms", "100"),
+    ("topic.metadata.refresh.interval.ms", "10000"),
+    ("reconnect.backoff.max.ms", "2000"),
+    ("socket.keepalive.enable", "true"),
+];
+
+/// Settings that the guarantees rest on, and why.
+const FIXED: [(&str, &str, &str); 9] = [
+    ("enable.auto.commit", "false", "a group is told only of checkpoints that are durable"),
+    ("enable.auto.offset.store", "false", "a position moves only when its records are acked"),
+    (
+        "auto.offset.reset",
+        "error",
+        "the client would skip records in silence; use --start and --on-expired",
+    ),
+    ("enable.partition.eof", "true", "it is how reading gets past transaction markers"),
+    ("allow.auto.create.topics", "false", "a mistyped topic would be created"),
+    ("isolation.level", "read_committed", "aborted records would be delivered"),
+    ("check.crcs", "true", "damaged records would be delivered"),
+    ("fetch.error.backoff.ms", "500", "a re-created topic is noticed within that pause"),
+    ("log.queue", "true", "the client's log goes through leftoff's"),
+];
+
+/// Parts of the names of settings whose values are never shown.
+const SECRET: [&str; 7] = ["password", "passphrase", "secret", "jaas", ".pem", ".config", "token"];
+
+/// How the source stands to a consumer group.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Groups {
+    pub join: Option<String>,
+    pub mirror_to: Option<String>,
+}
+
+#[derive(Clone)]
+pub(super) struct Settings {
+    pub brokers: String,
+    pub topics: Vec<String>,
+    pub groups: Groups,
+    pub client: Vec<(String, String)>,
+}
+
+impl Settings {
+    /// Refuses all that can be refused without a broker.
+    pub fn check(&self) -> Result<()> {
+        check_brokers(&self.brokers)?;
+        if self.topics.is_empty() {
+            return Err(Error::invalid("the Kafka source names no topic")
+                .with_hint("for example kafka://localhost:9092/orders"));
+        }
+        self.topics.iter().try_for_each(|topic| check_topic(topic))?;
+        match (&self.groups.join, &self.groups.mirror_to) {
+            (Some(_), Some(_)) => {
+                return Err(Error::invalid("--group and --mirror-to can't be used together")
+                    .with_hint("a member commits to its own group already"));
+            }
+            (Some(group), None) | (None, Some(group)) => check_group(group)?,
+            (None, None) => {}
+        }
+        self.client.iter().try_for_each(|(key, value)| self.check_setting(key, value))?;
+        self.config(self.groups.join.as_deref()).map(drop)
+    }
+
+    fn check_setting(&self, key: &str, value: &str) -> Result<()> {
+        let name = match key.strip_prefix("topic.").unwrap_or(key) {
+            "auto.commit.enable" => "enable.auto.commit",
+            name => name,
+        };
+        let why = match (name, FIXED.iter().find(|(fixed, ..)| *fixed == name)) {
+            (_, Some((_, fixed, why))) if !value.eq_ignore_ascii_case(fixed) => {
+                format!("must stay {fixed}: {why}")
+            }
+            ("bootstrap.servers" | "metadata.broker.list", _) if value != self.brokers => {
+                format!("differs from the source's brokers, {}", self.brokers)
+            }
+            ("group.id", _) if Some(value) != self.groups.join.as_deref() => {
+                "can't be set: use --group to join a group, or --mirror-to to commit to one".into()
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::invalid(format!("the Kafka setting {key} {why}")))
+    }
+
+    /// The settings of a client, which is a member of `group` if there is one.
+    pub fn config(&self, group: Option<&str>) -> Result<Config> {
+        let given = self.client.iter().map(|(key, value)| (&key[..], &value[..]));
+        let is_classic = !given.clone().any(|setting| setting == ("group.protocol", "consumer"));
+        let mut settings = Vec::from(DEFAULTS);
+        if group.is_some() && is_classic {
+            // So that a rebalance stops only the partitions that move.
+            settings.push(("partition.assignment.strategy", "cooperative-sticky"));
+        }
+        settings.extend(given.filter(|(key, _)| group.is_some() || *key != "group.id"));
+        settings.extend(FIXED.map(|(key, value, _)| (key, value)));
+        settings.push(("bootstrap.servers", &self.brokers));
+        settings.extend(group.map(|group| ("group.id", group)));
+        Config::new(settings.into_iter()).map_err(|failure| self.bad_setting(&failure))
+    }
+
+    pub fn bad_setting(&self, failure: &Failure) -> Error {
+        Error::invalid(format!("a Kafka setting is not valid: {}", self.redact(&failure.text)))
+            .with_hint("the settings are librdkafka's, as for kcat")
+    }
+
+    /// The error for a failure to do `what`, which is transient unless a person must act.
+    pub fn error(&self, what: impl fmt::Display, failure: &Failure) -> Error {
+        let (kind, hint) = match failure.code {
+            Code::TopicAuthorizationFailed
+            | Code::GroupAuthorizationFailed
+            | Code::ClusterAuthorizationFailed => (
+                ErrorKind::InvalidInput,
+                Some(
+                    "the login needs Describe and Read on its topics, and on a group that it uses",
+                ),
+            ),
+            Code::InvalidTopic
+            | Code::InvalidGroupId
+            | Code::InvalidSessionTimeout
+            | Code::InconsistentGroupProtocol
+            | Code::GroupMaxSizeReached
+            | Code::OffsetMetadataTooLarge
+            | Code::Fatal => (ErrorKind::InvalidInput, None),
+            Code::NotImplemented | Code::UnsupportedFeature | Code::UnsupportedVersion => {
+                (ErrorKind::Unsupported, None)
+            }
+            Code::BadMessage | Code::BadCompression | Code::InvalidMessage => (ErrorKind::Io, None),
+            _ => (ErrorKind::Unreachable, None),
+        };
+        let error = Error::new(kind, format!("can't {what}: {}", self.redact(&failure.text)));
+        hint.into_iter().fold(error, Error::with_hint)
+    }
+
+    /// Passes on a line of librdkafka's log. Whatever needs action comes as an error too.
+    pub fn log(&self, line: &str) {
+        if self.client.iter().any(|(key, _)| key == "debug") {
+            tracing::info!("librdkafka: {}", self.redact(line));
+        } else {
+            tracing::debug!("librdkafka: {}", self.redact(line));
+        }
+    }
+
+    pub fn redact(&self, text: &str) -> String {
+        let is_secret = |key: &str| SECRET.iter().any(|part| key.contains(part));
+        let secrets = self.client.iter().filter(|(key, value)| is_secret(key) && !value.is_empty());
+        secrets.fold(text.to_owned(), |text, (_, secret)| text.replace(secret, "[hidden]"))
+    }
+}
+
+// The list is not repeated in an error, as it may hold a login.
+fn check_brokers(brokers: &str) -> Result<()> {
+    if brokers.contains('@') {
+        return Err(Error::invalid("a Kafka address can't hold a login, as the store keeps it")
+            .with_hint("put sasl.username and sasl.password in a file, and pass it with -F"));
+    }
+    let is_address = |address: &str| {
+        let (host, port) = match address.rsplit_once(':') {
+            Some((host, port)) if !address.ends_with(']') => (host, port),
+            _ => (address, "9092"),
+        };
+        let (name, marks) = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
+            Some(ipv6) => (ipv6, ":.%"),
+            None => (host, "-._"),
+        };
+        !name.is_empty()
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
+            && port.parse::<std::num::NonZeroU16>().is_ok()
+    };
+    match brokers.split(',').all(is_address) {
+        true => Ok(()),
+        false => Err(Error::invalid("the Kafka brokers are not a list of host:port")
+            .with_hint("for example kafka://one:9092,two:9092/orders")),
+    }
+}
+
+fn check_topic(name: &str) -> Result<()> {
+    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    if is_plain && (1..=249).contains(&name.len()) && name != "." && name != ".." {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("{name:?} is no name for a Kafka topic"))
+        .with_hint("a name has 1 to 249 letters, digits, dots, dashes and underscores"))
+}
+
+pub(super) fn check_group(name: &str) -> Result<()> {
+    if (1..=1024).contains(&name.len()) && !name.contains(char::is_control) {
+        return Ok(());
+    }
+    Err(Error::invalid("a Kafka group's name has 1 to 1,024 bytes, and no control characters"))
+}
+
+impl fmt::Debug for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Kafka")
+            .field("brokers", &check_brokers(&self.brokers).map_or("?", |()| &self.brokers))
+            .field("topics", &self.topics)
+            .field("groups", &self.groups)
+            .field("settings", &Vec::from_iter(self.client.iter().map(|(key, _)| key)))
+            .finish()
+    }
+}

@@ -1,0 +1,133 @@
+//! Judging a checkpoint against its partition: before it is read, and when a broker refuses it.
+
+use std::collections::HashMap;
+
+use super::brokers::{Brokers, Mark, Offsets, Topics};
+use super::place::{self, Epoch, Partition};
+use crate::{Checkpoint, Error, Position, Result, Timestamp};
+
+/// What some partitions hold.
+pub(super) struct Survey {
+    pub topics: Topics,
+    earliest: Offsets,
+    end: Offsets,
+    high: Offsets,
+    times: HashMap<Timestamp, Offsets>,
+}
+
+/// One partition's part of a survey.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Extent {
+    pub earliest: u64,
+    /// Where a reader of committed records stops.
+    pub end: u64,
+    pub high: u64,
+    /// The leader's epoch, or negative.
+    pub epoch: i32,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Read,
+    Expired,
+    BeyondEnd,
+    Diverged(String),
+}
+
+impl Survey {
+    pub async fn take(brokers: &Brokers, starts: Vec<(Partition, Position)>) -> Result<Self> {
+        let topics = brokers.topics().await?;
+        let all = Vec::from_iter(starts.iter().map(|(partition, _)| partition.clone()));
+        let find = |mark| brokers.offsets(&topics, &all, mark);
+        // In this order, as each only grows and none is past the next.
+        let earliest = find(Mark::Earliest).await?;
+        let (end, high) = (find(Mark::End).await?, find(Mark::HighWatermark).await?);
+        let mut times = HashMap::new();
+        for (_, start) in starts {
+            if let Position::Time(time) = start
+                && !times.contains_key(&time)
+            {
+                times.insert(time, find(Mark::Time(time)).await?);
+            }
+        }
+        Ok(Self { topics, earliest, end, high, times })
+    }
+
+    /// How the partition's topic is not the checkpoint's, if it is not.
+    pub fn replacement(&self, partition: &Partition, at: &Checkpoint) -> Option<String> {
+        place::replacement(at.identity(), self.topics.identity(partition))
+    }
+
+    /// The partition's extent, and the offset that a position stands for.
+    pub fn resolve(&self, partition: &Partition, position: &Position) -> Result<(Extent, u64)> {
+        let extent = Extent {
+            earliest: self.earliest.offset(partition)?,
+            end: self.end.offset(partition)?,
+            high: self.high.offset(partition)?,
+            epoch: self.high.found(partition)?.epoch,
+        };
+        let next = match position {
+            Position::Offset(next) => *next,
+            Position::Beginning => extent.earliest,
+            Position::Time(time) if self.times.contains_key(time) => {
+                self.times[time].found(partition)?.offset.unwrap_or(extent.end)
+            }
+            other => {
+                let message = format!("{partition} is at {other}, which is no Kafka offset");
+                return Err(Error::invalid(message)
+                    .with_split(partition.split())
+                    .with_hint("give it an offset with `leftoff reset`"));
+            }
+        };
+        Ok((extent, next))
+    }
+}
+
+/// Whether reading may go on at `next`.
+///
+/// The client has one error for every offset that it can't fetch. `refused` is that error's offset,
+/// which is negative if the leader found the epoch cut short.
+pub(super) fn judge(next: u64, epoch: Option<Epoch>, of: Extent, refused: Option<i64>) -> Verdict {
+    let cut = |how: String| Verdict::Diverged(format!("records that were read are gone, {how}"));
+    let has_new_leader = epoch.is_some_and(|epoch| epoch.number < of.epoch);
+    match refused.map(u64::try_from) {
+        Some(Err(_)) => cut(match epoch {
+            Some(Epoch { number, .. }) => format!("as leader epoch {number} now ends before it"),
+            None => "as a new leader has cut the log".into(),
+        }),
+        _ if next < of.earliest => Verdict::Expired,
+        _ if next > of.high && has_new_leader => {
+            cut(format!("as a new leader holds only {} to {}", of.earliest, of.high))
+        }
+        _ if next > of.high => Verdict::BeyondEnd,
+        Some(Ok(refused)) if refused == next => cut("and the log has grown past it again".into()),
+        _ => Verdict::Read,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_error_of_the_client_is_told_apart_by_its_offset_and_the_watermarks() {
+        let extent = Extent { earliest: 10, end: 18, high: 20, epoch: 2 };
+        for (next, epoch, refused, expected) in [
+            (10, None, None, "Read"),
+            (20, Some(1), None, "Read"),
+            (9, Some(2), Some(9), "Expired"),
+            (21, None, None, "BeyondEnd"),
+            (21, Some(2), Some(21), "BeyondEnd"),
+            (21, Some(1), None, "Diverged"),
+            (15, Some(1), Some(-1001), "Diverged"),
+            (9, Some(1), Some(-1001), "Diverged"),
+            (15, None, Some(15), "Diverged"),
+            // The error of an earlier feed, from before a reset.
+            (15, None, Some(3), "Read"),
+        ] {
+            let epoch = epoch.map(|number| Epoch { number, reaches: next });
+            let verdict = format!("{:?}", judge(next, epoch, extent, refused));
+            assert!(verdict.starts_with(expected), "{next} {epoch:?} {refused:?}: {verdict}");
+        }
+    }
+}

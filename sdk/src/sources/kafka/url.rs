@@ -1,0 +1,126 @@
+//! `kafka://host[,host]/topic[,topic][?group=ID]`.
+
+use super::Kafka;
+use super::settings::Settings;
+use crate::sources::UrlOptions;
+use crate::{Error, Result};
+
+impl Kafka {
+    pub(in crate::sources) fn from_url(url: &str, options: &UrlOptions) -> Result<Self> {
+        options.allow_only("Kafka", &["-X", "--group", "--mirror-to"])?;
+        let bad = |why: &str| {
+            Error::invalid(format!("the Kafka URL {why}"))
+                .with_hint("its form is kafka://host:9092[,host]/topic[,topic][?group=ID]")
+        };
+        let rest = url.strip_prefix("kafka://").ok_or_else(|| bad("must start with kafka://"))?;
+        // A password may hold any of the marks that the URL is cut at.
+        if rest.contains('@') {
+            Self::new(rest).settings.check()?;
+        }
+        let (rest, query) = rest.split_once('?').map_or((rest, None), |(r, q)| (r, Some(q)));
+        let (brokers, topics) = rest.split_once('/').unwrap_or((rest, ""));
+        let topics = topics.strip_suffix('/').unwrap_or(topics).split_terminator(',');
+        let mut kafka = topics.fold(Self::new(brokers), Self::topic);
+        if let Some(query) = query {
+            let group = query.strip_prefix("group=").filter(|group| !group.contains('&'));
+            let group = group.ok_or_else(|| bad("takes only ?group=ID; pass settings with -X"))?;
+            kafka = kafka.group(unescape(group).ok_or_else(|| bad("has a bad % escape"))?);
+        }
+        if let Some(group) = &options.group {
+            if kafka.settings.groups.join.as_ref().is_some_and(|named| named != group) {
+                return Err(bad("names another group than --group"));
+            }
+            kafka = kafka.group(group);
+        }
+        kafka = options.mirror_to.iter().fold(kafka, Self::mirror_to);
+        kafka = options.settings.iter().fold(kafka, |kafka, (key, value)| kafka.set(key, value));
+        kafka.settings.check().map(|()| kafka)
+    }
+}
+
+impl Settings {
+    pub fn url(&self) -> String {
+        let url = format!("kafka://{}/{}", self.brokers, self.topics.join(","));
+        self.groups.join.iter().fold(url, |url, group| format!("{url}?group={}", escape(group)))
+    }
+}
+
+fn escape(text: &str) -> String {
+    let escape = |byte: u8| match byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
+        true => char::from(byte).to_string(),
+        false => format!("%{byte:02X}"),
+    };
+    text.bytes().map(escape).collect()
+}
+
+fn unescape(text: &str) -> Option<String> {
+    let mut parts = text.split('%');
+    let mut bytes = Vec::from(parts.next()?);
+    for part in parts {
+        let (hex, rest) = part.split_at_checked(2)?;
+        bytes.push(u8::from_str_radix(hex, 16).ok()?);
+        bytes.extend(rest.bytes());
+    }
+    String::from_utf8(bytes).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{ErrorKind, Source};
+
+    #[test]
+    fn the_stored_url_names_the_same_source_and_no_setting() {
+        let options = UrlOptions::new().group("é &@/%").set("sasl.password", "hunter2");
+        let kafka = Kafka::from_url("kafka://a:1,[::1]:2,b/x,y,x", &options).unwrap();
+        let url = kafka.capabilities().url().unwrap().to_owned();
+        assert_eq!(url, "kafka://a:1,[::1]:2,b/x,y?group=%C3%A9%20%26%40%2F%25");
+        let again = Kafka::from_url(&url, &UrlOptions::new()).unwrap();
+        assert_eq!(again.settings.groups.join.as_deref(), Some("é &@/%"));
+        assert!(!format!("{kafka:?}").contains("hunter2"));
+    }
+
+    #[test]
+    fn a_bad_url_is_refused_without_its_password() {
+        for (url, cause) in [
+            ("kafka:orders", "kafka://"),
+            ("kafka://host:9092", "no topic"),
+            ("kafka:///orders", "host:port"),
+            ("kafka://host:99999/orders", "host:port"),
+            ("kafka://me:hunter2/orders", "host:port"),
+            ("kafka://host/a,,b", "no name for a Kafka topic"),
+            ("kafka://host/^a.*", "no name for a Kafka topic"),
+            ("kafka://me:hunter2@host/orders", "login"),
+            ("kafka://me:1/hunter2?@host/orders", "login"),
+            ("kafka://host/orders?sasl.password=hunter2", "-X"),
+            ("kafka://host/orders?group=%f", "escape"),
+            ("kafka://host/orders?group=", "group's name"),
+        ] {
+            let error = Kafka::from_url(url, &UrlOptions::new()).unwrap_err();
+            let text = format!("{error:#}");
+            assert_eq!(error.kind(), ErrorKind::InvalidInput);
+            assert!(text.contains(cause) && !text.contains("hunter2"), "{url}: {text}");
+        }
+    }
+
+    #[test]
+    fn a_setting_that_would_break_a_guarantee_is_refused_with_the_reason() {
+        let with = |key, value| Kafka::from_url("kafka://h/t", &UrlOptions::new().set(key, value));
+        for (key, value, cause) in [
+            ("auto.offset.reset", "latest", "skip records"),
+            ("topic.auto.offset.reset", "earliest", "--start"),
+            ("auto.commit.enable", "true", "durable"),
+            ("isolation.level", "read_uncommitted", "aborted"),
+            ("group.id", "g", "--group"),
+            ("bootstrap.servers", "other", "differs"),
+            ("fetch.min.bytes", "many", "fetch.min.bytes"),
+            ("sasl.pasword", "hunter2", "sasl.pasword"),
+            ("sasl.password", "hunter2\0", "NUL"),
+        ] {
+            let text = with(key, value).unwrap_err().to_string();
+            assert!(text.contains(cause) && !text.contains("hunter2"), "{key}: {text}");
+        }
+        assert!(with("enable.auto.commit", "false").is_ok());
+        assert!(with("bootstrap.servers", "h").is_ok());
+    }
+}

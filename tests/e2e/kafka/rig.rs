@@ -1,0 +1,115 @@
+//! A store, and ways to read Kafka into a map of values.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::Duration;
+
+use leftoff::{Batch, Consumer, ConsumerBuilder, Error, Event, Result, Store, sources};
+use leftoff_tests::DEADLINE;
+use leftoff_tests::kafka::{Kafka, Topic};
+use tempfile::TempDir;
+
+pub const NAME: &str = "orders";
+
+/// The values read from each split, in order. The tests' values are numbers.
+pub type Seen = BTreeMap<String, Vec<u64>>;
+
+pub struct Rig {
+    pub store: Store,
+    pub source: sources::Kafka,
+    _dir: TempDir,
+}
+
+/// A source for a topic of the shared broker.
+pub fn source(topic: &Topic) -> sources::Kafka {
+    sources::Kafka::new(Kafka::shared().bootstrap()).topic(topic.name())
+}
+
+pub fn split(topic: &Topic, partition: i32) -> String {
+    format!("{}:{partition}", topic.name())
+}
+
+/// What reading these values from these partitions gives.
+pub fn values(topic: &Topic, of: impl IntoIterator<Item = (i32, Range<u64>)>) -> Seen {
+    of.into_iter().map(|(partition, range)| (split(topic, partition), range.collect())).collect()
+}
+
+impl Rig {
+    pub fn new(source: sources::Kafka) -> Self {
+        let dir = TempDir::new().unwrap();
+        Self { store: Store::open_or_create(&dir).unwrap(), source, _dir: dir }
+    }
+
+    pub fn following(&self) -> ConsumerBuilder {
+        let builder = Consumer::builder(&self.store, NAME, self.source.clone());
+        builder.commit_interval(Duration::from_millis(50))
+    }
+
+    pub fn bounded(&self) -> ConsumerBuilder {
+        self.following().stop_at_end(true)
+    }
+
+    /// One whole bounded run.
+    pub async fn read(&self) -> Result<Seen> {
+        run(self.bounded()).await
+    }
+
+    /// A split's stored offset.
+    pub fn next(&self, topic: &Topic, partition: i32) -> Option<u64> {
+        let found = self.store.source(NAME).unwrap().find(&split(topic, partition)).unwrap();
+        found?.position()?.offset()
+    }
+}
+
+/// Starts a bounded consumer, acks all that it gives, and closes it.
+pub async fn run(builder: ConsumerBuilder) -> Result<Seen> {
+    let (mut consumer, mut seen) = (builder.start().await?, Seen::new());
+    let read = drain(&mut consumer, &mut seen).await;
+    consumer.close().await?;
+    read.map(|()| seen)
+}
+
+pub async fn event(consumer: &mut Consumer) -> Result<Option<Event>> {
+    tokio::time::timeout(DEADLINE, consumer.next_event()).await.expect("an event in time")
+}
+
+pub async fn batch(consumer: &mut Consumer) -> Batch {
+    let next = tokio::time::timeout(DEADLINE, consumer.next()).await.expect("a batch in time");
+    next.unwrap().expect("a batch before the end")
+}
+
+pub fn note(seen: &mut Seen, batch: &Batch) {
+    let number = |value: &[u8]| str::from_utf8(value).unwrap().trim().parse::<u64>().unwrap();
+    let numbers = batch.iter().map(|record| number(record.value().unwrap()));
+    seen.entry(batch.split().to_string()).or_default().extend(numbers);
+}
+
+/// Acks every batch until the run ends or fails.
+pub async fn drain(consumer: &mut Consumer, seen: &mut Seen) -> Result<()> {
+    while let Some(event) = event(consumer).await? {
+        if let Event::Batch(batch) = event {
+            note(seen, &batch);
+            batch.ack();
+        }
+    }
+    Ok(())
+}
+
+/// The error that a following consumer stops with, having delivered nothing more.
+pub async fn failure(consumer: &mut Consumer) -> Error {
+    let mut seen = Seen::new();
+    let error = drain(consumer, &mut seen).await.unwrap_err();
+    assert_eq!(seen, Seen::new(), "records came before: {error}");
+    error
+}
+
+/// Acks batches until `count` records have come.
+pub async fn take(consumer: &mut Consumer, count: usize) -> Seen {
+    let mut seen = Seen::new();
+    while seen.values().map(Vec::len).sum::<usize>() < count {
+        let batch = batch(consumer).await;
+        note(&mut seen, &batch);
+        batch.ack();
+    }
+    seen
+}
