@@ -190,9 +190,10 @@ fn resolve(path: &Path) -> PathBuf {
 
 impl Source for Files {
     fn capabilities(&self) -> Capabilities {
+        let capabilities = Capabilities::new().identity_may_change();
         match self.glob.as_ref().ok().and_then(|glob| glob.absolute()) {
-            Some(glob) => Capabilities::new().with_url(format!("file:{glob}")),
-            None => Capabilities::new(),
+            Some(glob) => capabilities.with_url(format!("file:{glob}")),
+            None => capabilities,
         }
     }
 
