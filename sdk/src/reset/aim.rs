@@ -3,7 +3,8 @@
 use std::cmp::Ordering;
 
 use super::survey::{Listed, is_unfinished};
-use super::{Place, Remark, To};
+use super::{Remark, To};
+use crate::dump::Place;
 use crate::{Checkpoint, Error, ErrorKind, Position, Result, Split, SplitId, Timestamp};
 
 /// One split, as the store and the source have it.
@@ -38,10 +39,12 @@ impl Subject<'_> {
                 left => left,
             },
             To::Each(places) => match places.get(self.id) {
-                Some(Place::Earliest) => self.located(|listed| &listed.earliest),
-                Some(Place::Latest) => self.located(|listed| &listed.latest),
-                Some(Place::Position(position)) => self.at(position)?,
-                None => Aim::Leave(Remark::NoSuchPlace),
+                Some(Place::Next(Position::Beginning)) if self.listed.is_some() => {
+                    self.located(|listed| &listed.earliest)
+                }
+                Some(Place::Next(position)) => self.at(position)?,
+                Some(Place::Latest | Place::Finished) => self.located(|listed| &listed.latest),
+                _ => Aim::Leave(Remark::NoSuchPlace),
             },
         };
         Ok(match aim {

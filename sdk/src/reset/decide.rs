@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::aim::{Aim, Subject};
 use super::survey::is_unfinished;
-use super::{Condition, Decision, Place, Remark, Request, Select, Survey, To};
+use super::{Condition, Decision, Remark, Request, Select, Survey, To};
+use crate::dump::Place;
 use crate::internals::not_found;
 use crate::source::Known;
 use crate::{Checkpoint, Error, ErrorKind, Inherit, Reset, Result, SplitId, Status};
@@ -54,13 +55,16 @@ impl Request {
     }
 
     fn needs_source(&self) -> bool {
-        let is_given = |place: &Place| matches!(place, Place::Position(_));
-        self.select == Select::Expired
-            || match &self.to {
-                To::Position(_) | To::ShiftBy(_) => false,
-                To::Each(places) => !places.values().all(is_given),
-                To::Earliest | To::Latest | To::Time(_) | To::Group(_) => true,
+        let is_an_end = |place: &Place| !matches!(place, Place::Next(_));
+        match (&self.select, &self.to) {
+            (Select::Expired, _) => true,
+            (_, To::Position(_) | To::ShiftBy(_)) => false,
+            (Select::All, To::Each(places)) => places.values().any(is_an_end),
+            (Select::Splits(splits), To::Each(places)) => {
+                splits.iter().filter_map(|id| places.get(id)).any(is_an_end)
             }
+            (_, To::Earliest | To::Latest | To::Time(_) | To::Group(_)) => true,
+        }
     }
 
     fn check_skips(&self, decision: &Decision) -> Result<()> {
@@ -123,6 +127,8 @@ impl<'a> View<'a> {
             }
             _ => subject.aim(to),
         };
+        // Only a file names such a split, so only then is passing over it worth a word.
+        let ended = || matches!(to, To::Each(_)).then_some(Aim::Leave(Remark::Ended));
         match (&self.request.select, subject.stored.map(|split| split.status())) {
             (Select::Splits(_), _) => match aim()? {
                 Aim::Leave(why) => Err(refusal(subject.id, why)),
@@ -137,15 +143,21 @@ impl<'a> View<'a> {
                     _ => None,
                 })
             }
-            (Select::All, Some(Status::Deleted)) => Ok(None),
+            (Select::All, Some(Status::Deleted)) => Ok(ended()),
             (Select::All, Some(Status::Finished)) if !subject.is_replaced() => {
                 let is_gone = subject.listed.is_none() && self.survey.failure().is_none();
-                if is_gone || matches!(to, To::Latest | To::ShiftBy(_)) {
-                    return Ok(None);
+                let is_at_end = match to {
+                    To::Each(places) => !matches!(places.get(subject.id), Some(Place::Next(_))),
+                    _ => matches!(to, To::Latest | To::ShiftBy(_)),
+                };
+                if is_gone || is_at_end {
+                    return Ok(ended());
                 }
                 let is_past =
                     |to: &Checkpoint| subject.checkpoint().is_some_and(|end| reaches(to, end));
-                Ok(Some(aim()?).filter(|aim| matches!(aim, Aim::Move(to, _) if !is_past(to))))
+                Ok(Some(aim()?)
+                    .filter(|aim| matches!(aim, Aim::Move(to, _) if !is_past(to)))
+                    .or_else(ended))
             }
             (Select::All, _) => aim().map(Some),
         }

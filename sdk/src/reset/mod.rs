@@ -39,6 +39,7 @@ use std::fmt;
 
 pub use survey::{Condition, Survey};
 
+use crate::dump::Place;
 use crate::{Position, Reset, SplitId, Timestamp};
 
 /// Which splits to reset.
@@ -71,20 +72,9 @@ pub enum To {
     Time(Timestamp),
     /// Where a consumer group of the server's has committed.
     Group(String),
-    /// A place for each split, as a file of offsets gives them. No other split moves.
+    /// A place for each split, as a [file of offsets](crate::dump::Offsets) gives them. No other
+    /// split moves. [`Place::Finished`] is the split's end.
     Each(BTreeMap<SplitId, Place>),
-}
-
-/// One split's part of [`To::Each`].
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Place {
-    /// As [`To::Earliest`].
-    Earliest,
-    /// As [`To::Latest`].
-    Latest,
-    /// As [`To::Position`].
-    Position(Position),
 }
 
 /// A reset, before its positions are known.
@@ -167,6 +157,8 @@ pub enum Remark {
     NoOffset,
     /// Left as it is: it is a child that no consumer has recorded yet.
     UnrecordedChild,
+    /// Left as it is: a file names it, but it is deleted, or finished at or before that position.
+    Ended,
     /// Left as it is: it was replaced, which is not an expiry.
     Replaced,
 }
@@ -188,11 +180,12 @@ impl fmt::Display for Remark {
             Self::SkipsUnread => "moves forward over unread records",
             Self::MaySkipUnread => "may move forward over unread records",
             Self::AcceptsReplaced => "the source was replaced, and this accepts the new one",
-            Self::Inherits => "starts where its parents end",
+            Self::Inherits => "all of it is read, from where its parents end",
             Self::NotInSource => "the source no longer has it",
             Self::NoSuchPlace => "the target gives no position for it",
             Self::NoOffset => "it has no offset to shift",
             Self::UnrecordedChild => "the store has yet to record it as a child of its parents",
+            Self::Ended => "it is finished or deleted",
             Self::Replaced => "it was replaced, which is not an expiry",
         })
     }

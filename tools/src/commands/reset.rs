@@ -1,8 +1,11 @@
 //! `leftoff reset`.
 
-use std::path::Path;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use leftoff::dump::{Format, Offsets, ReadOptions};
 use leftoff::reset::{Request, Select, Survey, To};
 use leftoff::source::Known;
 use leftoff::{Admin, Change, Error, Position, Result, SplitId, Timestamp};
@@ -33,6 +36,9 @@ pub(crate) struct Reset {
 
     #[command(flatten)]
     target: Target,
+
+    #[command(flatten)]
+    reading: Reading,
 
     #[command(flatten)]
     locator: Locator,
@@ -90,6 +96,48 @@ struct Target {
     /// Where a Kafka consumer group has committed
     #[arg(long, value_name = "ID")]
     to_group: Option<String>,
+
+    /// The offsets in a file, or with - on stdin. It selects the splits that it names
+    #[arg(long, value_name = "F")]
+    from_file: Option<PathBuf>,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Reading --from-file")]
+struct Reading {
+    /// kafka-csv, kafka-describe, connect, druid, spark or kcl. Detected if not given
+    #[arg(long, value_name = "F")]
+    format: Option<Format>,
+
+    /// Take only this group's rows
+    #[arg(long, value_name = "ID")]
+    group: Option<String>,
+
+    /// The file holds last-read offsets, so add one to each
+    #[arg(long)]
+    last_read: bool,
+}
+
+impl Reading {
+    fn is_given(&self) -> bool {
+        self.format.is_some() || self.group.is_some() || self.last_read
+    }
+
+    fn read(&self, path: &Path) -> Result<To> {
+        let options = ReadOptions::new().format(self.format).group(self.group.clone());
+        let options = options.last_read(self.last_read);
+        let offsets = if path == Path::new("-") {
+            Offsets::read(io::stdin().lock(), &options)?
+        } else {
+            let unreadable = Error::invalid(format!("can't open {}", path.display()));
+            Offsets::read(
+                File::open(path).map_err(|cause| unreadable.with_cause(cause))?,
+                &options,
+            )?
+        };
+        offsets.notes().iter().for_each(|note| say(format_args!("note: {}", plain(note))));
+        Ok(To::Each(offsets.iter().map(|(id, place)| (id.clone(), place.clone())).collect()))
+    }
 }
 
 fn position(text: &str) -> Result<Position, String> {
@@ -97,10 +145,11 @@ fn position(text: &str) -> Result<Position, String> {
 }
 
 impl Selection {
-    fn select(&self) -> Result<Select> {
+    fn select(&self, to: &To) -> Result<Select> {
         match self {
             Self { all_splits: true, .. } => Ok(Select::All),
             Self { expired: true, .. } => Ok(Select::Expired),
+            Self { split, .. } if split.is_empty() && matches!(to, To::Each(_)) => Ok(Select::All),
             Self { split, .. } if split.is_empty() => Err(Error::invalid("no splits are selected")
                 .with_hint("give --split ID, --all-splits or --expired")),
             Self { split, .. } => Ok(Select::Splits(split.iter().map(SplitId::from).collect())),
@@ -109,8 +158,14 @@ impl Selection {
 }
 
 impl Target {
-    fn to(&self) -> Result<To> {
+    fn to(&self, reading: &Reading) -> Result<To> {
         Ok(match self {
+            Self { from_file: Some(path), .. } => reading.read(path)?,
+            _ if reading.is_given() => {
+                return Err(Error::invalid(
+                    "--format, --group and --last-read go with --from-file",
+                ));
+            }
             Self { to_earliest: true, .. } => To::Earliest,
             Self { to_latest: true, .. } => To::Latest,
             Self { to_offset: Some(position), .. } => To::Position(position.clone()),
@@ -130,7 +185,8 @@ impl Target {
 impl Reset {
     pub fn run(self, store: &Path) -> Result<()> {
         let (admin, source) = (Admin::new(store), self.source.as_str());
-        let (select, to) = (self.selection.select()?, self.target.to()?);
+        let to = self.target.to(&self.reading)?;
+        let select = self.selection.select(&to)?;
         if let To::Time(time) = to {
             say(format_args!("The time is {time}."));
         }
