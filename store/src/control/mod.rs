@@ -15,6 +15,8 @@ use std::path::Path;
 
 pub use admin::Admin;
 pub(crate) use server::Server;
+#[cfg(feature = "sim")]
+pub(crate) use {protocol::receive, server::answer_all};
 
 const SOCKET: &str = "control.sock";
 

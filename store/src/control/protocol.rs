@@ -57,7 +57,7 @@ pub(super) fn encode(message: impl Encode) -> Vec<u8> {
 }
 
 /// Reads one message's bytes. A bad header is [`io::ErrorKind::InvalidData`].
-pub(super) fn receive(mut stream: impl Read, most_bytes: usize) -> io::Result<Vec<u8>> {
+pub(crate) fn receive(mut stream: impl Read, most_bytes: usize) -> io::Result<Vec<u8>> {
     let invalid = |why: String| Err(io::Error::new(io::ErrorKind::InvalidData, why));
     let (mut start, mut length) = ([0; 4], [0; 4]);
     stream.read_exact(&mut start)?;

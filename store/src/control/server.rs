@@ -135,3 +135,14 @@ impl Session {
         })
     }
 }
+
+/// One client's session without its socket, for the fuzzer. Every answer must be decodable.
+#[cfg(feature = "sim")]
+pub(crate) fn answer_all<'a>(store: &Store, requests: impl Iterator<Item = &'a [u8]>) {
+    let mut session = Session { store: Arc::downgrade(&store.shared), snapshot: None };
+    for request in requests {
+        let answer = session.answer(request).unwrap_or_else(|error| protocol::failure(&error));
+        let body = protocol::receive(&answer[..], RESPONSE_BYTES).expect("an answer has a header");
+        assert!(protocol::decode::<Response<'_>>(&body).is_some());
+    }
+}

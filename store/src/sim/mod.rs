@@ -21,6 +21,7 @@
 mod content;
 mod disk;
 mod fault;
+pub mod fuzz;
 mod names;
 #[cfg(test)]
 mod tests;

@@ -396,3 +396,17 @@ fn a_snapshot_taken_on_a_full_disk_never_reads_what_the_recovered_store_writes()
     let error = rows.find_map(|row| row.map(|(_, value)| assert_eq!(value[0], 1)).err());
     assert_eq!(error.map(|error| error.kind()), Some(ErrorKind::Io));
 }
+
+/// A run passes through few of these moments, and each is short.
+#[test]
+fn a_creation_that_is_cut_short_at_any_moment_is_finished_by_the_next() {
+    let create = |disk: &SimDisk| disk.record(|| disk.options(2).create(true).open(DIR).unwrap());
+    for (index, moment) in create(&SimDisk::new(0)).1.iter().enumerate() {
+        for seed in 0..20 {
+            let disk = moment.after_power_cut(20 * index as u64 + seed);
+            let (store, _) = create(&disk);
+            assert_eq!(Contents::of(&store).unwrap(), Contents::default());
+            abandon(&disk, store);
+        }
+    }
+}
