@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::contents::Contents;
 use crate::disk::keys;
-use crate::{Change, Checkpoint, Commit, Inherit, Lease, Reset, Result, Store};
+use crate::{Change, Checkpoint, Commit, Inherit, Lease, Reset, Result, Store, plan};
 
 pub type Name = &'static str;
 /// By source and split.
@@ -80,7 +80,11 @@ impl Action {
             }
             Self::Undo(id) => Change::undo(*id),
             Self::DeleteAll(source) => Change::delete_all(source),
-            Self::Gc => Change::gc(Duration::ZERO),
+            // With no cutoff, so that the clock decides nothing.
+            Self::Gc => Change {
+                action: plan::Action::Gc { cutoff_ms: i64::MAX },
+                ..Change::gc(Duration::ZERO)
+            },
         };
         store.change(change).map(|_| None)
     }

@@ -10,7 +10,7 @@ mod damage;
 mod disk;
 mod workload;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -63,20 +63,22 @@ fn run_seeds(run: fn(u64) -> Tally, counted: &str, times: u64, reached: &[&str])
     if let Ok(seed) = std::env::var("SEED") {
         return println!("{:#?}", run(seed.parse().expect("SEED is a whole number")));
     }
-    let (mut total, mut seed) = (Tally::default(), 0);
-    while total.of(counted) < times {
+    let start = |seed: u64| {
         let (done, result) = mpsc::channel();
         thread::spawn(move || done.send(run(seed)));
-        match result.recv_timeout(HANG) {
-            Ok(tally) => {
-                tally.0.iter().for_each(|(what, n)| *total.0.entry(what).or_default() += n)
-            }
-            Err(RecvTimeoutError::Timeout) => panic!("a run hangs; replay it with SEED={seed}"),
-            Err(_) => panic!(
-                "a run failed after {} {counted}; replay it with SEED={seed}",
-                total.of(counted)
-            ),
-        }
+        result
+    };
+    // The runs are counted in the order of their seeds, so the total is the same on any machine.
+    let threads = thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
+    let mut running = VecDeque::from_iter((0..threads).map(start));
+    let (mut total, mut seed) = (Tally::default(), 0);
+    while total.of(counted) < times {
+        let tally = running.pop_front().unwrap().recv_timeout(HANG).unwrap_or_else(|error| {
+            let what = if error == RecvTimeoutError::Timeout { "hangs" } else { "failed" };
+            panic!("a run {what} after {} {counted}; replay it with SEED={seed}", total.of(counted))
+        });
+        tally.0.iter().for_each(|(what, n)| *total.0.entry(what).or_default() += n);
+        running.push_back(start(seed + threads));
         seed += 1;
         if seed % 500 == 0 {
             println!("{seed} seeds, {} {counted}", total.of(counted));
