@@ -3,12 +3,11 @@
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use leftoff::source::AnySource;
-use leftoff::{Error, Handle, Result, Source, SourceStore};
+use leftoff::{Error, Handle, Result, Source, SourceStore, sources};
 use rustix::fs::Access;
 
 use super::format::Format;
@@ -31,8 +30,9 @@ impl Destination {
     /// Makes nothing.
     pub fn choose(out: Option<&Path>, store: &Path, source: &AnySource) -> Result<Self> {
         let Some(out) = out.filter(|out| *out != Path::new("-")) else {
-            let stdout = stdout().and_then(|file| file.metadata()).ok().filter(Metadata::is_file);
-            refuse_input(source, "stdout", None, stdout)?;
+            if stdout().and_then(|file| file.metadata()).is_ok_and(|found| found.is_file()) {
+                refuse_input(source, "stdout", Path::new("/dev/stdout"))?;
+            }
             return Ok(Self::Stdout);
         };
         let (shown, found) = (out.display().to_string(), fs::metadata(out).ok());
@@ -47,7 +47,7 @@ impl Destination {
             return Err(Error::invalid(format!("{shown} is among the store's own files"))
                 .with_hint(format!("put --out outside {}", store.display())));
         }
-        refuse_input(source, &shown, Some(&path), found)?;
+        refuse_input(source, &shown, out)?;
         Ok(Self::File(path))
     }
 
@@ -124,26 +124,10 @@ fn resolve(path: &Path, links_left: u32) -> io::Result<PathBuf> {
 }
 
 /// Refuses an output that the source would read, which would grow for ever.
-fn refuse_input(
-    source: &AnySource,
-    shown: &str,
-    path: Option<&Path>,
-    found: Option<Metadata>,
-) -> Result<()> {
+fn refuse_input(source: &AnySource, shown: &str, path: &Path) -> Result<()> {
     let capabilities = source.capabilities();
-    let Some(glob) = capabilities.url().and_then(|url| url.strip_prefix("file:")) else {
-        return Ok(());
-    };
-    let is_found = |input: PathBuf| {
-        let pair = fs::metadata(input).ok().zip(found.as_ref());
-        pair.is_some_and(|(a, b)| (a.dev(), a.ino()) == (b.dev(), b.ino()))
-    };
-    let options = glob::MatchOptions { require_literal_separator: true, ..<_>::default() };
-    let would_match =
-        |path| glob::Pattern::new(glob).is_ok_and(|g| g.matches_path_with(path, options));
-    if path.is_some_and(would_match)
-        || glob::glob(glob).into_iter().flatten().flatten().any(is_found)
-    {
+    let glob = capabilities.url().and_then(|url| url.strip_prefix("file:"));
+    if glob.is_some_and(|glob| sources::Files::new(glob).would_read(path)) {
         return Err(Error::invalid(format!("{shown} is also an input"))
             .with_hint("write to a file that the input's path or glob does not match"));
     }

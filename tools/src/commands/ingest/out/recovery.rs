@@ -39,7 +39,9 @@ pub(crate) fn recover(files: &dyn Files, store: &Store, out: Option<&Path>) -> R
                 )
             })?,
             None => {
-                tracing::info!("{name:?} comes from a dump, so its --out file is left as it is")
+                tracing::warn!(
+                    "{name:?} was restored with a run open, so nothing is cut from its --out file"
+                )
             }
         }
         source.commit(Commit::new().remove(mark::KEY))?;
