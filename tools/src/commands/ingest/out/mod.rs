@@ -11,6 +11,8 @@ mod files;
 mod mark;
 mod recovery;
 mod sink;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::path::{Path, PathBuf};
