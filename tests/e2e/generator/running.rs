@@ -1,0 +1,85 @@
+//! What can happen to an ingest while it runs.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use leftoff::{Admin, Change, Position, Reset};
+use leftoff_tests::Tool;
+
+use super::{committed, new_records, ranges, start};
+use crate::tool;
+
+pub(super) fn reset(tool: &Tool, split: &str, offset: u64) {
+    let admin = Admin::new(tool.store());
+    let change = Change::reset("g", Reset::new("test").set(split, Position::Offset(offset)));
+    let plan = admin.snapshot().unwrap().plan(change).unwrap();
+    admin.apply(&plan).unwrap();
+}
+
+#[test]
+fn a_live_reset_of_one_split_repeats_and_loses_nothing_of_the_others() {
+    const FAR: u64 = 1_000_000_000;
+    let tool = tool();
+    let query = format!("splits=3&records={}&rate=2000", 9 * FAR);
+    let mut running = start(&tool, &query, "--out out --follow -v");
+    running.wait_until("it commits", |_| committed(&tool) > 0);
+    for far in [FAR, 2 * FAR, 3 * FAR] {
+        reset(&tool, "0", far);
+        running.wait_until("it reads from there", |_| {
+            tool.read("out").contains(&format!(r#""offset":"{far}""#)) && committed(&tool) > far
+        });
+    }
+    let output = running.terminate().expect_code(0).expect_stderr("reading again");
+    let text = tool.read("out");
+    let (reset, others): (String, String) =
+        text.split_inclusive('\n').partition(|line| line.starts_with(r#"{"split":"0""#));
+    let snapshot = Admin::new(tool.store()).snapshot().unwrap();
+    let next = |split| snapshot.split("g", split).unwrap().position().unwrap().offset().unwrap();
+    assert_eq!(ranges(&others), ["1", "2"].map(|split| (split, 0..next(split))).into());
+    let last = reset.find(&format!(r#"{{"split":"0","offset":"{}""#, 3 * FAR)).unwrap();
+    assert_eq!(ranges(&reset[last..]), [("0", 3 * FAR..next("0"))].into());
+    assert_eq!(new_records(&output), text.lines().count() as u64);
+}
+
+#[test]
+fn a_file_that_another_program_empties_or_deletes_stops_the_run() {
+    for delete in [false, true] {
+        let tool = tool();
+        let mut running = start(&tool, "records=1000000&rate=100", "--out out --follow");
+        running.wait_until("it commits", |_| committed(&tool) > 0);
+        match delete {
+            true => std::fs::remove_file(tool.path("out")).unwrap(),
+            false => drop(File::create(tool.path("out")).unwrap()),
+        }
+        running.wait().expect_code(1).expect_stderr("another program has changed or deleted");
+    }
+}
+
+fn get(address: &str, path: &str) -> String {
+    let (mut server, mut response) = (TcpStream::connect(address).unwrap(), String::new());
+    write!(server, "GET {path} HTTP/1.1\r\nHost: {address}\r\n\r\n").unwrap();
+    server.read_to_string(&mut response).unwrap();
+    response
+}
+
+#[test]
+fn metrics_are_served_as_prometheus_text() {
+    let tool = tool();
+    let mut running = start(&tool, "splits=2&records=50", "--follow --metrics 127.0.0.1:0");
+    running.wait_until("all is committed", |_| committed(&tool) == 100);
+    let stderr = running.stderr();
+    let address = stderr.split('/').nth(2).unwrap();
+    let lag = r#"leftoff_lag{source="g",split="1"} 0"#;
+    running.wait_until("the lag is 0", |_| get(address, "/metrics").contains(lag));
+    let response = get(address, "/metrics");
+    for line in [
+        "HTTP/1.1 200 OK",
+        "# TYPE leftoff_commit_seconds histogram",
+        r#"leftoff_records_total{source="g"} 100"#,
+        r#"leftoff_consecutive_errors{source="g",of="store"} 0"#,
+    ] {
+        assert!(response.lines().any(|found| found == line), "no {line} in {response}");
+    }
+    assert!(get(address, "/other").starts_with("HTTP/1.1 404"));
+}
