@@ -5,6 +5,8 @@ mod file;
 mod generator;
 #[cfg(feature = "kafka")]
 mod kafka;
+#[cfg(feature = "kinesis")]
+mod kinesis;
 #[cfg(feature = "file")]
 mod lines;
 mod url;
@@ -14,4 +16,6 @@ pub use file::Files;
 pub use generator::Generator;
 #[cfg(feature = "kafka")]
 pub use kafka::Kafka;
+#[cfg(feature = "kinesis")]
+pub use kinesis::Kinesis;
 pub use url::UrlOptions;

@@ -98,6 +98,8 @@ impl AnySource {
             "gen" => Generator::from_url(url, options).map(Self::new),
             #[cfg(feature = "kafka")]
             "kafka" => super::Kafka::from_url(url, options).map(Self::new),
+            #[cfg(feature = "kinesis")]
+            "kinesis" => super::Kinesis::from_url(url, options).map(Self::new),
             scheme => Err(match FEATURES.iter().find(|(known, _)| *known == scheme) {
                 Some((_, feature)) => {
                     Error::new(ErrorKind::Unsupported, format!("this build has no {scheme} source"))

@@ -1,31 +1,12 @@
 //! The emulators are set up as the other tests assume.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
 use std::time::Duration;
 
 use leftoff_tests::kinesis::Emulator::{Kinesalite, KinesisLocal};
-use leftoff_tests::{DEADLINE, unique_name, wait_until};
+use leftoff_tests::{unique_name, wait_until};
 use serde_json::{Value, json};
 
-/// One request with no AWS client in between. The emulators check only a signature's shape.
-fn call(endpoint: &str, action: &str, body: &Value) -> Value {
-    let (host, body) = (endpoint.trim_start_matches("http://"), body.to_string());
-    let request = format!(
-        "POST / HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\nContent-Length: {}\r\n\
-         Content-Type: application/x-amz-json-1.1\r\nX-Amz-Target: Kinesis_20131202.{action}\r\n\
-         X-Amz-Date: 20260101T000000Z\r\nAuthorization: AWS4-HMAC-SHA256 \
-         Credential=test/20260101/us-east-1/kinesis/aws4_request, SignedHeaders=host, Signature=0\
-         \r\n\r\n{body}",
-        body.len()
-    );
-    let mut socket = TcpStream::connect(host).unwrap();
-    socket.set_read_timeout(Some(DEADLINE)).unwrap();
-    socket.write_all(request.as_bytes()).unwrap();
-    let mut response = String::new();
-    socket.read_to_string(&mut response).unwrap();
-    serde_json::from_str(response.split_once("\r\n\r\n").unwrap().1).unwrap_or_default()
-}
+use super::wire::call;
 
 fn stream_with_a_record(endpoint: &str) -> String {
     let name = unique_name("stream");

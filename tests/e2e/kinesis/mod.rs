@@ -1,3 +1,9 @@
 //! Tests against the Kinesis emulators.
 
+mod conformance;
 mod emulators;
+mod expiry;
+mod lineage;
+mod reading;
+mod rig;
+mod wire;

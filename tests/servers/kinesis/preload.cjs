@@ -2,6 +2,7 @@
 "use strict";
 
 const fs = require("node:fs");
+const http = require("node:http");
 const net = require("node:net");
 
 const listen = net.Server.prototype.listen;
@@ -35,4 +36,13 @@ if (clockFile) {
     construct: (target, args) => Reflect.construct(target, args.length ? args : [Date.now()]),
   });
   Object.defineProperty(performance, "timeOrigin", { get: () => timeOrigin + ahead() });
+
+  // Node's own Date header keeps to the real clock.
+  const { prototype } = http.ServerResponse;
+  prototype.writeHead = new Proxy(prototype.writeHead, {
+    apply(target, response, args) {
+      response.setHeader("Date", new Date().toUTCString());
+      return Reflect.apply(target, response, args);
+    },
+  });
 }

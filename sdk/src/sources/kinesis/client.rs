@@ -1,0 +1,365 @@
+//! The four calls that we make, in our own types.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_credential_types::provider::error::CredentialsError;
+use aws_sdk_kinesis::config::interceptors::BeforeDeserializationInterceptorContextRef;
+use aws_sdk_kinesis::config::retry::RetryConfig;
+use aws_sdk_kinesis::config::timeout::TimeoutConfig;
+use aws_sdk_kinesis::config::{
+    self, BehaviorVersion, ConfigBag, Credentials, Intercept, ProvideCredentials, Region,
+    RuntimeComponents,
+};
+use aws_sdk_kinesis::error::{BoxError, ProvideErrorMetadata, SdkError};
+use aws_sdk_kinesis::primitives::{DateTime, DateTimeFormat};
+use aws_sdk_kinesis::types::{self, ShardIteratorType, StreamStatus};
+use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::Settings;
+use super::mark::{self, Mark};
+use crate::{Checkpoint, Error, ErrorKind, Position, Result, Sequence, SplitId, Timestamp};
+
+/// Far above any quota. It ends a listing whose pages never do.
+const MOST_SHARDS: usize = 1_000_000;
+/// Throttled calls in a row, about 20 seconds of them, before the service counts as out of reach.
+const MOST_THROTTLED: u32 = 10;
+
+/// A stream, less its shards.
+#[derive(Clone, Debug)]
+pub(super) struct Summary {
+    pub created_ms: i64,
+    pub retention_ms: i64,
+}
+
+impl Summary {
+    pub fn identity(&self) -> String {
+        mark::timestamp(self.created_ms).to_string()
+    }
+
+    /// Says how it differs from the stream that `checkpoint` is in, if it does.
+    pub fn differs_from(&self, checkpoint: &Checkpoint) -> Option<String> {
+        let (stored, now) = (checkpoint.identity(), self.identity());
+        (!stored.is_empty() && stored != now.as_bytes()).then(|| {
+            let stored = stored.escape_ascii();
+            format!("the stream was created at {now}, and the one that was read at {stored}")
+        })
+    }
+
+    pub fn checkpoint(&self, position: Position, mark: Option<Mark>) -> Checkpoint {
+        let detail = mark.map(Mark::encode).unwrap_or_default();
+        Checkpoint::new(position).with_identity(self.identity()).with_detail(detail)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Shard {
+    pub id: SplitId,
+    pub parents: Vec<SplitId>,
+    pub is_closed: bool,
+}
+
+/// Where an iterator starts.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Seek {
+    Oldest,
+    Time(i64),
+    Record(Sequence),
+}
+
+#[derive(Debug)]
+pub(super) struct Record {
+    pub sequence: Sequence,
+    pub arrival_ms: i64,
+    pub key: String,
+    pub data: Vec<u8>,
+}
+
+#[derive(Debug)]
+pub(super) struct Page {
+    pub records: Vec<Record>,
+    /// `None` at the end of a closed shard.
+    pub iterator: Option<String>,
+    /// Nothing came, and nothing is left. An empty page alone proves nothing.
+    pub is_at_tip: bool,
+    pub now_ms: i64,
+}
+
+/// A failed call, by what the caller does next.
+#[derive(Debug)]
+pub(super) enum Refusal {
+    Throttled(Error),
+    /// The iterator or the page token is too old.
+    Stale(Error),
+    /// The stream, the shard or the position is not there.
+    Unknown(Error),
+    Other(Error),
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        let (Refusal::Throttled(error)
+        | Refusal::Stale(error)
+        | Refusal::Unknown(error)
+        | Refusal::Other(error)) = refusal;
+        error
+    }
+}
+
+/// The time on the last response. Retention runs on the server's clock, and ours may be far out.
+#[derive(Clone, Debug, Default)]
+struct ServerClock(Arc<Mutex<Option<(i64, Instant)>>>);
+
+impl Intercept for ServerClock {
+    fn name(&self) -> &'static str {
+        "ServerClock"
+    }
+
+    fn read_before_deserialization(
+        &self,
+        context: &BeforeDeserializationInterceptorContextRef<'_>,
+        _: &RuntimeComponents,
+        _: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        let date = context.response().headers().get("date");
+        if let Some(Ok(date)) = date.map(|date| DateTime::from_str(date, DateTimeFormat::HttpDate))
+        {
+            *self.0.lock() = Some((millis(&date), Instant::now()));
+        }
+        Ok(())
+    }
+}
+
+pub(super) struct Client {
+    aws: aws_sdk_kinesis::Client,
+    name: String,
+    clock: ServerClock,
+}
+
+impl Client {
+    pub async fn connect(settings: &Settings) -> Result<Self> {
+        let https = aws_smithy_http_client::Builder::new()
+            .tls_provider(Provider::Rustls(CryptoMode::Ring))
+            .build_https();
+        let mut loader = aws_config::defaults(BehaviorVersion::latest()).http_client(https);
+        if let Some(endpoint) = &settings.endpoint {
+            loader = loader.endpoint_url(endpoint);
+        }
+        if let Some(region) = &settings.region {
+            loader = loader.region(Region::new(region.clone()));
+        }
+        if let Some((id, secret)) = &settings.keys {
+            let token = settings.session_token.clone();
+            loader = loader.credentials_provider(Credentials::new(id, secret, token, None, "set"));
+        }
+        let shared = loader.load().await;
+        check(&shared).await?;
+        let timeouts = TimeoutConfig::builder()
+            .connect_timeout(Duration::from_secs(10))
+            .operation_timeout(Duration::from_secs(120));
+        let clock = ServerClock::default();
+        // The SDK's own retries would spend a shard's five reads a second behind our back.
+        let config = config::Builder::from(&shared)
+            .retry_config(RetryConfig::disabled())
+            .timeout_config(timeouts.build())
+            .interceptor(clock.clone());
+        let aws = aws_sdk_kinesis::Client::from_conf(config.build());
+        Ok(Self { aws, name: settings.name.clone(), clock })
+    }
+
+    /// The server's time, which is up to a second later than this.
+    pub fn now(&self) -> i64 {
+        match *self.clock.0.lock() {
+            Some((time_ms, seen)) => time_ms + seen.elapsed().as_millis() as i64,
+            None => Timestamp::now().as_millisecond(),
+        }
+    }
+
+    pub async fn summary(&self) -> Result<Summary> {
+        let request = self.aws.describe_stream_summary().stream_name(&self.name);
+        let answer = self.patiently("describe", || request.clone().send()).await?;
+        match answer.stream_description_summary {
+            Some(stream) if stream.stream_status != StreamStatus::Creating => Ok(Summary {
+                created_ms: millis(&stream.stream_creation_timestamp),
+                retention_ms: i64::from(stream.retention_period_hours) * 3_600_000,
+            }),
+            _ => Err(self.unusable("is still being created")),
+        }
+    }
+
+    pub async fn shards(&self) -> Result<Vec<Shard>> {
+        let (mut shards, mut request) =
+            (Vec::new(), self.aws.list_shards().stream_name(&self.name));
+        while shards.len() <= MOST_SHARDS {
+            let page = self.patiently("list", || request.clone().send()).await?;
+            shards.extend(page.shards.into_iter().flatten().map(shard));
+            match page.next_token {
+                // A request with a token may not name the stream.
+                Some(token) => request = self.aws.list_shards().next_token(token),
+                None => return Ok(shards),
+            }
+        }
+        Err(self.unusable("lists over a million shards"))
+    }
+
+    pub async fn iterator(&self, shard: &str, seek: Seek) -> Result<String, Refusal> {
+        let request = self.aws.get_shard_iterator().stream_name(&self.name).shard_id(shard);
+        let request = match seek {
+            Seek::Oldest => request.shard_iterator_type(ShardIteratorType::TrimHorizon),
+            Seek::Time(time_ms) => request
+                .shard_iterator_type(ShardIteratorType::AtTimestamp)
+                .timestamp(DateTime::from_millis(time_ms)),
+            Seek::Record(sequence) => request
+                .shard_iterator_type(ShardIteratorType::AtSequenceNumber)
+                .starting_sequence_number(sequence.as_str()),
+        };
+        let answer = request.send().await.map_err(|error| self.refusal("seek in", &error))?;
+        answer.shard_iterator.ok_or_else(|| Refusal::Other(self.unusable("gave no iterator")))
+    }
+
+    pub async fn page(&self, iterator: &str, limit: u16) -> Result<Page, Refusal> {
+        let request = self.aws.get_records().shard_iterator(iterator).limit(limit.into());
+        let answer = request.send().await.map_err(|error| self.refusal("read", &error))?;
+        let now_ms = self.now();
+        let records = answer.records.into_iter().map(|record| {
+            Some(Record {
+                sequence: record.sequence_number.parse().ok().filter(is_sequence_number)?,
+                arrival_ms: record.approximate_arrival_timestamp.as_ref().map_or(now_ms, millis),
+                key: record.partition_key,
+                data: record.data.into_inner(),
+            })
+        });
+        let garbled = || Refusal::Other(self.unusable("gave a record with no sequence number"));
+        let records = records.collect::<Option<Vec<_>>>().ok_or_else(garbled)?;
+        let is_at_tip = records.is_empty() && answer.millis_behind_latest.unwrap_or(0) == 0;
+        let now_ms = records.iter().map(|record| record.arrival_ms).fold(now_ms, i64::max);
+        Ok(Page { records, iterator: answer.next_shard_iterator, is_at_tip, now_ms })
+    }
+
+    async fn patiently<T, E, F>(&self, verb: &str, call: impl Fn() -> F) -> Result<T>
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+        F: Future<Output = Result<T, SdkError<E>>>,
+    {
+        let mut throttled = 0;
+        loop {
+            match call().await.map_err(|error| self.refusal(verb, &error)) {
+                Err(Refusal::Throttled(error)) => back_off(&mut throttled, error).await?,
+                answer => return Ok(answer?),
+            }
+        }
+    }
+
+    fn unusable(&self, how: &str) -> Error {
+        Error::new(ErrorKind::Unreachable, format!("the Kinesis stream {} {how}", self.name))
+    }
+
+    fn refusal<E>(&self, verb: &str, failure: &SdkError<E>) -> Refusal
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+    {
+        let status = failure.raw_response().map(|response| response.status().as_u16());
+        let cause = match (failure.code(), status) {
+            // The later lines of a signature error quote the request, session token and all.
+            (Some(code), _) => format!("{code}: {}", first_line(failure.message().unwrap_or(""))),
+            (None, Some(status)) => format!("the answer (HTTP {status}) is not one of Kinesis's"),
+            (None, None) => causes(failure),
+        };
+        let message = format!("can't {verb} the Kinesis stream {}", self.name);
+        let error = |kind| Error::new(kind, &message).with_cause(cause.clone());
+        match failure.code() {
+            Some(
+                "ProvisionedThroughputExceededException"
+                | "LimitExceededException"
+                | "KMSThrottlingException"
+                | "ThrottlingException",
+            ) => Refusal::Throttled(error(ErrorKind::Unreachable)),
+            Some("ExpiredIteratorException" | "ExpiredNextTokenException") => {
+                Refusal::Stale(error(ErrorKind::Unreachable))
+            }
+            Some("ResourceNotFoundException") => Refusal::Unknown(
+                error(ErrorKind::NotFound).with_hint("check its name, the region and the account"),
+            ),
+            Some("InvalidArgumentException") => Refusal::Unknown(error(ErrorKind::InvalidInput)),
+            Some("ResourceInUseException" | "ExpiredTokenException" | "RequestTimeout") | None => {
+                Refusal::Other(error(ErrorKind::Unreachable))
+            }
+            Some(_) if matches!(status, Some(408 | 429 | 500..)) => {
+                Refusal::Other(error(ErrorKind::Unreachable))
+            }
+            Some(_) => Refusal::Other(error(ErrorKind::InvalidInput).with_hint(
+                "check the credentials and the clock; reading takes kinesis:DescribeStreamSummary, \
+                 ListShards, GetShardIterator and GetRecords, and kms:Decrypt if it is encrypted",
+            )),
+        }
+    }
+}
+
+/// Finds the settings that no retry would mend.
+async fn check(config: &aws_config::SdkConfig) -> Result<()> {
+    let is_plain = |url: &str| {
+        (url.starts_with("http://") || url.starts_with("https://"))
+            && !url.contains(['@', '?', ' '])
+    };
+    if !config.endpoint_url().is_none_or(is_plain) {
+        return Err(Error::invalid("the Kinesis endpoint is not a plain http or https URL")
+            .with_hint("set AWS_ENDPOINT_URL to https://HOST[:PORT], with no user or password"));
+    }
+    if config.region().is_none() {
+        return Err(Error::invalid("no AWS region is set")
+            .with_hint("set AWS_REGION, or write kinesis://STREAM?region=REGION"));
+    }
+    let Some(provider) = config.credentials_provider() else { return Ok(()) };
+    let Err(failure) = provider.provide_credentials().await else { return Ok(()) };
+    let kind = match failure {
+        CredentialsError::CredentialsNotLoaded(_) | CredentialsError::InvalidConfiguration(_) => {
+            ErrorKind::InvalidInput
+        }
+        _ => ErrorKind::Unreachable,
+    };
+    Err(Error::new(kind, "found no AWS credentials")
+        .with_cause(causes(&failure))
+        .with_hint("set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"))
+}
+
+/// Waits out one more throttled call, or gives its error back after too many.
+pub(super) async fn back_off(in_a_row: &mut u32, error: Error) -> Result<()> {
+    *in_a_row += 1;
+    if *in_a_row >= MOST_THROTTLED {
+        return Err(error);
+    }
+    tracing::debug!("backing off: {}", error.summary());
+    let longest_ms = (200 << *in_a_row).min(5000);
+    tokio::time::sleep(Duration::from_millis(fastrand::u64(longest_ms / 2..=longest_ms))).await;
+    Ok(())
+}
+
+fn shard(shard: types::Shard) -> Shard {
+    let parents = shard.parent_shard_id.into_iter().chain(shard.adjacent_parent_shard_id);
+    let end = shard.sequence_number_range.and_then(|range| range.ending_sequence_number);
+    let parents = parents.map(SplitId::from).collect();
+    Shard { id: shard.shard_id.into(), parents, is_closed: end.is_some() }
+}
+
+/// The service's own pattern: up to 129 digits.
+fn is_sequence_number(sequence: &Sequence) -> bool {
+    sequence.as_str().len() <= 129 && sequence.parts().count() == 1
+}
+
+/// Rounded, as it came through a floating-point number of seconds. Clamped, so sums can't overflow.
+fn millis(time: &DateTime) -> i64 {
+    time.secs().clamp(0, 250_000_000_000) * 1000
+        + i64::from((time.subsec_nanos() + 500_000) / 1_000_000)
+}
+
+fn first_line(text: &str) -> &str {
+    text.lines().next().unwrap_or_default()
+}
+
+/// As text, so that no AWS type, and no request inside one, leaves this module.
+fn causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    Vec::from_iter(chain.map(|error| first_line(&error.to_string()).to_owned())).join(": ")
+}

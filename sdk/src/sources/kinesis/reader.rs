@@ -1,0 +1,205 @@
+//! Reading one shard.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+use tokio::time::sleep;
+
+use super::client::{Page, Refusal, Seek, Summary, back_off};
+use super::cursor::{Cursor, Verdict};
+use super::stream::Stream;
+use crate::source::{Chunk, Feed, Link};
+use crate::{Checkpoint, Error, ErrorKind, Position, Result};
+
+/// The least time between two reads of a shard. The service allows five a second.
+pub(super) const PACE: Duration = Duration::from_millis(200);
+/// How soon a reader notices a change of retention, or a stream that was created again.
+const SUMMARY_AGE: Duration = Duration::from_secs(10);
+
+enum End {
+    Finished,
+    Expired(Option<Checkpoint>),
+    Replaced(String),
+}
+
+struct Reader<'a> {
+    stream: &'a Stream,
+    link: &'a Link,
+    feed: &'a Feed,
+    cursor: Cursor,
+    /// The stream that we are reading, to compare the present one with.
+    origin: Checkpoint,
+    iterator: Option<String>,
+    /// A record that arrives after this is past the end of a bounded run.
+    end_ms: i64,
+}
+
+pub(super) async fn read(
+    stream: Arc<Stream>,
+    turns: Arc<Semaphore>,
+    link: Link,
+    feed: Feed,
+) -> Result<()> {
+    match read_to_end(&stream, &turns, &link, &feed).await? {
+        End::Finished => feed.finish(Vec::new()),
+        End::Expired(earliest) => feed.expired(earliest, None),
+        End::Replaced(how) => feed.replaced(how),
+    }
+    Ok(())
+}
+
+async fn read_to_end(stream: &Stream, turns: &Semaphore, link: &Link, feed: &Feed) -> Result<End> {
+    let summary = stream.summary(SUMMARY_AGE).await?;
+    if let Some(how) = summary.differs_from(feed.start()) {
+        return Ok(End::Replaced(how));
+    }
+    let birth = stream.shards.lock().birth(feed.split(), &summary);
+    let Some(cursor) = Cursor::new(feed.start(), birth, &summary) else {
+        return Ok(End::Replaced("a Kinesis position is after:SEQUENCE.SUBINDEX or a time".into()));
+    };
+    wait_for_start_time(stream, feed).await;
+    let (origin, end_ms) = (cursor.checkpoint(&summary), stream.client.now() + 1000);
+    let mut reader = Reader { stream, link, feed, cursor, origin, iterator: None, end_ms };
+    let end = reader.run(turns).await?;
+    if matches!(end, End::Finished | End::Expired(None)) {
+        if !stream.shards.lock().has_children(feed.split()) {
+            let summary = stream.relist(link, &reader.origin).await?;
+            if let Some(how) = summary.differs_from(&reader.origin) {
+                return Ok(End::Replaced(how));
+            }
+        }
+        reader.cursor.mark.inspect(|mark| stream.shards.lock().note_mark(feed.split(), *mark));
+    }
+    Ok(end)
+}
+
+/// The service refuses a time in the future.
+async fn wait_for_start_time(stream: &Stream, feed: &Feed) {
+    let Position::Time(time) = feed.start().position() else { return };
+    while let ahead_ms @ 1.. = time.as_millisecond() - stream.client.now() {
+        // Within the clock's error, there may be records already.
+        if ahead_ms > 2000 {
+            feed.caught_up();
+        }
+        sleep(stream.settings.poll_interval.min(Duration::from_millis(ahead_ms as u64))).await;
+    }
+}
+
+impl Reader<'_> {
+    async fn run(&mut self, turns: &Semaphore) -> Result<End> {
+        let mut throttled = 0;
+        loop {
+            // A page lives only during a turn, and none is fetched while there is no room for it.
+            let turn = turns.acquire().await;
+            self.link.room().await;
+            let summary = self.stream.summary(SUMMARY_AGE).await?;
+            if let Some(how) = summary.differs_from(&self.origin) {
+                return Ok(End::Replaced(how));
+            }
+            let had_iterator = self.iterator.is_some();
+            let pause = match self.fetch(&summary).await {
+                Ok(page) => {
+                    throttled = 0;
+                    let pause = if page.is_at_tip && !self.is_closed() {
+                        self.stream.settings.poll_interval
+                    } else {
+                        PACE
+                    };
+                    match self.deliver(page, &summary).await? {
+                        Some(end) => return Ok(end),
+                        None => pause,
+                    }
+                }
+                Err(Refusal::Throttled(error)) => {
+                    drop(turn);
+                    back_off(&mut throttled, error).await?;
+                    continue;
+                }
+                Err(Refusal::Stale(_)) if had_iterator => {
+                    self.iterator = None;
+                    PACE
+                }
+                Err(Refusal::Unknown(_)) if had_iterator => {
+                    // The next iterator might be another stream's.
+                    self.stream.summary(Duration::ZERO).await?;
+                    self.iterator = None;
+                    PACE
+                }
+                Err(Refusal::Unknown(error)) => return self.explain(error).await,
+                Err(refusal) => return Err(refusal.into()),
+            };
+            drop(turn);
+            sleep(pause).await;
+        }
+    }
+
+    fn is_closed(&self) -> bool {
+        self.stream.shards.lock().get(self.feed.split()).is_some_and(|shard| shard.is_closed)
+    }
+
+    async fn fetch(&mut self, summary: &Summary) -> Result<Page, Refusal> {
+        let client = &self.stream.client;
+        let iterator = match &self.iterator {
+            Some(iterator) => iterator,
+            None => {
+                let seek = self.cursor.seek(client.now(), summary);
+                self.iterator.insert(client.iterator(self.feed.split(), seek).await?)
+            }
+        };
+        client.page(iterator, self.stream.settings.records_per_read).await
+    }
+
+    async fn deliver(&mut self, page: Page, summary: &Summary) -> Result<Option<End>> {
+        let is_closed = self.is_closed();
+        self.iterator.clone_from(&page.iterator);
+        match self.cursor.judge(&page, is_closed, summary) {
+            Verdict::Intact => {}
+            Verdict::Undecided => return Ok(None),
+            Verdict::SeekAgain => {
+                self.iterator = None;
+                return Ok(None);
+            }
+            Verdict::Expired(earliest) => return Ok(Some(End::Expired(earliest))),
+        }
+        let mut unread = self.cursor.unread(&page).peekable();
+        if let Some(first) = unread.peek().and_then(|first| self.cursor.pin(first, summary)) {
+            self.feed.send(Chunk::new(), first).await?;
+        }
+        loop {
+            // Even with no records, the mark may have moved.
+            let chunk = self.cursor.take(&mut unread, summary);
+            self.feed.send(chunk, self.cursor.checkpoint(summary)).await?;
+            if unread.peek().is_none() {
+                break;
+            }
+        }
+        if page.iterator.is_none() {
+            return Ok(Some(End::Finished));
+        }
+        let is_past_end = page.records.last().is_some_and(|last| last.arrival_ms > self.end_ms);
+        if !is_closed && (page.is_at_tip || is_past_end) {
+            self.feed.caught_up();
+        }
+        Ok(None)
+    }
+
+    /// Finds out why the service has no iterator for our position.
+    async fn explain(&mut self, error: Error) -> Result<End> {
+        let summary = self.stream.relist(self.link, &self.origin).await?;
+        if let Some(how) = summary.differs_from(&self.origin) {
+            return Ok(End::Replaced(how));
+        }
+        if !self.stream.has(self.feed.split()) {
+            return Ok(End::Expired(None));
+        }
+        match self.cursor.seek(self.stream.client.now(), &summary) {
+            Seek::Record(_) => {
+                Ok(End::Replaced(format!("the shard never had it ({})", error.summary())))
+            }
+            Seek::Oldest | Seek::Time(_) => {
+                Err(Error::new(ErrorKind::Unreachable, error.summary()))
+            }
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! From a stream's shards and what the store knows, to splits. No I/O.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use super::client::{Shard, Summary};
+use super::mark::Mark;
+use crate::source::{Known, SplitInfo};
+use crate::{Error, ErrorKind, Inherit, Position, Result, Split, SplitId, Status};
+
+#[derive(Default)]
+pub(super) struct Shards {
+    listed: BTreeMap<SplitId, Shard>,
+    /// The shards that have a child among those listed.
+    parents: HashSet<SplitId>,
+    /// Ancestors that the store lacks although it has their descendants. They were read and then
+    /// forgotten, as the KCL does with a finished lease.
+    forgotten: HashSet<SplitId>,
+    /// Each parent's last mark. Its children were born later.
+    marks: HashMap<SplitId, Mark>,
+}
+
+impl Shards {
+    pub fn replace(&mut self, shards: Vec<Shard>) {
+        self.parents = shards.iter().flat_map(|shard| shard.parents.clone()).collect();
+        self.listed = shards.into_iter().map(|shard| (shard.id.clone(), shard)).collect();
+        self.marks.retain(|id, _| self.parents.contains(id) || self.listed.contains_key(id));
+    }
+
+    pub fn get(&self, id: &SplitId) -> Option<&Shard> {
+        self.listed.get(id)
+    }
+
+    pub fn has_children(&self, id: &SplitId) -> bool {
+        self.parents.contains(id)
+    }
+
+    pub fn note_mark(&mut self, id: &SplitId, mark: Mark) {
+        self.marks.entry(id.clone()).and_modify(|old| *old = mark.max(*old)).or_insert(mark);
+    }
+
+    /// A mark from before the shard's first record. A parent that aged out unseen left none, and
+    /// its child is past the retention too.
+    pub fn birth(&self, id: &SplitId, stream: &Summary) -> Option<Mark> {
+        let long_ago = |parent| self.get(parent).is_none().then(|| Mark::idle(0, stream));
+        let mark = |parent| self.marks.get(parent).copied().or_else(|| long_ago(parent));
+        self.get(id)?.parents.iter().filter_map(mark).max()
+    }
+
+    /// Every shard that is ours to read. A child's mark comes from its parents when it starts,
+    /// except at a first start, when nothing from the past is owed.
+    pub fn splits(&self, stream: &Summary, first_start: Option<Mark>) -> Vec<SplitInfo> {
+        let ours = |id: &&SplitId| !self.forgotten.contains(*id);
+        let split = |shard: &Shard| {
+            SplitInfo::new(&shard.id)
+                .child_of(shard.parents.iter().filter(ours), Inherit::Fresh)
+                .starts_at(stream.checkpoint(Position::Beginning, first_start))
+        };
+        self.listed.values().filter(|shard| ours(&&shard.id)).map(split).collect()
+    }
+
+    /// The answer to a listing.
+    pub fn compare(&mut self, known: &Known, stream: &Summary, now: i64) -> Result<Vec<SplitInfo>> {
+        known.iter().try_for_each(|split| self.check_identity(split, stream))?;
+        self.find_forgotten(known);
+        for split in known.iter() {
+            let mark = split.checkpoint().and_then(|checkpoint| Mark::decode(checkpoint.detail()));
+            if let Some(mark) = mark.filter(|_| self.has_children(split.id())) {
+                self.note_mark(split.id(), mark);
+            }
+        }
+        let first_start = (known.iter().len() == 0).then(|| Mark::idle(now, stream));
+        let mut splits = self.splits(stream, first_start);
+        // Shard ids only grow, so a missing one past the last listed is just too new for the list.
+        let newest = self.listed.keys().next_back();
+        let aged_out = known.iter().map(Split::id).filter(|id| self.get(id).is_none());
+        let aged_out = aged_out.filter(|id| Some(*id) < newest);
+        splits.extend(aged_out.map(|id| SplitInfo::new(id).expired()));
+        Ok(splits)
+    }
+
+    /// A new stream uses the old one's shard ids again. A reset can move a shard that is a root in
+    /// both, so its feed reports it. Any other would pass for finished, or wait for a wrong parent.
+    fn check_identity(&self, split: &Split, stream: &Summary) -> Result<()> {
+        let Some(how) = split.checkpoint().and_then(|at| stream.differs_from(at)) else {
+            return Ok(());
+        };
+        let is_root = self.get(split.id()).is_some_and(|shard| shard.parents.is_empty());
+        if is_root && split.parents().is_empty() && split.status() == Status::Active {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::Replaced, format!("{} was replaced: {how}", split.id()))
+            .with_split(split.id())
+            .with_hint("its shards differ too, so read it as a new source, under another --name"))
+    }
+
+    fn find_forgotten(&mut self, known: &Known) {
+        self.forgotten.clear();
+        let mut work = Vec::from_iter(known.iter().filter_map(|split| self.listed.get(split.id())));
+        while let Some(shard) = work.pop() {
+            for parent in shard.parents.iter().filter(|parent| known.get(parent).is_none()) {
+                if let Some(parent) = self.listed.get(parent)
+                    && self.forgotten.insert(parent.id.clone())
+                {
+                    work.push(parent);
+                }
+            }
+        }
+    }
+}
