@@ -3,6 +3,7 @@
 mod conformance;
 mod emulators;
 mod expiry;
+mod ingest;
 mod lineage;
 mod reading;
 mod rig;

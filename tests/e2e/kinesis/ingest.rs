@@ -1,0 +1,86 @@
+//! The command on a Kinesis stream.
+
+use leftoff_tests::{Tool, rng};
+use serde_json::Value;
+
+use super::rig::{Stream, assert_once_in_order};
+
+fn tool(stream: &Stream) -> Tool {
+    crate::tool()
+        .env("AWS_ENDPOINT_URL", &stream.endpoint)
+        .env("AWS_REGION", "us-east-1")
+        .env("AWS_ACCESS_KEY_ID", "leftoff-test")
+        .env("AWS_SECRET_ACCESS_KEY", "aws-test-secret")
+        .env("AWS_EC2_METADATA_DISABLED", "true")
+        .env("AWS_CONFIG_FILE", "/dev/null")
+        .env("AWS_SHARED_CREDENTIALS_FILE", "/dev/null")
+}
+
+fn values(jsonl: &str) -> Vec<String> {
+    let records = jsonl.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    records.map(|record| record["value"].as_str().unwrap().into()).collect()
+}
+
+#[test]
+fn a_stream_split_and_merged_10_times_with_kills_between_lands_once_and_in_order_per_key() {
+    let (mut stream, mut rng) = (Stream::new(2), rng());
+    let (tool, url) = (tool(&stream), format!("kinesis://{}", stream.name));
+    let ingest = ["ingest", &url, "--name", "job", "--out", "out.jsonl"];
+    let lines = || std::fs::read_to_string(tool.path("out.jsonl")).map_or(0, |s| s.lines().count());
+    let mut written = Vec::new();
+    for _ in 0..10 {
+        // One change while it is down, and one under its feet.
+        let before = written.len();
+        written.extend(stream.put(32));
+        stream.split(rng.usize(..2));
+        written.extend(stream.put(32));
+        let mut running = tool.spawn(ingest.iter().chain(&["--follow"]));
+        stream.merge(rng.usize(..2));
+        written.extend(stream.put(32));
+        let enough = rng.usize(before + 1..=written.len());
+        running.wait_until("it has written some of this round", |_| lines() >= enough);
+        assert_eq!(running.kill().code, None);
+    }
+    tool.ok(ingest);
+    assert_once_in_order(&values(&tool.read("out.jsonl")), &written);
+
+    let status = tool.ok(["status", "--json"]).json();
+    let count = |name| status.as_array().unwrap().iter().filter(|s| s["status"] == name).count();
+    assert_eq!((count("finished"), count("active")), (30, 2));
+}
+
+#[test]
+fn the_command_resets_a_stream_that_was_created_again() {
+    let mut stream = Stream::new(2);
+    let (tool, url) = (tool(&stream), format!("kinesis://{}", stream.name));
+    let ingest = ["ingest", &url, "--name", "job"];
+    stream.put(16);
+    tool.ok(ingest);
+    stream.create_again(2);
+    let written = stream.put(32);
+    tool.run(ingest).expect_code(3).expect_stderr("replaced");
+    tool.ok(["reset", "job", "--all-splits", "--to-earliest", "--execute"]);
+    assert_once_in_order(&values(&tool.ok(ingest).stdout), &written);
+}
+
+#[test]
+fn a_reset_to_the_earliest_reads_every_generation_again_in_order() {
+    let mut stream = Stream::new(1);
+    let (tool, url) = (tool(&stream), format!("kinesis://{}", stream.name));
+    let mut written = stream.put(32);
+    stream.split(0);
+    written.extend(stream.put(32));
+    for _ in 0..2 {
+        assert_once_in_order(&values(&tool.ok(["ingest", &url, "--name", "job"]).stdout), &written);
+        tool.ok(["reset", "job", "--all-splits", "--to-earliest", "--execute"]);
+    }
+}
+
+#[test]
+fn a_missing_region_is_named() {
+    let stream = Stream::new(1);
+    let (tool, url) = (tool(&stream), format!("kinesis://{}", stream.name));
+    let mut command = tool.command(["ingest", &url, "--name", "job"]);
+    command.env_remove("AWS_REGION").env_remove("AWS_DEFAULT_REGION");
+    leftoff_tests::Running::start(&mut command).wait().expect_code(2).expect_stderr("AWS_REGION");
+}
