@@ -201,3 +201,21 @@ fn expired_selects_only_the_splits_that_are_before_the_earliest_record() {
         assert_eq!(states(tool), "0 finished 50, 0.0 active 80, 0.1 active 70");
     });
 }
+
+#[test]
+fn a_broker_that_never_answers_leaves_an_offset_unchecked_and_shows_no_password() {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("kafka://{}/orders", silent.local_addr().unwrap());
+    let tool = stopped(|source| {
+        add(source, &[("orders:0", "10")]);
+        source.commit(Commit::new().url(&url)).unwrap();
+    });
+    let ask = |line: &str, code| {
+        let output = run(&tool, &format!("{line} --timeout 1s -X sasl.password=hunter2"));
+        assert!(!(output.stdout.clone() + &output.stderr).contains("hunter2"), "{output}");
+        output.expect_code(code)
+    };
+    ask("reset s --all-splits --to-earliest --execute", 1).expect_stderr("did not answer");
+    ask("reset s --all-splits --to-offset 7 --execute", 0).expect_stderr("not checked");
+    assert_eq!(fields(&ask("status --lag --json", 1).json(), &["next", "lag"]), "7 null");
+}
