@@ -64,15 +64,30 @@ fn the_command_resets_a_stream_that_was_created_again() {
 }
 
 #[test]
-fn a_reset_to_the_earliest_reads_every_generation_again_in_order() {
+fn no_reset_makes_a_new_streams_shards_wait_for_the_parents_in_the_old_one() {
+    let mut stream = Stream::new(1);
+    let (tool, url) = (tool(&stream), format!("kinesis://{}", stream.name));
+    stream.split(0);
+    tool.ok(["ingest", &url, "--name", "job"]);
+    stream.create_again(3);
+    let written = stream.put(32);
+    tool.ok(["reset", "job", "--all-splits", "--to-earliest", "--execute"]);
+    tool.run(["ingest", &url, "--name", "job"]).expect_code(3).expect_stderr("another --name");
+    assert_once_in_order(&values(&tool.ok(["ingest", &url, "--name", "new"]).stdout), &written);
+}
+
+#[test]
+fn a_reset_to_the_earliest_or_to_a_time_reads_every_generation_again_in_order() {
     let mut stream = Stream::new(1);
     let (tool, url) = (tool(&stream), format!("kinesis://{}", stream.name));
     let mut written = stream.put(32);
     stream.split(0);
     written.extend(stream.put(32));
-    for _ in 0..2 {
-        assert_once_in_order(&values(&tool.ok(["ingest", &url, "--name", "job"]).stdout), &written);
-        tool.ok(["reset", "job", "--all-splits", "--to-earliest", "--execute"]);
+    let read = || values(&tool.ok(["ingest", &url, "--name", "job"]).stdout);
+    assert_once_in_order(&read(), &written);
+    for target in ["--to-earliest", "--by-duration=1h"] {
+        tool.ok(["reset", "job", "--all-splits", target, "--allow-skip", "--execute"]);
+        assert_once_in_order(&read(), &written);
     }
 }
 

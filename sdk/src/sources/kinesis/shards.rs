@@ -79,15 +79,20 @@ impl Shards {
     }
 
     /// A new stream uses the old one's shard ids again. A reset can move a shard that is a root in
-    /// both, so its feed reports it. Any other would pass for finished, or wait for a wrong parent.
+    /// both, so its feed reports it. Any other would pass for finished, or wait for a wrong parent,
+    /// even after a reset.
     fn check_identity(&self, split: &Split, stream: &Summary) -> Result<()> {
-        let Some(how) = split.checkpoint().and_then(|at| stream.differs_from(at)) else {
-            return Ok(());
+        let parents = self.get(split.id()).map(|shard| &shard.parents);
+        let is_root = parents.is_some_and(Vec::is_empty) && split.parents().is_empty();
+        let is_stranger = |id: &&SplitId| {
+            self.get(id).is_some() && parents.is_some_and(|parents| !parents.contains(id))
         };
-        let is_root = self.get(split.id()).is_some_and(|shard| shard.parents.is_empty());
-        if is_root && split.parents().is_empty() && split.status() == Status::Active {
-            return Ok(());
-        }
+        let differs = split.checkpoint().and_then(|at| stream.differs_from(at));
+        let how = match (differs, split.parents().iter().find(is_stranger)) {
+            (Some(how), _) if !is_root || split.status() != Status::Active => how,
+            (_, Some(parent)) => format!("in this stream it is not a child of {parent}"),
+            _ => return Ok(()),
+        };
         Err(Error::new(ErrorKind::Replaced, format!("{} was replaced: {how}", split.id()))
             .with_split(split.id())
             .with_hint("its shards differ too, so read it as a new source, under another --name"))
