@@ -1,6 +1,14 @@
 //! The file source, on real files.
 
+mod command;
 mod conformance;
+mod folder;
+mod globs;
+mod identity;
+mod kills;
+mod packed;
+mod rotation;
+mod text;
 
 use std::io::Write;
 
@@ -20,4 +28,13 @@ fn utf16(text: &str, big_endian: bool) -> Vec<u8> {
 fn append(path: impl AsRef<std::path::Path>, bytes: impl AsRef<[u8]>) {
     let mut file = std::fs::File::options().create(true).append(true).open(path).unwrap();
     file.write_all(bytes.as_ref()).unwrap();
+}
+
+/// So many lines, each different, less their newlines.
+fn numbered(name: &str, numbers: std::ops::Range<usize>) -> Vec<String> {
+    numbers.map(|number| format!("{name} {number:06} {:x}", number * 2_654_435_761)).collect()
+}
+
+fn text(lines: &[String]) -> String {
+    lines.iter().flat_map(|line| [line, "\n"]).collect()
 }

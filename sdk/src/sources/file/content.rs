@@ -6,7 +6,10 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use rustix::fs::{Mode, OFlags};
+
 use super::mark::{CHECK_BYTES, HEAD_BYTES, Inode, Mark, Print};
+use super::pattern::is_absence;
 use crate::sources::lines::{Gunzip, Lines};
 
 /// How much is read at once.
@@ -65,9 +68,11 @@ struct Unpacking {
 impl Content {
     /// Opens the file that `stamp` was taken of. `None` if it is no longer at `path`.
     pub fn open(path: &Path, stamp: &Stamp) -> io::Result<Option<Self>> {
-        let file = match File::open(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            file => file?,
+        // A FIFO that has taken its place would block a plain open.
+        let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
+        let file = match rustix::fs::open(path, flags, Mode::empty()).map_err(io::Error::from) {
+            Err(error) if is_absence(&error) => return Ok(None),
+            file => File::from(file?),
         };
         if !Stamp::of(&file.metadata()?).is_same_file(stamp) {
             return Ok(None);

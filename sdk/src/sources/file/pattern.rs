@@ -6,6 +6,7 @@ use std::io;
 use std::path::{Component, Path, PathBuf};
 
 use glob::{MatchOptions, Pattern};
+use rustix::io::Errno;
 
 use crate::{Error, Result};
 
@@ -15,6 +16,10 @@ const OPTIONS: MatchOptions = MatchOptions {
     require_literal_separator: true,
     require_literal_leading_dot: true,
 };
+
+/// What a store's folder holds. The first is in every store.
+const STORE_FILES: [&str; 5] =
+    ["state.redb", "journal", "control.sock", "last-cut", "last-cut.tmp"];
 
 #[derive(Debug)]
 enum Part {
@@ -157,18 +162,22 @@ impl Glob {
     }
 }
 
-/// What a folder holds: nothing if it is gone, and nothing if it is a store, whose files are no log.
+/// What a folder holds, less a store's own files. Nothing if it is gone.
 pub(super) fn entries(folder: &Path) -> io::Result<Vec<DirEntry>> {
-    let entries: Vec<DirEntry> = match fs::read_dir(folder) {
+    let mut entries: Vec<DirEntry> = match fs::read_dir(folder) {
         Err(error) if is_absence(&error) => return Ok(Vec::new()),
         entries => entries?.collect::<io::Result<_>>()?,
     };
-    let has = |name| entries.iter().any(|entry| entry.file_name() == name);
-    Ok(if has("state.redb") && has("journal") { Vec::new() } else { entries })
+    if entries.iter().any(|entry| entry.file_name() == STORE_FILES[0]) {
+        entries.retain(|entry| !STORE_FILES.iter().any(|name| entry.file_name() == *name));
+    }
+    Ok(entries)
 }
 
+/// Whether the error says that the path leads to nothing.
 pub(super) fn is_absence(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+    let errno = Errno::from_io_error(error);
+    matches!(errno, Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::NAMETOOLONG))
 }
 
 pub(super) fn unlistable(folder: &Path, cause: io::Error) -> Error {

@@ -64,28 +64,34 @@ impl<'a> Scan<'a> {
         Ok(scan)
     }
 
-    /// Adds the rotated files of these families.
+    /// Adds the rotated files of these families, where we may list their folders.
     pub fn add_families(&mut self, families: &HashSet<&Path>) -> Result<()> {
-        let folders = families.iter().filter_map(|family| family.parent()).collect();
-        self.add_from(folders, |path| families.contains(Kin::of(path).family.as_path()))
-    }
-
-    /// Adds the files of these folders that are `wanted`.
-    pub fn add_from(
-        &mut self,
-        folders: BTreeSet<&Path>,
-        wanted: impl Fn(&Path) -> bool,
-    ) -> Result<()> {
-        for folder in folders {
-            let absolute = self.glob.base.join(folder);
-            for entry in entries(&absolute).map_err(|cause| unlistable(&absolute, cause))? {
-                let path = folder.join(entry.file_name());
-                if !self.by_path.contains_key(&path) && wanted(&path) {
-                    self.add(path, false)?;
-                }
-            }
+        for folder in BTreeSet::from_iter(families.iter().filter_map(|family| family.parent())) {
+            let paths = match self.others_in(folder) {
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => continue,
+                paths => paths.map_err(|cause| unlistable(&self.glob.base.join(folder), cause))?,
+            };
+            let is_kin = |path: &PathBuf| families.contains(Kin::of(path).family.as_path());
+            paths.into_iter().filter(is_kin).try_for_each(|path| self.add(path, false))?;
         }
         Ok(())
+    }
+
+    /// Adds every file of these folders. One that can't be listed is an error, since a file in it
+    /// would be taken for deleted.
+    pub fn add_folders(&mut self, folders: BTreeSet<&Path>) -> Result<()> {
+        for folder in folders {
+            let paths = self.others_in(folder);
+            let paths = paths.map_err(|cause| unlistable(&self.glob.base.join(folder), cause))?;
+            paths.into_iter().try_for_each(|path| self.add(path, false))?;
+        }
+        Ok(())
+    }
+
+    fn others_in(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
+        let entries = entries(&self.glob.base.join(folder))?;
+        let paths = entries.iter().map(|entry| folder.join(entry.file_name()));
+        Ok(paths.filter(|path| !self.by_path.contains_key(path)).collect())
     }
 
     pub fn at(&self, path: &Path) -> Option<usize> {
@@ -108,8 +114,7 @@ impl<'a> Scan<'a> {
 
     fn add(&mut self, name: PathBuf, is_match: bool) -> Result<()> {
         let (path, metadata) = match self.resolve(&name) {
-            Ok(Some(found)) => found,
-            Ok(None) => return Ok(()),
+            Ok(found) => found,
             Err(error) if is_absence(&error) => return Ok(()),
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 self.skip(&name, "permission denied");
@@ -137,21 +142,19 @@ impl<'a> Scan<'a> {
         Ok(())
     }
 
-    /// Follows a symbolic link. `None` for one that leads nowhere.
-    fn resolve(&self, name: &Path) -> io::Result<Option<(PathBuf, fs::Metadata)>> {
+    /// Follows a symbolic link.
+    fn resolve(&self, name: &Path) -> io::Result<(PathBuf, fs::Metadata)> {
         let absolute = self.glob.base.join(name);
         let metadata = fs::symlink_metadata(&absolute)?;
         if !metadata.is_symlink() {
-            return Ok(Some((name.into(), metadata)));
+            return Ok((name.into(), metadata));
         }
-        let metadata = match fs::metadata(&absolute) {
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Err(error),
-            Err(_) => return Ok(None),
-            Ok(metadata) if !metadata.is_file() => return Ok(Some((name.into(), metadata))),
-            Ok(metadata) => metadata,
-        };
+        let metadata = fs::metadata(&absolute)?;
+        if !metadata.is_file() {
+            return Ok((name.into(), metadata));
+        }
         let (target, base) = (absolute.canonicalize()?, self.glob.base.canonicalize()?);
-        Ok(Some((target.strip_prefix(base).unwrap_or(&target).into(), metadata)))
+        Ok((target.strip_prefix(base).unwrap_or(&target).into(), metadata))
     }
 }
 

@@ -112,7 +112,7 @@ impl Matching<'_> {
         let homeless = self.homeless(false);
         if !homeless.is_empty() {
             let marks = homeless.iter().map(|life| &lives[*life].1.mark).filter(|m| is_marked(m));
-            self.scan.add_from(marks.filter_map(|mark| mark.path.parent()).collect(), |_| true)?;
+            self.scan.add_folders(marks.filter_map(|mark| mark.path.parent()).collect())?;
             self.match_inodes(false)?;
             self.match_paths()?;
             self.match_bytes(false, &self.free_files())?;
@@ -145,7 +145,8 @@ impl Matching<'_> {
         let wanted =
             |life: &usize| self.homes[*life].is_none() && self.lives[*life].1.is_over == is_over;
         let mut lives = Vec::from_iter((0..self.lives.len()).filter(wanted));
-        lives.sort_by_key(|life| std::cmp::Reverse(self.lives[*life].1.mark.check.end()));
+        let proof = |mark: &Mark| (mark.check.end(), mark.head.len);
+        lives.sort_by_key(|life| std::cmp::Reverse(proof(&self.lives[*life].1.mark)));
         lives
     }
 
@@ -178,8 +179,10 @@ impl Matching<'_> {
         let fits = match place {
             Place::At(was) if was.file.stamp == stamp && !was.is_short && !is_doubted => true,
             _ => {
-                // The reader has to unpack it anyway, and checks it then.
-                let may_wait = is_own && !is_doubted && stamp.bytes >= mark.packed_bytes;
+                // A gzip file is not unpacked again for each survey: its reader checks the rest.
+                let has_grown =
+                    matches!(place, Place::At(was) if was.file.stamp.bytes <= stamp.bytes);
+                let may_wait = is_own && !is_doubted && (has_grown || mark.is_unpacked(&stamp));
                 let fits = self.read(file, |content| match content.is_gzip() && may_wait {
                     true => content.has(&mark.head),
                     false => content.bears_out(mark),

@@ -7,6 +7,7 @@ use super::Shared;
 use super::content::{Content, Stamp, nanoseconds};
 use super::cursor::{Step, step};
 use super::mark::{Inode, Mark};
+use super::rotation::Kin;
 use super::scan::{Entry, skipping};
 use super::survey::{Found, Place};
 use crate::source::{Chunk, Feed, Link};
@@ -132,6 +133,20 @@ impl Track {
             if matches!(turn, Turn::More | Turn::Waiting) {
                 return Ok(turn);
             }
+        }
+        // Rotated files are deleted in the ordinary course. One that had a writer may have grown.
+        let Mark { offset, path, .. } = &self.mark;
+        let was_watched = self.open.is_some() && !was_emptied;
+        if *offset > 0
+            && self.mark.is_read_to_its_end()
+            && !was_watched
+            && !Kin::of(path).is_rotated
+        {
+            let fate = if was_emptied { "was emptied" } else { "is gone" };
+            let split = self.feed.split();
+            link.notice(format!(
+                "{split} {fate}; if it had grown past byte {offset}, that is lost"
+            ));
         }
         let inode = if was_emptied { Inode::default() } else { self.mark.inode };
         self.send(shared, Chunk::new(), Mark { is_lost: true, inode, ..self.mark.clone() });
