@@ -136,9 +136,13 @@ impl Edit<'_> {
     /// Lets each of these splits inherit if its parents are over, and so on down from each that
     /// is over itself.
     pub fn release(&mut self, mut work: Vec<SplitId>) -> Result<()> {
-        let mut passed = BTreeSet::new();
+        let (named, mut passed) = (BTreeSet::from_iter(work.clone()), BTreeSet::new());
         while let Some(id) = work.pop() {
             let Some(mut row) = self.get(&id)? else { continue };
+            if row.marks.settled && !named.contains(&id) {
+                // Nothing about it has changed, so neither has anything below it.
+                continue;
+            }
             if !row.marks.settled {
                 let Some(finals) = self.final_checkpoints(&row)? else { continue };
                 if !row.marks.pinned {
