@@ -100,6 +100,9 @@ pub(super) async fn reset_to_a_record_reads_it_first(rig: &mut Rig<impl Fixture>
     if !rig.is_seekable() {
         return Ok(false);
     }
+    // Past any snapshot, whose rows a position alone need not name.
+    rig.fixture.append(1).await?;
+    rig.run_to_end().await?;
     rig.fixture.append(30).await?;
     let mut consumer = rig.bounded().start().await?;
     let mut records = Vec::new();

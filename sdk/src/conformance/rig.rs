@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::Fixture;
 use crate::source::Source;
-use crate::{Batch, Consumer, ConsumerBuilder, Result, Store};
+use crate::{Batch, Consumer, ConsumerBuilder, Phase, Result, Store};
 
 pub(super) const NAME: &str = "conformance";
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -59,7 +59,8 @@ impl<F: Fixture> Rig<F> {
                     format_args!("{later} came after {earlier}"),
                 );
             }
-            for record in batch {
+            // A snapshot's rows may share one position, and differ in the checkpoint's detail.
+            for record in batch.iter().filter(|_| batch.checkpoint().phase() != Phase::Snapshot) {
                 let position = record.position();
                 let moves = position != record.next_position();
                 self.require(moves, format_args!("the record at {position} is its own next"));
