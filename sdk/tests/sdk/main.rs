@@ -8,3 +8,4 @@ mod puppet;
 mod reset_targets;
 mod starting;
 mod supervisor;
+mod tablets;
