@@ -38,6 +38,7 @@ mod snapshot;
 mod source;
 mod store;
 mod tables;
+mod verify;
 
 pub use commit::Commit;
 pub use control::Admin;
@@ -52,6 +53,7 @@ pub use plan::{Change, Plan};
 pub use snapshot::Snapshot;
 pub use source::{SourceStore, Watch};
 pub use store::{Store, StoreOptions};
+pub use verify::Verdict;
 
 /// For this project's own tests and tool. It may change in any release.
 #[doc(hidden)]

@@ -26,6 +26,10 @@ pub const HISTORY_CHANGES: u64 = 2_000_000;
 pub const OFFSETS_FILE_BYTES: usize = 256 << 20;
 /// The longest line in a CSV file or a table of offsets.
 pub const OFFSETS_LINE_BYTES: usize = 64 << 10;
+/// The longest record of a dump.
+pub const DUMP_RECORD_BYTES: usize = 64 << 20;
+/// The most that one restore holds in memory, counting 200 bytes a row besides names and values.
+pub const RESTORE_BYTES: u64 = 4 << 30;
 /// The deepest nesting in a dump or a JSON file of offsets.
 pub const JSON_DEPTH: usize = 32;
 

@@ -48,6 +48,19 @@ pub(crate) trait RowsMut: Rows {
     fn set(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) -> Result<()>;
 }
 
+/// A store that is not there yet.
+pub(crate) struct NoRows;
+
+impl Rows for NoRows {
+    fn get(&self, _: &[u8]) -> Result<Option<Vec<u8>>> {
+        Ok(None)
+    }
+
+    fn page(&self, _: &[u8], _: &[u8]) -> Result<Page> {
+        Ok(Page::default())
+    }
+}
+
 impl<'r> dyn Rows + 'r {
     pub fn read<T: Stored>(&self, key: &[u8]) -> Result<Option<T>> {
         self.get(key)?.map(|bytes| codec::decode(key, &bytes)).transpose()

@@ -1,5 +1,6 @@
 //! The end-to-end tests. `tests/run NAME` runs those in the module `NAME`.
 
+mod dump;
 mod file;
 mod generator;
 mod harness;

@@ -1,5 +1,6 @@
 //! The `leftoff` command. It is a library only so that the end-to-end tests can build it.
 
+mod bar;
 mod client;
 mod commands;
 mod locate;

@@ -7,9 +7,11 @@ use std::time::Duration;
 use super::client::Client;
 use crate::disk::files::{self, Directory};
 use crate::disk::{Access, OsDisk};
+use crate::dump::{Restore, Salvage, SourcePlan};
 use crate::engine::Frozen;
 use crate::store::{WAIT_FOR_HOLDER, while_held};
-use crate::{ErrorKind, Plan, Result, Snapshot, Store};
+use crate::tables::NoRows;
+use crate::{ErrorKind, Plan, Result, Snapshot, Store, Verdict};
 
 /// An operator's way into a store: through its holder if a process has it open, else directly.
 /// It holds nothing between calls.
@@ -64,6 +66,68 @@ impl Admin {
         match self.reach(|| options.open(&self.dir))? {
             Reached::Directly(store) => store.apply(plan),
             Reached::Holder(client) => client.apply(plan),
+        }
+    }
+
+    /// Works out what a restore would do. Where there is no store it makes none.
+    ///
+    /// # Errors
+    /// As [`Self::snapshot`] and [`Store::restore`].
+    pub fn plan_restore(&self, restore: &Restore) -> Result<Vec<SourcePlan>> {
+        match self.snapshot() {
+            Err(error) if error.kind() == ErrorKind::NotFound => restore.plan(&NoRows),
+            snapshot => snapshot?.plan_restore(restore),
+        }
+    }
+
+    /// Makes a restore, and the store too if there is none. A running consumer follows at once.
+    ///
+    /// # Errors
+    /// As [`Store::restore`]. One that is refused leaves no new store behind.
+    pub fn restore(&self, restore: &Restore) -> Result<Vec<SourcePlan>> {
+        let options = Store::options().wait(Duration::ZERO).control_socket(false);
+        let reached = match self.reach(|| options.open(&self.dir)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                restore.plan(&NoRows)?;
+                self.reach(|| options.clone().create(true).open(&self.dir))?
+            }
+            reached => reached?,
+        };
+        match reached {
+            Reached::Directly(store) => store.restore(restore),
+            Reached::Holder(client) => client.restore(restore),
+        }
+    }
+
+    /// Checks both files, then all that [`Snapshot::verify`] does, and changes nothing. A running
+    /// store's commits wait while its files are read.
+    ///
+    /// # Errors
+    /// As [`Self::snapshot`], but damage is in the [`Verdict`].
+    pub fn verify(&self) -> Result<Verdict> {
+        let mut verdict = Verdict::default();
+        let opened = match self.reach(|| self.lock_to_read())? {
+            Reached::Directly(directory) => {
+                Frozen::open(&directory).map(|rows| Snapshot::new(rows, directory))
+            }
+            Reached::Holder(client) => client
+                .check_files()
+                .and_then(|()| client.take_snapshot())
+                .map(|()| Snapshot::new(client, ())),
+        };
+        verdict.problems.catch(opened)?.map_or(Ok(verdict), |snapshot| snapshot.verify())
+    }
+
+    /// Gets what is still good out of a damaged store, and changes nothing.
+    ///
+    /// # Errors
+    /// As [`Self::snapshot`], but damage is in [`Salvage::losses`].
+    pub fn salvage(&self) -> Result<Salvage> {
+        match self.reach(|| self.lock_to_read())? {
+            Reached::Directly(directory) => Salvage::of_files(&directory),
+            Reached::Holder(client) => {
+                client.take_snapshot().and_then(|()| Salvage::of_rows(&client))
+            }
         }
     }
 

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use super::protocol::{self, REQUEST_BYTES, RESPONSE_BYTES, Request, Response};
 use super::with_socket_path;
 use crate::disk::codec::Stored;
+use crate::dump::{Restore, SourcePlan};
 use crate::tables::{Page, Rows};
 use crate::{Error, ErrorKind, Plan, Result};
 
@@ -52,14 +53,24 @@ impl Client {
             done.history_id = history_id;
             effects.map_or(Some(()), |effects| effects.update(&mut done))
         });
-        applied.map(|()| done).map_err(|error| match error.kind() {
-            ErrorKind::Held => {
-                Error::new(ErrorKind::OutcomeUnknown, "the change was sent, but not confirmed")
-                    .with_cause(error)
-                    .with_hint("`leftoff history` and `leftoff status` show whether it was made")
-            }
-            _ => error,
-        })
+        applied.map(|()| done).map_err(unconfirmed)
+    }
+
+    pub fn check_files(&self) -> Result<()> {
+        self.expect_done(Request::CheckFiles)
+    }
+
+    pub fn restore(&self, restore: &Restore) -> Result<Vec<SourcePlan>> {
+        restore.send(|source, part| self.expect_done(Request::Stage { source, part }))?;
+        let wait = ANSWER_WAIT + Duration::from_millis(restore.rows());
+        let waits = self.stream.lock().set_read_timeout(Some(wait));
+        waits.map_err(|cause| no_answer(&self.held, cause))?;
+        let (replace, who, reason) = (restore.replace, &restore.who, &restore.reason);
+        let done = self.call(Request::Restore { replace, who, reason }, |response| {
+            let Response::Restored(plans) = response else { return None };
+            plans.into_iter().map(SourcePlan::from_wire).collect()
+        });
+        done.map_err(unconfirmed)
     }
 
     fn expect_done(&self, request: Request<'_>) -> Result<()> {
@@ -128,4 +139,13 @@ fn no_answer(held: &Error, cause: io::Error) -> Error {
         _ => error("does not answer").with_cause(cause),
     }
     .with_hint("try again once that process is running normally, or has stopped")
+}
+
+fn unconfirmed(error: Error) -> Error {
+    if error.kind() != ErrorKind::Held {
+        return error;
+    }
+    Error::new(ErrorKind::OutcomeUnknown, "the change was sent, but not confirmed")
+        .with_cause(error)
+        .with_hint("`leftoff history` and `leftoff status` show whether it was made")
 }

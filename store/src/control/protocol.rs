@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use bincode::{BorrowDecode, Encode};
 
 use crate::disk::codec::{self, Stored, WireCheckpoint, WireSplit, numbered, optional};
+use crate::dump::restore::{WireItem, WireSourcePlan};
 use crate::plan::Action;
 use crate::{Change, Error, ErrorKind, Inherit, Next, Plan, Reset, SplitChange, SplitId};
 
@@ -26,6 +27,18 @@ pub(super) enum Request<'a> {
         from: &'a [u8],
     },
     Apply(WireChange<'a>),
+    CheckFiles,
+    /// A part of a restore, each item with its line. It is kept until the connection ends.
+    Stage {
+        source: &'a str,
+        part: Vec<(u64, WireItem<'a>)>,
+    },
+    /// Makes the restore that this connection has staged.
+    Restore {
+        replace: bool,
+        who: &'a str,
+        reason: &'a str,
+    },
 }
 
 #[derive(Encode, BorrowDecode)]
@@ -46,6 +59,7 @@ pub(super) enum Response<'a> {
         history_id: Option<u64>,
         effects: Option<WireEffects<'a>>,
     },
+    Restored(Vec<WireSourcePlan<'a>>),
 }
 
 pub(super) fn encode(message: impl Encode) -> Vec<u8> {

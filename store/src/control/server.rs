@@ -12,6 +12,7 @@ use std::{fs, thread};
 use super::protocol::{self, REQUEST_BYTES, RESPONSE_BYTES, Request, Response, WireEffects};
 use super::{SOCKET, with_socket_path};
 use crate::disk::codec::Stored;
+use crate::dump::Restore;
 use crate::engine::{Frozen, Shared};
 use crate::tables::Rows;
 use crate::{Change, Error, ErrorKind, Result, Store};
@@ -68,7 +69,8 @@ fn accept(listener: &UnixListener, store: &Weak<Shared>, stopped: &AtomicBool) {
             Ok(stream) => {
                 let (seat, store) = (clients.clone(), store.clone());
                 let _ = spawn(move || {
-                    let _ = Session { store, snapshot: None }.serve(&stream);
+                    let _ =
+                        Session { store, snapshot: None, staged: Restore::empty() }.serve(&stream);
                     drop(seat);
                 });
             }
@@ -81,6 +83,7 @@ fn accept(listener: &UnixListener, store: &Weak<Shared>, stopped: &AtomicBool) {
 struct Session {
     store: Weak<Shared>,
     snapshot: Option<Frozen>,
+    staged: Restore,
 }
 
 impl Session {
@@ -123,6 +126,22 @@ impl Session {
                 let rows = page.rows.iter().map(|(key, value)| (&key[..], &value[..])).collect();
                 protocol::encode(Response::Page { rows, next: page.next.as_deref() })
             }
+            Request::CheckFiles => {
+                self.store()?.shared.check_files()?;
+                protocol::encode(Response::Done)
+            }
+            Request::Stage { source, part } => {
+                self.staged.receive(source, part)?;
+                protocol::encode(Response::Done)
+            }
+            Request::Restore { replace, who, reason } => {
+                let mut restore = std::mem::replace(&mut self.staged, Restore::empty());
+                (restore.replace, restore.who, restore.reason) =
+                    (replace, who.into(), reason.into());
+                restore.seal()?;
+                let done = self.store()?.restore(&restore)?;
+                protocol::encode(Response::Restored(done.iter().map(Stored::to_wire).collect()))
+            }
             Request::Apply(change) => {
                 let done = self.store()?.change(Change::from_wire(change).ok_or_else(garbled)?)?;
                 let history_id = done.history_id;
@@ -139,7 +158,8 @@ impl Session {
 /// One client's session without its socket, for the fuzzer. Every answer must be decodable.
 #[cfg(feature = "sim")]
 pub(crate) fn answer_all<'a>(store: &Store, requests: impl Iterator<Item = &'a [u8]>) {
-    let mut session = Session { store: Arc::downgrade(&store.shared), snapshot: None };
+    let mut session =
+        Session { store: Arc::downgrade(&store.shared), snapshot: None, staged: Restore::empty() };
     for request in requests {
         let answer = session.answer(request).unwrap_or_else(|error| protocol::failure(&error));
         let body = protocol::receive(&answer[..], RESPONSE_BYTES).expect("an answer has a header");

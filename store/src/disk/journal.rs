@@ -227,3 +227,47 @@ pub(crate) fn recover<'a>(image: &'a [u8], meta: &Meta) -> Result<Vec<Frame<'a>>
     }
     Ok(frames)
 }
+
+/// A frame of any pass whose head is good. The rest of it has not been checked.
+pub(crate) struct LooseFrame<'a> {
+    pub pass: u64,
+    pub sequence: u64,
+    pub payload: &'a [u8],
+    /// The [`seed`] that would make its CRC right. The good frames of a pass agree on it, so they
+    /// can be checked even when the salt is lost.
+    pub seed: u32,
+}
+
+/// All that a salt does to a frame's CRC.
+pub(crate) fn seed(salt: u64) -> u32 {
+    frame_crc(salt, &[], &[])
+}
+
+/// The pass that was being written, which the first block shows even before a commit.
+pub(crate) fn first_pass(image: &[u8]) -> Option<u64> {
+    head(image.get(BLOCK_BYTES..)?).map(|(pass, ..)| pass)
+}
+
+/// Every frame that a damaged journal still shows, in the order of their places.
+pub(crate) fn loose_frames(image: &[u8]) -> Vec<LooseFrame<'_>> {
+    let (mut frames, mut offset) = (Vec::new(), BLOCK_BYTES);
+    while let Some(bytes) = image.get(offset..) {
+        let frame = head(bytes).and_then(|(pass, sequence, length, crc)| {
+            let payload = bytes.get(HEAD_BYTES..)?.get(..length).filter(|_| length > 0)?;
+            let seed = crc_before(crc_before(crc, payload), &bytes[..20]);
+            Some(LooseFrame { pass, sequence, payload, seed })
+        });
+        let length = frame.as_ref().map_or(0, |frame| frame.payload.len());
+        offset += (HEAD_BYTES + length).next_multiple_of(BLOCK_BYTES);
+        frames.extend(frame);
+    }
+    frames
+}
+
+/// Runs a CRC-32 backwards over the bytes that it took last.
+fn crc_before(crc: u32, bytes: &[u8]) -> u32 {
+    const POLYNOMIAL: u32 = 0xedb8_8320;
+    let unshift =
+        |state: u32, _| if state >> 31 == 1 { (state ^ POLYNOMIAL) << 1 | 1 } else { state << 1 };
+    !bytes.iter().rev().fold(!crc, |state, byte| (0..8).fold(state, unshift) ^ u32::from(*byte))
+}

@@ -29,6 +29,11 @@ pub(crate) fn heartbeat(source: &str) -> Vec<u8> {
     key(HEARTBEAT, &[source.as_bytes()])
 }
 
+/// The prefix of every key in a source's index of children.
+pub(crate) fn children(source: &str) -> Vec<u8> {
+    key(CHILD, &[source.as_bytes(), b""])
+}
+
 // With an empty last name, each of the next four is the prefix of all such keys.
 
 pub(crate) fn split(source: &str, split: &str) -> Vec<u8> {
@@ -62,4 +67,22 @@ pub(crate) fn history_change(id: u64, index: u64) -> Vec<u8> {
 /// The source and the split that a split's key names.
 pub(crate) fn parse_split(key: &[u8]) -> Option<(&str, &str)> {
     std::str::from_utf8(key.strip_prefix(&[SPLIT])?).ok()?.split_once('\0')
+}
+
+/// The source and the split that a tombstone's key names.
+pub(crate) fn parse_tombstone(key: &[u8]) -> Option<(&str, &str)> {
+    std::str::from_utf8(key.strip_prefix(&[TOMBSTONE])?).ok()?.split_once('\0')
+}
+
+/// The source, the parent and the child that a key in the index of children names.
+pub(crate) fn parse_child(key: &[u8]) -> Option<(&str, &str, &str)> {
+    let (source, names) =
+        std::str::from_utf8(key.strip_prefix(&[CHILD])?).ok()?.split_once('\0')?;
+    names.split_once('\0').map(|(parent, child)| (source, parent, child))
+}
+
+/// The source whose own row, split or state a key names.
+pub(crate) fn source_of(key: &[u8]) -> Option<&str> {
+    let [SOURCE | SPLIT | STATE, names @ ..] = key else { return None };
+    std::str::from_utf8(names.split(|byte| *byte == 0).next()?).ok()
 }

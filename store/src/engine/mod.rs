@@ -100,6 +100,11 @@ impl Engine {
         }
     }
 
+    /// Checks both files as an open would, past the caches of the open ones.
+    pub fn check_files(&self) -> Result<()> {
+        Frozen::open(self.directory()?).map(drop)
+    }
+
     /// Makes all that `change` does durable with one sync.
     pub fn commit(
         &mut self,

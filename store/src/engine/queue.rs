@@ -159,6 +159,11 @@ impl Shared {
         self.with_engine(Engine::freeze)
     }
 
+    /// Reads and checks the files. Commits wait meanwhile.
+    pub fn check_files(&self) -> Result<()> {
+        self.engine.lock().check_files()
+    }
+
     /// Makes a change of any size, as one fold. Other commits wait meanwhile.
     pub fn commit_bulk<T>(
         &self,

@@ -92,8 +92,9 @@ impl HistoryEntry {
 pub struct SplitChange {
     pub(crate) source: String,
     pub(crate) id: SplitId,
-    pub(crate) before: Option<Split>,
-    pub(crate) after: Option<Split>,
+    // Boxed, since a plan may hold a million, and one side is often absent.
+    pub(crate) before: Option<Box<Split>>,
+    pub(crate) after: Option<Box<Split>>,
 }
 
 impl SplitChange {
@@ -103,7 +104,7 @@ impl SplitChange {
         before: Option<SplitRow>,
         after: Option<SplitRow>,
     ) -> Self {
-        let split = |row| Split { id: id.clone(), row };
+        let split = |row| Box::new(Split { id: id.clone(), row });
         Self { source: source.into(), before: before.map(split), after: after.map(split), id }
     }
 
@@ -119,12 +120,12 @@ impl SplitChange {
 
     /// The split before, or `None` if the change added it.
     pub fn before(&self) -> Option<&Split> {
-        self.before.as_ref()
+        self.before.as_deref()
     }
 
     /// The split after, or `None` if the change removed it.
     pub fn after(&self) -> Option<&Split> {
-        self.after.as_ref()
+        self.after.as_deref()
     }
 
     /// How far the split moves, where both positions are offsets: positive for offsets that are

@@ -1,6 +1,7 @@
 //! Values and rules. Nothing here does I/O or reads a clock.
 
 mod checkpoint;
+mod cycle;
 mod edit;
 mod gc;
 mod history;
@@ -10,6 +11,7 @@ mod reset;
 mod split;
 
 pub use checkpoint::{Checkpoint, Next, Phase};
+pub(crate) use cycle::find_cycle;
 pub(crate) use edit::{Edit, Graph};
 pub(crate) use gc::Listing;
 pub use history::{HistoryEntry, HistoryKind, SplitChange};
@@ -17,4 +19,4 @@ pub(crate) use history::{HistorySpan, RowChange};
 pub use position::{Position, Sequence};
 pub use reset::Reset;
 pub use split::{Inherit, SourceInfo, Split, SplitId, Status};
-pub(crate) use split::{Listed, Marks, SplitRow};
+pub(crate) use split::{Listed, Marks, SplitRow, timestamp};

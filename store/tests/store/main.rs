@@ -1,9 +1,12 @@
 //! The store through its public API.
 
 mod commits;
+mod dump;
 mod lineage;
 mod lineage_model;
 mod offsets;
 mod positions;
 mod resets;
+mod restore;
+mod salvage;
 mod support;

@@ -126,6 +126,11 @@ fn last_read_adds_one_to_offsets_alone_and_never_wraps() {
 }
 
 #[test]
+fn a_topic_named_like_a_warning_is_still_a_row() {
+    assert_eq!(read("SLF4J: no binding\nSLF4J-logs,0,1\n#old,0,2\n"), "SLF4J-logs:0=1");
+}
+
+#[test]
 fn a_topic_named_like_another_format_is_still_spark() {
     assert_eq!(read(r#"{"offsets":{"0":1},"partitions":{"0":2}}"#), "offsets:0=1 partitions:0=2");
 }

@@ -1,11 +1,14 @@
 //! One module for each command.
 
 mod change;
+mod dump;
 mod history;
 mod ingest;
 mod lineage;
 mod reset;
+mod restore;
 mod status;
+mod verify;
 
 use std::path::Path;
 
@@ -31,6 +34,12 @@ pub(crate) enum Command {
     Delete(change::Delete),
     /// Drop the old tombstones that nothing needs any more
     Gc(change::Gc),
+    /// Back the store up, or write its offsets for another system
+    Dump(dump::Dump),
+    /// Bring back a dump, or bring in another system's offsets
+    Restore(restore::Restore),
+    /// Check every checksum and the lineage's rules
+    Verify,
 }
 
 impl Command {
@@ -45,6 +54,9 @@ impl Command {
             Self::Split(command) => command.run(store),
             Self::Delete(command) => command.run(store),
             Self::Gc(command) => command.run(store),
+            Self::Dump(command) => command.run(store),
+            Self::Restore(command) => command.run(store),
+            Self::Verify => verify::run(store),
         }
     }
 }

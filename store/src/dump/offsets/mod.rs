@@ -3,11 +3,13 @@
 mod json;
 mod node;
 mod table;
+mod write;
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufRead, Read};
 
+pub(super) use self::write::write;
 use super::text::{self, at_line, locate, quoted};
 use super::{Format, ReadOptions};
 use crate::{Error, Position, Result, SplitId, limits};

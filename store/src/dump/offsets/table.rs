@@ -105,7 +105,8 @@ fn rows(text: &str, separator: Option<u8>) -> impl Iterator<Item = Row<'_>> {
         let is_log = text.starts_with('[') && text.contains("] ");
         let is_noise = is_log || NOISE.iter().any(|start| text.starts_with(start));
         let is_rule = !text.contains(char::is_alphanumeric);
-        !is_rule && (!is_noise || header(row).is_some_and(|header| header.is_ok()))
+        let is_row = || is_plain_row(row) && !text.starts_with('#');
+        !is_rule && (!is_noise || is_row() || header(row).is_some_and(|header| header.is_ok()))
     })
 }
 
@@ -132,7 +133,7 @@ fn separated(text: &str, separator: u8) -> impl Iterator<Item = Row<'_>> {
 }
 
 /// Drops padding, and the quotes that padding hid from the CSV reader.
-fn clean(cell: &str) -> String {
+pub(super) fn clean(cell: &str) -> String {
     let is_padding = |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}' | '\u{1a}');
     let cell = cell.trim_matches(is_padding);
     let within = |(open, close)| cell.strip_prefix(open)?.strip_suffix(close);

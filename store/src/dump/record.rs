@@ -1,0 +1,343 @@
+//! The records of the native dump. `docs/dump.md` describes them.
+//!
+//! The checksum covers each record as these types write it, so within one version of the dump no
+//! field may be renamed or reordered. Unknown fields are refused: a typo must not drop a position.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use jiff::Timestamp;
+use serde::de::{self, MapAccess, Visitor};
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::model::{Listed, Marks, RowChange, SplitRow, timestamp};
+use crate::{
+    Checkpoint, HistoryEntry, HistoryKind, Inherit, Phase, Position, SourceInfo, SplitId, Status,
+};
+
+pub(super) const FORMAT: &str = "leftoff-dump";
+pub(super) const VERSION: u64 = 1;
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "kebab-case", deny_unknown_fields)]
+pub(super) enum Record {
+    Header {
+        format: String,
+        version: Count,
+    },
+    Source {
+        source: String,
+        #[serde(default, skip_serializing_if = "is_default")]
+        url: Option<String>,
+        #[serde(default)]
+        started: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
+        lists: bool,
+    },
+    Split(SplitRecord),
+    State {
+        source: String,
+        key: Bytes,
+        value: Bytes,
+    },
+    History {
+        id: Count,
+        time: Time,
+        source: String,
+        kind: HistoryKind,
+        who: String,
+        reason: String,
+    },
+    SplitChange {
+        entry: Count,
+        split: SplitId,
+        before: Option<Box<SplitRecord>>,
+        after: Option<Box<SplitRecord>>,
+    },
+    StateChange {
+        entry: Count,
+        key: Bytes,
+        before: Option<Bytes>,
+    },
+    Trailer {
+        #[serde(default)]
+        records: Count,
+        #[serde(default)]
+        checksum: String,
+    },
+}
+
+/// A whole split. Within a change it has no names.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SplitRecord {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub source: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub split: Option<SplitId>,
+    #[serde(default = "active")]
+    status: Status,
+    #[serde(deserialize_with = "position")]
+    next: Option<Position>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    phase: Phase,
+    #[serde(default, skip_serializing_if = "is_default")]
+    identity: Bytes,
+    #[serde(default, skip_serializing_if = "is_default")]
+    detail: Bytes,
+    #[serde(default, skip_serializing_if = "is_default")]
+    parents: BTreeSet<SplitId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    inherit: Inherit,
+    #[serde(default, skip_serializing_if = "is_default")]
+    resets: Count,
+    #[serde(default, skip_serializing_if = "is_default")]
+    marks: BTreeSet<Mark>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    updated: Option<Time>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Mark {
+    Read,
+    Pinned,
+    /// A tombstone that has yet to inherit. The status says this of every other split.
+    Waits,
+    HadChildren,
+    ListedAsParent,
+    Unlisted,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+fn active() -> Status {
+    Status::Active
+}
+
+impl Record {
+    pub fn header() -> Self {
+        Self::Header { format: FORMAT.into(), version: Count(VERSION) }
+    }
+
+    pub fn source(SourceInfo { name, url, started, lists }: SourceInfo) -> Self {
+        Self::Source { source: name, url, started, lists }
+    }
+
+    pub fn split(source: &str, id: SplitId, row: SplitRow) -> Self {
+        Self::Split(SplitRecord { source: source.into(), split: Some(id), ..row.into() })
+    }
+
+    pub fn history(entry: HistoryEntry) -> Self {
+        let (id, time) = (Count(entry.id), Time(entry.time_ms));
+        let HistoryEntry { source, kind, who, reason, .. } = entry;
+        Self::History { id, time, source, kind, who, reason }
+    }
+
+    pub fn change(entry: u64, change: RowChange) -> Self {
+        let entry = Count(entry);
+        match change {
+            RowChange::Split { id, before, after } => {
+                let [before, after] = [before, after].map(|row| Some(Box::new(row?.into())));
+                Self::SplitChange { entry, split: id, before, after }
+            }
+            RowChange::State { key, before } => {
+                Self::StateChange { entry, key: Bytes(key), before: before.map(Bytes) }
+            }
+        }
+    }
+}
+
+impl From<SplitRow> for SplitRecord {
+    fn from(SplitRow { status, checkpoint, parents, inherit, marks }: SplitRow) -> Self {
+        let Marks { resets, updated_ms, settled, pinned, read, had_children, listed } = marks;
+        let marks = [
+            (read, Mark::Read),
+            (pinned, Mark::Pinned),
+            (!settled && status == Status::Deleted, Mark::Waits),
+            (had_children, Mark::HadChildren),
+            (listed == Listed::AsParent, Mark::ListedAsParent),
+            (listed == Listed::No, Mark::Unlisted),
+        ];
+        let bytes = |field: fn(&Checkpoint) -> &[u8]| {
+            Bytes(checkpoint.as_ref().map(field).unwrap_or_default().to_vec())
+        };
+        Self {
+            source: String::new(),
+            split: None,
+            status,
+            phase: checkpoint.as_ref().map(Checkpoint::phase).unwrap_or_default(),
+            identity: bytes(Checkpoint::identity),
+            detail: bytes(Checkpoint::detail),
+            next: checkpoint.map(|checkpoint| checkpoint.position),
+            parents: parents.into_iter().collect(),
+            inherit,
+            resets: Count(resets),
+            marks: marks.into_iter().filter_map(|(is_set, mark)| is_set.then_some(mark)).collect(),
+            updated: Some(Time(updated_ms)),
+        }
+    }
+}
+
+impl SplitRecord {
+    /// In a dump that `may_be_edited`, a position that can't be inherited was typed, and wins.
+    pub fn into_row(self, may_be_edited: bool, now_ms: i64) -> SplitRow {
+        let has = |mark| self.marks.contains(&mark);
+        let settled = match self.status {
+            Status::Waiting => false,
+            Status::Deleted => !has(Mark::Waits),
+            Status::Active | Status::Finished => true,
+        };
+        let typed = may_be_edited && self.next.is_some() && (!settled || self.updated.is_none());
+        let marks = Marks {
+            resets: self.resets.0,
+            updated_ms: self.updated.map_or(now_ms, |time| time.0),
+            settled,
+            pinned: has(Mark::Pinned) || typed,
+            read: has(Mark::Read),
+            had_children: has(Mark::HadChildren),
+            listed: match (has(Mark::ListedAsParent), has(Mark::Unlisted)) {
+                (true, _) => Listed::AsParent,
+                (false, true) => Listed::No,
+                (false, false) => Listed::AsSplit,
+            },
+        };
+        let checkpoint = self.next.map(|next| {
+            let checkpoint = Checkpoint::new(next).with_phase(self.phase).with_resets(marks.resets);
+            checkpoint.with_identity(self.identity.0).with_detail(self.detail.0)
+        });
+        let parents = self.parents.into_iter().collect();
+        SplitRow { status: self.status, checkpoint, parents, inherit: self.inherit, marks }
+    }
+}
+
+/// The count and the checksum of the records so far.
+#[derive(Default)]
+pub(super) struct Tally {
+    pub records: u64,
+    crc: crc32fast::Hasher,
+    line: Vec<u8>,
+}
+
+impl Tally {
+    /// Counts a record, and returns its line.
+    pub fn add(&mut self, record: &Record) -> &[u8] {
+        self.line.clear();
+        serde_json::to_writer(&mut self.line, record).expect("every record has a JSON form");
+        self.line.push(b'\n');
+        self.crc.update(&self.line);
+        self.records += 1;
+        &self.line
+    }
+
+    pub fn checksum(&self) -> String {
+        format!("crc32:{:08x}", self.crc.clone().finalize())
+    }
+}
+
+/// Takes a string, or a whole number as its digits.
+struct Digits;
+
+impl Visitor<'_> for Digits {
+    type Value = Option<String>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string, or a whole number from 0 to 2^64 - 1")
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Self::Value, E> {
+        Ok(Some(text.into()))
+    }
+
+    fn visit_u64<E>(self, number: u64) -> Result<Self::Value, E> {
+        Ok(Some(number.to_string()))
+    }
+
+    fn visit_unit<E>(self) -> Result<Self::Value, E> {
+        Ok(None)
+    }
+}
+
+fn position<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Position>, D::Error> {
+    let text = deserializer.deserialize_any(Digits)?;
+    text.map(|text| text.parse().map_err(de::Error::custom)).transpose()
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize)]
+pub(super) struct Count(pub u64);
+
+impl<'de> Deserialize<'de> for Count {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let count = deserializer.deserialize_any(Digits)?.and_then(|text| text.parse().ok());
+        count.map(Self).ok_or_else(|| de::Error::custom("a count must be a whole number"))
+    }
+}
+
+/// Milliseconds since 1970, as RFC 3339.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Time(i64);
+
+impl Serialize for Time {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&timestamp(self.0))
+    }
+}
+
+impl<'de> Deserialize<'de> for Time {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let time = String::deserialize(deserializer)?.parse::<Timestamp>();
+        Ok(Self(time.map_err(|_| de::Error::custom("a time must be RFC 3339"))?.as_millisecond()))
+    }
+}
+
+/// A string where the bytes are text, and `{"base64":"…"}` where they are not.
+#[derive(Default, PartialEq)]
+pub(super) struct Bytes(pub Vec<u8>);
+
+impl Serialize for Bytes {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let is_binary = |c: char| c.is_control() && !matches!(c, '\n' | '\r' | '\t');
+        match std::str::from_utf8(&self.0) {
+            Ok(text) if !text.contains(is_binary) => serializer.serialize_str(text),
+            _ => {
+                let mut map = serializer.serialize_map(Some(1))?;
+                map.serialize_entry("base64", &BASE64.encode(&self.0))?;
+                map.end()
+            }
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Bytes {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(TextOrBase64).map(Self)
+    }
+}
+
+struct TextOrBase64;
+
+impl<'de> Visitor<'de> for TextOrBase64 {
+    type Value = Vec<u8>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string or {\"base64\":\"…\"}")
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Vec<u8>, E> {
+        Ok(text.into())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Vec<u8>, A::Error> {
+        match map.next_entry::<String, String>()? {
+            Some((name, text)) if name == "base64" => {
+                BASE64.decode(text).map_err(|_| de::Error::custom("a value is not base64"))
+            }
+            _ => Err(de::Error::missing_field("base64")),
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! Choosing among old copies of a row whose current one is lost. A repeat is better than a loss.
+
+use crate::disk::{codec, keys};
+use crate::model::SplitRow;
+
+/// A copy of a row, and the journal's pass when it was written, where its page tells.
+pub(super) struct Copy {
+    pub value: Vec<u8>,
+    pub pass: Option<u64>,
+}
+
+/// `None` if nothing tells the copies apart, and a wrong one would do harm.
+pub(super) fn choose(key: &[u8], mut copies: Vec<Copy>) -> Option<Copy> {
+    if keys::parse_split(key).is_some() {
+        return choose_split(key, copies);
+    }
+    let is_ordered = copies.iter().all(|copy| copy.pass.is_some());
+    let agree = copies.windows(2).all(|pair| pair[0].value == pair[1].value);
+    copies.sort_by_key(|copy| copy.pass);
+    copies.pop().filter(|_| is_ordered || agree || key.first() != Some(&keys::STATE))
+}
+
+/// Between resets a split only goes forward, so the last copy is the best. Across them, a copy
+/// may be from a restore that was never committed, or from before a rewind: the lowest is safe.
+fn choose_split(key: &[u8], copies: Vec<Copy>) -> Option<Copy> {
+    let decode = |copy: Copy| Some((codec::decode::<SplitRow>(key, &copy.value).ok()?, copy));
+    let mut copies = Vec::from_iter(copies.into_iter().filter_map(decode));
+    copies.sort_by_key(|(row, copy)| (row.marks.resets, row.marks.updated_ms, copy.pass));
+    copies.reverse();
+    copies.dedup_by_key(|(row, _)| row.marks.resets);
+    let is_behind =
+        |older: &SplitRow, newer: &SplitRow| match (&older.checkpoint, &newer.checkpoint) {
+            (Some(older), Some(newer)) => {
+                older.identity == newer.identity
+                    && (older.phase, &older.position) < (newer.phase, &newer.position)
+            }
+            _ => false,
+        };
+    let lowest =
+        |kept: (SplitRow, Copy), older: (SplitRow, Copy)| match is_behind(&older.0, &kept.0) {
+            true => older,
+            false => kept,
+        };
+    copies.into_iter().reduce(lowest).map(|(_, copy)| copy)
+}
