@@ -73,6 +73,12 @@ impl Job {
                 Wanted::Lane { from_server } => match self.store.find(split)?.map(|s| s.status()) {
                     Some(Status::Active) => opening.push((split, from_server)),
                     None => self.hub.update(|state| state.unlist(split)),
+                    Some(Status::Finished | Status::Deleted) => {
+                        // The store's word on the children comes after the lease's end, and after
+                        // an unknown outcome not at all. A bounded run must not end meanwhile.
+                        let children = self.store.children(split)?;
+                        self.hub.update(|state| state.store_changed(&children));
+                    }
                     Some(_) => {}
                 },
             }

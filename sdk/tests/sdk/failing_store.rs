@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use leftoff::internals::sim::{Fault, SimDisk};
-use leftoff::{Commit, ErrorKind, Event, Monitor, Store};
+use leftoff::source::SplitInfo;
+use leftoff::{Commit, ErrorKind, Event, Inherit, Monitor, Store};
 
 use crate::puppet::{Stage, event, relay, soon, starts_at, until};
 
@@ -108,4 +109,18 @@ async fn after_an_unknown_outcome_reading_resumes_where_the_state_says() {
         assert_eq!((has_rows, starts_at(&again)), (took_effect, if took_effect { 5 } else { 0 }));
         until(|| stage.link().has_room()).await;
     }
+}
+
+#[tokio::test]
+async fn children_start_when_their_parent_was_finished_by_a_commit_of_unknown_outcome() {
+    let (mut stage, disk) = stage(0);
+    let (mut consumer, [parent]) = stage.start(stage.builder().stop_at_end(true)).await;
+    let last = relay(&mut consumer, &parent, 0..5).await;
+    parent.finish(vec![SplitInfo::new("child").child_of(["a"], Inherit::Continue)]);
+    assert!(matches!(event(&mut consumer).await, Event::AcksWanted { .. }));
+    disk.fail_once(Fault::LostSync, 0);
+    let failure = consumer.commit([last], Commit::new()).await.unwrap_err();
+    assert_eq!((failure.kind(), stage.stored("a")), (ErrorKind::OutcomeUnknown, Some(5)));
+    let [child] = stage.feeds().await;
+    assert_eq!((child.split().as_str(), starts_at(&child)), ("child", 5));
 }
