@@ -16,11 +16,11 @@ static BAR: OnceLock<ProgressBar> = OnceLock::new();
 #[derive(Debug, clap::Args)]
 pub(crate) struct Verbosity {
     /// Log more, with times; twice for everything
-    #[arg(short, long, global = true, action = clap::ArgAction::Count)]
+    #[arg(short, long, global = true, display_order = 100, action = clap::ArgAction::Count)]
     verbose: u8,
 
     /// Log errors only
-    #[arg(short, long, global = true, conflicts_with = "verbose")]
+    #[arg(short, long, global = true, display_order = 100, conflicts_with = "verbose")]
     quiet: bool,
 }
 
