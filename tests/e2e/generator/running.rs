@@ -24,18 +24,18 @@ fn a_live_reset_of_one_split_repeats_and_loses_nothing_of_the_others() {
     let query = format!("splits=3&records={}&rate=2000", 9 * FAR);
     let mut running = start(&tool, &query, "--out out --follow -v");
     running.wait_until("it commits", |_| committed(&tool) > 0);
+    let next = |split| {
+        let found = Admin::new(tool.store()).snapshot().unwrap().split("g", split).unwrap();
+        found.position().unwrap().offset().unwrap()
+    };
     for far in [FAR, 2 * FAR, 3 * FAR] {
         reset(&tool, "0", far);
-        running.wait_until("it reads from there", |_| {
-            tool.read("out").contains(&format!(r#""offset":"{far}""#)) && committed(&tool) > far
-        });
+        running.wait_until("it commits from there", |_| next("0") > far);
     }
     let output = running.terminate().expect_code(0).expect_stderr("reading again");
     let text = tool.read("out");
     let (reset, others): (String, String) =
         text.split_inclusive('\n').partition(|line| line.starts_with(r#"{"split":"0""#));
-    let snapshot = Admin::new(tool.store()).snapshot().unwrap();
-    let next = |split| snapshot.split("g", split).unwrap().position().unwrap().offset().unwrap();
     assert_eq!(ranges(&others), ["1", "2"].map(|split| (split, 0..next(split))).into());
     let last = reset.find(&format!(r#"{{"split":"0","offset":"{}""#, 3 * FAR)).unwrap();
     assert_eq!(ranges(&reset[last..]), [("0", 3 * FAR..next("0"))].into());
