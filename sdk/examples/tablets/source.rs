@@ -57,14 +57,15 @@ async fn read_tablet(mut db: watch::Receiver<Database>, link: Link, feed: Feed) 
                 let lost = |_| Error::new(ErrorKind::Unreachable, "the database is down");
                 db.changed().await.map_err(lost)?;
             }
-            Step::Split(children) => return Ok(feed.finish(children)),
+            Step::Split(children) => break feed.finish(children),
             Step::CleanedUp => {
                 link.relist();
-                return Ok(feed.gone(Vec::new()));
+                break feed.gone(Vec::new());
             }
-            Step::Foreign => return Ok(feed.replaced("the checkpoint is not of this database")),
+            Step::Foreign => break feed.replaced("the checkpoint is not of this database"),
         }
     }
+    Ok(())
 }
 
 enum Step {
