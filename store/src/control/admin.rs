@@ -131,6 +131,17 @@ impl Admin {
         }
     }
 
+    /// The store's [id](Store::id) if a process has it open, or `None` if it is stopped.
+    ///
+    /// # Errors
+    /// As [`snapshot`](Self::snapshot).
+    pub fn running_id(&self) -> Result<Option<String>> {
+        match self.reach(|| self.lock_to_read())? {
+            Reached::Directly(_) => Ok(None),
+            Reached::Holder(client) => client.store_id().map(Some),
+        }
+    }
+
     fn lock_to_read(&self) -> Result<Directory> {
         let directory = Directory::lock(Arc::new(OsDisk), &self.dir, Access::Read)?;
         if directory.has_store()? { Ok(directory) } else { Err(files::no_store(&self.dir)) }

@@ -46,6 +46,13 @@ impl Client {
         self.expect_done(Request::Snapshot)
     }
 
+    pub fn store_id(&self) -> Result<String> {
+        self.call(Request::Id, |response| match response {
+            Response::Id(id) => Some(id.into()),
+            _ => None,
+        })
+    }
+
     pub fn apply(&self, plan: &Plan) -> Result<Plan> {
         let mut done = plan.clone();
         let applied = self.call(Request::Apply(plan.guarded().to_wire()), |response| {

@@ -39,6 +39,7 @@ pub(super) enum Request<'a> {
         who: &'a str,
         reason: &'a str,
     },
+    Id,
 }
 
 #[derive(Encode, BorrowDecode)]
@@ -60,6 +61,7 @@ pub(super) enum Response<'a> {
         effects: Option<WireEffects<'a>>,
     },
     Restored(Vec<WireSourcePlan<'a>>),
+    Id(&'a str),
 }
 
 pub(super) fn encode(message: impl Encode) -> Vec<u8> {

@@ -116,6 +116,7 @@ impl Session {
         let garbled = || Error::invalid("the request can't be decoded");
         Ok(match protocol::decode(request).ok_or_else(garbled)? {
             Request::Hello => protocol::encode(Response::Done),
+            Request::Id => protocol::encode(Response::Id(&self.store()?.id())),
             Request::Snapshot => {
                 self.snapshot = Some(self.store()?.shared.freeze()?);
                 protocol::encode(Response::Done)

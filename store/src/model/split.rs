@@ -225,6 +225,13 @@ pub struct Split {
 }
 
 impl Split {
+    /// A copy at another checkpoint, to plan from a position that a server keeps.
+    #[must_use]
+    pub fn moved_to(&self, next: Checkpoint) -> Self {
+        let checkpoint = Some(crate::Next::from(next).over(self.checkpoint()));
+        Self { id: self.id.clone(), row: SplitRow { checkpoint, ..self.row.clone() } }
+    }
+
     /// Its name.
     pub fn id(&self) -> &SplitId {
         &self.id
