@@ -2,10 +2,21 @@
 
 use std::fmt;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
-use crate::hub::Hub;
+use crate::hub::{Hub, Waiter};
 use crate::supervisor::Job;
 use crate::{Ack, Commit, Error, ErrorKind, Plan, Position, Reset, Result, SplitId};
+
+pub(crate) const SERVER_TAKES_RESET: Duration = Duration::from_secs(30);
+
+pub(crate) fn reset_not_taken() -> Error {
+    Error::new(
+        ErrorKind::OutcomeUnknown,
+        "the store has the reset, but the group has yet to take it",
+    )
+    .with_hint("it holds only while this member keeps the splits; look at the group, and repeat it")
+}
 
 /// A running consumer, for other tasks. Cheap to clone, and it keeps nothing open.
 #[derive(Clone)]
@@ -111,10 +122,19 @@ impl Handle {
     ///
     /// # Errors
     /// [`ErrorKind::Unsupported`] if the source can't seek, or the server gave a split to another.
+    /// A member of a group waits 30 seconds for the group to take the reset, and then fails with
+    /// [`ErrorKind::OutcomeUnknown`].
     pub async fn reset(&self, reset: Reset) -> Result<Plan> {
         self.hub
             .update(|state| reset.splits().try_for_each(|split| state.check_may_reset(split)))?;
-        self.job()?.blocking(|job| job.flush().and_then(|()| job.store.reset(reset))).await
+        let apply = |job: &Job| job.flush().and_then(|()| job.store.reset(reset));
+        let plan = self.job()?.blocking(apply).await?;
+        let confirmed = self.hub.wait(Waiter::Application, |state| {
+            let mut after = plan.changes().iter().filter_map(|change| change.after());
+            after.all(|split| state.server_has_reset(split)).then_some(())
+        });
+        tokio::time::timeout(SERVER_TAKES_RESET, confirmed).await.map_err(|_| reset_not_taken())?;
+        Ok(plan)
     }
 
     /// Each split that is being read, by name.

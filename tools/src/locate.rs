@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use leftoff::source::AnySource;
-use leftoff::sources::UrlOptions;
+use leftoff::sources::{Kafka, UrlOptions};
 use leftoff::{Error, ErrorKind, Result, SourceInfo};
 
 use crate::client::ClientSettings;
@@ -48,6 +48,23 @@ impl Locator {
             })),
         }
     }
+
+    /// See [`group_member`].
+    pub fn group_member(&self, info: &SourceInfo) -> Result<Option<Kafka>> {
+        group_member(info, self.url.as_deref(), &self.client)
+    }
+}
+
+/// The source, if it is read as a member of a Kafka group. Another `url` keeps the stored group.
+pub(crate) fn group_member(
+    info: &SourceInfo,
+    url: Option<&str>,
+    client: &ClientSettings,
+) -> Result<Option<Kafka>> {
+    let group = |url| Some(Kafka::from_url(url, &UrlOptions::new()).ok()?.group_id()?.to_owned());
+    let group = url.and_then(group).or_else(|| info.url().and_then(group));
+    let member = |(url, group)| Kafka::from_url(url, &client.options()?.group(group));
+    url.or(info.url()).zip(group).map(member).transpose()
 }
 
 // A URL may hold a password.

@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use leftoff::reset::{Decision, Remark};
-use leftoff::{Admin, Checkpoint, Plan, Position, Result, Split, SplitChange, Status};
+use leftoff::sources::Kafka;
+use leftoff::{Admin, Change, Checkpoint, Plan, Position, Result, Split, SplitChange, Status};
 use serde::Serialize;
 
-use crate::natural;
 use crate::output::{self, plain, say};
 use crate::table::Table;
+use crate::{client, natural};
 
 /// The flags of every command that plans.
 #[derive(Debug, clap::Args)]
@@ -109,7 +110,31 @@ impl Execution {
     /// Applies `plan` if told to, and prints it. The snapshot that made it must be gone.
     pub fn conclude(&self, admin: &Admin, plan: Plan, remarks: Option<Remarks<'_>>) -> Result<()> {
         // Applying comes first: a closed pipe ends the command quietly, as if all were done.
-        let plan = if self.execute { admin.apply(&plan)? } else { plan };
+        self.report(if self.execute { admin.apply(&plan)? } else { plan }, remarks)
+    }
+
+    /// As [`conclude`](Self::conclude), for a change that a member's Kafka group must take too.
+    pub fn conclude_in_group(
+        &self,
+        (admin, member): (&Admin, Option<Kafka>),
+        (change, plan): (Change, Plan),
+        remarks: Option<Remarks<'_>>,
+    ) -> Result<()> {
+        let Some(member) = member else { return self.conclude(admin, plan, remarks) };
+        let group = plain(member.group_id().unwrap_or_default());
+        if !self.execute {
+            say(format_args!(
+                "This moves group {group}, which must be empty unless this store's consumer \
+                 holds these partitions."
+            ));
+            return self.report(plan, remarks);
+        }
+        let applied = client::block_on(member.apply(admin, change))?;
+        say(format_args!("Group {group} has the change."));
+        self.report(applied, remarks)
+    }
+
+    fn report(&self, plan: Plan, remarks: Option<Remarks<'_>>) -> Result<()> {
         let printed = output::print(|out| self.write(out, rows(&plan, remarks)));
         if !plan.already_read().is_empty() {
             say("These descendants were already read. They stay where they are, so their \
@@ -175,6 +200,14 @@ fn rows<'a>(plan: &'a Plan, remarks: Option<Remarks<'a>>) -> Vec<Row<'a>> {
         notes: notes(change.split()),
     }));
     if let Some(Remarks { source, decision, stored }) = remarks {
+        // In a group, the reset was decided from the group's positions rather than the store's.
+        for (row, change) in rows.iter_mut().zip(plan.changes()) {
+            let before = stored.get(change.split());
+            if before.and_then(Split::position) != row.change.before {
+                row.change = Moved::new(change.split(), before, change.after());
+                row.effect = "moves the group".into();
+            }
+        }
         let changed = BTreeSet::from_iter(plan.changes().iter().map(SplitChange::split));
         rows.extend(decision.remarked().filter(|(id, _)| !changed.contains(id)).map(|(id, _)| {
             let change = Moved::new(id, stored.get(id), stored.get(id));

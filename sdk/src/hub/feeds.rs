@@ -232,6 +232,20 @@ impl State {
         self.wake(Waiter::Application);
     }
 
+    pub fn confirm(&mut self, resets: Vec<(SplitId, u64)>) {
+        if self.settings.capabilities.server_assigned {
+            self.confirmed.extend(resets);
+            self.wake(Waiter::Application);
+        }
+    }
+
+    /// Whether the server has all that it must of a reset that left `split` like this.
+    pub fn server_has_reset(&self, split: &crate::Split) -> bool {
+        let capabilities = &self.settings.capabilities;
+        !(capabilities.server_assigned && capabilities.wants_durable)
+            || self.confirmed.get(split.id()).is_some_and(|resets| *resets >= split.resets())
+    }
+
     fn unassign(&mut self, split: &SplitId) {
         self.assigned.remove(split);
         self.rebalancing = self.settings.capabilities.server_assigned;

@@ -69,6 +69,8 @@ pub(crate) struct State {
     /// The splits that the server gave us, each with its checkpoint until the store has that.
     pub(super) assigned: HashMap<SplitId, Option<Checkpoint>>,
     pub(super) rebalancing: bool,
+    /// The count of resets in the last checkpoint that the server took for each split.
+    pub(super) confirmed: HashMap<SplitId, u64>,
 
     /// The current call of the source's `read`, and what it has yet to be told.
     pub(super) run: u64,
@@ -105,6 +107,7 @@ impl State {
             listed: HashSet::new(),
             assigned: HashMap::new(),
             rebalancing: settings.capabilities.server_assigned,
+            confirmed: HashMap::new(),
             run: 0,
             orders: VecDeque::new(),
             durable: BTreeMap::new(),

@@ -157,6 +157,13 @@ impl Link {
         self.tell(|state| splits.iter().for_each(|split| state.lose(split)));
     }
 
+    /// Says that the server has taken these [durable](Command::Durable) checkpoints. Where it
+    /// assigns splits, a [reset](crate::Handle::reset) waits for this.
+    pub fn confirmed<'a>(&self, checkpoints: impl IntoIterator<Item = (SplitId, &'a Checkpoint)>) {
+        let resets = Vec::from_iter(checkpoints.into_iter().map(|(id, at)| (id, at.resets())));
+        self.tell(|state| state.confirm(resets));
+    }
+
     /// Asks for a commit as soon as all that was sent is acked, as the server will send no more
     /// until it hears.
     pub fn commit_soon(&self) {

@@ -1,13 +1,14 @@
-//! `leftoff undo`, `split`, `delete` and `gc`: the changes that need nothing but the store.
+//! `leftoff undo`, `split`, `delete` and `gc`: the changes that need no survey of the source.
 
 use std::path::Path;
 use std::time::Duration;
 
 use leftoff::{Admin, Change, ErrorKind, HistoryKind, Inherit, Result};
 
+use crate::client::ClientSettings;
 use crate::output::{plain, say};
-use crate::parse;
 use crate::preview::Execution;
+use crate::{locate, parse};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Undo {
@@ -20,6 +21,9 @@ pub(crate) struct Undo {
 
     #[command(flatten)]
     execution: Execution,
+
+    #[command(flatten)]
+    client: ClientSettings,
 }
 
 impl Undo {
@@ -30,7 +34,11 @@ impl Undo {
             None => Change::undo(id),
         };
         let snapshot = admin.snapshot()?;
-        let plan = snapshot.plan(change)?;
+        let plan = snapshot.plan(change.clone())?;
+        let member = match plan.changes().first().map(|first| snapshot.source(first.source())) {
+            Some(Ok(info)) => locate::group_member(&info, None, &self.client)?,
+            _ => None,
+        };
         let mut entries = snapshot.history();
         let entry = entries.find(|entry| entry.iter().all(|entry| entry.id() == id)).transpose()?;
         drop(entries);
@@ -42,7 +50,7 @@ impl Undo {
                 say("Any application state that it replaced goes back too.");
             }
         }
-        self.execution.conclude(&admin, plan, None)
+        self.execution.conclude_in_group((&admin, member), (change, plan), None)
     }
 }
 

@@ -197,16 +197,22 @@ impl Reset {
 
         // The store may have moved on while the source was asked.
         let snapshot = admin.snapshot()?;
-        let stored = snapshot.splits(source).collect::<Result<Known>>()?;
+        let mut stored = snapshot.splits(source).collect::<Result<Known>>()?;
+        let member = self.locator.group_member(&snapshot.source(source)?)?;
+        if let Some(member) = &member {
+            survey.failure().cloned().map_or(Ok(()), Err)?;
+            stored = client::block_on(member.group_positions(&stored))?;
+        }
         let decision = request.decide(&stored, &survey)?;
-        let plan = snapshot.plan(Change::reset(source, decision.reset().clone()))?;
+        let change = Change::reset(source, decision.reset().clone());
+        let plan = snapshot.plan(change.clone())?;
         drop(snapshot);
 
         if let Some(why) = survey.failure() {
             say(format_args!("The positions were not checked: {}.", plain(&why.summary())));
         }
         let remarks = Remarks { source, decision: &decision, stored: &stored };
-        self.execution.conclude(&admin, plan, Some(remarks))
+        self.execution.conclude_in_group((&admin, member), (change, plan), Some(remarks))
     }
 
     fn survey(&self, admin: &Admin, request: &Request) -> Result<Survey> {

@@ -230,7 +230,7 @@ impl Brokers {
             answer = question(connection.clone()) => {
                 answer.map_err(|failure| self.settings.error(what, &failure))
             }
-            error = self.watch(&connection) => Err(error),
+            error = self.watch(what, &connection) => Err(error),
         };
         answer.inspect_err(|_| self.forget(&connection))
     }
@@ -252,7 +252,7 @@ impl Brokers {
     }
 
     /// Returns once there is no point in waiting for an answer, with the reason.
-    async fn watch(&self, connection: &Connection) -> Error {
+    async fn watch(&self, what: &str, connection: &Connection) -> Error {
         let (since, before) = (Instant::now(), self.trouble(connection).failed_rounds);
         let brokers = &self.settings.brokers;
         loop {
@@ -267,13 +267,16 @@ impl Brokers {
                     .with_hint("check security.protocol, and the ssl.* and sasl.* settings");
             }
             if failed_rounds - before >= FAILED_ROUNDS || since.elapsed() >= SLOWEST_ANSWER {
-                return self.unreachable(last.as_ref());
+                return self.unreachable(what, last.as_ref());
             }
         }
     }
 
-    pub fn unreachable(&self, cause: Option<&Failure>) -> Error {
-        let cause = cause.map_or("no answer".into(), |failure| self.settings.redact(&failure.text));
+    pub fn unreachable(&self, what: &str, cause: Option<&Failure>) -> Error {
+        let cause = match cause {
+            Some(failure) => self.settings.redact(&failure.text),
+            None => format!("no answer when asked to {what}"),
+        };
         let message = format!("can't reach Kafka at {}: {cause}", self.settings.brokers);
         Error::new(ErrorKind::Unreachable, message).with_hint(
             "check the address, the broker's advertised.listeners, and security.protocol",

@@ -23,6 +23,7 @@ const LAST_COMMIT: Duration = Duration::from_secs(6);
 const LEAVE: Duration = Duration::from_secs(2);
 /// A member's commit fails for as long as a rebalance lasts, and should follow it closely.
 const MEMBER_RETRY: Duration = Duration::from_millis(100);
+const QUIET_RETRIES: u32 = 50;
 
 pub(super) struct Group {
     brokers: Arc<Brokers>,
@@ -250,6 +251,7 @@ impl Group {
         match sent {
             Ok(sent) => {
                 self.failures = 0;
+                self.link.confirmed(sent.iter().map(|(partition, at)| (partition.split(), at)));
                 for (partition, checkpoint) in sent {
                     if self.unsent.get(&partition) == Some(&checkpoint) {
                         self.unsent.remove(&partition);
@@ -261,7 +263,10 @@ impl Group {
                 if !error.kind().is_transient() {
                     return Err(error);
                 }
-                tracing::debug!("{error}; trying again");
+                self.failures = self.failures.saturating_add(1);
+                if self.failures == QUIET_RETRIES {
+                    self.link.notice(format!("{error}; trying again"));
+                }
                 self.retry_at = Instant::now() + MEMBER_RETRY;
             }
             // The mirror is only for show, so reading goes on without it.
@@ -289,7 +294,9 @@ impl Group {
     /// Sends the last checkpoints and leaves the group, each by a deadline.
     pub async fn close(&mut self) {
         (self.is_closing, self.failures, self.retry_at) = (true, 0, Instant::now());
-        self.serve_until(LAST_COMMIT, |group| group.unsent.is_empty() || group.failures > 0).await;
+        let mirror_failed = |group: &Self| group.member.is_none() && group.failures > 0;
+        self.serve_until(LAST_COMMIT, |group| group.unsent.is_empty() || mirror_failed(group))
+            .await;
         if !self.unsent.is_empty() {
             self.warn_of_unsent();
             self.unsent.clear();

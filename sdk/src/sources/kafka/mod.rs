@@ -6,6 +6,7 @@ mod group;
 mod native;
 mod place;
 mod reader;
+mod reset;
 mod settings;
 mod survey;
 mod url;
@@ -95,6 +96,11 @@ impl Kafka {
         self.change(|settings| settings.groups.mirror_to = Some(id.into()))
     }
 
+    /// The consumer group that it joins, if any.
+    pub fn group_id(&self) -> Option<&str> {
+        self.settings.groups.join.as_deref()
+    }
+
     fn brokers(&self) -> &Arc<Brokers> {
         self.brokers.get_or_init(|| Arc::new(Brokers::new(self.settings.clone())))
     }
@@ -152,6 +158,10 @@ impl Source for Kafka {
 
     async fn list(&self, _: &Known) -> Result<Vec<SplitInfo>> {
         let topics = self.brokers().topics().await?;
+        if let Some((group, any)) = self.group_id().zip(topics.partitions().next()) {
+            // A member that can't find or use its group would otherwise wait in silence.
+            self.brokers().committed(group, std::slice::from_ref(any)).await?;
+        }
         let split = |partition: &Partition| {
             let start = Checkpoint::new(Position::Beginning);
             SplitInfo::new(partition.split())

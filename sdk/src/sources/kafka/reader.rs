@@ -28,6 +28,8 @@ use crate::{Checkpoint, Error, ErrorKind, Position, Result};
 const IDS_HOLD_FOR: Duration = Duration::from_millis(400);
 /// How often the ends are read, which also finds new partitions and outages.
 const PROBE_EVERY: Duration = Duration::from_secs(2);
+/// A probe that is this late counts as an outage, without waiting for it to fail.
+const SLOW_PROBE: Duration = Duration::from_secs(4);
 /// The longest sleep. Timers of the group, and its need to be polled, rely on it.
 const TICK: Duration = Duration::from_millis(200);
 
@@ -73,6 +75,7 @@ struct Reader {
     ids_hold_until: Instant,
     id_check_at: Instant,
     probe_at: Instant,
+    probed_at: Instant,
     partition_count: usize,
     is_out_of_reach: bool,
 }
@@ -100,6 +103,7 @@ impl Reader {
             ids_hold_until: now,
             id_check_at: now,
             probe_at: now + PROBE_EVERY,
+            probed_at: now,
             partition_count: 0,
             is_out_of_reach: false,
             brokers,
@@ -206,8 +210,12 @@ impl Reader {
             let brokers = self.brokers.clone();
             self.id_check.spawn(async move { brokers.topics().await });
         }
+        if !self.probe.is_empty() && now >= self.probed_at + SLOW_PROBE && !self.is_out_of_reach {
+            self.is_out_of_reach = true;
+            self.link.unreachable(self.brokers.unreachable("find offsets", None));
+        }
         if self.probe.is_empty() && now >= self.probe_at {
-            self.probe_at = now + PROBE_EVERY;
+            (self.probed_at, self.probe_at) = (now, now + PROBE_EVERY);
             let brokers = self.brokers.clone();
             let partitions = Vec::from_iter(self.reading.keys().cloned());
             self.probe.spawn(async move {

@@ -6,7 +6,11 @@ use crate::sources::UrlOptions;
 use crate::{Error, Result};
 
 impl Kafka {
-    pub(in crate::sources) fn from_url(url: &str, options: &UrlOptions) -> Result<Self> {
+    /// The source for `kafka://host[,host]/topic[,topic][?group=ID]`. Nothing is contacted yet.
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput) for a bad URL or setting.
+    pub fn from_url(url: &str, options: &UrlOptions) -> Result<Self> {
         options.allow_only("Kafka", &["-X", "--group", "--mirror-to"])?;
         let bad = |why: &str| {
             Error::invalid(format!("the Kafka URL {why}"))
