@@ -1,6 +1,13 @@
 //! Tests against a real Kafka broker.
 
+mod bad_input;
 mod broker;
+mod groups;
+mod kills;
+mod memory;
 mod offsets;
+mod outages;
 mod reading;
+mod resets;
 mod rig;
+mod trouble;

@@ -5,8 +5,10 @@ use std::ops::Range;
 use std::time::Duration;
 
 use leftoff::{Batch, Consumer, ConsumerBuilder, Error, Event, Result, Store, sources};
-use leftoff_tests::DEADLINE;
-use leftoff_tests::kafka::{Kafka, Topic};
+use leftoff_tests::kafka::{Kafka, Message, Topic};
+use leftoff_tests::{DEADLINE, Tool, wait_for};
+use rdkafka::TopicPartitionList;
+use rdkafka::consumer::{BaseConsumer, Consumer as _};
 use tempfile::TempDir;
 
 pub const NAME: &str = "orders";
@@ -56,7 +58,7 @@ impl Rig {
 
     /// A split's stored offset.
     pub fn next(&self, topic: &Topic, partition: i32) -> Option<u64> {
-        let found = self.store.source(NAME).unwrap().find(&split(topic, partition)).unwrap();
+        let found = self.store.source(NAME).unwrap().find(split(topic, partition)).unwrap();
         found?.position()?.offset()
     }
 }
@@ -112,4 +114,54 @@ pub async fn take(consumer: &mut Consumer, count: usize) -> Seen {
         batch.ack();
     }
     seen
+}
+
+/// Appends these values to each of the first `partitions`.
+pub fn fill(topic: &Topic, partitions: i32, numbers: Range<u64>) {
+    let to_each = |n: u64| (0..partitions).map(move |p| Message::new(n.to_string()).partition(p));
+    topic.producer(&[]).produce(numbers.flat_map(to_each));
+}
+
+/// What a group has committed for each of the first `partitions`, by a client of the test's own.
+pub fn committed(group: &str, topic: &Topic, partitions: i32) -> Vec<Option<u64>> {
+    let client: BaseConsumer =
+        Kafka::shared().client_config().set("group.id", group).create().unwrap();
+    let mut list = TopicPartitionList::new();
+    list.add_partition_range(topic.name(), 0, partitions - 1);
+    let found =
+        wait_for("the group answers", || client.committed_offsets(list.clone(), DEADLINE).ok());
+    found.elements().iter().map(|row| row.offset().to_raw()?.try_into().ok()).collect()
+}
+
+/// The words of `leftoff ingest`, to the file `out`.
+pub fn ingest(url: &str, more: &[&str]) -> Vec<String> {
+    let words = ["ingest", url, "--name", NAME, "--out", "out"];
+    words.iter().chain(more).map(|word| word.to_string()).collect()
+}
+
+/// The values in the whole lines of `ingest`'s output so far.
+pub fn ingested(tool: &Tool) -> Seen {
+    let (text, mut seen) =
+        (std::fs::read_to_string(tool.path("out")).unwrap_or_default(), Seen::new());
+    for line in text.split_inclusive('\n').filter(|line| line.ends_with('\n')) {
+        let record: serde_json::Value = serde_json::from_str(line).unwrap();
+        let field = |name| record[name].as_str().unwrap();
+        seen.entry(field("split").into()).or_default().push(field("value").parse().unwrap());
+    }
+    seen
+}
+
+/// A process whose output is a pipe. It is killed on drop.
+pub struct Child(pub std::process::Child);
+
+impl Child {
+    pub fn signal(&self, signal: leftoff_tests::Signal) {
+        rustix::process::kill_process(rustix::process::Pid::from_child(&self.0), signal).unwrap();
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
 }
