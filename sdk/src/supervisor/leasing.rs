@@ -76,8 +76,12 @@ impl Job {
                     Some(Status::Finished | Status::Deleted) => {
                         // The store's word on the children comes after the lease's end, and after
                         // an unknown outcome not at all. A bounded run must not end meanwhile.
-                        let children = self.store.children(split)?;
-                        self.hub.update(|state| state.store_changed(&children));
+                        for child in self.store.children(split)? {
+                            let status = self.store.find(&child)?.map(|child| child.status());
+                            if status == Some(Status::Active) {
+                                self.hub.update(|state| state.touch(&child));
+                            }
+                        }
                     }
                     Some(_) => {}
                 },
