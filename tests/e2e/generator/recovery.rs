@@ -161,3 +161,30 @@ fn an_edit_after_a_clean_stop_is_kept() {
     resume(&tool, "--out out");
     assert_eq!(tool.read("out"), "0\n1\n2\nmine\n3\n4\n");
 }
+
+#[test]
+fn a_store_restored_from_a_dump_cuts_nothing() {
+    for store in ["new-store", "leftoff-state"] {
+        let tool = interrupted();
+        tool.ok(["dump", "--out", "dump"]);
+        resume(&tool, "--out out");
+        tool.ok(["restore", "dump", "--execute", "--store", store]);
+        resume(&tool, &format!("--out out --store {store}")).expect_stderr("was restored");
+        assert_eq!(tool.read("out"), lines(0..5) + &lines(3..5), "{store}");
+    }
+}
+
+#[test]
+fn a_run_that_goes_on_after_a_live_restore_is_recovered() {
+    let tool = tool();
+    let mut running = start(&tool, "splits=1&records=3", "--format raw --out out --follow");
+    running.wait_until("all is committed", |_| committed(&tool) == 3);
+    tool.ok(["dump", "--out", "dump"]);
+    tool.ok(["restore", "dump", "--execute"]);
+    super::running::reset(&tool, "0", 2);
+    running.wait_until("it is read again", |_| committed(&tool) == 3);
+    running.kill();
+    append(&tool, "out", TAIL);
+    resume(&tool, "--out out");
+    assert_eq!(tool.read("out"), "0\n1\n2\n2\n3\n4\n");
+}
