@@ -1,12 +1,15 @@
 //! What a program can do to a store, and what each of those promises.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
 use super::contents::Contents;
 use crate::disk::keys;
-use crate::{Change, Checkpoint, Commit, Inherit, Lease, Reset, Result, Store, plan};
+use crate::dump::{DumpOptions, RestoreOptions};
+use crate::model::SplitRow;
+use crate::{Change, Checkpoint, Commit, Inherit, Lease, Reset, Result, Status, Store, plan};
 
 pub type Name = &'static str;
 /// By source and split.
@@ -18,6 +21,7 @@ pub enum Action {
     Commit(Name, Vec<Part>),
     Reset(Name, Vec<(Name, Checkpoint)>),
     Undo(u64),
+    Restore { backup: Arc<Backup>, replace: bool },
     DeleteAll(Name),
     Gc,
 }
@@ -43,6 +47,35 @@ impl std::fmt::Debug for Value {
     }
 }
 
+/// A dump, and what the store held when it was taken.
+#[derive(Debug)]
+pub struct Backup {
+    dump: Value,
+    contents: Contents,
+}
+
+impl Backup {
+    pub fn of(store: &Store) -> Arc<Self> {
+        let mut dump = Vec::new();
+        store.snapshot().unwrap().dump(&mut dump, &DumpOptions::new()).unwrap();
+        Arc::new(Self { dump: Value(dump), contents: Contents::of(store).unwrap() })
+    }
+
+    /// All its state is back, and so is the position of each split that was active.
+    fn assert_restored(&self, after: &Contents) {
+        for (key, value) in &self.contents.0 {
+            assert!(key[0] != keys::STATE || after.0.get(key) == Some(value), "state is missing");
+            let Some((source, split)) = keys::parse_split(key) else { continue };
+            let [dumped, restored] =
+                [&self.contents, after].map(|c| c.split(source, split).unwrap());
+            if dumped.status == Status::Active {
+                let position = |row: SplitRow| row.checkpoint.map(|c| c.position);
+                assert_eq!(position(restored), position(dumped), "{split} of {source}");
+            }
+        }
+    }
+}
+
 impl Action {
     pub fn name(&self) -> Name {
         match self {
@@ -53,6 +86,7 @@ impl Action {
             Self::Commit(..) => "commits",
             Self::Reset(..) => "resets",
             Self::Undo(_) => "undos",
+            Self::Restore { .. } => "restores",
             Self::DeleteAll(_) => "deleted sources",
             Self::Gc => "gcs",
         }
@@ -60,7 +94,7 @@ impl Action {
 
     /// Whether it goes through the queue, and so can share a frame with others.
     pub fn queues(&self) -> bool {
-        !matches!(self, Self::Undo(_) | Self::DeleteAll(_))
+        !matches!(self, Self::Undo(_) | Self::Restore { .. } | Self::DeleteAll(_))
     }
 
     /// Returns the lease if it acquires one.
@@ -77,6 +111,10 @@ impl Action {
                 let set =
                     |reset: Reset, (split, to): &(Name, Checkpoint)| reset.set(*split, to.clone());
                 Change::reset(source, targets.iter().fold(Reset::new("simulated"), set))
+            }
+            Self::Restore { backup, replace } => {
+                let restore = RestoreOptions::new().replace(*replace).read(&backup.dump.0[..])?;
+                return store.restore(&restore).map(|_| None);
             }
             Self::Undo(id) => Change::undo(*id),
             Self::DeleteAll(source) => Change::delete_all(source),
@@ -129,6 +167,10 @@ impl Action {
             }
             Self::DeleteAll(source) => drop(reach.insert(keys::split(source, ""))),
             Self::Gc => drop(reach.insert(vec![keys::SPLIT])),
+            Self::Restore { backup, .. } => {
+                backup.assert_restored(after);
+                reach.extend([vec![keys::SPLIT], vec![keys::STATE]]);
+            }
             Self::Undo(_) => reach.extend([vec![keys::SPLIT], vec![keys::STATE]]),
         }
         for key in before.differences(after) {

@@ -4,9 +4,11 @@
 //! outcome is unknown until the next recovery. What a change should do is worked out on a healthy
 //! copy of the store, and checked there against the change's own promise.
 
+use std::sync::Arc;
+
 use fastrand::Rng;
 
-use super::action::{self, Action, Leases};
+use super::action::{self, Action, Backup, Leases};
 use super::contents::Contents;
 use super::workload::{self, Workload};
 use super::{DIR, Tally, abandon, read_only, run_seeds};
@@ -24,6 +26,7 @@ const REACHED: &[&str] = &[
     "splits and merges",
     "resets",
     "undos",
+    "restores",
     "deleted sources",
     "gcs",
     "refusals",
@@ -51,6 +54,7 @@ struct Run {
     journal_blocks: usize,
     store: Option<Store>,
     leases: Leases,
+    backup: Option<Arc<Backup>>,
     snapshot: Option<(Snapshot, Contents)>,
     /// Known from the first open that succeeds.
     id: Option<String>,
@@ -76,6 +80,7 @@ fn run(seed: u64) -> Tally {
         rng,
         store: None,
         leases: Leases::new(),
+        backup: None,
         snapshot: None,
         id: None,
         allowed: vec![Contents::default()],
@@ -101,8 +106,12 @@ impl Run {
         let store = self.store.clone().unwrap();
         let (start, meta, leases) =
             (self.disk.image(), workload::meta(&store), self.leases.clone());
-        let contents = &self.allowed[0];
-        let actions = Workload { rng: &mut self.rng, contents, leases: &leases, meta }.group();
+        if self.rng.u8(..15) == 0 {
+            self.backup = Some(Backup::of(&store));
+        }
+        let (contents, backup) = (&self.allowed[0], self.backup.as_ref());
+        let actions =
+            Workload { rng: &mut self.rng, contents, leases: &leases, backup, meta }.group();
         self.trace.push(format!("{actions:?}"));
         let Attempt { result: results, moments, struck } =
             self.attempt(8, || action::run_group(&actions, &store, &leases));
@@ -232,6 +241,7 @@ impl Run {
             }
             self.tally.count(refusal.map_or(action.name(), |_| "refusals"));
         }
+        assert_eq!(store.snapshot().unwrap().verify().unwrap().problems(), [""; 0]);
         abandon(&disk, (store, leases));
         contents
     }
@@ -307,8 +317,10 @@ impl Run {
         };
         self.trace.push("close".into());
         self.tally.count("closes");
-        let Attempt { result, mut moments, struck } = self.attempt(3, || store.close());
-        assert!(result.is_ok() || struck || self.allowed.len() > 1, "{result:?}");
+        let Attempt { result, mut moments, .. } = self.attempt(3, || store.close());
+        // It also reports a call that failed before it, if no recovery came between.
+        let is_excused = |error: &Error| error.kind().is_transient() && self.disk.failures() > 0;
+        assert!(result.as_ref().err().is_none_or(is_excused), "{result:?}");
         moments.push(self.disk.image());
         self.try_crashes(&moments);
         (self.store, self.leases) = (None, Leases::new());

@@ -68,7 +68,9 @@ impl Stopped {
                 (store, leases) = (options.open(DIR).unwrap(), Leases::new());
             } else {
                 earlier.push(disk.image());
-                let actions = Workload { rng, contents: &contents, leases: &leases, meta }.group();
+                let actions =
+                    Workload { rng, contents: &contents, leases: &leases, backup: None, meta }
+                        .group();
                 let results = action::run_group(&actions, &store, &leases);
                 action::keep_leases(&mut leases, &actions, results);
             }

@@ -1,10 +1,11 @@
 //! Random actions. Few names, so that they collide; some are bound to be refused.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use fastrand::Rng;
 
-use super::action::{Action, Leases, Name, Part, Value};
+use super::action::{Action, Backup, Leases, Name, Part, Value};
 use super::contents::Contents;
 use crate::disk::codec::{self, Meta};
 use crate::disk::frame::Payload;
@@ -23,6 +24,7 @@ pub struct Workload<'a> {
     pub rng: &'a mut Rng,
     pub contents: &'a Contents,
     pub leases: &'a Leases,
+    pub backup: Option<&'a Arc<Backup>>,
     pub meta: Meta,
 }
 
@@ -42,6 +44,9 @@ impl Workload<'_> {
 
     fn action(&mut self) -> Action {
         let source = SOURCES[usize::from(self.rng.u8(..4) == 0)];
+        if let Some(backup) = self.backup.filter(|_| self.rng.u8(..20) == 0) {
+            return Action::Restore { backup: backup.clone(), replace: self.rng.bool() };
+        }
         match self.rng.u8(..100) {
             0..20 => Action::Acquire(source, self.split(source)),
             20..28 => {
