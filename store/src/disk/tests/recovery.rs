@@ -35,13 +35,13 @@ impl Journal {
     }
 
     #[track_caller]
-    fn recovers(self, sequences: &[u64]) {
+    fn recovers(&self, sequences: &[u64]) {
         let frames = journal::recover(&self.0, &META).unwrap();
         assert_eq!(Vec::from_iter(frames.iter().map(|frame| frame.sequence)), sequences);
     }
 
     #[track_caller]
-    fn is_damaged(self, how: &str) {
+    fn is_damaged(&self, how: &str) {
         let error = journal::recover(&self.0, &META).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Damaged);
         assert!(error.to_string().contains(how), "{error}");

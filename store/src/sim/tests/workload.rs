@@ -67,10 +67,8 @@ impl Workload<'_> {
     /// Mostly a known split, which leaves names over for children.
     fn split(&mut self, source: Name) -> Name {
         let tries = [self.some(&SPLITS, 8), self.some(&SPLITS, 1)].concat();
-        *tries
-            .iter()
-            .find(|split| self.contents.split(source, split).is_some())
-            .unwrap_or(&tries[0])
+        let is_known = |split: &Name| self.contents.split(source, split).is_some();
+        tries.iter().copied().find(is_known).unwrap_or(tries[0])
     }
 
     /// From one to `most` different names.
