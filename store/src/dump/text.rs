@@ -106,6 +106,9 @@ pub(super) fn bad_json(first_line: u64, error: &serde_json::Error) -> Error {
     if error.is_eof() {
         return at_line(line, "the file is cut: its JSON does not end");
     }
+    if error.is_syntax() {
+        return at_line(line, format!("this is not valid JSON: {cause}"));
+    }
     // The message may quote a value of any length.
     at_line(line, String::from_iter(cause.chars().take(400)))
 }

@@ -97,6 +97,9 @@ fn a_bad_or_ambiguous_row_is_refused_with_its_line_and_cause() {
     assert_refused("{\"t\":{\"0\":-3}}", "is negative");
     assert_refused("{\"t\":{\n\"0\":1", "line 2: the file is cut");
     assert_refused(&CONNECT.replace("kafka_topic", "file"), "line 2: \"kafka_topic\" is missing");
+    assert_refused("t,0,1\nt,1,2\nTotal,1,3\n", "line 3: this row looks like the sum");
+    assert_refused(&format!("```\n{SPARK}\n```"), "line 2: JSON starts here");
+    assert_refused("{\"t\":{\"0\":NaN}}", "line 1: this is not valid JSON");
     assert_refused(" \n", "the file is empty");
     assert_refused("topic,partition,offset\n", "holds no offsets");
 }
@@ -123,6 +126,13 @@ fn last_read_adds_one_to_offsets_alone_and_never_wraps() {
     let spark = r#"{"t":{"0":41,"1":-2,"2":-1}}"#;
     assert_eq!(show(spark, &options).unwrap(), "t:0=42 t:1=beginning t:2=Latest");
     assert!(show(format!("t,0,{}", u64::MAX), &options).is_err());
+}
+
+#[test]
+fn a_skipped_title_and_a_name_that_kafka_forbids_are_noted() {
+    let offsets = Offsets::read("My offsets\n**t**,0,1\n".as_bytes(), &ReadOptions::new()).unwrap();
+    let [title, name] = offsets.notes() else { panic!("{offsets:?}") };
+    assert!(title.starts_with("line 1: \"My offsets\"") && name.contains("no topic named"));
 }
 
 #[test]

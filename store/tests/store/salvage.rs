@@ -63,7 +63,8 @@ impl Files {
     }
 
     fn problems(&self) -> String {
-        Admin::new(&self.write()).verify().unwrap().problems().join("\n")
+        let dir = self.write();
+        Admin::new(&dir).verify().unwrap().problems().join("\n")
     }
 }
 

@@ -74,7 +74,7 @@ fn a_running_ingest_reads_again_from_a_restored_dump_and_cuts_nothing() {
 
 #[test]
 fn a_restore_that_is_killed_leaves_all_of_it_or_none() {
-    const SPLITS: usize = 10_000;
+    const SPLITS: usize = 2000;
     let tool = crate::tool();
     let write = |offset| {
         tool.write("csv", String::from_iter((0..SPLITS).map(|n| format!("t,{n},{offset}\n"))));

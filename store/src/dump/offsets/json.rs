@@ -14,6 +14,15 @@ pub(super) fn is_json(text: &str) -> bool {
         || text.strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with(['{', '[', ']']))
 }
 
+/// JSON below a comment, a code fence or a command would be refused as a table, for a wrong cause.
+pub(super) fn refuse_if_wrapped(text: &str) -> Result<()> {
+    match text.lines().take(20).position(|line| line.trim_start().starts_with('{')) {
+        Some(index) => Err(at_line(index as u64 + 1, "JSON starts here, after other text")
+            .with_hint("remove all but the JSON")),
+        None => Ok(()),
+    }
+}
+
 pub(super) fn read(
     text: &str,
     format: Option<Format>,

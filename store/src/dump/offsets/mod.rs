@@ -88,7 +88,10 @@ impl Offsets {
         let mut found = Collector { options, splits, groups, notes };
         let format = match options.format {
             Some(Format::KafkaCsv | Format::KafkaDescribe) => table::read(&text, &mut found)?,
-            None if !json::is_json(&text) => table::read(&text, &mut found)?,
+            None if !json::is_json(&text) => {
+                json::refuse_if_wrapped(&text)?;
+                table::read(&text, &mut found)?
+            }
             format => json::read(&text, format, &mut found)?,
         };
         found.finish(format)
@@ -172,6 +175,9 @@ impl Collector<'_> {
     ) -> Result<()> {
         if topic.is_empty() {
             return Err(at_line(line, "the topic is empty"));
+        }
+        if !topic.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)) {
+            self.note(line, format_args!("Kafka allows no topic named {}", quoted(topic)));
         }
         let partition = whole_number(line, "partition", partition)?;
         if i32::try_from(partition).is_err() {

@@ -52,7 +52,8 @@ pub(super) fn read(text: &str, found: &mut Collector<'_>) -> Result<Format> {
     let is_header = |row: &Row<'_>| matches!(header(row), Some(Ok(_)));
     let first_header = rows(&text, separator).take(SAMPLE_ROWS).find(is_header).map(|row| row.line);
     let (mut columns, mut format) = (None, Format::KafkaCsv);
-    for row in rows(&text, separator) {
+    let mut rows = rows(&text, separator).peekable();
+    while let Some(row) = rows.next() {
         if let Some(header) = header(&row) {
             if header.is_err() && first_header.is_some_and(|line| row.line < line) {
                 continue;
@@ -69,6 +70,10 @@ pub(super) fn read(text: &str, found: &mut Collector<'_>) -> Result<Format> {
                 found.note(row.line, format_args!("{} was taken as a title", quoted(row.text)));
             }
             None => add(&row, *columns.insert(by_position(&row)?), separator, found)?,
+            Some(_) if rows.peek().is_none() && is_total(&row, found) => {
+                return Err(at_line(row.line, "this row looks like the sum of the others")
+                    .with_hint("remove it, or if it is a topic's own, move it up"));
+            }
             Some(columns) => add(&row, columns, separator, found)?,
         }
     }
@@ -151,6 +156,15 @@ fn is_digits(cell: &str) -> bool {
 
 fn is_plain_row(row: &Row<'_>) -> bool {
     matches!(&row.cells[..], [_, .., partition, offset] if is_digits(partition) && is_digits(offset))
+}
+
+/// A spreadsheet's last row, unless the rows above have a topic or a group of that name.
+fn is_total(row: &Row<'_>, found: &Collector<'_>) -> bool {
+    row.cells.first().is_some_and(|first| {
+        ["total", "grandtotal", "sum"].contains(&&*letters(first))
+            && !found.groups.contains(first)
+            && !found.splits.keys().any(|id| id.starts_with(&format!("{first}:")))
+    })
 }
 
 fn is_title(row: &Row<'_>) -> bool {
