@@ -172,6 +172,8 @@ impl ConsumerBuilder {
             start,
             kept: Mutex::new(kept),
             turn: Mutex::new(()),
+            calls: Mutex::default(),
+            runtime: tokio::runtime::Handle::current(),
         });
         job.blocking(resume_known_splits).await?;
         let consumer = Consumer::spawn(job.clone(), monitor);

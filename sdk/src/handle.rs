@@ -69,7 +69,9 @@ impl Handle {
     /// Makes these acks and `state` durable as one unit: the way to exactly once when the work's
     /// result can live in the store, or be cut back to a length that does.
     ///
-    /// The commit starts at the call, and goes on even if the future is dropped.
+    /// The commit starts at the call, from any thread, and goes on even if the future is dropped.
+    /// Commits take effect in the order of their calls, and before a later `flush` or `close`.
+    /// Each succeeds or fails by itself, so await one before a commit whose state builds on it.
     ///
     /// # Errors
     /// [`ErrorKind::Fenced`] if a split was reset or taken away, and [`ErrorKind::Hole`] if an
@@ -99,7 +101,7 @@ impl Handle {
         }
         let receipts = acks.into_iter().map(Ack::into_receipt);
         let receipts = Vec::from_iter(receipts.filter(|receipt| !receipt.tickets.is_empty()));
-        Ok(self.job()?.blocking(move |job| job.commit(receipts, state)))
+        Ok(self.job()?.commit(receipts, state))
     }
 
     /// Returns once every plain ack so far is durable, as far as no earlier batch is outstanding.

@@ -3,9 +3,18 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use tokio::sync::oneshot;
+
 use super::Job;
 use crate::hub::{LaneCommit, Receipt, Waiter};
-use crate::{Commit, ErrorKind, Lease, Result};
+use crate::{Commit, Error, ErrorKind, Lease, Result};
+
+/// A commit that the application has asked for.
+pub(crate) struct Call {
+    receipts: Vec<Receipt>,
+    state: Commit,
+    answer: oneshot::Sender<Result<()>>,
+}
 
 /// Commits plain acks within the interval, and not at all when there are none.
 pub(crate) async fn run(job: Arc<Job>) {
@@ -25,9 +34,10 @@ pub(crate) async fn run(job: Arc<Job>) {
 }
 
 impl Job {
-    /// Commits every plain ack so far.
+    /// Makes every commit that was called for so far, and commits every plain ack.
     pub fn flush(&self) -> Result<()> {
         let _turn = self.turn.lock();
+        self.answer_calls();
         self.flush_in_turn()
     }
 
@@ -50,9 +60,43 @@ impl Job {
         }
     }
 
+    /// Starts a commit. Blocking threads run in any order, so the queue is what keeps an older
+    /// state from overwriting a newer one.
+    pub fn commit(
+        self: &Arc<Self>,
+        receipts: Vec<Receipt>,
+        state: Commit,
+    ) -> impl Future<Output = Result<()>> + use<> {
+        let (answer, mut answered) = oneshot::channel();
+        self.calls.lock().push_back(Call { receipts, state, answer });
+        let task = self.blocking(|job| {
+            let _turn = job.turn.lock();
+            job.answer_calls();
+            Ok(())
+        });
+        async move {
+            let died = |_| Err(Error::new(ErrorKind::Closed, "a store task panicked"));
+            tokio::select! {
+                biased;
+                answer = &mut answered => answer.unwrap_or_else(died),
+                Err(error) = task => Err(error),
+            }
+        }
+    }
+
+    /// The caller has the turn. Calls that come meanwhile wait, so that they starve no other task.
+    fn answer_calls(&self) {
+        let calls = std::mem::take(&mut *self.calls.lock());
+        for Call { receipts, state, answer } in calls {
+            let _ = answer.send(self.commit_in_turn(receipts, state));
+        }
+    }
+
     /// Commits these acks and `state` as one, or else has their splits delivered again.
-    pub fn commit(&self, receipts: Vec<Receipt>, state: Commit) -> Result<()> {
-        let _turn = self.turn.lock();
+    fn commit_in_turn(&self, receipts: Vec<Receipt>, state: Commit) -> Result<()> {
+        if self.hub.update(|hub| hub.is_closed()) {
+            return Err(Error::new(ErrorKind::Closed, "the consumer is closed"));
+        }
         let written = self.renew_leases().and_then(|()| {
             let lanes = self.hub.update(|hub| hub.exact_commit(&receipts))?;
             self.write_lanes(&lanes, state).map(|()| lanes)

@@ -11,7 +11,7 @@ pub(crate) mod leasing;
 pub(crate) mod listing;
 pub(crate) mod reading;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -30,6 +30,10 @@ pub(crate) struct Job {
     pub kept: Mutex<BTreeMap<SplitId, Checkpoint>>,
     /// Held from choosing what to commit until its result is noted, and while leases change.
     pub turn: Mutex<()>,
+    /// The application's commits that have yet to have their turn, in the order of its calls.
+    pub calls: Mutex<VecDeque<committing::Call>>,
+    /// The application may call from a thread that is not the runtime's.
+    pub runtime: tokio::runtime::Handle,
 }
 
 impl Job {
@@ -39,7 +43,7 @@ impl Job {
         work: F,
     ) -> impl Future<Output = Result<T>> + use<T, F> {
         let job = self.clone();
-        let task = tokio::task::spawn_blocking(move || work(&job));
+        let task = self.runtime.spawn_blocking(move || work(&job));
         async { task.await.unwrap_or_else(|cause| Err(died("a store task", cause))) }
     }
 

@@ -20,6 +20,36 @@ async fn acks_and_state_are_one_durable_unit() {
 }
 
 #[tokio::test]
+async fn commits_take_effect_in_the_order_of_their_calls_and_before_the_close() {
+    let mut stage = Stage::new(&["a"]);
+    let (mut consumer, [a]) = stage.start(stage.builder()).await;
+    let mut batches = Vec::new();
+    for offset in 0..200 {
+        batches.push(relay(&mut consumer, &a, offset..offset + 1).await);
+    }
+    let commit = |(batch, count): (_, u32)| {
+        consumer.commit([batch], Commit::new().put("rows", count.to_string()))
+    };
+    let commits = Vec::from_iter(batches.into_iter().zip(1..).map(commit));
+    stage.close(consumer).await.unwrap();
+    assert_eq!((stage.stored("a"), rows(&stage)), (Some(200), Some("200".into())));
+    for commit in commits {
+        commit.await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_thread_outside_the_runtime_can_commit() {
+    let mut stage = Stage::new(&["a"]);
+    let (mut consumer, [a]) = stage.start(stage.builder()).await;
+    let (batch, handle) = (relay(&mut consumer, &a, 0..3).await, consumer.handle());
+    let runtime = tokio::runtime::Handle::current();
+    let worker = move || runtime.block_on(handle.commit([batch], Commit::new().put("rows", "3")));
+    std::thread::spawn(worker).join().unwrap().unwrap();
+    assert_eq!((stage.stored("a"), rows(&stage)), (Some(3), Some("3".into())));
+}
+
+#[tokio::test]
 async fn a_commit_that_leaves_a_hole_is_refused_whole_and_its_splits_come_again() {
     let mut stage = Stage::new(&["a", "b", "c"]);
     let (mut consumer, [a, b, c]) = stage.start(stage.builder()).await;
