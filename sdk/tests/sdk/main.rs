@@ -7,5 +7,6 @@ mod generator;
 mod puppet;
 mod reset_targets;
 mod starting;
+mod stress;
 mod supervisor;
 mod tablets;
