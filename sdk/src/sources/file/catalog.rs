@@ -171,13 +171,13 @@ impl Catalog {
 /// `None` if the file has changed since it was found.
 fn locate(
     glob: &Glob,
-    mark: &Mark,
+    earlier: &Mark,
     found: &Found,
     at: &Target,
     complete: bool,
 ) -> std::io::Result<Option<Mark>> {
     let stamp = found.file.stamp;
-    let mut mark = Mark { is_lost: false, ..mark.clone() };
+    let mut mark = Mark { is_lost: false, ..earlier.clone() };
     let is_unpacked = mark.is_unpacked(&stamp);
     mark.move_to(&found.file, glob);
     let Some(mut content) = found.file.open(glob)? else { return Ok(None) };
@@ -199,7 +199,11 @@ fn locate(
         false => content.tail_of_lines(&lines)?,
     };
     let packed_bytes = if content.is_whole_gzip() { stamp.bytes } else { 0 };
-    Ok(Some(Mark { offset: check.end(), end: Some(check.end()), check, packed_bytes, ..mark }))
+    let mark = Mark { offset: check.end(), end: Some(check.end()), check, packed_bytes, ..mark };
+    if mark.needs_sync(earlier) {
+        content.sync(&found.file.shown)?;
+    }
+    Ok(Some(mark))
 }
 
 pub(super) fn mark_of(id: &SplitId, checkpoint: Option<&Checkpoint>) -> Result<Mark> {

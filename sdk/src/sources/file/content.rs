@@ -53,6 +53,8 @@ pub(super) struct Content {
     file: File,
     buffer: Vec<u8>,
     gzip: Option<Unpacking>,
+    /// How the file was just before its last sync.
+    synced: Option<Stamp>,
 }
 
 #[derive(Default)]
@@ -80,11 +82,31 @@ impl Content {
         let mut magic = [0; 2];
         let count = read_at(&file, &mut magic, 0)?;
         let gzip = Gunzip::recognises(&magic[..count]).then(Unpacking::default);
-        Ok(Some(Self { file, buffer: Vec::new(), gzip }))
+        Ok(Some(Self { file, buffer: Vec::new(), gzip, synced: None }))
     }
 
     pub fn stamp(&self) -> io::Result<Stamp> {
         self.file.metadata().map(|metadata| Stamp::of(&metadata))
+    }
+
+    /// Makes all that was read durable. Otherwise a power cut could keep a checkpoint and lose the
+    /// bytes that it knows the file by, and the file would be read again from 0.
+    pub fn sync(&mut self, shown: &Path) -> io::Result<()> {
+        let stamp = self.stamp()?;
+        if self.synced.replace(stamp) == Some(stamp) {
+            return Ok(());
+        }
+        #[cfg(test)]
+        super::tests::note_sync(&stamp);
+        // The lines are there to be read either way, and a second try would prove nothing.
+        if let Err(error) = self.file.sync_data() {
+            use io::ErrorKind::{InvalidInput, ReadOnlyFilesystem, Unsupported};
+            if !matches!(error.kind(), InvalidInput | ReadOnlyFilesystem | Unsupported) {
+                let shown = shown.display();
+                tracing::warn!("{shown} can't be synced, so a power cut may repeat it: {error}");
+            }
+        }
+        Ok(())
     }
 
     pub fn is_gzip(&self) -> bool {

@@ -101,6 +101,19 @@ impl Mark {
         self.end.is_some_and(|end| end <= self.offset)
     }
 
+    /// Whether it rests on bytes that were not synced for the sake of `earlier`.
+    pub fn needs_sync(&self, earlier: &Self) -> bool {
+        // A listing syncs nothing, so a mark with no check has had no sync.
+        let was_synced = earlier.check.len > 0 && earlier.inode == self.inode;
+        self != earlier && self.extent() > if was_synced { earlier.extent() } else { 0 }
+    }
+
+    /// How many bytes it knows the file to have.
+    fn extent(&self) -> u64 {
+        let end = self.end.filter(|end| *end != UNKNOWN_END).unwrap_or(0);
+        end.max(self.head.end()).max(self.check.end())
+    }
+
     pub fn checkpoint(&self) -> Checkpoint {
         let Self { inode, head, .. } = self;
         let numbers =

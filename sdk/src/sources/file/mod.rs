@@ -15,6 +15,8 @@ mod reader;
 mod rotation;
 mod scan;
 mod survey;
+#[cfg(test)]
+mod tests;
 mod track;
 
 use std::fmt;

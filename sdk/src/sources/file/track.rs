@@ -184,6 +184,9 @@ impl Track {
         let is_gzip = content.is_gzip();
         let is_unpacked = content.is_whole_gzip() && mark.is_read_to_its_end();
         mark.packed_bytes = if is_unpacked { stamp.bytes } else { 0 };
+        if matches!(step, Step::Lines(_) | Step::End { .. }) && mark.needs_sync(&self.mark) {
+            content.sync(&file.shown).map_err(|cause| file.unreadable(cause))?;
+        }
         let held_bytes = match step {
             Step::Lines(chunk) => {
                 let is_done = if is_gzip { is_unpacked } else { mark.offset >= file.stamp.bytes };
