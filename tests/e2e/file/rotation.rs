@@ -173,6 +173,27 @@ async fn copytruncate_goes_on_in_the_copy() {
 }
 
 #[tokio::test]
+async fn copytruncate_under_a_writer_that_keeps_its_offset_loses_no_generation() {
+    for glob in GLOBS {
+        let (folder, lines) = (Folder::new(glob), numbered("a", 0..20_000));
+        let mut writer = std::fs::File::create(folder.path("app.log")).unwrap();
+        writer.write_all(text(&lines).as_bytes()).unwrap();
+        assert_eq!(folder.read().await, lines);
+        for (copy, line) in [("app.log.3", "b\n"), ("app.log.2", "c\n"), ("app.log.1", "d\n")] {
+            folder.copy("app.log", copy);
+            writer.set_len(0).and(writer.write_all(line.as_bytes())).unwrap();
+        }
+        folder.gzip("app.log.2");
+        let mut read = folder.read().await;
+        read.sort();
+        assert_eq!(read, ["b", "c", "d"], "{glob}");
+
+        folder.copy("app.log", "app.log.0");
+        assert_eq!(folder.read().await, NOTHING, "a copy whose original is not yet emptied");
+    }
+}
+
+#[tokio::test]
 async fn copy_that_stops_short_of_what_was_read_is_not_read_again() {
     for glob in GLOBS {
         let (folder, lines) = (Folder::new(glob), numbered("a", 0..2000));

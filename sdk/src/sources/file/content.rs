@@ -184,6 +184,19 @@ impl Content {
         Ok(self.has(&mark.head)? && self.has(&mark.check)?)
     }
 
+    /// Where its first byte that is not zero is.
+    pub fn end_of_hole(&mut self) -> io::Result<Option<u64>> {
+        static ZEROS: [u8; READ_BYTES] = [0; READ_BYTES];
+        let mut from = 0;
+        loop {
+            let bytes = self.bytes(from, READ_BYTES)?;
+            if bytes != ZEROS {
+                return Ok(bytes.iter().position(|byte| *byte != 0).map(|at| from + at as u64));
+            }
+            from += READ_BYTES as u64;
+        }
+    }
+
     /// The print of its last bytes, which ends where it does.
     pub fn tail(&mut self) -> io::Result<Print> {
         let mut from = match self.gzip {

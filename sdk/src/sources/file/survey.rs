@@ -382,12 +382,23 @@ impl Matching<'_> {
             // What has just moved can't be judged until the next survey.
             let Some(own) = start(file)? else { return Ok(true) };
             let Some(theirs) = start(original)? else { return Ok(true) };
+            if own.iter().all(|byte| *byte == 0) && self.holes_differ(file, original)? {
+                continue;
+            }
             let is_ahead = twin == Some(original) && !theirs.is_empty() && own.starts_with(&theirs);
             if theirs.starts_with(&own) || (is_ahead && !self.is_gzip_name(file)) {
                 return Ok(true);
             }
         }
         Ok(false)
+    }
+
+    /// Under a writer that keeps its offset, every life of a file starts with zeros, and only their
+    /// number tells one life from another.
+    fn holes_differ(&self, file: usize, other: usize) -> Result<bool> {
+        let hole = |file| self.read(file, Content::end_of_hole).map(Option::flatten);
+        let Some(own) = hole(file)? else { return Ok(false) };
+        Ok(hole(other)?.is_some_and(|theirs| theirs != own))
     }
 
     fn is_gzip_name(&self, file: usize) -> bool {
