@@ -45,6 +45,15 @@ fn bad_input_is_exit_2_and_makes_no_store() {
 }
 
 #[test]
+fn glob_that_the_shell_has_expanded_is_refused_with_the_advice_to_quote_it() {
+    let tool = tool();
+    ["a.log", "b.log"].iter().for_each(|name| tool.write(name, "1\n"));
+    let run = tool.run(["ingest", "a.log", "b.log", "--name", "logs"]);
+    run.expect_code(2).expect_stderr("quote a glob");
+    assert!(!tool.store().exists());
+}
+
+#[test]
 fn long_line_is_named_with_the_setting_that_admits_it() {
     let tool = tool();
     tool.write("app.log", "one\nseventeen\n");

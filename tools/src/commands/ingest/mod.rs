@@ -35,6 +35,10 @@ pub(crate) struct Ingest {
     /// A path or glob, kafka://host:9092/topic, gen:?splits=4&records=1000, or another source's URL
     url: String,
 
+    /// What a shell makes of a glob with no quotes
+    #[arg(hide = true)]
+    more_urls: Vec<std::ffi::OsString>,
+
     /// The name that the store keeps this source's checkpoints under
     #[arg(long, value_name = "SOURCE")]
     name: String,
@@ -197,6 +201,11 @@ impl Ingest {
     }
 
     fn source(&self) -> Result<AnySource> {
+        if !self.more_urls.is_empty() {
+            let count = self.more_urls.len() + 1;
+            return Err(Error::invalid(format!("ingest takes one URL or glob, and got {count}"))
+                .with_hint("quote a glob, so that the shell leaves it alone: 'logs/*.log'"));
+        }
         let mut options = self.client.options()?.complete(self.complete);
         if let Some(group) = &self.group {
             options = options.group(group);
