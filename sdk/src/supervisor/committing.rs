@@ -49,7 +49,10 @@ impl Job {
                 return Ok(());
             }
             match self.write_lanes(&lanes, Commit::new()) {
-                Ok(()) => return Ok(self.hub.update(|state| state.committed(lanes, Vec::new()))),
+                Ok(()) => {
+                    self.hub.update(|state| state.committed(lanes, Vec::new()));
+                    return Ok(());
+                }
                 // A reset came first. The other splits' acks still count.
                 Err(error) if error.kind() == ErrorKind::Fenced => std::thread::yield_now(),
                 Err(error) => {
@@ -102,7 +105,10 @@ impl Job {
             self.write_lanes(&lanes, state).map(|()| lanes)
         });
         match written {
-            Ok(lanes) => Ok(self.hub.update(|hub| hub.committed(lanes, receipts))),
+            Ok(lanes) => {
+                self.hub.update(|hub| hub.committed(lanes, receipts));
+                Ok(())
+            }
             Err(error) => {
                 if !error.kind().is_transient() {
                     // So that what had a plain ack does not come again too.
