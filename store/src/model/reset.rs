@@ -114,12 +114,25 @@ impl Edit<'_> {
         for id in &touched {
             match self.get(id)? {
                 Some(row) if row.is_over() => {}
-                Some(_) => reactivated.push(id.clone()),
+                Some(row) => {
+                    self.check_can_inherit(id, &row)?;
+                    reactivated.push(id.clone());
+                }
                 None => self.check_no_heir_waits(id)?,
             }
         }
         self.hold_descendants(reactivated)?;
         self.release(touched)
+    }
+
+    /// An undo can take a child back to before it inherited from a parent that `gc` has dropped.
+    fn check_can_inherit(&self, id: &SplitId, row: &SplitRow) -> Result<()> {
+        if row.marks.settled || row.checkpoint.is_some() || self.has_all_parents(row)? {
+            return Ok(());
+        }
+        Err(Error::invalid(format!("{id:?} would wait for a parent that gc has dropped"))
+            .with_split(id)
+            .with_hint("reset the splits to the positions that they should have instead"))
     }
 
     fn check_no_heir_waits(&self, removed: &SplitId) -> Result<()> {

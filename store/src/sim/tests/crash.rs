@@ -422,3 +422,22 @@ fn a_creation_that_is_cut_short_at_any_moment_is_finished_by_the_next() {
         }
     }
 }
+
+/// A long run found this, through its check of the lineage's rules.
+#[test]
+fn an_undo_never_leaves_a_child_waiting_for_a_parent_that_gc_dropped() {
+    use crate::{Change, Inherit, Position};
+
+    let store = SimDisk::new(0).options(8).create(true).open(DIR).unwrap();
+    let source = store.source("orders").unwrap();
+    for parent in source.acquire_all(["a", "b"]).unwrap() {
+        parent.commit(Position::Offset(7)).unwrap();
+    }
+    source.merge(["a", "b"], "child", Inherit::Continue).unwrap();
+    source.delete("a").unwrap();
+    let deletion = store.change(Change::delete_all("orders")).unwrap().history_id().unwrap();
+    store.change(Change::gc(std::time::Duration::ZERO)).unwrap();
+    let refusal = store.change(Change::undo(deletion)).unwrap_err();
+    assert_eq!(refusal.to_string(), "\"child\" would wait for a parent that gc has dropped");
+    assert_eq!(source.find("child").unwrap().unwrap().position(), Some(&Position::Offset(7)));
+}
