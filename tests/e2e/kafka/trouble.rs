@@ -1,10 +1,12 @@
 //! Expired, beyond the end and replaced: told apart, and never skipped.
 
 use leftoff::{Consumer, ErrorKind, Event, HistoryKind, OnExpired, Position, Reset, Start};
+use leftoff_tests::Signal;
 use leftoff_tests::kafka::{Kafka, Message, Topic};
 
 use super::rig::{
-    NAME, Rig, Seen, batch, drain, event, failure, fill, note, run, source, split, take, values,
+    NAME, Rig, Seen, batch, drain, event, failure, fill, ingest, ingested, note, run, source,
+    split, take, values,
 };
 
 fn gaps(rig: &Rig) -> usize {
@@ -165,6 +167,21 @@ async fn a_topic_re_created_behind_a_stalled_consumer_gives_none_of_its_new_reco
     let error = drain(&mut consumer, &mut seen).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Replaced, "{error}");
     assert!(seen[&split(&topic, 0)].iter().all(|value| *value < BACKLOG));
+}
+
+#[test]
+fn a_topic_re_created_behind_a_frozen_process_gives_none_of_its_new_records() {
+    let (topic, tool) = (Kafka::shared().topic(1), crate::tool());
+    topic.produce(0, 0..10);
+    let more = ["--follow", "-X", "topic.metadata.refresh.interval.ms=100"];
+    let mut running = tool.spawn(ingest(&topic.url(), &more));
+    running.wait_until("it has read", |_| ingested(&tool) == values(&topic, [(0, 0..10)]));
+    running.signal(Signal::STOP);
+    topic.recreate(1);
+    topic.produce(0, 100..130);
+    running.signal(Signal::CONT);
+    running.wait().expect_code(3).expect_stderr("replaced");
+    assert_eq!(ingested(&tool), values(&topic, [(0, 0..10)]));
 }
 
 #[tokio::test]

@@ -20,6 +20,8 @@ const SLOWEST_ANSWER: Duration = Duration::from_secs(10);
 const FAILED_ROUNDS: u32 = 4;
 /// A topic that vanishes is given this long to come back, as itself or as a replacement.
 const MISSING_FOR: Duration = Duration::from_secs(10);
+/// An answer that took longer than this may have waited in a socket while the process was frozen.
+const FRESH_WITHIN: Duration = Duration::from_millis(400);
 
 pub(super) struct Brokers {
     pub settings: Settings,
@@ -36,6 +38,7 @@ struct State {
 
 struct Connection {
     client: Queue,
+    names_group: bool,
     cluster_id: OnceCell<String>,
     trouble: Mutex<Trouble>,
 }
@@ -115,7 +118,7 @@ impl Brokers {
             let cluster_id = cluster_id.get_or_try_init(|| client.cluster_id()).await?.clone();
             Ok((cluster_id, client.describe_topics(names).await?))
         };
-        let (cluster_id, infos) = self.ask("list the topics", describe).await?;
+        let (cluster_id, infos) = fresh(|| self.ask("list the topics", None, describe)).await?;
         let (at, (identities, partitions)) = (Instant::now(), Default::default());
         let mut topics = Topics { at, identities, partitions };
         for TopicInfo { name, id, partitions, failure } in infos {
@@ -172,9 +175,9 @@ impl Brokers {
         };
         let rows = match rows.is_empty() {
             true => Vec::new(),
-            false => match self.ask("find offsets", list).await? {
+            false => match self.ask("find offsets", None, list).await? {
                 (rows, false) => rows,
-                (_, true) => self.ask("find offsets", list).await?.0,
+                (_, true) => self.ask("find offsets", None, list).await?.0,
             },
         };
         let answer = |Entry { partition, offset, epoch, failure, .. }| {
@@ -202,7 +205,8 @@ impl Brokers {
         let list = |connection: Arc<Connection>| async move {
             all_or_failure(connection.client.group_offsets(group, rows).await?)
         };
-        let rows = self.ask(&format!("read the offsets of group {group}"), list).await?;
+        let rows =
+            self.ask(&format!("read the offsets of group {group}"), Some(group), list).await?;
         let committed = |row: &Entry| Some((row.partition.clone(), Committed::read(row)?));
         Ok(rows.iter().filter_map(committed).collect())
     }
@@ -217,14 +221,19 @@ impl Brokers {
                 answer => answer.map(|_| true),
             }
         };
-        self.ask(&format!("commit to group {group}"), commit).await
+        self.ask(&format!("commit to group {group}"), Some(group), commit).await
     }
 
-    async fn ask<T, F>(&self, what: &str, question: impl FnOnce(Arc<Connection>) -> F) -> Result<T>
+    async fn ask<T, F>(
+        &self,
+        what: &str,
+        group: Option<&str>,
+        question: impl FnOnce(Arc<Connection>) -> F,
+    ) -> Result<T>
     where
         F: Future<Output = Result<T, Failure>>,
     {
-        let connection = self.connect()?;
+        let connection = self.connect(group)?;
         let answer = tokio::select! {
             biased;
             answer = question(connection.clone()) => {
@@ -235,16 +244,22 @@ impl Brokers {
         answer.inspect_err(|_| self.forget(&connection))
     }
 
-    fn connect(&self) -> Result<Arc<Connection>> {
+    /// For a question about a `group` the client names one, though it never joins. Without that,
+    /// librdkafka follows a null pointer when a broker answers that it is not the coordinator.
+    fn connect(&self, group: Option<&str>) -> Result<Arc<Connection>> {
         let mut state = self.state.lock();
-        if let Some(connection) = &state.connection {
+        if let Some(connection) = &state.connection
+            && (connection.names_group || group.is_none())
+        {
             return Ok(connection.clone());
         }
         self.settings.check()?;
-        let client = Client::open(self.settings.config(None)?);
+        let group = group.or(self.settings.groups.join.as_deref());
+        let client = Client::open(self.settings.config(group)?);
         let client = client.map_err(|failure| self.settings.bad_setting(&failure))?;
         let (cluster_id, trouble) = Default::default();
-        Ok(state.connection.insert(Arc::new(Connection { client, cluster_id, trouble })).clone())
+        let connection = Connection { client, names_group: group.is_some(), cluster_id, trouble };
+        Ok(state.connection.insert(Arc::new(connection)).clone())
     }
 
     fn forget(&self, connection: &Arc<Connection>) {
@@ -299,6 +314,76 @@ impl Brokers {
     }
 }
 
+/// Asks again if the answer may be old. Only once, so that a slow link gets an answer too.
+async fn fresh<T, F: Future<Output = Result<T>>>(ask: impl Fn() -> F) -> Result<T> {
+    let asked = Instant::now();
+    let answer = ask().await?;
+    if asked.elapsed() < FRESH_WITHIN { Ok(answer) } else { ask().await }
+}
+
 pub(super) fn all_or_failure(rows: Vec<Entry>) -> Result<Vec<Entry>, Failure> {
     rows.iter().find_map(|row| row.failure.clone()).map_or(Ok(rows), Err)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use rdkafka::mocking::MockCluster;
+    use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
+
+    use super::super::Kafka;
+    use super::*;
+
+    /// A real broker gives these answers only for a moment, while a group moves or is loaded.
+    #[tokio::test]
+    async fn a_coordinator_that_has_moved_is_an_outage_and_no_crash() {
+        let cluster = MockCluster::new(1).unwrap();
+        cluster.create_topic("t", 1, 1).unwrap();
+        let kafka = Kafka::new(cluster.bootstrap_servers()).topic("t");
+        let (brokers, of) = (kafka.brokers(), [Partition { topic: "t".into(), number: 0 }]);
+        for answer in [
+            RDKafkaRespErr::RD_KAFKA_RESP_ERR_NOT_COORDINATOR,
+            RDKafkaRespErr::RD_KAFKA_RESP_ERR_COORDINATOR_NOT_AVAILABLE,
+        ] {
+            // The client that is there already may be one that names no group.
+            brokers.connect(None).unwrap();
+            cluster.request_errors(RDKafkaApiKey::OffsetFetch, &[answer]);
+            let error = brokers.committed("g", &of).await.unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Unreachable, "{error}");
+            cluster.request_errors(RDKafkaApiKey::OffsetCommit, &[answer]);
+            let error = brokers.commit_unless_joined("g", &[Entry::new(&of[0], 0)]).await;
+            assert_eq!(error.unwrap_err().kind(), ErrorKind::Unreachable);
+        }
+        assert_eq!(
+            brokers.commit_unless_joined("g", &[Entry::new(&of[0], 7)]).await.ok(),
+            Some(true)
+        );
+        let committed = brokers.committed("g", &of).await.unwrap();
+        assert_eq!(committed[&of[0]].checkpoint.position().offset(), Some(7));
+    }
+
+    #[tokio::test]
+    async fn a_group_that_has_no_coordinator_is_an_outage_and_no_crash() {
+        let cluster = MockCluster::new(1).unwrap();
+        let none = RDKafkaRespErr::RD_KAFKA_RESP_ERR_COORDINATOR_NOT_AVAILABLE;
+        cluster.request_errors(RDKafkaApiKey::FindCoordinator, &[none; 1000]);
+        let kafka = Kafka::new(cluster.bootstrap_servers()).topic("t");
+        let of = [Partition { topic: "t".into(), number: 0 }];
+        let error = kafka.brokers().committed("g", &of).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Unreachable, "{error}");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_answer_from_before_a_freeze_is_not_used_and_a_slow_link_is_still_answered() {
+        for (delay, used) in [(Duration::ZERO, 1), (Duration::from_secs(5), 2)] {
+            let asked = Cell::new(0);
+            let ask = || async {
+                asked.set(asked.get() + 1);
+                time::sleep(delay).await;
+                Ok(asked.get())
+            };
+            assert_eq!(fresh(ask).await.unwrap(), used);
+        }
+    }
 }

@@ -24,7 +24,8 @@ use crate::{Checkpoint, Error, ErrorKind, Position, Result};
 /// How long after the topics' ids were confirmed their messages may be taken.
 ///
 /// librdkafka goes on fetching a re-created topic at the old offset, and says nothing. But its
-/// first fetch after the deletion fails, and it then pauses for longer than this.
+/// first fetch after the deletion fails, and it then pauses for longer than this, unless it hears
+/// of a new leader first. Then the new topic must also have passed that offset within this time.
 const IDS_HOLD_FOR: Duration = Duration::from_millis(400);
 /// How often the ends are read, which also finds new partitions and outages.
 const PROBE_EVERY: Duration = Duration::from_secs(2);

@@ -12,8 +12,9 @@ use super::{Entry, Event, Failure, Queue, c_string, items, text};
 /// Whether the end of a partition is before its open transactions, or after them.
 pub(in super::super) use sys::rd_kafka_IsolationLevel_t as Isolation;
 
-/// librdkafka forgets a request after this long. Callers stop waiting sooner.
-const FORGET_AFTER: Duration = Duration::from_secs(15);
+/// The longest time-out that librdkafka takes. Callers give up far sooner, and drop the client: it
+/// frees a request twice if a group's coordinator turns up after that request has timed out.
+const FORGET_AFTER: Duration = Duration::from_secs(3600);
 
 #[derive(Debug)]
 pub(in super::super) struct TopicInfo {
