@@ -90,6 +90,8 @@ impl Survey {
 pub(super) fn judge(next: u64, epoch: Option<Epoch>, of: Extent, refused: Option<i64>) -> Verdict {
     let cut = |how: String| Verdict::Diverged(format!("records that were read are gone, {how}"));
     let has_new_leader = epoch.is_some_and(|epoch| epoch.number < of.epoch);
+    // A fetch starts here if markers follow the last record, and would be refused again and again.
+    let checked = epoch.map(|epoch| epoch.reaches).filter(|reaches| *reaches >= of.earliest);
     match refused.map(u64::try_from) {
         Some(Err(_)) => cut(match epoch {
             Some(Epoch { number, .. }) => format!("as leader epoch {number} now ends before it"),
@@ -100,7 +102,9 @@ pub(super) fn judge(next: u64, epoch: Option<Epoch>, of: Extent, refused: Option
             cut(format!("as a new leader holds only {} to {}", of.earliest, of.high))
         }
         _ if next > of.high => Verdict::BeyondEnd,
-        Some(Ok(refused)) if refused == next => cut("and the log has grown past it again".into()),
+        Some(Ok(refused)) if refused == next || Some(refused) == checked => {
+            cut("and the log has grown past it again".into())
+        }
         _ => Verdict::Read,
     }
 }
@@ -129,5 +133,14 @@ mod tests {
             let verdict = format!("{:?}", judge(next, epoch, extent, refused));
             assert!(verdict.starts_with(expected), "{next} {epoch:?} {refused:?}: {verdict}");
         }
+    }
+
+    #[test]
+    fn a_refusal_before_the_markers_is_a_divergence_unless_retention_explains_it() {
+        let epoch = Some(Epoch { number: 3, reaches: 14 });
+        let from =
+            |earliest| judge(15, epoch, Extent { earliest, end: 20, high: 20, epoch: 2 }, Some(14));
+        assert!(matches!(from(10), Verdict::Diverged(_)));
+        assert_eq!(from(15), Verdict::Read);
     }
 }
