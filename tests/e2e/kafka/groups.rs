@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use leftoff::{Consumer, ErrorKind, Event, Position, Reset, Start, sources};
 use leftoff_tests::kafka::{Kafka, Topic};
-use leftoff_tests::{Signal, eventually, unique_name, wait_until};
+use leftoff_tests::{Signal, unique_name, wait_until};
 
 use super::rig::{
     Child, Rig, Seen, batch, committed, event, fill, ingest, ingested, note, run, source, split,
@@ -172,7 +172,7 @@ async fn a_group_that_the_broker_refuses_to_serve_so_is_an_error_and_no_stall() 
 }
 
 #[tokio::test]
-async fn a_mirror_that_has_members_is_left_alone_with_a_notice_until_they_leave() {
+async fn a_mirror_that_has_members_is_left_alone_for_the_run_though_they_leave() {
     let (topic, group) = (Kafka::shared().topic(1), unique_name("group"));
     topic.produce(0, 0..10);
     let (joined, mirrored) =
@@ -185,5 +185,10 @@ async fn a_mirror_that_has_members_is_left_alone_with_a_notice_until_they_leave(
     assert_eq!(committed(&group, &topic, 1), [Some(0)]);
     member.close().await.unwrap();
     drop(unacked);
-    eventually("the mirror catches up", async || committed(&group, &topic, 1) == [Some(10)]).await;
+    topic.produce(0, 10..11);
+    take(&mut consumer, 1).await;
+    consumer.close().await.unwrap();
+    assert_eq!(committed(&group, &topic, 1), [Some(0)]);
+    mirrored.read().await.unwrap();
+    assert_eq!(committed(&group, &topic, 1), [Some(11)]);
 }

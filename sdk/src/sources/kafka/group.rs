@@ -43,6 +43,9 @@ pub(super) struct Group {
     unsent: BTreeMap<Partition, Checkpoint>,
     failures: u32,
     retry_at: Instant,
+    /// The mirror has turned out to be another reader's group. A commit while that reader restarts
+    /// would make it skip records.
+    is_given_up: bool,
 
     // Each holds one task at most.
     offsets: JoinSet<Result<HashMap<Partition, Committed>>>,
@@ -78,6 +81,7 @@ impl Group {
             unsent: BTreeMap::new(),
             failures: 0,
             retry_at: Instant::now(),
+            is_given_up: false,
             offsets: JoinSet::new(),
             commit: JoinSet::new(),
         })
@@ -227,7 +231,8 @@ impl Group {
     }
 
     fn send_commit(&mut self) {
-        if self.unsent.is_empty() || !self.commit.is_empty() || Instant::now() < self.retry_at {
+        let must_wait = !self.commit.is_empty() || Instant::now() < self.retry_at;
+        if self.unsent.is_empty() || must_wait || self.is_given_up {
             return;
         }
         let (brokers, name, sent) = (self.brokers.clone(), self.name.clone(), self.unsent.clone());
@@ -269,6 +274,10 @@ impl Group {
                 }
                 self.retry_at = Instant::now() + MEMBER_RETRY;
             }
+            Err(error) if error.kind() == ErrorKind::Unsupported => {
+                self.is_given_up = true;
+                self.link.notice(format!("this run will not mirror its checkpoints: {error}"));
+            }
             // The mirror is only for show, so reading goes on without it.
             Err(error) => {
                 if self.failures == 0 {
@@ -294,7 +303,8 @@ impl Group {
     /// Sends the last checkpoints and leaves the group, each by a deadline.
     pub async fn close(&mut self) {
         (self.is_closing, self.failures, self.retry_at) = (true, 0, Instant::now());
-        let mirror_failed = |group: &Self| group.member.is_none() && group.failures > 0;
+        let mirror_failed =
+            |group: &Self| group.is_given_up || (group.member.is_none() && group.failures > 0);
         self.serve_until(LAST_COMMIT, |group| group.unsent.is_empty() || mirror_failed(group))
             .await;
         if !self.unsent.is_empty() {
