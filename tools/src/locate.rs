@@ -55,14 +55,18 @@ impl Locator {
     }
 }
 
+/// The Kafka group that a URL names.
+pub(crate) fn group_of(url: &str) -> Option<String> {
+    Some(Kafka::from_url(url, &UrlOptions::new()).ok()?.group_id()?.to_owned())
+}
+
 /// The source, if it is read as a member of a Kafka group. Another `url` keeps the stored group.
 pub(crate) fn group_member(
     info: &SourceInfo,
     url: Option<&str>,
     client: &ClientSettings,
 ) -> Result<Option<Kafka>> {
-    let group = |url| Some(Kafka::from_url(url, &UrlOptions::new()).ok()?.group_id()?.to_owned());
-    let group = url.and_then(group).or_else(|| info.url().and_then(group));
+    let group = url.and_then(group_of).or_else(|| info.url().and_then(group_of));
     let member = |(url, group)| Kafka::from_url(url, &client.options()?.group(group));
     url.or(info.url()).zip(group).map(member).transpose()
 }

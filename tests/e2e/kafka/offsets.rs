@@ -88,3 +88,29 @@ fn a_recreated_topic_is_still_replaced_after_any_restore() {
     ok(&tool, "restore backup --store new --execute");
     ingest(&tool, &topic, "--store new").expect_code(3);
 }
+
+#[test]
+fn restored_offsets_of_partitions_that_the_source_lacks_are_warned_of() {
+    let (topic, tool) = (Kafka::shared().topic(1), crate::tool());
+    topic.produce(0, 0..5);
+    tool.write("csv", format!("{0},0,3\n{0},1,3\nmistyped,0,3\n", topic.name()));
+    ok(&tool, "restore csv --source s --execute");
+    assert_eq!(values(ingest(&tool, &topic, "").expect_stderr("and 1 more are not used")), [3, 4]);
+}
+
+#[test]
+fn a_restore_that_a_group_overrules_is_warned_of_with_a_way_out_that_works() {
+    let (topic, [first, second]) = (Kafka::shared().topic(1), [crate::tool(), crate::tool()]);
+    let member = format!("--group {}", unique_name("group"));
+    topic.produce(0, 0..5);
+    assert_eq!(values(ingest(&first, &topic, &member)).len(), 5);
+    second.write("csv", format!("{},0,3\n", topic.name()));
+    ok(&second, "restore csv --source s --execute");
+    assert!(values(ingest(&second, &topic, &member).expect_stderr("win over")).is_empty());
+    for flags in ["", " --execute"] {
+        ok(&second, &format!("restore csv --source s{flags}"))
+            .expect_stderr("To move the group: leftoff reset s --from-file");
+    }
+    ok(&second, "reset s --from-file csv --execute");
+    assert_eq!(values(ingest(&first, &topic, &member)), [3, 4]);
+}

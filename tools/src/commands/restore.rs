@@ -10,7 +10,7 @@ use leftoff::{Admin, Error, Result};
 use crate::output::{self, plain, say};
 use crate::preview::{Moved, effect};
 use crate::table::Table;
-use crate::{bar, natural};
+use crate::{bar, locate, natural};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Restore {
@@ -62,6 +62,7 @@ impl Restore {
         restore.notes().iter().for_each(|note| say(format_args!("note: {}", plain(note))));
         let plans = plans?;
         let printed = output::print(|out| write_table(out, &plans));
+        warn_of_groups(&admin, &plans);
         self.sum_up(restore.format(), &plans);
         printed
     }
@@ -117,6 +118,22 @@ impl Restore {
             (false, _) => say(format_args!(
                 "Nothing changed: this is a plan for the {format} file. To apply it, add --execute."
             )),
+        }
+    }
+}
+
+/// A restore needs no network, so it can't move a Kafka group, whose offsets are those that count.
+fn warn_of_groups(admin: &Admin, plans: &[SourcePlan]) {
+    // A plan may be for a store that does not exist yet.
+    let Ok(snapshot) = admin.snapshot() else { return };
+    for info in plans.iter().filter_map(|plan| snapshot.source(plan.source()).ok()) {
+        if let Some(group) = info.url().and_then(locate::group_of) {
+            let (source, group) = (plain(info.name()), plain(&group));
+            say(format_args!(
+                "warning: {source} is read in Kafka group {group}, and a restore changes only this \
+                 store. The group's offsets win, unless this store wrote them.\n  \
+                 To move the group: leftoff reset {source} --from-file FILE"
+            ));
         }
     }
 }

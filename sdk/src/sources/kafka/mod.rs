@@ -12,13 +12,14 @@ mod survey;
 mod url;
 
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use self::brokers::{Brokers, Mark, Topics};
 use self::place::Partition;
 use self::settings::{Groups, Settings, check_group};
 use crate::source::{Capabilities, Known, Link, Source, SplitInfo, Target};
-use crate::{Checkpoint, Error, ErrorKind, Position, Result, SplitId};
+use crate::{Checkpoint, Error, ErrorKind, Position, Result, Split, SplitId, Status};
 
 /// Kafka topics. Each partition is a split named `topic:partition`, and a position is an offset.
 ///
@@ -49,6 +50,7 @@ use crate::{Checkpoint, Error, ErrorKind, Position, Result, SplitId};
 pub struct Kafka {
     settings: Settings,
     brokers: OnceLock<Arc<Brokers>>,
+    has_checked_store: AtomicBool,
 }
 
 impl Kafka {
@@ -60,7 +62,7 @@ impl Kafka {
     }
 
     fn with(settings: Settings) -> Self {
-        Self { settings, brokers: OnceLock::new() }
+        Self { settings, brokers: OnceLock::new(), has_checked_store: AtomicBool::new(false) }
     }
 
     fn change(mut self, change: impl FnOnce(&mut Settings)) -> Self {
@@ -92,6 +94,7 @@ impl Kafka {
 
     /// Copies durable checkpoints to a consumer group that has no members, so that Kafka's own
     /// tools show the lag. They are never read back, and a failure to copy them stops nothing.
+    /// A group that turns out to have members is left alone for the rest of the run.
     pub fn mirror_to(self, id: impl Into<String>) -> Self {
         self.change(|settings| settings.groups.mirror_to = Some(id.into()))
     }
@@ -126,6 +129,44 @@ impl Kafka {
         partitions.iter().map(checkpoint).collect()
     }
 
+    /// Warns of offsets from a file, which have no identity yet, that reading will not start from.
+    async fn warn_of_unused(&self, known: &Known, topics: &Topics) -> Result<()> {
+        let is_bare = |split: &&Split| {
+            split.status() == Status::Active
+                && split.checkpoint().is_some_and(|at| at.identity().is_empty())
+        };
+        let partition = |split: &Split| Partition::of(split.id()).filter(|p| topics.has(p));
+        let (here, absent): (Vec<&Split>, Vec<&Split>) =
+            known.iter().filter(is_bare).partition(|split| partition(split).is_some());
+        let name = |splits: &[&Split]| match splits.len() {
+            1 => format!("{:?}", splits[0].id()),
+            count => format!("{:?} and {} more", splits[0].id(), count - 1),
+        };
+        if let Some(group) = self.group_id() {
+            let partitions = Vec::from_iter(here.iter().filter_map(|split| partition(split)));
+            let committed = self.brokers().committed(group, &partitions).await?;
+            let differs = |split: &&Split| {
+                let theirs = partition(split).and_then(|partition| committed.get(&partition));
+                theirs.is_some_and(|theirs| Some(theirs.checkpoint.position()) != split.position())
+            };
+            let overruled = Vec::from_iter(here.into_iter().filter(differs));
+            if !overruled.is_empty() {
+                tracing::warn!(
+                    "the offsets of group {group} win over those restored for {}; to move the \
+                     group, use `leftoff reset --from-file`",
+                    name(&overruled)
+                );
+            }
+        }
+        if !absent.is_empty() {
+            tracing::warn!(
+                "the offsets stored for {} are not used: the source has no such partition",
+                name(&absent)
+            );
+        }
+        Ok(())
+    }
+
     async fn find_group(
         &self,
         partitions: &[Partition],
@@ -156,11 +197,15 @@ impl Source for Kafka {
         }
     }
 
-    async fn list(&self, _: &Known) -> Result<Vec<SplitInfo>> {
+    async fn list(&self, known: &Known) -> Result<Vec<SplitInfo>> {
         let topics = self.brokers().topics().await?;
         if let Some((group, any)) = self.group_id().zip(topics.partitions().next()) {
             // A member that can't find or use its group would otherwise wait in silence.
             self.brokers().committed(group, std::slice::from_ref(any)).await?;
+        }
+        if known.iter().len() > 0 && !self.has_checked_store.load(Ordering::Relaxed) {
+            self.warn_of_unused(known, &topics).await?;
+            self.has_checked_store.store(true, Ordering::Relaxed);
         }
         let split = |partition: &Partition| {
             let start = Checkpoint::new(Position::Beginning);
