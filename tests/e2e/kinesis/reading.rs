@@ -10,7 +10,7 @@ use leftoff::{ErrorKind, Start, Timestamp};
 use leftoff_tests::kinesis::Emulator;
 use serde_json::{Value, json};
 
-use super::rig::{HOUR, Job, Stream, assert_once_in_order, run, shard, take};
+use super::rig::{HOUR, Job, Stream, assert_once_in_order, hash, run, shard, take};
 use super::wire::{Message, Proxy};
 
 #[tokio::test]
@@ -25,6 +25,30 @@ async fn after_a_stop_inside_an_aggregate_the_rest_of_it_arrives_once() {
         read.extend(run(job.bounded(stream.source()), count).await.unwrap());
     }
     assert_eq!(read, written);
+}
+
+#[tokio::test]
+async fn kpl_records_that_went_to_the_wrong_shard_and_were_sent_again_arrive_once() {
+    let (mut stream, job) = (Stream::new(1), Job::new());
+    stream.split(0);
+    let (written, (_, right, _)) = (stream.values(16), stream.open_shards().remove(1));
+    let strays = Vec::from_iter(written.iter().filter(|value| hash(value) >= right).cloned());
+    assert!((1..16).contains(&strays.len()));
+    stream.aggregate("a", 0, &written);
+    stream.aggregate("a", right, &strays);
+    let mut read = Vec::new();
+    for count in [3, 3, usize::MAX, usize::MAX] {
+        read.extend(run(job.bounded(stream.source()), count).await.unwrap());
+    }
+    assert_once_in_order(&read, &written);
+}
+
+#[tokio::test]
+async fn an_aggregate_of_mixed_keys_from_a_producer_that_never_sends_again_arrives_whole() {
+    let (mut stream, job) = (Stream::new(2), Job::new());
+    let written = stream.values(16);
+    stream.aggregate("k0", hash(&written[0]), &written);
+    assert_eq!(job.read_all(&stream).await.unwrap(), written);
 }
 
 #[tokio::test]

@@ -95,7 +95,7 @@ impl Stream {
     }
 
     /// The next values, each `KEY/NUMBER` with a number that only grows.
-    fn values(&mut self, count: usize) -> Vec<String> {
+    pub fn values(&mut self, count: usize) -> Vec<String> {
         self.written += count;
         (self.written - count..self.written).map(|n| format!("k{}/{n}", n % KEYS)).collect()
     }
@@ -116,17 +116,24 @@ impl Stream {
 
     /// Writes up to 127 records as one KPL aggregate. Returns its sequence number and their values.
     pub fn put_aggregate(&mut self, count: usize) -> (String, Vec<String>) {
-        let field = |tag: u8, bytes: &[u8]| [&[tag, bytes.len() as u8], bytes].concat();
         let values = self.values(count);
+        (self.aggregate("outer", 0, &values), values)
+    }
+
+    /// Writes these as one aggregate to the shard that owns `hash`. Returns its sequence number.
+    pub fn aggregate(&self, outer_key: &str, hash: u128, values: &[String]) -> String {
+        let field = |tag: u8, bytes: &[u8]| [&[tag, bytes.len() as u8], bytes].concat();
         let mut message =
             Vec::from_iter(values.iter().flat_map(|v| field(0x0a, key(v).as_bytes())));
-        for (index, value) in (0..).zip(&values) {
+        for (index, value) in (0..).zip(values) {
             message
                 .extend(field(0x1a, &[vec![0x08, index], field(0x1a, value.as_bytes())].concat()));
         }
         let data = [&[0xf3, 0x89, 0x9a, 0xc2], &message[..], &Md5::digest(&message)[..]].concat();
-        let record = json!({"PartitionKey": "outer", "Data": BASE64.encode(data)});
-        (self.call("PutRecord", record)["SequenceNumber"].as_str().unwrap().into(), values)
+        let record = json!({
+            "PartitionKey": outer_key, "ExplicitHashKey": hash.to_string(), "Data": BASE64.encode(data)
+        });
+        self.call("PutRecord", record)["SequenceNumber"].as_str().unwrap().into()
     }
 
     pub fn source(&self) -> Kinesis {
@@ -142,6 +149,10 @@ impl Stream {
             .credentials("leftoff-test", "aws-test-secret")
             .poll_interval(Duration::ZERO)
     }
+}
+
+pub fn hash(value: &str) -> u128 {
+    u128::from_be_bytes(Md5::digest(key(value)).into())
 }
 
 fn key(value: &str) -> &str {

@@ -1,5 +1,6 @@
 //! The four calls that we make, in our own types.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -59,6 +60,7 @@ pub(super) struct Shard {
     pub id: SplitId,
     pub parents: Vec<SplitId>,
     pub is_closed: bool,
+    pub hashes: RangeInclusive<u128>,
 }
 
 /// Where an iterator starts.
@@ -340,7 +342,11 @@ fn shard(shard: types::Shard) -> Shard {
     let parents = shard.parent_shard_id.into_iter().chain(shard.adjacent_parent_shard_id);
     let end = shard.sequence_number_range.and_then(|range| range.ending_sequence_number);
     let parents = parents.map(SplitId::from).collect();
-    Shard { id: shard.shard_id.into(), parents, is_closed: end.is_some() }
+    let hashes = shard.hash_key_range.and_then(|range| {
+        Some(range.starting_hash_key.parse().ok()?..=range.ending_hash_key.parse().ok()?)
+    });
+    let hashes = hashes.filter(|range| !range.is_empty()).unwrap_or(0..=u128::MAX);
+    Shard { id: shard.shard_id.into(), parents, is_closed: end.is_some(), hashes }
 }
 
 /// The service's own pattern: up to 129 digits.

@@ -3,6 +3,8 @@
 //! An iterator starts *at* the last record read, its anchor. That gives the rest of an aggregate,
 //! and if the anchor comes back then nothing after it was trimmed. Otherwise the mark decides.
 
+use std::ops::RangeInclusive;
+
 use super::aggregate::{self, Part};
 use super::client::{Page, Record, Seek, Summary};
 use super::mark::{self, Mark};
@@ -136,12 +138,16 @@ impl Cursor {
     }
 
     /// The parts of an intact page that are still unread, each with its record and sub-index.
-    pub fn unread<'a>(&self, page: &'a Page) -> impl Iterator<Item = Unread<'a>> + use<'a> {
+    pub fn unread<'a>(
+        &self,
+        page: &'a Page,
+        hashes: RangeInclusive<u128>,
+    ) -> impl Iterator<Item = Unread<'a>> + use<'a> {
         let (anchor, time_ms) = (self.anchor.clone(), self.time_ms().unwrap_or(i64::MIN));
         let records = page.records.iter().skip_while(move |record| record.arrival_ms < time_ms);
-        let parts = records.flat_map(|record| {
-            let parts = aggregate::parts(record.key.as_bytes(), &record.data);
-            (0..).zip(parts).map(move |(index, part)| Unread { record, index, part })
+        let parts = records.flat_map(move |record| {
+            let parts = aggregate::owned_parts(record.key.as_bytes(), &record.data, hashes.clone());
+            parts.map(move |(index, part)| Unread { record, index, part })
         });
         parts.skip_while(move |unread| {
             let at = (&unread.record.sequence, unread.index);
@@ -235,7 +241,7 @@ mod tests {
 
     fn read(cursor: &mut Cursor, page: &Page) -> usize {
         assert_eq!(cursor.judge(page, false, &DAY), Verdict::Intact);
-        cursor.take(&mut cursor.unread(page), &DAY).len()
+        cursor.take(&mut cursor.unread(page, 0..=u128::MAX), &DAY).len()
     }
 
     fn expires(mut cursor: Cursor, page: &Page, stream: &Summary) -> bool {

@@ -162,7 +162,8 @@ impl Reader<'_> {
             }
             Verdict::Expired(earliest) => return Ok(Some(End::Expired(earliest))),
         }
-        let mut unread = self.cursor.unread(&page).peekable();
+        let hashes = self.stream.shards.lock().hashes(self.feed.split());
+        let mut unread = self.cursor.unread(&page, hashes).peekable();
         if let Some(first) = unread.peek().and_then(|first| self.cursor.pin(first, summary)) {
             self.feed.send(Chunk::new(), first).await?;
         }

@@ -1,6 +1,7 @@
 //! From a stream's shards and what the store knows, to splits. No I/O.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ops::RangeInclusive;
 
 use super::client::{Shard, Summary};
 use super::mark::Mark;
@@ -28,6 +29,11 @@ impl Shards {
 
     pub fn get(&self, id: &SplitId) -> Option<&Shard> {
         self.listed.get(id)
+    }
+
+    /// The hashes that a shard owns, or all of them if it is not listed.
+    pub fn hashes(&self, id: &SplitId) -> RangeInclusive<u128> {
+        self.get(id).map_or(0..=u128::MAX, |shard| shard.hashes.clone())
     }
 
     pub fn has_children(&self, id: &SplitId) -> bool {
