@@ -109,6 +109,22 @@ fn undo_of_a_deletion_makes_the_children_wait_again() {
 }
 
 #[test]
+fn undo_never_sends_a_child_to_the_beginning_because_gc_dropped_its_parent() {
+    let scratch = Scratch::new();
+    scratch.commit("T", "at:3.1200");
+    scratch.source.split("T", ["t1"], Continue).unwrap();
+    let moved = scratch.store.change(reset("t1", "at:3.1300")).unwrap().history_id().unwrap();
+    let deleted = scratch.store.change(Change::delete("s", ["T"])).unwrap().history_id().unwrap();
+    scratch.store.change(Change::gc(std::time::Duration::ZERO)).unwrap();
+    scratch.refused(ErrorKind::InvalidInput, || scratch.store.change(Change::undo(moved)));
+
+    scratch.store.change(Change::undo(deleted)).unwrap();
+    scratch.store.change(Change::undo(moved)).unwrap();
+    scratch.source.delete("T").unwrap();
+    scratch.expect("t1", Active, Some("at:3.1200"));
+}
+
+#[test]
 fn history_keeps_its_newest_entries_and_never_reuses_an_id() {
     let scratch = Scratch::new();
     let made = limits::HISTORY_ENTRIES + 5;
