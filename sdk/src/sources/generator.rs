@@ -176,11 +176,11 @@ impl Source for Generator {
             let (status, children) =
                 (known.get(&root).map(|split| split.status()), children(&root));
             let has_children = children.iter().any(|child| known.get(child.id()).is_some());
-            if self.splits_at().is_some()
-                && matches!(status, Some(Status::Finished | Status::Deleted))
-            {
-                splits.extend(children);
-            }
+            let has_split = self.splits_at().is_some()
+                && matches!(status, Some(Status::Finished | Status::Deleted));
+            // Their tombstones stay listed: once `gc` dropped them too, the root would look new.
+            splits
+                .extend(children.into_iter().filter(|c| has_split || known.get(c.id()).is_some()));
             // Like a server's cleanup, it forgets a parent that was deleted, so `gc` can drop it.
             if !(has_children && matches!(status, None | Some(Status::Deleted))) {
                 splits.push(SplitInfo::new(root).starts_at(at(0)));

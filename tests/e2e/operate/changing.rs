@@ -83,3 +83,16 @@ fn bad_lineage_is_refused_with_its_cause() {
         }
     });
 }
+
+#[test]
+fn a_deleted_family_is_not_read_again_however_often_gc_runs() {
+    let tool = crate::tool();
+    let ingest = "ingest gen:?splits=1&records=10&split-at=5 --name s";
+    assert_eq!(ok(&tool, ingest).stdout.lines().count(), 15);
+    ok(&tool, "delete s --all-splits --execute");
+    for _ in 0..4 {
+        ok(&tool, "gc --older-than 0s --execute");
+        assert_eq!(ok(&tool, ingest).stdout, "");
+    }
+    assert_eq!(states(&tool), "0.0 deleted 10, 0.1 deleted 10");
+}
