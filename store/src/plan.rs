@@ -245,7 +245,7 @@ impl Change {
         let one: Result<Draft> = match &self.action {
             Action::Reset { source, reset } => {
                 limits::check_name("a source's name", source, limits::SOURCE_NAME_BYTES)?;
-                draft(source, &mut |edit| edit.reset(&reset.targets))
+                draft(source, &mut |edit| edit.reset(reset))
             }
             Action::Undo { id } => {
                 let entry = require_entry(rows, *id)?;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::aim::{Aim, Subject};
-use super::survey::is_unfinished;
+use super::survey::{Listed, is_unfinished};
 use super::{Condition, Decision, Remark, Request, Select, Survey, To};
 use crate::dump::Place;
 use crate::internals::not_found;
@@ -27,13 +27,14 @@ impl Request {
         if let Some(failure) = survey.failure().filter(|_| self.needs_source()) {
             return Err(failure.clone());
         }
-        let view = View { request: self, stored, survey };
+        let mut view = View { request: self, stored, survey, recorded: BTreeSet::new() };
+        let mut reset = view.record_children(Reset::new(&self.reason));
         let mut aims = BTreeMap::new();
         for id in view.candidates()? {
             aims.extend(view.aim(view.subject(id))?.map(|aim| (id, aim)));
         }
         let heirs = view.heirs(&aims);
-        let (mut reset, mut remarks) = (Reset::new(&self.reason), BTreeMap::new());
+        let mut remarks = BTreeMap::new();
         for (id, aim) in aims.into_iter().filter(|(id, _)| !heirs.contains(id)) {
             let said = match aim {
                 Aim::Move(to, said) => {
@@ -86,9 +87,41 @@ struct View<'a> {
     request: &'a Request,
     stored: &'a Known,
     survey: &'a Survey,
+    /// The children that this reset adds to the store.
+    recorded: BTreeSet<&'a SplitId>,
 }
 
 impl<'a> View<'a> {
+    /// Records, parents first, the children that no consumer has seen yet. Left out of a move to
+    /// the end or to a time, they would be read from their beginning.
+    fn record_children(&mut self, mut reset: Reset) -> Reset {
+        let (stored, listed) = (self.stored, &self.survey.listed);
+        let is_moved = |child: &Listed| match (&self.request.select, &self.request.to) {
+            (Select::All, To::Latest) => child.latest.is_some(),
+            (Select::All, To::Time(_)) => {
+                child.inherit == Inherit::Fresh && child.located.is_some()
+            }
+            _ => false,
+        };
+        let (mut work, mut children) = (Vec::new(), HashMap::<&SplitId, Vec<_>>::new());
+        for (id, child) in listed {
+            if stored.get(id).is_none() && !child.parents.is_empty() && is_moved(child) {
+                work.push((id, child));
+                for parent in &child.parents {
+                    children.entry(parent).or_default().push((id, child));
+                }
+            }
+        }
+        while let Some((id, child)) = work.pop() {
+            let is_there = |id: &SplitId| stored.get(id).is_some() || self.recorded.contains(id);
+            if child.parents.iter().all(is_there) && self.recorded.insert(id) {
+                reset = reset.child(&child.parents, id, child.inherit);
+                work.extend(children.remove(id).unwrap_or_default());
+            }
+        }
+        reset
+    }
+
     fn subject(&self, id: &'a SplitId) -> Subject<'a> {
         Subject { id, stored: self.stored.get(id), listed: self.survey.listed.get(id) }
     }
@@ -121,7 +154,8 @@ impl<'a> View<'a> {
         let aim = || match subject {
             // Added as a root, it would be read beside its parents, out of order.
             Subject { stored: None, listed: Some(listed), .. }
-                if listed.parents.iter().any(|parent| self.exists(parent)) =>
+                if !self.recorded.contains(subject.id)
+                    && listed.parents.iter().any(|parent| self.exists(parent)) =>
             {
                 Ok(Aim::Leave(Remark::UnrecordedChild))
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Request, Select, To};
 use crate::source::{Known, Source, Target};
-use crate::{Checkpoint, Error, ErrorKind, Position, Result, Split, SplitId, Status};
+use crate::{Checkpoint, Error, ErrorKind, Inherit, Position, Result, Split, SplitId, Status};
 
 /// A source that has listed its splits is within reach, and may need a call for each of them.
 const PATIENCE_TO_LOCATE: u32 = 4;
@@ -21,6 +21,7 @@ pub struct Survey {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Listed {
     pub parents: Vec<SplitId>,
+    pub inherit: Inherit,
     pub earliest: Option<Checkpoint>,
     pub latest: Option<Checkpoint>,
     /// Where the request's time or group is.
@@ -126,7 +127,15 @@ impl Survey {
             let fixed_identity = capabilities.fixed_identity;
             let present = splits.into_iter().filter(|info| info.is_present());
             let mut listed = BTreeMap::from_iter(present.map(|info| {
-                (info.id, Listed { parents: info.parents, fixed_identity, ..Listed::default() })
+                (
+                    info.id,
+                    Listed {
+                        parents: info.parents,
+                        inherit: info.inherit,
+                        fixed_identity,
+                        ..Listed::default()
+                    },
+                )
             }));
             let ids = Vec::from_iter(listed.keys().filter(|id| wanted(id)).cloned());
             // The end comes last, so that no other answer is past it.

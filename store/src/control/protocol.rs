@@ -120,11 +120,27 @@ type WireNext<'a> = (WireCheckpoint<'a>, bool);
 
 #[derive(Encode, BorrowDecode)]
 enum WireAction<'a> {
-    Reset { source: &'a str, targets: Vec<(&'a str, Option<WireNext<'a>>)> },
-    Undo { id: u64 },
-    Lineage { source: &'a str, parents: Vec<&'a str>, children: Vec<&'a str>, inherit: u8 },
-    Delete { source: &'a str, splits: Option<Vec<&'a str>> },
-    Gc { cutoff_ms: i64 },
+    Reset {
+        source: &'a str,
+        targets: Vec<(&'a str, Option<WireNext<'a>>)>,
+        children: Vec<(&'a str, Vec<&'a str>, u8)>,
+    },
+    Undo {
+        id: u64,
+    },
+    Lineage {
+        source: &'a str,
+        parents: Vec<&'a str>,
+        children: Vec<&'a str>,
+        inherit: u8,
+    },
+    Delete {
+        source: &'a str,
+        splits: Option<Vec<&'a str>>,
+    },
+    Gc {
+        cutoff_ms: i64,
+    },
 }
 
 fn names(ids: &[SplitId]) -> Vec<&str> {
@@ -147,6 +163,11 @@ impl Stored for Change {
                     .iter()
                     .map(|(id, to)| (id.as_str(), to.as_ref().map(Next::to_wire)))
                     .collect(),
+                children: reset
+                    .children
+                    .iter()
+                    .map(|(id, parents, inherit)| (id.as_str(), names(parents), inherit.to_wire()))
+                    .collect(),
             },
             Action::Undo { id } => WireAction::Undo { id: *id },
             Action::Lineage { source, parents, children, inherit } => WireAction::Lineage {
@@ -166,12 +187,16 @@ impl Stored for Change {
 
     fn from_wire(wire: WireChange<'_>) -> Option<Self> {
         let action = match wire.action {
-            WireAction::Reset { source, targets } => {
+            WireAction::Reset { source, targets, children } => {
                 let set = |reset: Reset, (id, to): (&str, _)| match to {
                     Some(to) => Some(reset.set(id, Next::from_wire(to)?)),
                     None => Some(reset.inherit(id)),
                 };
                 let reset = targets.into_iter().try_fold(Reset::new(""), set)?;
+                let child = |reset: Reset, (id, parents, inherit): (&str, Vec<&str>, u8)| {
+                    Some(reset.child(parents, id, Inherit::from_wire(inherit)?))
+                };
+                let reset = children.into_iter().try_fold(reset, child)?;
                 Action::Reset { source: source.into(), reset }
             }
             WireAction::Undo { id } => Action::Undo { id },

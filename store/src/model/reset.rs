@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Edit, Marks, SplitRow};
-use crate::{Checkpoint, Error, Next, Result, SplitId, Status};
+use crate::{Checkpoint, Error, Inherit, Next, Result, SplitId, Status};
 
 /// New positions for some of a source's splits.
 ///
@@ -14,12 +14,14 @@ pub struct Reset {
     pub(crate) reason: String,
     /// `None` makes a child inherit again.
     pub(crate) targets: BTreeMap<SplitId, Option<Next>>,
+    /// Children to record first, each with its parents.
+    pub(crate) children: Vec<(SplitId, Vec<SplitId>, Inherit)>,
 }
 
 impl Reset {
     /// Starts a reset. The reason goes into the history.
     pub fn new(reason: impl Into<String>) -> Self {
-        Self { reason: reason.into(), targets: BTreeMap::new() }
+        Self { reason: reason.into(), targets: BTreeMap::new(), children: Vec::new() }
     }
 
     /// Moves a split. Only a whole [`Checkpoint`] can change its phase or identity.
@@ -36,6 +38,18 @@ impl Reset {
         self
     }
 
+    /// Records a child that the store may lack, so that the reset can move it. Name parents first.
+    #[must_use]
+    pub fn child(
+        mut self,
+        parents: impl IntoIterator<Item = impl Into<SplitId>>,
+        child: impl Into<SplitId>,
+        inherit: Inherit,
+    ) -> Self {
+        self.children.push((child.into(), parents.into_iter().map(Into::into).collect(), inherit));
+        self
+    }
+
     /// The splits that it names.
     pub fn splits(&self) -> impl ExactSizeIterator<Item = &SplitId> {
         self.targets.keys()
@@ -43,7 +57,10 @@ impl Reset {
 }
 
 impl Edit<'_> {
-    pub fn reset(&mut self, targets: &BTreeMap<SplitId, Option<Next>>) -> Result<()> {
+    pub fn reset(&mut self, Reset { targets, children, .. }: &Reset) -> Result<()> {
+        for (id, parents, inherit) in children {
+            self.add_child(id, parents, *inherit, None)?;
+        }
         for (id, next) in targets {
             let resets = self.get(id)?.map_or(0, |row| row.marks.resets).saturating_add(1);
             match next {

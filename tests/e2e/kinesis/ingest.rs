@@ -99,3 +99,25 @@ fn a_missing_region_is_named() {
     command.env_remove("AWS_REGION").env_remove("AWS_DEFAULT_REGION");
     leftoff_tests::Running::start(&mut command).wait().expect_code(2).expect_stderr("AWS_REGION");
 }
+
+#[test]
+fn a_reset_to_the_latest_skips_shards_that_no_consumer_has_seen_and_can_be_undone() {
+    for is_held in [false, true] {
+        let mut stream = Stream::new(1);
+        let (tool, url) = (tool(&stream), format!("kinesis://{}", stream.name));
+        let read = || values(&tool.ok(["ingest", &url, "--name", "job"]).stdout);
+        read();
+        stream.split(0);
+        let skipped = stream.put(16);
+        stream.merge(0);
+        let skipped = [skipped, stream.put(16)].concat();
+        let holder = is_held.then(|| leftoff::Store::open(tool.store()).unwrap());
+        tool.ok(["reset", "job", "--all-splits", "--to-latest", "--execute"]);
+        holder.into_iter().for_each(|store| store.close().unwrap());
+        let written = stream.put(16);
+        assert_once_in_order(&read(), &written);
+
+        tool.ok(["undo", "1", "--execute"]);
+        assert_once_in_order(&read(), &[skipped, written].concat());
+    }
+}
