@@ -100,7 +100,12 @@ impl Subject<'_> {
         };
         let bounds = self.listed.into_iter().flat_map(|listed| listed.bounds(to)).flatten();
         let mut examples = bounds.chain(self.checkpoint()).map(Checkpoint::position);
-        let Some((example, held)) = examples.find_map(|at| Some((at, kind(at)?))) else {
+        // A source that gives its end as a time has no offsets.
+        let end = self.listed.and_then(|listed| listed.latest.as_ref()).map(Checkpoint::position);
+        let time =
+            end.filter(|end| matches!(end, Position::Time(_)) && to.position().offset().is_some());
+        let found = examples.find_map(|at| Some((at, kind(at)?)));
+        let Some((example, held)) = found.or(time.map(|end| (end, "not offsets"))) else {
             return Ok(());
         };
         let fits = match to.position() {
@@ -170,7 +175,10 @@ impl Subject<'_> {
         let is_first = earliest.is_some_and(|earliest| to.position() <= earliest.position());
         if !is_first && (self.is_replaced() || self.stored.is_none_or(is_unfinished)) {
             let from = self.checkpoint().map_or(&Position::Beginning, Checkpoint::position);
+            let place = self.stored.and_then(|stored| listed.place_of(stored));
+            let is_rewind = !self.is_replaced() && place.is_some_and(|at| to.position() <= at);
             remarks.extend(match to.position().partial_cmp(from) {
+                None if is_rewind => None,
                 Some(Ordering::Greater) => Some(Remark::SkipsUnread),
                 Some(_) => None,
                 None => Some(Remark::MaySkipUnread),

@@ -26,6 +26,8 @@ pub(super) struct Listed {
     pub latest: Option<Checkpoint>,
     /// Where the request's time or group is.
     pub located: Option<Checkpoint>,
+    /// A stored checkpoint, with the source's answer to [`Target::Stored`].
+    pub judged: Option<(Checkpoint, Option<Checkpoint>)>,
     /// Whether other identity bytes mean another log.
     pub fixed_identity: bool,
 }
@@ -66,7 +68,8 @@ impl Request {
             Some(named) => named.contains(id),
             None => stored.get(id).is_none_or(|split| split.status() != Status::Deleted),
         };
-        Survey::ask(source, stored, wanted, target, patience).await
+        let judge = self.select == Select::Expired || matches!(self.to, To::Time(_));
+        Survey::ask(source, stored, wanted, target, judge, patience).await
     }
 }
 
@@ -74,7 +77,7 @@ impl Survey {
     /// Asks for the range of each unfinished split. See [`Request::survey`] for `patience`.
     pub async fn of(source: &impl Source, stored: &Known, patience: Duration) -> Self {
         let wanted = |id: &SplitId| stored.get(id).is_some_and(is_unfinished);
-        Self::ask(source, stored, wanted, None, patience).await
+        Self::ask(source, stored, wanted, None, true, patience).await
     }
 
     /// The survey of a source that can't be asked. Positions and shifts still work, unchecked.
@@ -113,6 +116,7 @@ impl Survey {
         stored: &Known,
         wanted: impl Fn(&SplitId) -> bool,
         target: Option<Target>,
+        judge: bool,
         patience: Duration,
     ) -> Self {
         let capabilities = source.capabilities();
@@ -138,6 +142,16 @@ impl Survey {
                 )
             }));
             let ids = Vec::from_iter(listed.keys().filter(|id| wanted(id)).cloned());
+            for (id, listed) in listed.iter_mut().filter(|(id, _)| wanted(id)) {
+                let active = stored.get(id).filter(|split| split.status() == Status::Active);
+                let at = active.and_then(Split::checkpoint);
+                let Some(at) = at.filter(|_| judge && capabilities.locates_stored) else {
+                    continue;
+                };
+                let question = source.locate(std::slice::from_ref(id), Target::Stored(at.clone()));
+                let found = within(patience.saturating_mul(PATIENCE_TO_LOCATE), question).await?;
+                listed.judged = Some((at.clone(), found.into_iter().next().flatten()));
+            }
             // The end comes last, so that no other answer is past it.
             let targets = [Target::Earliest].into_iter().chain(target).chain([Target::Latest]);
             for target in targets.filter(|_| !ids.is_empty()) {
@@ -189,6 +203,13 @@ impl Listed {
         self.fixed_identity && stored.zip(now).is_some_and(|(stored, now)| stored != now)
     }
 
+    /// A place at or before the next record of `split`, in the terms of the source's other answers.
+    pub fn place_of(&self, split: &Split) -> Option<&Position> {
+        let (then, place) = self.judged.as_ref()?;
+        let now = split.checkpoint().filter(|now| now.resets() == then.resets());
+        now.and(place.as_ref()).map(Checkpoint::position)
+    }
+
     /// The offset that `split` reads next.
     pub fn offset_of(&self, split: &Split) -> Option<u64> {
         match split.position()? {
@@ -206,6 +227,10 @@ impl Listed {
     fn condition(&self, split: &Split) -> Condition {
         if self.replaces(split) {
             return Condition::Replaced;
+        }
+        // A verdict on a checkpoint that has moved since says nothing.
+        if matches!(&self.judged, Some((at, None)) if split.checkpoint() == Some(at)) {
+            return Condition::Expired;
         }
         // The beginning is wherever the log starts now.
         let Some(at) = split.checkpoint().filter(|at| *at.position() != Position::Beginning) else {

@@ -13,6 +13,7 @@ pub struct Capabilities {
     pub(crate) server_assigned: bool,
     pub(crate) wants_durable: bool,
     pub(crate) fixed_identity: bool,
+    pub(crate) locates_stored: bool,
     pub(crate) list_interval: Duration,
 }
 
@@ -31,6 +32,7 @@ impl Capabilities {
             server_assigned: false,
             wants_durable: false,
             fixed_identity: true,
+            locates_stored: false,
             list_interval: Duration::from_secs(30),
         }
     }
@@ -61,6 +63,12 @@ impl Capabilities {
     /// [reset](crate::reset) never takes a difference in those bytes to mean "replaced".
     pub fn identity_may_change(self) -> Self {
         Self { fixed_identity: false, ..self }
+    }
+
+    /// Its checkpoints can't be compared with the places that it locates, so a
+    /// [reset](crate::reset) asks it for [`Target::Stored`].
+    pub fn locates_stored(self) -> Self {
+        Self { locates_stored: true, ..self }
     }
 
     /// How often a following consumer lists it.
@@ -96,6 +104,10 @@ pub enum Target {
     Time(Timestamp),
     /// Where a consumer group of the server's has committed.
     Group(String),
+    /// Where one split goes on from this checkpoint: at or before its next record, in the terms of
+    /// the other answers, or `None` if that record has expired. It is only asked of a source that
+    /// [says so](Capabilities::locates_stored).
+    Stored(Checkpoint),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,9 +1,10 @@
 //! The command on a Kinesis stream.
 
+use leftoff_tests::kinesis::Emulator;
 use leftoff_tests::{Tool, rng};
 use serde_json::Value;
 
-use super::rig::{Stream, assert_once_in_order};
+use super::rig::{HOUR, Stream, assert_once_in_order, shard};
 
 fn tool(stream: &Stream) -> Tool {
     crate::tool()
@@ -120,4 +121,54 @@ fn a_reset_to_the_latest_skips_shards_that_no_consumer_has_seen_and_can_be_undon
         tool.ok(["undo", "1", "--execute"]);
         assert_once_in_order(&read(), &[skipped, written].concat());
     }
+}
+
+#[test]
+fn status_and_reset_find_the_shards_that_a_reader_would_call_expired_and_no_other() {
+    // Only kinesalite trims: with the other, the old record is past the retention but still there.
+    for (kind, trims) in [(Emulator::Kinesalite, true), (Emulator::KinesisLocal, false)] {
+        let mut emulator = kind.start(&[]);
+        let mut stream = Stream::at(emulator.endpoint(), 1);
+        let (tool, url) = (tool(&stream), format!("kinesis://{}", stream.name));
+        let read = || values(&tool.ok(["ingest", &url, "--name", "job"]).stdout);
+        let is_expired = || tool.ok(["status", "--lag", "--json"]).json()[0]["note"] == "expired";
+        stream.put(3);
+        read();
+        let unread = stream.put(3);
+        assert!(!is_expired());
+        emulator.advance_clock(25 * HOUR);
+        let written = stream.put(3);
+        assert_eq!(is_expired(), trims);
+        tool.ok(["reset", "job", "--expired", "--to-earliest", "--execute"]);
+        assert_eq!(read(), if trims { written } else { [unread, written].concat() });
+    }
+}
+
+#[test]
+fn a_time_needs_allow_skip_only_if_it_is_after_the_last_record_read() {
+    let mut emulator = Emulator::KinesisLocal.start(&[]);
+    let mut stream = Stream::at(emulator.endpoint(), 1);
+    let (tool, url) = (tool(&stream), format!("kinesis://{}", stream.name));
+    let read = || values(&tool.ok(["ingest", &url, "--name", "job"]).stdout);
+    let reset = |hours: u32| {
+        let time = format!("--to-datetime={}", leftoff::Timestamp::now() + hours * HOUR);
+        tool.run(["reset", "job", "--all-splits", &time, "--execute"])
+    };
+    stream.put(3);
+    emulator.advance_clock(2 * HOUR);
+    let second = stream.put(3);
+    read();
+    emulator.advance_clock(2 * HOUR);
+    reset(3).expect_code(2).expect_stderr("--allow-skip");
+    reset(1).expect_code(0);
+    assert_eq!(read(), second);
+}
+
+#[test]
+fn a_plain_offset_is_refused_even_for_a_shard_that_was_never_read() {
+    let stream = Stream::new(1);
+    let (tool, url) = (tool(&stream), format!("kinesis://{}", stream.name));
+    tool.ok(["ingest", &url, "--name", "job"]);
+    let reset = ["reset", "job", "--split", &shard(0), "--to-offset", "42", "--execute"];
+    tool.run(reset).expect_code(2).expect_stderr("not offsets");
 }

@@ -227,6 +227,7 @@ impl Source for Kafka {
             Target::Latest => self.find(&topics, &partitions, Mark::End).await?,
             Target::Time(time) => self.find(&topics, &partitions, Mark::Time(time)).await?,
             Target::Group(id) => self.find_group(&partitions, &id).await?,
+            Target::Stored(at) => vec![Some(at); partitions.len()],
         };
         let answer = |partition: Option<Partition>| {
             let partition = partition?;

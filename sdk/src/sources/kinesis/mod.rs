@@ -160,7 +160,7 @@ impl Source for Kinesis {
         }
         let mut url = format!("kinesis://{}", self.settings.name);
         url.extend(self.settings.region.as_ref().map(|region| format!("?region={region}")));
-        Capabilities::new().with_url(url)
+        Capabilities::new().with_url(url).locates_stored()
     }
 
     async fn list(&self, known: &Known) -> Result<Vec<SplitInfo>> {
@@ -169,6 +169,9 @@ impl Source for Kinesis {
 
     async fn locate(&self, splits: &[SplitId], at: Target) -> Result<Vec<Option<Checkpoint>>> {
         let stream = self.stream().await?;
+        if let (Target::Stored(stored), [split]) = (&at, splits) {
+            return Ok(vec![reader::probe(stream, split, stored).await?]);
+        }
         let summary = stream.summary(Duration::ZERO).await?;
         let now = stream.client.now();
         let time = match at {
@@ -181,6 +184,7 @@ impl Source for Kinesis {
                 tokio::time::sleep(Duration::from_secs(1)).await;
                 Some(now + 1000)
             }
+            Target::Stored(_) => return Err(Error::invalid("a checkpoint belongs to one shard")),
             Target::Group(_) => {
                 return Err(Error::new(ErrorKind::Unsupported, "Kinesis has no consumer groups")
                     .with_hint("for a KCL application's positions, restore its lease table"));

@@ -8,9 +8,10 @@ use tokio::time::sleep;
 
 use super::client::{Page, Refusal, Seek, Summary, back_off};
 use super::cursor::{Cursor, Verdict};
+use super::mark::position_at;
 use super::stream::Stream;
 use crate::source::{Chunk, Feed, Link};
-use crate::{Checkpoint, Error, ErrorKind, Position, Result};
+use crate::{Checkpoint, Error, ErrorKind, Position, Result, SplitId};
 
 /// The least time between two reads of a shard. The service allows five a second.
 pub(super) const PACE: Duration = Duration::from_millis(200);
@@ -72,6 +73,45 @@ async fn read_to_end(stream: &Stream, turns: &Semaphore, link: &Link, feed: &Fee
         reader.cursor.mark.inspect(|mark| stream.shards.lock().note_mark(feed.split(), *mark));
     }
     Ok(end)
+}
+
+/// The time from which `stored` still owes records, or `None` if a reader would report an expiry.
+/// Where that can't be told, it is `stored` itself.
+pub(super) async fn probe(
+    stream: &Stream,
+    shard: &SplitId,
+    stored: &Checkpoint,
+) -> Result<Option<Checkpoint>> {
+    let (client, summary) = (&stream.client, stream.summary(SUMMARY_AGE).await?);
+    let birth = stream.shards.lock().birth(shard, &summary);
+    let is_closed = stream.shards.lock().get(shard).is_some_and(|shard| shard.is_closed);
+    let cursor = Cursor::new(stored, birth, &summary);
+    let Some(mut cursor) = cursor.filter(|_| summary.differs_from(stored).is_none()) else {
+        return Ok(Some(stored.clone()));
+    };
+    let (mut iterator, mut throttled) = (None::<String>, 0);
+    while !cursor.mark.is_some_and(|mark| mark.holds(client.now(), &summary)) {
+        let page = async {
+            let from = match &iterator {
+                Some(iterator) => iterator.clone(),
+                None => client.iterator(shard, cursor.seek(client.now(), &summary)).await?,
+            };
+            client.page(&from, 2).await
+        };
+        match page.await {
+            Ok(page) => match cursor.judge(&page, is_closed, &summary) {
+                Verdict::Expired(_) => return Ok(None),
+                Verdict::Undecided => iterator = page.iterator,
+                Verdict::Intact | Verdict::SeekAgain => break,
+            },
+            Err(Refusal::Throttled(error)) => back_off(&mut throttled, error).await?,
+            Err(Refusal::Unknown(_)) => return Ok(Some(stored.clone())),
+            Err(refusal) => return Err(refusal.into()),
+        }
+        sleep(PACE).await;
+    }
+    let since = cursor.mark.map(|mark| summary.checkpoint(position_at(mark.since_ms), None));
+    Ok(since.or_else(|| Some(stored.clone())))
 }
 
 /// The service refuses a time in the future.
