@@ -97,10 +97,12 @@ impl Settings {
         Err(Error::invalid(format!("the Kafka setting {key} {why}")))
     }
 
-    /// The settings of a client, which is a member of `group` if there is one.
+    /// The settings of a client, which may join `group` if there is one.
     pub fn config(&self, group: Option<&str>) -> Result<Config> {
         let given = self.client.iter().map(|(key, value)| (&key[..], &value[..]));
-        let is_classic = !given.clone().any(|setting| setting == ("group.protocol", "consumer"));
+        let is_classic = !given
+            .clone()
+            .any(|(key, value)| key == "group.protocol" && value.eq_ignore_ascii_case("consumer"));
         let mut settings = Vec::from(DEFAULTS);
         if group.is_some() && is_classic {
             // So that a rebalance stops only the partitions that move.
@@ -212,5 +214,20 @@ impl fmt::Debug for Settings {
             .field("groups", &self.groups)
             .field("settings", &Vec::from_iter(self.client.iter().map(|(key, _)| key)))
             .finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::Kafka;
+    use super::super::native::Client;
+
+    #[test]
+    fn the_group_protocol_is_named_in_any_case_as_in_a_java_client_s_file() {
+        // The settings are checked together when a client opens, which needs no answer.
+        let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let kafka = Kafka::new(address.local_addr().unwrap().to_string());
+        let settings = kafka.set("group.protocol", "CONSUMER").settings;
+        assert!(Client::open(settings.config(Some("g")).unwrap()).is_ok());
     }
 }
