@@ -175,7 +175,8 @@ fn without_the_journal_the_last_fold_is_saved() {
     assert_eq!(files.problems(), "journal is missing");
     let (new, losses) = files.salvage();
     expected.extend((0..4).map(|n| (name(n), Some(300))));
-    assert_eq!((offsets(&new), &*losses), (expected, "journal is missing"));
+    assert_eq!(offsets(&new), expected);
+    assert!(losses.starts_with("journal is missing") && losses.ends_with("splits may be behind"));
 }
 
 #[test]

@@ -114,7 +114,8 @@ fn a_damaged_store_is_named_by_verify_and_saved_by_salvage() {
     let backup = tool.read("backup");
     fs::remove_file(tool.store().join("journal")).unwrap();
     let verified = run(&tool, "verify").expect_code(4).expect_stderr("--salvage");
-    assert_eq!(verified.stdout, "journal is missing\n");
+    let behind = "any commit since the last fold is lost: splits may be behind";
+    assert_eq!(verified.stdout, format!("journal is missing\n{behind}\n"));
     run(&tool, "dump --out backup").expect_code(4).expect_stderr("--salvage");
     run(&tool, "restore backup --execute").expect_code(4);
     assert_eq!(tool.read("backup"), backup);

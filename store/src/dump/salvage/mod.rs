@@ -74,6 +74,10 @@ impl Salvage {
             }
             _ => {}
         }
+        let is_blank = id.is_none() && journal::is_unused(&image);
+        if meta.is_some() && (image.is_empty() || is_blank) {
+            saved.losses.add("any commit since the last fold is lost: splits may be behind");
+        }
         saved.read_journal(&image, meta)?;
         saved.finish()
     }
