@@ -127,6 +127,20 @@ fn a_damaged_store_is_named_by_verify_and_saved_by_salvage() {
 }
 
 #[test]
+fn links_to_files_that_are_gone_are_damage_and_not_a_first_start() {
+    let tool = crate::tool();
+    fs::create_dir(tool.store()).unwrap();
+    for name in ["journal", "state.redb"] {
+        std::os::unix::fs::symlink(tool.path("unmounted").join(name), tool.store().join(name))
+            .unwrap();
+    }
+    for line in ["status", "verify", "ingest gen:?splits=1&records=1 --name s"] {
+        run(&tool, line).expect_code(4).expect_stderr("journal is missing");
+    }
+    assert_eq!(fs::read_dir(tool.store()).unwrap().count(), 2);
+}
+
+#[test]
 fn bad_input_exits_with_its_code_and_makes_no_store() {
     let tool = crate::tool();
     tool.write("csv", "t,0,1\nt,1,4.2E+11\n");
