@@ -82,6 +82,7 @@ pub(crate) fn effect(change: &SplitChange) -> String {
         _ => Some("active again"),
     };
     let [before, after] = [change.before(), change.after()].map(|split| split?.checkpoint());
+    let status = status.or((before.is_some() && after.is_none()).then_some("loses its position"));
     let moves = before.zip(after).and_then(|(before, after)| {
         use std::cmp::Ordering::*;
         let distance = change.distance().filter(|_| before.phase() == after.phase());

@@ -141,6 +141,15 @@ fn links_to_files_that_are_gone_are_damage_and_not_a_first_start() {
 }
 
 #[test]
+fn a_plan_names_a_split_that_loses_its_position() {
+    let tool = crate::tool();
+    ok(&tool, "ingest gen:?splits=1&records=10 --name s");
+    tool.write("edited", ok(&tool, "dump").stdout.replace(r#""next":"10""#, r#""next":null"#));
+    let plan = ok(&tool, "restore edited --edited");
+    assert!(plan.stdout.contains("loses its position"), "{plan}");
+}
+
+#[test]
 fn bad_input_exits_with_its_code_and_makes_no_store() {
     let tool = crate::tool();
     tool.write("csv", "t,0,1\nt,1,4.2E+11\n");
