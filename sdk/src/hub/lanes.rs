@@ -136,9 +136,12 @@ impl State {
         }
     }
 
-    /// Forgets a split that `gc` has dropped.
+    /// Forgets a split that `gc` has dropped. One that a restore or an undo took away while it was
+    /// being read is still in the source, and must be read at once if it is put back.
     pub fn unlist(&mut self, split: &SplitId) {
-        self.listed.remove(split);
+        if !self.was_reset.contains(split) {
+            self.listed.remove(split);
+        }
     }
 
     /// Whether the split's fate is in the hands of its feed, or of its acks.

@@ -1,8 +1,9 @@
 use std::time::Duration;
 
+use leftoff::dump::RestoreOptions;
 use leftoff::source::{Capabilities, Command, Feed, SplitInfo};
 use leftoff::{
-    Consumer, ErrorKind, Event, HistoryKind, Inherit, OnExpired, Position, Reset, SplitId,
+    Change, Consumer, ErrorKind, Event, HistoryKind, Inherit, OnExpired, Position, Reset, SplitId,
 };
 
 use crate::puppet::{Stage, batch, event, offsets, relay, send, soon, starts_at, until};
@@ -62,6 +63,26 @@ async fn auto_reset_does_not_cover_beyond_the_end_replaced_or_diverged() {
         assert_eq!((error.kind(), error.kind().exit_code()), (kind, 3));
         assert!(error.hint().unwrap().contains("leftoff reset s --split a"), "{error:?}");
     }
+}
+
+#[tokio::test]
+async fn a_split_that_an_undo_puts_back_is_read_without_waiting_for_a_listing() {
+    let mut stage = Stage::new(&["t:0", "t:1"]);
+    stage.puppet.capabilities = Capabilities::new().list_every(Duration::from_secs(3600));
+    let (mut consumer, [_kept, removed]) = stage.start(stage.builder()).await;
+    relay(&mut consumer, &removed, 0..7).await.ack();
+    consumer.flush().await.unwrap();
+
+    let options = RestoreOptions::new().source("s".to_owned()).replace(true);
+    let done = stage.store.restore(&options.read(&b"t,0,5"[..]).unwrap()).unwrap();
+    let [kept] = stage.feeds().await;
+    until(|| removed.is_stopped()).await;
+    relay(&mut consumer, &kept, 5..6).await.ack();
+    consumer.flush().await.unwrap();
+
+    stage.store.change(Change::undo(done[0].history_id().unwrap())).unwrap();
+    let [kept, back] = stage.feeds().await;
+    assert_eq!([starts_at(&kept), starts_at(&back)], [0, 7]);
 }
 
 #[tokio::test]
