@@ -9,8 +9,8 @@ use crate::model::{Edit, Graph, RowChange};
 use crate::snapshot::{require_source, require_split};
 use crate::tables::{Note, Rows, RowsMut, SourceRows, SplitChanges};
 use crate::{
-    Error, ErrorKind, HistoryEntry, HistoryKind, Inherit, Reset, Result, SplitChange, SplitId,
-    limits,
+    Error, ErrorKind, HistoryEntry, HistoryKind, Inherit, Reset, Result, SourceInfo, SplitChange,
+    SplitId, limits,
 };
 
 /// The user and the program, for the history.
@@ -118,7 +118,14 @@ struct Draft {
     source: String,
     splits: SplitChanges,
     state: Vec<(Vec<u8>, Option<Vec<u8>>)>,
+    info: Option<SourceInfo>,
     already_read: BTreeSet<SplitId>,
+}
+
+impl Draft {
+    fn is_empty(&self) -> bool {
+        self.splits.is_empty() && self.state.is_empty() && self.info.is_none()
+    }
 }
 
 fn ids(names: impl IntoIterator<Item = impl Into<SplitId>>) -> Vec<SplitId> {
@@ -203,7 +210,7 @@ impl Change {
             Action::Lineage { .. } | Action::Gc { .. } => None,
         };
         let mut history_id = None;
-        for draft in drafts.iter().filter(|d| !d.splits.is_empty() || !d.state.is_empty()) {
+        for draft in drafts.iter().filter(|draft| !draft.is_empty()) {
             let source = &draft.source;
             tables.update_source(source, |_| {})?;
             tables.write_splits(source, &draft.splits)?;
@@ -215,6 +222,9 @@ impl Change {
                 let before = tables.rows().read(&keys::state(source, key))?;
                 tables.add_change(&mut entry, &RowChange::State { key: key.clone(), before })?;
                 tables.write_state(source, key, value.as_ref())?;
+            }
+            if let Some(info) = &draft.info {
+                tables.change_source(&mut entry, |stored| stored.clone_from(info))?;
             }
             history_id = Some(tables.end_entry(&entry)?);
         }
@@ -240,7 +250,7 @@ impl Change {
             rule(&mut edit)?;
             let already_read = std::mem::take(&mut edit.already_read);
             let splits = edit.into_changes();
-            Ok(Draft { source: source.into(), splits, state: Vec::new(), already_read })
+            Ok(Draft { source: source.into(), splits, state: Vec::new(), info: None, already_read })
         };
         let one: Result<Draft> = match &self.action {
             Action::Reset { source, reset } => {
@@ -249,9 +259,10 @@ impl Change {
             }
             Action::Undo { id } => {
                 let entry = require_entry(rows, *id)?;
-                let mut state = Vec::new();
-                let draft = draft(&entry.source, &mut |edit| undo(rows, *id, edit, &mut state))?;
-                Ok(Draft { state, ..draft })
+                let (mut state, mut info) = (Vec::new(), None);
+                let draft =
+                    draft(&entry.source, &mut |edit| undo(rows, *id, edit, &mut state, &mut info))?;
+                Ok(Draft { state, info, ..draft })
             }
             Action::Lineage { source, parents, children, inherit } => {
                 require_source(rows, source)?;
@@ -306,6 +317,7 @@ fn undo(
     id: u64,
     edit: &mut Edit<'_>,
     state: &mut Vec<(Vec<u8>, Option<Vec<u8>>)>,
+    info: &mut Option<SourceInfo>,
 ) -> Result<()> {
     let mut touched = Vec::new();
     for change in rows.history_changes(id) {
@@ -315,6 +327,7 @@ fn undo(
                 touched.push(id);
             }
             RowChange::State { key, before } => state.push((key, before)),
+            RowChange::Source { before } => *info = Some(before),
         }
     }
     edit.mend(touched)

@@ -82,7 +82,7 @@ impl Snapshot {
             Ok(RowChange::Split { id, before, after }) => {
                 Some(Ok(SplitChange::new(&entry.source, id, before, after)))
             }
-            Ok(RowChange::State { .. }) => None,
+            Ok(RowChange::State { .. } | RowChange::Source { .. }) => None,
             Err(error) => Some(Err(error)),
         })
     }

@@ -212,6 +212,22 @@ impl dyn RowsMut + '_ {
         if before.as_ref() == Some(&after) { Ok(()) } else { self.put(keys::source(name), &after) }
     }
 
+    /// As [`Self::update_source`], with a line in `entry` if anything differs. Returns whether so.
+    pub fn change_source(
+        &mut self,
+        entry: &mut HistoryEntry,
+        change: impl FnOnce(&mut SourceInfo),
+    ) -> Result<bool> {
+        let mut replaced = None;
+        self.update_source(&entry.source, |info| {
+            let before = info.clone();
+            change(info);
+            replaced = (before != *info).then_some(before);
+        })?;
+        let Some(before) = replaced else { return Ok(false) };
+        self.add_change(entry, &RowChange::Source { before }).map(|()| true)
+    }
+
     pub fn write_state(&mut self, source: &str, key: &[u8], value: Option<&Vec<u8>>) -> Result<()> {
         limits::check("a key of application state", key.len(), limits::STATE_KEY_BYTES)?;
         let bytes = value.map_or(0, Vec::len);

@@ -271,6 +271,7 @@ impl Stored for HistoryEntry {
 pub(crate) enum WireChange<'a> {
     Split { id: &'a str, before: Option<WireSplit<'a>>, after: Option<WireSplit<'a>> },
     State { key: &'a [u8], before: Option<&'a [u8]> },
+    Source { before: (&'a str, Option<&'a str>, bool, bool) },
 }
 
 impl Stored for RowChange {
@@ -284,6 +285,7 @@ impl Stored for RowChange {
                 after: after.as_ref().map(Stored::to_wire),
             },
             Self::State { key, before } => WireChange::State { key, before: before.as_deref() },
+            Self::Source { before } => WireChange::Source { before: before.to_wire() },
         }
     }
 
@@ -294,6 +296,9 @@ impl Stored for RowChange {
             }
             WireChange::State { key, before } => {
                 Self::State { key: key.into(), before: before.map(Into::into) }
+            }
+            WireChange::Source { before } => {
+                Self::Source { before: SourceInfo::from_wire(before)? }
             }
         })
     }

@@ -62,6 +62,13 @@ pub(super) enum Record {
         key: Bytes,
         before: Option<Bytes>,
     },
+    /// What the source's own record was before.
+    SourceChange {
+        entry: Count,
+        url: Option<String>,
+        started: bool,
+        lists: bool,
+    },
     Trailer {
         #[serde(default)]
         records: Count,
@@ -148,6 +155,9 @@ impl Record {
             }
             RowChange::State { key, before } => {
                 Self::StateChange { entry, key: Bytes(key), before: before.map(Bytes) }
+            }
+            RowChange::Source { before: SourceInfo { url, started, lists, .. } } => {
+                Self::SourceChange { entry, url, started, lists }
             }
         }
     }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::SplitRow;
-use crate::{Split, SplitId, limits};
+use crate::{SourceInfo, Split, SplitId, limits};
 
 /// What a history entry records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -142,6 +142,7 @@ impl SplitChange {
 pub(crate) enum RowChange {
     Split { id: SplitId, before: Option<SplitRow>, after: Option<SplitRow> },
     State { key: Vec<u8>, before: Option<Vec<u8>> },
+    Source { before: SourceInfo },
 }
 
 /// The entries that are kept: `first..next`, with `changes` lines between them.

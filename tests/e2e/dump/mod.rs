@@ -141,6 +141,37 @@ fn links_to_files_that_are_gone_are_damage_and_not_a_first_start() {
 }
 
 #[test]
+fn the_start_policy_applies_once_a_restore_into_a_new_store_is_undone() {
+    let tool = crate::tool();
+    ok(&tool, "ingest gen:?splits=2&records=10 --name s --store old");
+    ok(&tool, "dump --store old --out backup");
+    ok(&tool, "restore backup --execute");
+    ok(&tool, "undo 1 --execute");
+    assert_eq!(ok(&tool, "ingest gen:?splits=2&records=10 --name s --start latest").stdout, "");
+}
+
+#[test]
+fn a_restore_that_changes_only_the_url_says_so_and_is_undone() {
+    let tool = crate::tool();
+    let url = || {
+        let source = Admin::new(tool.store()).snapshot().unwrap().source("s").unwrap();
+        source.url().unwrap().to_owned()
+    };
+    ok(&tool, "ingest gen:?splits=1&records=10 --name s");
+    tool.write("edited", ok(&tool, "dump").stdout.replace("records=10", "records=99"));
+    ok(&tool, "restore edited --edited --replace").expect_stderr("its URL");
+    ok(&tool, "restore edited --edited --replace --execute").expect_stderr("leftoff undo 1");
+    assert_eq!(url(), "gen:?splits=1&records=99");
+    ok(&tool, "undo 1 --execute");
+    assert_eq!(url(), "gen:?splits=1&records=10");
+    ok(&tool, "undo 2 --execute");
+    assert_eq!(url(), "gen:?splits=1&records=99");
+    ok(&tool, "verify");
+    ok(&tool, "dump --out backup");
+    ok(&tool, "restore backup").expect_stderr("changed 0");
+}
+
+#[test]
 fn a_plan_names_a_split_that_loses_its_position() {
     let tool = crate::tool();
     ok(&tool, "ingest gen:?splits=1&records=10 --name s");

@@ -101,6 +101,9 @@ impl Restore {
                  keys of state changed {}",
                 plan.state_changes()
             ));
+            if plan.changes_info() {
+                say("  The source's own record changes: its URL, or whether it has started.");
+            }
             if !plan.already_read().is_empty() {
                 let names = plan.already_read().iter().map(|name| plain(name));
                 say(format_args!(

@@ -134,6 +134,9 @@ fn the_history_keeps_its_bytes() {
     );
     let state = RowChange::State { key: b"k".into(), before: Some(b"v".into()) };
     assert_row(&keys::history_change(7, 1), state, "01 01 016b 010176 87a64d3e");
+    let before = SourceInfo { name: "o".into(), url: None, started: true, lists: false };
+    let source = RowChange::Source { before };
+    assert_row(&keys::history_change(7, 1), source, "01 02 016f 00 01 00 40fd1f8f");
     assert_row(
         keys::HISTORY_SPAN,
         HistorySpan { first: 1, next: 8, changes: 250 },

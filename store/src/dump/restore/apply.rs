@@ -26,6 +26,7 @@ pub struct SourcePlan {
     pub(super) changed: u64,
     pub(super) removed: u64,
     pub(super) state_changes: u64,
+    pub(super) changes_info: bool,
     pub(super) first_changes: Vec<SplitChange>,
     pub(super) already_read: Vec<SplitId>,
     pub(super) history_id: Option<u64>,
@@ -55,6 +56,11 @@ impl SourcePlan {
     /// How many keys of application state are added, changed or removed.
     pub fn state_changes(&self) -> u64 {
         self.state_changes
+    }
+
+    /// Whether the source's own [`SourceInfo`] changes: its URL, or whether it has started.
+    pub fn changes_info(&self) -> bool {
+        self.changes_info
     }
 
     /// The splits that change, up to 1,000 over all sources. The history has them all.
@@ -154,7 +160,7 @@ struct Pass<'a> {
 impl Pass<'_> {
     fn run(mut self, tables: &mut dyn RowsMut, now_ms: i64) -> Result<SourcePlan> {
         let (replace, dumped) = (self.restore.replace, self.staged.info.as_ref());
-        tables.update_source(self.source, |info| match dumped {
+        self.plan.changes_info = tables.change_source(&mut self.entry, |info| match dumped {
             Some(dumped) if replace => *info = dumped.clone(),
             Some(SourceInfo { url, started, lists, .. }) => {
                 info.url = info.url.take().or(url.clone());

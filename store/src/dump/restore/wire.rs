@@ -90,6 +90,7 @@ impl WireItem<'_> {
 pub(crate) struct WireSourcePlan<'a> {
     source: &'a str,
     counts: [u64; 4],
+    changes_info: bool,
     first_changes: Vec<(&'a str, [Option<WireSplit<'a>>; 2])>,
     already_read: Vec<&'a str>,
     history_id: Option<u64>,
@@ -106,6 +107,7 @@ impl Stored for SourcePlan {
         WireSourcePlan {
             source: &self.source,
             counts: [self.added, self.changed, self.removed, self.state_changes],
+            changes_info: self.changes_info,
             first_changes: first_changes.collect(),
             already_read: names(&self.already_read),
             history_id: self.history_id,
@@ -123,6 +125,7 @@ impl Stored for SourcePlan {
             changed,
             removed,
             state_changes,
+            changes_info: wire.changes_info,
             first_changes: first_changes.collect::<Option<_>>()?,
             already_read: wire.already_read.into_iter().map(Into::into).collect(),
             history_id: wire.history_id,
