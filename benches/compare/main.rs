@@ -1,20 +1,39 @@
 //! leftoff beside its peers, in one run. `cargo bench -- NAME…` runs only those suites.
 //! `docs/performance.md` gives the method and the current figures.
 
+mod broker;
 mod commits;
+mod files;
+mod kafka;
 mod measure;
 mod reopen;
 mod stores;
+mod tool;
 
 use std::path::Path;
+use std::process::ExitCode;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 type Suite = fn(&Path) -> Result;
 
-const SUITES: &[(&str, Suite)] =
-    &[("commits", commits::one_thread), ("threads", commits::many_threads), ("open", reopen::run)];
+const SUITES: &[(&str, Suite)] = &[
+    ("commits", commits::one_thread),
+    ("threads", commits::many_threads),
+    ("open", reopen::run),
+    ("kafka", kafka::speed),
+    ("memory", kafka::memory),
+    ("log", files::large_log),
+    ("growth", files::growth),
+];
 
-fn main() -> Result {
+fn main() -> Result<ExitCode> {
+    if std::env::args().nth(1).is_some_and(|word| word == tool::INGEST) {
+        return Ok(leftoff_cli::main());
+    }
+    compare().map(|()| ExitCode::SUCCESS)
+}
+
+fn compare() -> Result {
     let arguments = Vec::from_iter(std::env::args().skip(1).filter(|word| word != "--bench"));
     if let [role, dir] = &arguments[..]
         && role == reopen::CHILD

@@ -1,0 +1,29 @@
+//! Running the `leftoff` command. This binary holds its code, so it needs no second build.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use crate::Result;
+use crate::measure::ensure;
+
+/// The first argument that makes this binary the command.
+pub const INGEST: &str = "ingest";
+
+/// `leftoff ingest URL --format raw`, with a store in `dir`.
+pub fn ingest(dir: &Path, url: &str) -> Result<Command> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args([INGEST, url, "--name", "bench", "--format", "raw", "--store"]);
+    command.arg(dir.join("store")).stdin(Stdio::null());
+    Ok(command)
+}
+
+pub fn run(command: &mut Command) -> Result {
+    let program = command.get_program().to_owned();
+    let output = command.output().map_err(|error| format!("can't run {program:?}: {error}"))?;
+    ensure(output.status.success(), &String::from_utf8_lossy(&output.stderr))
+}
+
+pub fn expect_size(file: &Path, bytes: u64) -> Result {
+    let found = file.metadata()?.len();
+    ensure(found == bytes, &format!("{} has {found} bytes, not {bytes}", file.display()))
+}
