@@ -9,6 +9,7 @@ mod kafka;
 #[cfg(feature = "kinesis")]
 mod kinesis;
 mod operate;
+mod readme;
 
 use leftoff_tests::Tool;
 

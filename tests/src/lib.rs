@@ -14,3 +14,8 @@ pub use random::{rng, unique_name};
 pub use rustix::process::Signal;
 pub use tool::{Output, Running, Tool};
 pub use wait::{DEADLINE, eventually, wait_for, wait_until};
+
+/// The README's program compiles.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;
