@@ -7,7 +7,8 @@ fn the_first_command_ingests_the_sample_and_then_finds_nothing_new() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
     let readme = std::fs::read_to_string(root.join("README.md")).unwrap();
     let command = readme.lines().find(|line| line.starts_with("cargo run")).unwrap();
-    let words = command.split_once(" -- ").unwrap().1.split(' ').map(|word| word.trim_matches('\''));
+    let words =
+        command.split_once(" -- ").unwrap().1.split(' ').map(|word| word.trim_matches('\''));
     let tool = crate::tool();
     std::os::unix::fs::symlink(root.join("samples"), tool.path("samples")).unwrap();
 
