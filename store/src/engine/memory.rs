@@ -97,6 +97,14 @@ impl Memory {
     }
 }
 
+/// Every other path has ended the leases by now. After a panic they must not outlive the map that
+/// a reset would find them in.
+impl Drop for Memory {
+    fn drop(&mut self) {
+        self.end_leases(LeaseEnd::Interrupted, &mut Effects::default());
+    }
+}
+
 impl Rows for Memory {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
         self.leased(key).map_or_else(|| self.unfolded.get(&self.folded, key), |row| Ok(Some(row)))
