@@ -10,6 +10,8 @@
 
 use std::io;
 
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
 use super::codec::Meta;
 use super::{DiskFile, FORMAT};
 use crate::{Error, Result};
@@ -21,7 +23,7 @@ const MOST_BYTES: u64 = 64 << 20;
 const MAGIC: &[u8; 16] = b"leftoff journal\n";
 /// The magic, the format, the store's id, the file's size, and a CRC of those.
 const HEADER_BYTES: usize = 16 + 4 + 16 + 8 + 4;
-/// The pass, the sequence number, the payload's length, the frame's CRC, and a CRC of those.
+/// The pass, the sequence number, the payload's length, the frame's checksum, and a CRC of those.
 const HEAD_BYTES: usize = 8 + 8 + 4 + 4 + 4;
 
 #[derive(Debug)]
@@ -108,16 +110,16 @@ pub(crate) fn encode_frame(out: &mut Vec<u8>, meta: &Meta, sequence: u64, payloa
     out.extend_from_slice(&meta.pass.to_le_bytes());
     out.extend_from_slice(&sequence.to_le_bytes());
     out.extend_from_slice(&(payload.len() as u32).to_le_bytes());
-    out.extend_from_slice(&frame_crc(meta.salt, out, payload).to_le_bytes());
+    out.extend_from_slice(&frame_checksum(meta.salt, out, payload).to_le_bytes());
     out.extend_from_slice(&crc32fast::hash(out).to_le_bytes());
     out.extend_from_slice(payload);
     out.resize(out.len().next_multiple_of(BLOCK_BYTES), 0);
 }
 
-fn frame_crc(salt: u64, numbers: &[u8], payload: &[u8]) -> u32 {
-    let mut crc = crc32fast::Hasher::new();
-    [&salt.to_le_bytes(), numbers, payload].iter().for_each(|part| crc.update(part));
-    crc.finalize()
+/// Not a CRC, which is blind to a change from one run of bytes that ends in its own CRC to
+/// another. Every row is such a run, so a torn frame could pass with an earlier pass's row in it.
+fn frame_checksum(salt: u64, numbers: &[u8], payload: &[u8]) -> u32 {
+    xxh3_64_with_seed(payload, xxh3_64(numbers)) as u32 ^ seed(salt)
 }
 
 /// The bytes before a trailing CRC, if it matches.
@@ -154,14 +156,14 @@ pub(crate) fn is_unused(image: &[u8]) -> bool {
     head(image.get(BLOCK_BYTES..).unwrap_or_default()).is_none()
 }
 
-/// The pass, sequence number, length and CRC at the start of `bytes`.
+/// The pass, sequence number, length and checksum at the start of `bytes`.
 fn head(bytes: &[u8]) -> Option<(u64, u64, usize, u32)> {
     let head = checked(bytes.get(..HEAD_BYTES)?)?;
     let (pass, sequence) =
         (u64::from_le_bytes(field(head, 0)?), u64::from_le_bytes(field(head, 8)?));
-    let (length, crc) =
+    let (length, checksum) =
         (u32::from_le_bytes(field(head, 16)?), u32::from_le_bytes(field(head, 20)?));
-    Some((pass, sequence, length as usize, crc))
+    Some((pass, sequence, length as usize, checksum))
 }
 
 /// A good frame of the current pass.
@@ -183,9 +185,10 @@ pub(crate) fn good_frames<'a>(image: &'a [u8], meta: &Meta) -> impl Iterator<Ite
     let Meta { pass, salt, .. } = *meta;
     let at = move |offset: usize| {
         let bytes = &image[offset..];
-        let (_, sequence, length, crc) = head(bytes).filter(|head| head.0 == pass && head.2 > 0)?;
+        let (_, sequence, length, checksum) =
+            head(bytes).filter(|head| head.0 == pass && head.2 > 0)?;
         let payload = bytes.get(HEAD_BYTES..)?.get(..length)?;
-        (frame_crc(salt, &bytes[..20], payload) == crc).then_some(Frame {
+        (frame_checksum(salt, &bytes[..20], payload) == checksum).then_some(Frame {
             offset,
             sequence,
             payload,
@@ -233,14 +236,14 @@ pub(crate) struct LooseFrame<'a> {
     pub pass: u64,
     pub sequence: u64,
     pub payload: &'a [u8],
-    /// The [`seed`] that would make its CRC right. The good frames of a pass agree on it, so they
+    /// The [`seed`] that would make its checksum right. The good frames of a pass agree on it, so they
     /// can be checked even when the salt is lost.
     pub seed: u32,
 }
 
-/// All that a salt does to a frame's CRC.
+/// All that a salt does to a frame's checksum.
 pub(crate) fn seed(salt: u64) -> u32 {
-    frame_crc(salt, &[], &[])
+    salt as u32
 }
 
 /// The pass that was being written, which the first block shows even before a commit.
@@ -252,9 +255,9 @@ pub(crate) fn first_pass(image: &[u8]) -> Option<u64> {
 pub(crate) fn loose_frames(image: &[u8]) -> Vec<LooseFrame<'_>> {
     let (mut frames, mut offset) = (Vec::new(), BLOCK_BYTES);
     while let Some(bytes) = image.get(offset..) {
-        let frame = head(bytes).and_then(|(pass, sequence, length, crc)| {
+        let frame = head(bytes).and_then(|(pass, sequence, length, checksum)| {
             let payload = bytes.get(HEAD_BYTES..)?.get(..length).filter(|_| length > 0)?;
-            let seed = crc_before(crc_before(crc, payload), &bytes[..20]);
+            let seed = checksum ^ frame_checksum(0, &bytes[..20], payload);
             Some(LooseFrame { pass, sequence, payload, seed })
         });
         let length = frame.as_ref().map_or(0, |frame| frame.payload.len());
@@ -262,12 +265,4 @@ pub(crate) fn loose_frames(image: &[u8]) -> Vec<LooseFrame<'_>> {
         frames.extend(frame);
     }
     frames
-}
-
-/// Runs a CRC-32 backwards over the bytes that it took last.
-fn crc_before(crc: u32, bytes: &[u8]) -> u32 {
-    const POLYNOMIAL: u32 = 0xedb8_8320;
-    let unshift =
-        |state: u32, _| if state >> 31 == 1 { (state ^ POLYNOMIAL) << 1 | 1 } else { state << 1 };
-    !bytes.iter().rev().fold(!crc, |state, byte| (0..8).fold(state, unshift) ^ u32::from(*byte))
 }

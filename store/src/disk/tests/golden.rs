@@ -177,7 +177,7 @@ fn a_frame_keeps_its_bytes() {
     let (frame, padding) = bytes.split_at(28 + payload.len());
     assert_hex(
         frame,
-        "0300000000000000 2a00000000000000 35000000 2e4b90c9 62b5a57a \
+        "0300000000000000 2a00000000000000 35000000 c2cf5b41 29fd5dcb \
          fd00a0d25039030000 0004736f00700001fb2c01010269640165 0301710001fb2c0101000165 0004616f006b0103726f77 04013202",
     );
     assert_eq!(padding, vec![0; BLOCK_BYTES - frame.len()]);

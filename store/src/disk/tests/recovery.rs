@@ -69,6 +69,20 @@ fn a_torn_tail_is_dropped_whichever_byte_is_wrong() {
 }
 
 #[test]
+fn a_torn_frame_that_kept_an_earlier_passs_row_in_its_second_sector_is_dropped() {
+    let frame_with = |meta, state: &[u8]| {
+        let row = crate::disk::codec::encode(b"key", &state.to_vec());
+        let mut frame = Vec::new();
+        journal::encode_frame(&mut frame, meta, 42, &[&[7; 600][..], &row].concat());
+        frame
+    };
+    let (old, new) = (frame_with(&EARLIER, b"old"), frame_with(&META, b"new"));
+    let mut torn = Journal::of(&[]);
+    torn.0[BLOCK_BYTES..][..BLOCK_BYTES].copy_from_slice(&[&new[..512], &old[512..]].concat());
+    torn.recovers(&[]);
+}
+
+#[test]
 fn a_frames_padding_does_not_count() {
     Journal::of(&[42, 43]).flipped(1, 128).recovers(&[42, 43]);
 }
