@@ -38,6 +38,16 @@ pub(crate) fn encode<T: Stored>(key: &[u8], value: &T) -> Vec<u8> {
     bytes
 }
 
+/// Appends the key and then what [`encode`] gives, without allocating for either.
+pub(crate) fn append_row<T: Stored>(out: &mut Vec<u8>, key: &[u8], value: &T) {
+    let start = out.len();
+    out.extend_from_slice(key);
+    out.push(VERSION);
+    append(out, value.to_wire());
+    let crc = checksum(&[], &out[start..]);
+    out.extend_from_slice(&crc);
+}
+
 pub(crate) fn decode<T: Stored>(key: &[u8], bytes: &[u8]) -> Result<T> {
     let damaged = |how| Error::damaged(format_args!("the row \"{}\" {how}", key.escape_ascii()));
     match bytes.split_last_chunk() {

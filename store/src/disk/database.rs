@@ -9,7 +9,7 @@ use redb::backends::FileBackend;
 use redb::{BackendError, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition};
 
 use super::deferred::DeferredFile;
-use super::{Access, DiskFile};
+use super::{Access, DiskFile, Packed};
 use crate::tables::{Page, Rows, RowsMut};
 use crate::{Error, ErrorKind, Result};
 
@@ -114,8 +114,61 @@ impl Rows for Writer<'_> {
     }
 }
 
+/// A key and its new value, or `None` to remove it.
+type Change<'a> = (&'a [u8], Option<&'a [u8]>);
+
 impl Writer<'_> {
-    pub fn write(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()> {
+    /// Makes changes that are in key order, with no key twice.
+    ///
+    /// Where they are dense, their whole range is written anew. That is faster than a search for
+    /// each key, and it fills the pages, so later folds have fewer of them to write.
+    pub fn write_sorted(&mut self, changes: &[Change<'_>]) -> Result<()> {
+        const RUN_CHANGES: usize = 4096;
+        for run in changes.chunks(RUN_CHANGES) {
+            match self.rows_among(run)? {
+                Some(stored) => self.rewrite(run, &stored)?,
+                None => run.iter().try_for_each(|(key, value)| self.write(key, *value))?,
+            }
+        }
+        Ok(())
+    }
+
+    /// The rows from the run's first key to its last, unless they are too many to write again.
+    fn rows_among(&self, run: &[Change<'_>]) -> Result<Option<Packed>> {
+        const ROWS_A_CHANGE: usize = 3;
+        const MOST_BYTES: usize = 1 << 20;
+        let [(first, _), _, _, .., (last, _)] = *run else { return Ok(None) };
+        let mut stored = Packed::default();
+        for (count, row) in self.0.range(first..=last).map_err(convert)?.enumerate() {
+            let (key, value) = row.map_err(convert)?;
+            let bytes = stored.bytes() + value.value().len();
+            if count >= ROWS_A_CHANGE * run.len() || bytes > MOST_BYTES {
+                return Ok(None);
+            }
+            stored.push(key.value(), value.value());
+        }
+        Ok(Some(stored))
+    }
+
+    fn rewrite(&mut self, run: &[Change<'_>], stored: &Packed) -> Result<()> {
+        let (first, last) = (run[0].0, run[run.len() - 1].0);
+        self.0.retain_in(first..=last, |_, _| false).map_err(convert)?;
+        let mut cursor = self.0.lower_bound_mut(Bound::Included(first)).map_err(convert)?;
+        let mut stored = stored.iter().peekable();
+        for &(key, value) in run {
+            while let Some((kept, value)) = stored.next_if(|(kept, _)| *kept <= key) {
+                if kept != key {
+                    cursor.insert_before(kept, value).map_err(convert)?;
+                }
+            }
+            if let Some(value) = value {
+                cursor.insert_before(key, value).map_err(convert)?;
+            }
+        }
+        cursor.close().map_err(convert)
+    }
+
+    fn write(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()> {
         match value {
             Some(value) => self.0.insert(key, value).map(drop),
             None => self.0.remove(key).map(drop),

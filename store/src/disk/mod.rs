@@ -10,12 +10,14 @@ mod io;
 pub(crate) mod journal;
 pub(crate) mod keys;
 mod os;
+mod packed;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use database::{Database, Reader, Writer};
 pub use io::{Access, Disk, DiskFile, Locked};
 pub use os::OsDisk;
+pub(crate) use packed::Packed;
 
 /// The version of the whole store: its files, keys and frames.
 pub(crate) const FORMAT: u32 = 1;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::{Cell, Effects, Unfolded};
-use crate::disk::{Reader, Writer, codec};
+use crate::disk::{Packed, Reader, Writer, codec};
 use crate::model::SplitRow;
 use crate::tables::{Page, Rows};
 use crate::{LeaseEnd, Result};
@@ -32,28 +32,34 @@ impl Memory {
         }
     }
 
-    fn moved_rows(&self) -> impl Iterator<Item = (&[u8], Vec<u8>)> {
-        self.moved.iter().filter_map(|cell| {
+    fn moved_rows(&self) -> Packed {
+        let mut rows = Packed::default();
+        for cell in &self.moved {
             let state = cell.state.lock();
             // A fenced cell's row went to its successor or was overwritten, unless the store is
             // closing.
-            matches!(state.fenced, None | Some(LeaseEnd::Closed))
-                .then(|| (cell.key.as_slice(), codec::encode(&cell.key, &state.row)))
-        })
+            if matches!(state.fenced, None | Some(LeaseEnd::Closed)) {
+                rows.push_with(cell.key.len(), |out| codec::append_row(out, &cell.key, &state.row));
+            }
+        }
+        rows
     }
 
     /// A copy of all that redb lacks.
     pub fn unfolded_rows(&self) -> Unfolded {
         let mut rows = self.unfolded.clone();
-        rows.0.extend(self.moved_rows().map(|(key, value)| (key.to_vec(), Some(value))));
+        let moved = self.moved_rows();
+        rows.0.extend(moved.iter().map(|(key, value)| (key.to_vec(), Some(value.to_vec()))));
         rows
     }
 
-    pub fn write_to(&mut self, writer: &mut Writer<'_>) -> Result<()> {
-        self.unfolded.0.iter().try_for_each(|(key, value)| writer.write(key, value.as_deref()))?;
-        // In key order each page of redb is fetched and copied once.
-        self.moved.sort_unstable_by(|a, b| a.key.cmp(&b.key));
-        self.moved_rows().try_for_each(|(key, value)| writer.write(key, Some(&value)))
+    pub fn write_to(&self, writer: &mut Writer<'_>) -> Result<()> {
+        let unfolded = self.unfolded.0.iter().map(|(key, value)| (&key[..], value.as_deref()));
+        writer.write_sorted(&Vec::from_iter(unfolded))?;
+        let moved = self.moved_rows();
+        let mut moved = Vec::from_iter(moved.iter().map(|(key, value)| (key, Some(value))));
+        moved.sort_unstable_by_key(|(key, _)| *key);
+        writer.write_sorted(&moved)
     }
 
     pub fn folded(&mut self, folded: Reader) {
