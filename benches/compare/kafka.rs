@@ -14,7 +14,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use crate::broker::{Broker, RECORD_BYTES};
-use crate::measure::{Cost, Turn, cost, ensure, figure, take_turns};
+use crate::measure::{Cost, cost, ensure, figure, take_turns};
 use crate::{Result, tool};
 
 const RECORDS: u64 = 8_000_000;
@@ -42,15 +42,8 @@ pub fn speed(dir: &Path) -> Result {
 
     println!("\nconsume {RECORDS} records of {RECORD_BYTES} bytes from {PARTITIONS} partitions");
     let stream = |_: &Path| cost(|| all_read(runtime.block_on(stream_consumer(&broker))?));
-    let sdk = |dir: &Path, headers| {
-        cost(|| all_read(runtime.block_on(sdk_consumer(&broker, dir, headers))?))
-    };
-    let turns: [Turn<'_>; 3] = [
-        ("StreamConsumer", &stream),
-        ("leftoff, no headers", &|dir| sdk(dir, false)),
-        ("leftoff, headers too", &|dir| sdk(dir, true)),
-    ];
-    take_turns(dir, RECORDS, &turns)?;
+    let sdk = |dir: &Path| cost(|| all_read(runtime.block_on(sdk_consumer(&broker, dir))?));
+    take_turns(dir, RECORDS, &[("StreamConsumer", &stream), ("leftoff", &sdk)])?;
 
     println!("\nthe same records to a file");
     let settings = SETTINGS.map(|(key, value)| format!("-X{key}={value}"));
@@ -89,11 +82,10 @@ async fn stream_consumer(broker: &Broker) -> Result<u64> {
     Ok(bytes)
 }
 
-async fn sdk_consumer(broker: &Broker, dir: &Path, headers: bool) -> Result<u64> {
+async fn sdk_consumer(broker: &Broker, dir: &Path) -> Result<u64> {
     let store = Store::open_or_create(dir)?;
     let set = |source: Kafka, (key, value)| source.set(key, value);
-    let source =
-        SETTINGS.into_iter().fold(Kafka::new(&broker.address).topic("speed").headers(headers), set);
+    let source = SETTINGS.into_iter().fold(Kafka::new(&broker.address).topic("speed"), set);
     let mut consumer = Consumer::builder(&store, "bench", source).stop_at_end(true).start().await?;
     let mut bytes = 0;
     while let Some(batch) = consumer.next().await? {

@@ -15,7 +15,6 @@ pub struct UrlOptions {
     pub(super) group: Option<String>,
     pub(super) mirror_to: Option<String>,
     pub(super) complete: bool,
-    pub(super) values_only: bool,
 }
 
 impl UrlOptions {
@@ -45,11 +44,6 @@ impl UrlOptions {
         Self { complete, ..self }
     }
 
-    /// Says that only the records' values will be used, so a source may save itself the rest.
-    pub fn values_only(self, values_only: bool) -> Self {
-        Self { values_only, ..self }
-    }
-
     /// Refuses the options that are set and not among `allowed`, by their names in the command.
     pub(super) fn allow_only(&self, source: &str, allowed: &[&str]) -> Result<()> {
         let given = [
@@ -72,7 +66,6 @@ impl fmt::Debug for UrlOptions {
             .field("group", &self.group)
             .field("mirror_to", &self.mirror_to)
             .field("complete", &self.complete)
-            .field("values_only", &self.values_only)
             .finish()
     }
 }

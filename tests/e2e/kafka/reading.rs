@@ -129,17 +129,6 @@ async fn a_record_keeps_its_key_time_and_headers_and_null_differs_from_empty() {
 }
 
 #[tokio::test]
-async fn headers_can_be_left_out() {
-    let topic = Kafka::shared().topic(1);
-    topic.producer(&[]).produce([Message::new("v").key("k").header("a", Some(b"1"))]);
-    let rig = Rig::new(source(&topic).headers(false));
-    let mut consumer = rig.bounded().start().await.unwrap();
-    let batch = consumer.next().await.unwrap().unwrap();
-    let record = batch.get(0).unwrap();
-    assert_eq!((record.key(), record.headers().len()), (Some(&b"k"[..]), 0));
-}
-
-#[tokio::test]
 async fn tls_and_sasl_work_through_settings() {
     let topic = Kafka::shared().topic(1);
     topic.produce(0, 0..10);

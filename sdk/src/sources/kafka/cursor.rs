@@ -44,7 +44,7 @@ impl Cursor {
     }
 
     /// Sends records, which are in order.
-    pub fn push(&mut self, records: &[Message<'_>], with_headers: bool) {
+    pub fn push(&mut self, records: &[Message<'_>]) {
         // A fetch may start before `next`, to check an epoch or after a pause inside the client.
         let offset = |record: &Message<'_>| u64::try_from(record.offset()).unwrap_or(0);
         let records = &records[records.partition_point(|record| offset(record) < self.next)..];
@@ -60,7 +60,7 @@ impl Cursor {
                     chunk.detail(&Epoch::after_record(number));
                 }
                 self.next = offset(record) + 1;
-                copy(record, offset(record), with_headers, &mut chunk);
+                copy(record, offset(record), &mut chunk);
             }
             let reaches = self.next;
             self.epoch =
@@ -106,7 +106,7 @@ fn measure(records: &[Message<'_>]) -> (usize, usize) {
 }
 
 #[inline]
-fn copy(record: &Message<'_>, offset: u64, with_headers: bool, chunk: &mut Chunk) {
+fn copy(record: &Message<'_>, offset: u64, chunk: &mut Chunk) {
     let (position, next) = (Position::Offset(offset), Position::Offset(offset + 1));
     let mut pushed = chunk.push(position, next, record.value());
     if let Some(key) = record.key() {
@@ -115,7 +115,5 @@ fn copy(record: &Message<'_>, offset: u64, with_headers: bool, chunk: &mut Chunk
     if let Some(timestamp_ms) = record.timestamp_ms() {
         pushed = pushed.timestamp_ms(timestamp_ms);
     }
-    if with_headers {
-        record.headers().fold(pushed, |pushed, (name, value)| pushed.header(&name, value));
-    }
+    record.headers().fold(pushed, |pushed, (name, value)| pushed.header(&name, value));
 }

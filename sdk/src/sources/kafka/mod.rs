@@ -58,7 +58,7 @@ impl Kafka {
     pub fn new(brokers: impl Into<String>) -> Self {
         let brokers = Vec::from_iter(brokers.into().split(',').map(str::trim)).join(",");
         let (topics, client) = Default::default();
-        Self::with(Settings { brokers, topics, groups: Groups::default(), client, headers: true })
+        Self::with(Settings { brokers, topics, groups: Groups::default(), client })
     }
 
     fn with(settings: Settings) -> Self {
@@ -97,12 +97,6 @@ impl Kafka {
     /// A group that turns out to have members is left alone for the rest of the run.
     pub fn mirror_to(self, id: impl Into<String>) -> Self {
         self.change(|settings| settings.groups.mirror_to = Some(id.into()))
-    }
-
-    /// Whether records come with their headers, as they do by default. librdkafka allocates for
-    /// each record that it is asked about, even one with none, so leaving them out is faster.
-    pub fn headers(self, headers: bool) -> Self {
-        self.change(|settings| settings.headers = headers)
     }
 
     /// The consumer group that it joins, if any.

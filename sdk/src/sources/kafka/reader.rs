@@ -342,7 +342,7 @@ impl Reader {
             let Some(cursor) = self.reading.get_mut(&partition) else { continue };
             let mut trouble = None;
             match run[0].failure() {
-                None => cursor.push(run, self.brokers.settings.headers),
+                None => cursor.push(run),
                 Some(Failure { code: Code::PartitionEOF, .. }) => {
                     cursor.pass_to(run[0].offset().try_into().unwrap_or(0));
                     self.stops.is_none().then(|| cursor.feed.caught_up());

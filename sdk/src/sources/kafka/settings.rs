@@ -54,7 +54,6 @@ pub(super) struct Settings {
     pub topics: Vec<String>,
     pub groups: Groups,
     pub client: Vec<(String, String)>,
-    pub headers: bool,
 }
 
 impl Settings {

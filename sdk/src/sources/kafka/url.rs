@@ -38,7 +38,6 @@ impl Kafka {
         }
         kafka = options.mirror_to.iter().fold(kafka, Self::mirror_to);
         kafka = options.settings.iter().fold(kafka, |kafka, (key, value)| kafka.set(key, value));
-        kafka = kafka.headers(!options.values_only);
         kafka.settings.check().map(|()| kafka)
     }
 }

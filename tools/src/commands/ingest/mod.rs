@@ -206,8 +206,7 @@ impl Ingest {
             return Err(Error::invalid(format!("ingest takes one URL or glob, and got {count}"))
                 .with_hint("quote a glob, so that the shell leaves it alone: 'logs/*.log'"));
         }
-        let values_only = matches!(self.format, Format::Raw);
-        let mut options = self.client.options()?.complete(self.complete).values_only(values_only);
+        let mut options = self.client.options()?.complete(self.complete);
         if let Some(group) = &self.group {
             options = options.group(group);
         }
