@@ -15,7 +15,7 @@ use crate::{Checkpoint, Error, ErrorKind, Position, Result, SplitId};
 
 /// The least time between two reads of a shard. The service allows five a second.
 pub(super) const PACE: Duration = Duration::from_millis(200);
-/// How soon a reader notices a change of retention, or a stream that was created again.
+/// How soon a reader notices a change of retention, or an idle stream that was created again.
 const SUMMARY_AGE: Duration = Duration::from_secs(10);
 
 enum End {
@@ -190,7 +190,20 @@ impl Reader<'_> {
         client.page(iterator, self.stream.settings.records_per_read).await
     }
 
+    /// An iterator may go on into a stream that was created again. Records are the old stream's
+    /// only if that was still there after they arrived, so a backlog costs no extra call.
+    async fn replacement(&self, page: &Page) -> Result<Option<String>> {
+        const ARRIVAL_ERROR_MS: i64 = 1000;
+        let Some(last) = page.records.last() else { return Ok(None) };
+        let age_ms = self.stream.client.now().saturating_sub(last.arrival_ms) - ARRIVAL_ERROR_MS;
+        let age = Duration::from_millis(age_ms.try_into().unwrap_or(0));
+        Ok(self.stream.paced_summary(age, PACE).await?.differs_from(&self.origin))
+    }
+
     async fn deliver(&mut self, page: Page, summary: &Summary) -> Result<Option<End>> {
+        if let Some(how) = self.replacement(&page).await? {
+            return Ok(Some(End::Replaced(how)));
+        }
         let is_closed = self.is_closed();
         self.iterator.clone_from(&page.iterator);
         match self.cursor.judge(&page, is_closed, summary) {
