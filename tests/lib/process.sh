@@ -3,6 +3,8 @@
 
 : "${cache:?source install.sh first}"
 scratch=$(mktemp -d "${TMPDIR:-/tmp}/leftoff.XXXXXX")
+# A test that runs the tool as another user must be able to reach its own folder.
+chmod 711 "$scratch"
 mkdir -p "$scratch/logs" "$cache/ports"
 declare -A pids=()
 provided=()
