@@ -85,6 +85,12 @@ impl Log {
     }
 }
 
+/// What became of a line that is not in its place.
+fn fate(out: &str, name: &str, number: &str) -> &'static str {
+    let is_there = out.lines().any(|line| line.split_once(' ') == Some((name, number)));
+    if is_there { "is late" } else { "is lost" }
+}
+
 fn every_line_lands_once_and_in_order(glob: &str) {
     let (tool, mut rng) = (tool(), rng());
     let kinds = [
@@ -134,7 +140,8 @@ fn every_line_lands_once_and_in_order(glob: &str) {
     for line in out.lines() {
         let (name, number) = line.split_once(' ').unwrap_or_else(|| panic!("a torn line: {line}"));
         let log = logs.iter().position(|log| log.name == name).expect(line);
-        assert_eq!(number, next[log].to_string(), "the next line of {name}.log");
+        let due = next[log].to_string();
+        assert_eq!(number, due, "the next line of {name}.log {}", fate(&out, name, &due));
         next[log] += 1;
     }
     assert_eq!(next, [250_000; 4]);

@@ -173,6 +173,25 @@ async fn copytruncate_goes_on_in_the_copy() {
 }
 
 #[tokio::test]
+async fn generation_that_is_written_and_copied_between_two_looks_comes_before_the_next() {
+    // The log is empty, or has no more than every generation starts with.
+    for (glob, start) in [("*", ""), ("*.log", ""), ("*", "line "), ("*.log", "line ")] {
+        let folder = Folder::new(glob);
+        folder.write("app.log", start);
+        let mut consumer = folder.follow(folder.files()).await;
+        // Its notice shows that the reader has settled.
+        folder.write("other.log", "half");
+        until(&mut consumer, |seen| seen.has_notice(&["other.log"])).await;
+        folder.write("app.log.1", format!("{start}a1\n"));
+        folder.append("app.log", "b1\n");
+        let lines = [format!("{start}a1"), format!("{start}b1")];
+        assert_eq!(take(&mut consumer, 2).await, lines, "{glob}");
+        consumer.close().await.unwrap();
+        assert_eq!(folder.read().await, NOTHING);
+    }
+}
+
+#[tokio::test]
 async fn copytruncate_under_a_writer_that_keeps_its_offset_loses_no_generation() {
     for glob in GLOBS {
         let (folder, lines) = (Folder::new(glob), numbered("a", 0..20_000));

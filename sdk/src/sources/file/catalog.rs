@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::content::{Stamp, nanoseconds};
 use super::mark::{Inode, Mark, Print};
 use super::pattern::Glob;
+use super::rotation::Kin;
 use super::scan::Entry;
 use super::survey::{Found, Life, Newcomer, Place, Survey, survey};
 use crate::source::{Known, SplitInfo, Target};
@@ -18,11 +19,15 @@ use crate::{Checkpoint, Error, ErrorKind, Result, SplitId, Status};
 const MOST_SURVEYS: usize = 8;
 const BETWEEN_SURVEYS: Duration = Duration::from_millis(20);
 
+/// The splits to read, oldest first, each with its family.
+pub(super) type Order = Arc<[(SplitId, PathBuf)]>;
+
 pub(super) struct Catalog {
     glob: Arc<Glob>,
     lives: BTreeMap<SplitId, Life>,
-    /// The splits to read, oldest first, each with its family.
-    pub order: Arc<[(SplitId, PathBuf)]>,
+    pub order: Order,
+    /// When a listing last added a split.
+    pub added_at: Instant,
     /// The matches that can't be read, each with the reason.
     pub skipped: Vec<String>,
     has_listed: bool,
@@ -31,7 +36,7 @@ pub(super) struct Catalog {
 impl Catalog {
     pub fn new(glob: Arc<Glob>) -> Self {
         let (lives, order, skipped) = Default::default();
-        Self { glob, lives, order, skipped, has_listed: false }
+        Self { glob, lives, order, added_at: Instant::now(), skipped, has_listed: false }
     }
 
     pub fn list(&mut self, known: &Known) -> Result<Vec<SplitInfo>> {
@@ -61,12 +66,13 @@ impl Catalog {
         let listed = self.lives.iter().filter(|(_, life)| is_listed(life));
         let mut splits = Vec::from_iter(listed.map(|(id, _)| SplitInfo::new(id)));
         let mut names = Names::of(self.lives.keys());
-        for Newcomer { file, is_retired, mut mark } in newcomers {
+        for Newcomer { file, is_retired, mut mark, has_changed } in newcomers {
             let id = names.next(&file.shown.to_string_lossy());
             mark.move_to(&file, &self.glob);
             splits.push(SplitInfo::new(&id).starts_at(mark.checkpoint()));
             let place = Place::At(Box::new(Found { file, is_retired, is_short: false }));
-            self.lives.insert(id, Life { place, ..Life::new(mark) });
+            self.lives.insert(id, Life { place, is_doubted: has_changed, ..Life::new(mark) });
+            self.added_at = Instant::now();
         }
         self.sort();
         Ok(splits)
@@ -77,6 +83,15 @@ impl Catalog {
     pub fn refresh(&mut self, fed: impl Fn(&SplitId) -> bool) -> Result<bool> {
         self.lives.iter_mut().for_each(|(id, life)| life.is_over = life.is_over && !fed(id));
         let (newcomers, _) = self.survey()?;
+        // Of each family, the oldest is put in last.
+        let files = newcomers.iter().rev().map(|new| (&new.file.kin.family, &new.file));
+        let oldest = HashMap::<_, _>::from_iter(files);
+        for life in self.lives.values_mut() {
+            if let Place::At(found) = &life.place {
+                let new = oldest.get(&found.file.kin.family);
+                life.is_early |= new.is_some_and(|new| new.age() < found.file.age());
+            }
+        }
         self.sort();
         Ok(!newcomers.is_empty())
     }
@@ -84,16 +99,34 @@ impl Catalog {
     fn survey(&mut self) -> Result<(Vec<Newcomer>, bool)> {
         let lives = Vec::from_iter(&self.lives);
         let (mut latest, mut earlier) = (survey(&self.glob, &lives)?, Doubts::default());
+        // Where each life was seen last, and whether the latest survey is the first to miss it.
+        let mut seen = Vec::from_iter(lives.iter().map(|(_, life)| (life.place.clone(), false)));
+        let is_moving = |survey: &Survey, life: &Life| {
+            !survey.moving.is_empty() && survey.moving.contains(&Kin::of(&life.mark.path).family)
+        };
         for _ in 1..MOST_SURVEYS {
             let doubts = Doubts::of(&latest, &lives);
-            if doubts == earlier {
+            if doubts == earlier
+                && !doubts.homeless.iter().any(|at| is_moving(&latest, lives[*at].1))
+            {
                 break;
+            }
+            for (seen, place) in seen.iter_mut().zip(latest.places) {
+                match place {
+                    Place::At(_) => *seen = (place, true),
+                    _ => seen.1 = false,
+                }
             }
             std::thread::sleep(BETWEEN_SURVEYS);
             (latest, earlier) = (survey(&self.glob, &lives)?, doubts);
         }
-        for (life, place) in self.lives.values_mut().zip(latest.places) {
-            (life.place, life.is_doubted) = (place, false);
+        let places = std::mem::take(&mut latest.places).into_iter().zip(seen);
+        for (life, (place, (seen, was_just_seen))) in self.lives.values_mut().zip(places) {
+            life.is_early = is_moving(&latest, life);
+            // A file that rotation has hidden from a survey is not gone.
+            life.is_doubted = matches!((&place, &seen), (Place::Missing { .. }, Place::At(_)))
+                && (life.is_early || was_just_seen);
+            life.place = if life.is_doubted { seen } else { place };
         }
         self.skipped = latest.skipped;
         Ok((latest.newcomers, latest.has_match))
@@ -110,7 +143,17 @@ impl Catalog {
         let mut order = Vec::from_iter(order);
         order.sort_by_key(|(file, _)| file.map(Entry::age));
         let family = |file: Option<&Entry>| file.map(|f| f.kin.family.clone()).unwrap_or_default();
-        self.order = order.into_iter().map(|(file, id)| (id.clone(), family(file))).collect();
+        let order = order.into_iter().map(|(file, id)| (id.clone(), family(file))).collect();
+        if self.order != order {
+            self.order = order;
+        }
+    }
+
+    /// Whether none of a split is read yet, and a file may come before it that `order` lacks.
+    pub fn is_too_soon(&self, id: &str, order: &Order) -> bool {
+        let unread = self.lives.get(id).filter(|life| life.mark.offset == 0);
+        let is_stale = !Arc::ptr_eq(order, &self.order);
+        unread.is_some_and(|life| life.is_doubted || life.is_early || is_stale)
     }
 
     fn no_match(&self) -> Error {
@@ -221,6 +264,7 @@ impl Life {
             place: Place::Unknown,
             is_over: false,
             is_doubted: false,
+            is_early: false,
             is_being_read: false,
         }
     }

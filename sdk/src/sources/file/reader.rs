@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Shared;
-use super::catalog::mark_of;
+use super::catalog::{Order, mark_of};
 use super::track::{Track, Turn};
 use crate::source::{Command, Feed, Link};
 use crate::{Result, SplitId};
@@ -127,19 +127,23 @@ impl Reader {
 
     /// Says whether a feed is left that only a later survey can help.
     fn round(&mut self) -> bool {
-        let order = self.shared.catalog.lock().order.clone();
+        let (order, added_at) = {
+            let catalog = self.shared.catalog.lock();
+            (catalog.order.clone(), catalog.added_at)
+        };
         let began = Instant::now();
         let mut waiting_families = HashSet::new();
         for (id, family) in order.iter() {
             if self.is_closed {
                 break;
             }
-            let is_awaited = !self.started.contains(id) && self.last_start.elapsed() < START_WAIT;
+            let is_awaited =
+                !self.started.contains(id) && self.last_start.max(added_at).elapsed() < START_WAIT;
             // A feed that has come since may be older than those that are next.
             if is_awaited || self.last_start > began {
                 return true;
             }
-            if !waiting_families.contains(family) && !self.read(id) {
+            if !waiting_families.contains(family) && !self.read(id, &order) {
                 waiting_families.insert(family);
             }
         }
@@ -147,8 +151,14 @@ impl Reader {
     }
 
     /// Reads a file as far as it was seen to go. False if its successors should wait.
-    fn read(&mut self, id: &SplitId) -> bool {
-        let place = self.shared.catalog.lock().place(id);
+    fn read(&mut self, id: &SplitId, order: &Order) -> bool {
+        let catalog = self.shared.catalog.lock();
+        // A bounded run lists once, so it would wait for ever.
+        if !self.is_bounded && self.tracks.contains_key(id) && catalog.is_too_soon(id, order) {
+            return false;
+        }
+        let place = catalog.place(id);
+        drop(catalog);
         while self.tracks.get(id).is_some_and(|track| !track.is_idle_at(&place)) {
             self.obey();
             let Some(track) = self.tracks.get_mut(id).filter(|_| !self.is_closed) else { break };
@@ -166,7 +176,7 @@ impl Reader {
                 Ok(Turn::Idle) if self.is_bounded => self.end(id, |track| track.feed.caught_up()),
                 Ok(Turn::Idle) => {}
                 Ok(Turn::Waiting) => return false,
-                Ok(Turn::Moved) => {
+                Ok(Turn::Moved | Turn::Unsure) => {
                     self.shared.catalog.lock().doubt(id);
                     return false;
                 }

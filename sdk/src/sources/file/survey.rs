@@ -9,6 +9,7 @@
 //!
 //! No file is taken twice. One that is left over is new, unless it is a copy being made.
 
+use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -35,6 +36,8 @@ pub(super) struct Life {
     pub is_over: bool,
     /// The reader found its file changed, so nothing is taken on trust.
     pub is_doubted: bool,
+    /// An older file of its family has no split yet, or may have been missed.
+    pub is_early: bool,
     /// The mark is the reader's, and so is fresher than the store's.
     pub is_being_read: bool,
 }
@@ -67,6 +70,8 @@ pub(super) struct Newcomer {
     pub is_retired: bool,
     /// Where to start, with what is known of its bytes.
     pub mark: Mark,
+    /// It was written to after the scan, so its head may be later than a copy that the scan missed.
+    pub has_changed: bool,
 }
 
 pub(super) struct Survey {
@@ -76,6 +81,8 @@ pub(super) struct Survey {
     pub newcomers: Vec<Newcomer>,
     pub skipped: Vec<String>,
     pub has_match: bool,
+    /// The families with a file that moved in the midst of the survey, and so may have been missed.
+    pub moving: HashSet<PathBuf>,
 }
 
 type Lives<'a> = [(&'a SplitId, &'a Life)];
@@ -85,8 +92,8 @@ pub(super) fn survey(glob: &Glob, lives: &Lives<'_>) -> Result<Survey> {
     let mut scan = Scan::of_matches(glob)?;
     let marked = lives.iter().zip(&kin).filter(|((_, life), _)| is_marked(&life.mark));
     scan.add_families(&marked.map(|(_, kin)| kin.family.as_path()).collect())?;
-    let (taken, emptied, short) = Default::default();
-    Matching { lives, kin: &kin, scan, homes: vec![None; lives.len()], taken, emptied, short }.run()
+    let (homes, (taken, emptied, short, moving)) = (vec![None; lives.len()], Default::default());
+    Matching { lives, kin: &kin, scan, homes, taken, emptied, short, moving }.run()
 }
 
 fn is_marked(mark: &Mark) -> bool {
@@ -103,6 +110,7 @@ struct Matching<'a> {
     taken: HashSet<usize>,
     emptied: HashSet<usize>,
     short: HashSet<usize>,
+    moving: RefCell<HashSet<PathBuf>>,
 }
 
 impl Matching<'_> {
@@ -137,7 +145,8 @@ impl Matching<'_> {
         newcomers.sort_by(|a, b| a.file.age().cmp(&b.file.age()));
         let places = Vec::from_iter((0..lives.len()).map(|life| self.place(life)));
         let has_match = self.scan.files.iter().any(|file| file.is_match);
-        Ok(Survey { places, newcomers, skipped: self.scan.skipped, has_match })
+        let moving = self.moving.into_inner();
+        Ok(Survey { places, newcomers, skipped: self.scan.skipped, has_match, moving })
     }
 
     /// Those that have read most come first, as their hashes say most.
@@ -154,6 +163,14 @@ impl Matching<'_> {
         (0..self.scan.files.len()).filter(|file| !self.taken.contains(file)).collect()
     }
 
+    fn open(&self, entry: &Entry) -> io::Result<Option<Content>> {
+        let content = entry.open(self.scan.glob)?;
+        if content.is_none() {
+            self.moving.borrow_mut().insert(entry.kin.family.clone());
+        }
+        Ok(content)
+    }
+
     /// Reads a file. `None` if it has moved since the scan, or we have no permission.
     fn read<T>(
         &self,
@@ -161,7 +178,7 @@ impl Matching<'_> {
         read: impl FnOnce(&mut Content) -> io::Result<T>,
     ) -> Result<Option<T>> {
         let entry = &self.scan.files[file];
-        let content = entry.open(self.scan.glob);
+        let content = self.open(entry);
         match content.and_then(|mut content| content.as_mut().map(read).transpose()) {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(None),
             result => result.map_err(|cause| entry.unreadable(cause)),
@@ -337,11 +354,10 @@ impl Matching<'_> {
 
     fn admit(&mut self, file: usize) -> Result<Option<Newcomer>> {
         let entry = &self.scan.files[file];
-        let start = entry.open(self.scan.glob).and_then(|content| {
+        let start = self.open(entry).and_then(|content| {
             let Some(mut content) = content else { return Ok(None) };
             let head = content.head()?.to_vec();
-            let end = if content.is_gzip() { None } else { Some(content.stamp()?.bytes) };
-            Ok(Some((head, end)))
+            Ok(Some((head, (!content.is_gzip()).then(|| content.stamp()).transpose()?)))
         });
         let why_not = match &start {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
@@ -355,16 +371,19 @@ impl Matching<'_> {
             self.scan.skipped.push(skipping(&entry.shown, &why));
             return Ok(None);
         }
-        let Some((head, end)) = start.map_err(|cause| entry.unreadable(cause))? else {
+        let Some((head, stamp)) = start.map_err(|cause| entry.unreadable(cause))? else {
             return Ok(None);
         };
+        let end = stamp.map(|stamp| stamp.bytes);
+        let has_changed = stamp.is_some_and(|stamp| stamp != entry.stamp);
         // An empty file with a rotated name may be the start of a copy.
         let is_blank = entry.stamp.bytes == 0 || (head.is_empty() && end.is_some());
         if (is_blank && entry.kin.is_rotated) || self.is_copy(file)? {
             return Ok(None);
         }
         self.taken.insert(file);
-        Ok(Some(self.newcomer(file, Mark { head: Print::of_head(&head), end, ..Mark::default() })))
+        let mark = Mark { head: Print::of_head(&head), end, ..Mark::default() };
+        Ok(Some(Newcomer { has_changed, ..self.newcomer(file, mark) }))
     }
 
     /// Whether it is being made from a file that has a split, by gzip or by copytruncate.
@@ -406,7 +425,8 @@ impl Matching<'_> {
     }
 
     fn newcomer(&self, file: usize, mark: Mark) -> Newcomer {
-        Newcomer { file: self.scan.files[file].clone(), is_retired: self.is_retired(file), mark }
+        let is_retired = self.is_retired(file);
+        Newcomer { file: self.scan.files[file].clone(), is_retired, mark, has_changed: false }
     }
 
     fn is_retired(&self, file: usize) -> bool {

@@ -24,6 +24,8 @@ pub(super) enum Turn {
     Waiting,
     /// The file is not where, or what, it was found to be.
     Moved,
+    /// Its first line has come, and only a survey can tell whether a copy holds earlier ones.
+    Unsure,
     /// The file is gone.
     Missing,
     Beyond(u64),
@@ -38,6 +40,8 @@ pub(super) struct Track {
     idle_at: Option<Box<Found>>,
     /// It ends in half a line.
     is_holding: bool,
+    /// A turn has ended in [`Turn::Unsure`].
+    was_unsure: bool,
     /// Since when its successors have waited for such a line.
     awaited: Option<Instant>,
     /// The last notice, which is not given twice.
@@ -58,7 +62,7 @@ impl Track {
             feed.set_end(found.file.stamp.bytes);
         }
         let (open, idle_at, awaited, told) = Default::default();
-        Self { feed, mark, open, idle_at, is_holding: false, awaited, told }
+        Self { feed, mark, open, idle_at, is_holding: false, was_unsure: false, awaited, told }
     }
 
     pub fn is_open(&self) -> bool {
@@ -83,7 +87,7 @@ impl Track {
         };
         match (&turn, &mut self.open) {
             (Turn::More, _) | (_, None) => {}
-            (Turn::Idle | Turn::Waiting, Some(open))
+            (Turn::Idle | Turn::Waiting | Turn::Unsure, Some(open))
                 if open.file.stamp.bytes > 0 && !open.content.is_whole_gzip() =>
             {
                 open.content.rest();
@@ -187,7 +191,24 @@ impl Track {
         if matches!(step, Step::Lines(_) | Step::End { .. }) && mark.needs_sync(&self.mark) {
             content.sync(&file.shown).map_err(|cause| file.unreadable(cause))?;
         }
+        // Until it has a line, a file looks the same after any number of copytruncates. Its head
+        // ties the split to one generation, and the next survey finds the copies of earlier ones.
+        let has_new_head = self.mark.offset == 0 && mark.head != self.mark.head;
+        let may_have_copies = !(retired || is_gzip || self.was_unsure || link.is_bounded());
         let held_bytes = match step {
+            Step::Lines(_) if has_new_head && may_have_copies => {
+                let mark = Mark { offset: 0, check: self.mark.check, ..mark };
+                // Once the file is emptied, a listing may give this generation a split of its own.
+                let mut catalog = shared.catalog.lock();
+                if !content.has(&mark.head).map_err(|cause| file.unreadable(cause))? {
+                    return Ok(Turn::Moved);
+                }
+                catalog.note(self.feed.split(), &mark);
+                drop(catalog);
+                self.was_unsure = true;
+                self.send(shared, Chunk::new(), mark);
+                return Ok(Turn::Unsure);
+            }
             Step::Lines(chunk) => {
                 let is_done = if is_gzip { is_unpacked } else { mark.offset >= file.stamp.bytes };
                 self.feed.set_end(if is_gzip { mark.offset } else { file.stamp.bytes });
