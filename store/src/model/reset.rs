@@ -129,7 +129,15 @@ impl Edit<'_> {
     pub fn mend(&mut self, touched: Vec<SplitId>) -> Result<()> {
         let mut reactivated = Vec::new();
         for id in &touched {
-            match self.get(id)? {
+            let row = self.get(id)?;
+            // It may have been put back as it was before a parent was reactivated.
+            let unread = row.iter().filter(|row| row.marks.settled && !row.marks.read);
+            for parent in unread.flat_map(|row| &row.parents) {
+                if self.get(parent)?.is_some_and(|parent| !parent.is_over()) {
+                    reactivated.push(parent.clone());
+                }
+            }
+            match row {
                 Some(row) if row.is_over() => {}
                 Some(row) => {
                     self.check_can_inherit(id, &row)?;
@@ -138,6 +146,8 @@ impl Edit<'_> {
                 None => self.check_no_heir_waits(id)?,
             }
         }
+        reactivated.sort_unstable();
+        reactivated.dedup();
         self.hold_descendants(reactivated)?;
         self.release(touched)
     }

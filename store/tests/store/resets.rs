@@ -163,3 +163,16 @@ fn child_that_is_reset_to_inherit_takes_its_parents_next_final_checkpoint() {
     scratch.expect("t1", Active, Some("60"));
     scratch.refused(ErrorKind::InvalidInput, || scratch.source.reset(Reset::new("").inherit("T")));
 }
+
+#[test]
+fn undo_does_not_activate_an_unread_child_whose_parent_was_reactivated_since() {
+    let scratch = Scratch::new();
+    finish(&scratch, "T", "10");
+    scratch.source.split("T", ["t1"], Continue).unwrap();
+    let of_the_child = scratch.store.change(reset("t1", "77")).unwrap();
+    scratch.store.change(reset("T", "2")).unwrap();
+    scratch.store.change(Change::undo(of_the_child.history_id().unwrap())).unwrap();
+    scratch.expect("t1", Waiting, None);
+    finish(&scratch, "T", "12");
+    scratch.expect("t1", Active, Some("12"));
+}
