@@ -8,8 +8,22 @@ mod harness;
 mod kafka;
 #[cfg(feature = "kinesis")]
 mod kinesis;
+#[cfg(feature = "mqtt")]
+mod mqtt;
+#[cfg(feature = "nats")]
+mod nats;
+#[cfg(feature = "nexmark")]
+mod nexmark;
 mod operate;
+#[cfg(feature = "postgres")]
+mod postgres;
+#[cfg(feature = "pubsub")]
+mod pubsub;
+#[cfg(feature = "pulsar")]
+mod pulsar;
 mod readme;
+#[cfg(feature = "s3")]
+mod s3;
 
 use leftoff_tests::Tool;
 

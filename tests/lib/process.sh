@@ -86,4 +86,26 @@ free_port() {
     done
     die "found no free port from 10000 to 29999"
 }
+
+# certificates: makes `$scratch/tls` once. `ca.pem` signs `server.pem` (127.0.0.1 and localhost)
+# and `client.pem` (the user `reader`), whose keys are `server.key` and `client.key`.
+certificates() {
+    local dir=$scratch/tls who name usage
+    local request=(openssl req -newkey rsa:2048 -nodes -x509 -days 30)
+    [[ -e $dir ]] && return
+    need openssl has openssl
+    mkdir "$dir"
+    "${request[@]}" -subj /CN=leftoff-test-ca -keyout "$dir/ca.key" -out "$dir/ca.pem" 2>/dev/null
+    for who in server:localhost:serverAuth client:reader:clientAuth; do
+        IFS=: read -r who name usage <<<"$who"
+        "${request[@]}" -subj "/CN=$name" -CA "$dir/ca.pem" -CAkey "$dir/ca.key" \
+            -addext basicConstraints=critical,CA:FALSE -addext "extendedKeyUsage=$usage" \
+            -addext subjectAltName=IP:127.0.0.1,DNS:localhost \
+            -keyout "$dir/$who.key" -out "$dir/$who.pem" 2>/dev/null
+    done
+    # Some servers drop root before they read their key.
+    chmod -R a+rX "$dir"
+    provide LEFTOFF_TEST_TLS "$dir"
+}
+
 provide LEFTOFF_TEST_PORT_LOCKS "$cache/ports"

@@ -4,12 +4,14 @@
 //! helper stalls a single-threaded runtime's other tasks, so wait for those with [`eventually`].
 
 pub mod kafka;
+mod kills;
 pub mod kinesis;
 mod random;
 pub mod server;
 mod tool;
 mod wait;
 
+pub use kills::{ingest_under_kills, values};
 pub use random::{rng, unique_name};
 pub use rustix::process::Signal;
 pub use tool::{Output, Running, Tool};

@@ -7,8 +7,24 @@ mod generator;
 mod kafka;
 #[cfg(feature = "kinesis")]
 mod kinesis;
-#[cfg(feature = "file")]
+#[cfg(feature = "_lines")]
 mod lines;
+#[cfg(feature = "mqtt")]
+mod mqtt;
+#[cfg(feature = "nats")]
+mod nats;
+#[cfg(feature = "_net")]
+mod net;
+#[cfg(feature = "nexmark")]
+mod nexmark;
+#[cfg(feature = "postgres")]
+mod postgres;
+#[cfg(feature = "pubsub")]
+mod pubsub;
+#[cfg(feature = "pulsar")]
+mod pulsar;
+#[cfg(feature = "s3")]
+mod s3;
 mod url;
 
 #[cfg(feature = "file")]
@@ -18,4 +34,20 @@ pub use generator::Generator;
 pub use kafka::Kafka;
 #[cfg(feature = "kinesis")]
 pub use kinesis::Kinesis;
+#[cfg(feature = "mqtt")]
+pub use mqtt::Mqtt;
+#[cfg(feature = "nats")]
+pub use nats::Nats;
+#[cfg(feature = "_net")]
+pub use net::Tls;
+#[cfg(feature = "nexmark")]
+pub use nexmark::Nexmark;
+#[cfg(feature = "postgres")]
+pub use postgres::Postgres;
+#[cfg(feature = "pubsub")]
+pub use pubsub::PubSub;
+#[cfg(feature = "pulsar")]
+pub use pulsar::Pulsar;
+#[cfg(feature = "s3")]
+pub use s3::S3;
 pub use url::UrlOptions;

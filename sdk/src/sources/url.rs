@@ -59,6 +59,26 @@ impl UrlOptions {
     }
 }
 
+#[cfg(feature = "_net")]
+#[cfg_attr(not(feature = "all-sources"), allow(dead_code, reason = "each source uses a part"))]
+impl UrlOptions {
+    /// Refuses every option but `-X`, and every setting that is not in one of `keys`.
+    pub(super) fn allow_settings(&self, source: &str, keys: &[&[&str]]) -> Result<()> {
+        self.allow_only(source, &["-X"])?;
+        let keys = keys.concat();
+        match self.settings.iter().find(|(key, _)| !keys.contains(&key.as_str())) {
+            Some((key, _)) => Err(Error::invalid(format!("{source} has no setting {key}"))
+                .with_hint(format!("its settings are {}", keys.join(", ")))),
+            None => Ok(()),
+        }
+    }
+
+    /// The last value given for a setting.
+    pub(super) fn get(&self, key: &str) -> Option<&str> {
+        self.settings.iter().rfind(|(name, _)| name == key).map(|(_, value)| value.as_str())
+    }
+}
+
 impl fmt::Debug for UrlOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("UrlOptions")
@@ -71,14 +91,29 @@ impl fmt::Debug for UrlOptions {
 }
 
 /// Each scheme, and the cargo feature that it needs.
-const FEATURES: [(&str, &str); 3] = [("file", "file"), ("kafka", "kafka"), ("kinesis", "kinesis")];
+const FEATURES: [(&str, &str); 14] = [
+    ("file", "file"),
+    ("kafka", "kafka"),
+    ("kinesis", "kinesis"),
+    ("mqtt", "mqtt"),
+    ("mqtts", "mqtt"),
+    ("nats", "nats"),
+    ("nats+tls", "nats"),
+    ("nexmark", "nexmark"),
+    ("postgres", "postgres"),
+    ("postgresql", "postgres"),
+    ("pubsub", "pubsub"),
+    ("pulsar", "pulsar"),
+    ("pulsar+ssl", "pulsar"),
+    ("s3", "s3"),
+];
 
 /// The scheme, or `file` for a path. A colon may be part of a file's name, so it takes `://`, or
 /// one of the schemes that have no host.
 fn scheme(url: &str) -> &str {
     let is_name = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "+-".contains(c));
     match url.split_once(':') {
-        Some((scheme @ ("gen" | "nexmark"), _)) => scheme,
+        Some(("gen", _)) => "gen",
         Some((scheme, _)) if FEATURES.iter().any(|(known, _)| *known == scheme) => scheme,
         Some((scheme, rest)) if rest.starts_with("//") && is_name(scheme) => scheme,
         _ => "file",
@@ -100,6 +135,20 @@ impl AnySource {
             "kafka" => super::Kafka::from_url(url, options).map(Self::new),
             #[cfg(feature = "kinesis")]
             "kinesis" => super::Kinesis::from_url(url, options).map(Self::new),
+            #[cfg(feature = "mqtt")]
+            "mqtt" | "mqtts" => super::Mqtt::from_url(url, options).map(Self::new),
+            #[cfg(feature = "nats")]
+            "nats" | "nats+tls" => super::Nats::from_url(url, options).map(Self::new),
+            #[cfg(feature = "nexmark")]
+            "nexmark" => super::Nexmark::from_url(url, options).map(Self::new),
+            #[cfg(feature = "postgres")]
+            "postgres" | "postgresql" => super::Postgres::from_url(url, options).map(Self::new),
+            #[cfg(feature = "pubsub")]
+            "pubsub" => super::PubSub::from_url(url, options).map(Self::new),
+            #[cfg(feature = "pulsar")]
+            "pulsar" | "pulsar+ssl" => super::Pulsar::from_url(url, options).map(Self::new),
+            #[cfg(feature = "s3")]
+            "s3" => super::S3::from_url(url, options).map(Self::new),
             scheme => Err(match FEATURES.iter().find(|(known, _)| *known == scheme) {
                 Some((_, feature)) => {
                     Error::new(ErrorKind::Unsupported, format!("this build has no {scheme} source"))

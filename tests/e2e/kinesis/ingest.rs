@@ -1,8 +1,7 @@
 //! The command on a Kinesis stream.
 
 use leftoff_tests::kinesis::Emulator;
-use leftoff_tests::{Tool, rng};
-use serde_json::Value;
+use leftoff_tests::{Tool, rng, values};
 
 use super::rig::{HOUR, Stream, assert_once_in_order, shard};
 
@@ -15,11 +14,6 @@ fn tool(stream: &Stream) -> Tool {
         .env("AWS_EC2_METADATA_DISABLED", "true")
         .env("AWS_CONFIG_FILE", "/dev/null")
         .env("AWS_SHARED_CREDENTIALS_FILE", "/dev/null")
-}
-
-fn values(jsonl: &str) -> Vec<String> {
-    let records = jsonl.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-    records.map(|record| record["value"].as_str().unwrap().into()).collect()
 }
 
 #[test]

@@ -143,7 +143,7 @@ pub(super) struct Client {
 impl Client {
     pub async fn connect(settings: &Settings) -> Result<Self> {
         let https = aws_smithy_http_client::Builder::new()
-            .tls_provider(Provider::Rustls(CryptoMode::Ring))
+            .tls_provider(Provider::Rustls(CryptoMode::AwsLc))
             .build_https();
         let mut loader = aws_config::defaults(BehaviorVersion::latest()).http_client(https);
         if let Some(endpoint) = &settings.endpoint {

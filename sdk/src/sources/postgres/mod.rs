@@ -1,0 +1,11 @@
+//! Not built yet.
+
+/// Not built yet.
+#[derive(Debug)]
+pub struct Postgres;
+
+impl Postgres {
+    pub(super) fn from_url(_: &str, _: &super::UrlOptions) -> crate::Result<super::Generator> {
+        Err(crate::Error::new(crate::ErrorKind::Unsupported, "this source is not built yet"))
+    }
+}
