@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use rustls::crypto::aws_lc_rs;
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
@@ -60,7 +60,6 @@ impl Tls {
 
     /// Reads the files.
     pub(in crate::sources) fn config(&self) -> Result<ClientConfig> {
-        Self::pick_provider();
         let mut roots = RootCertStore::empty();
         let trusted = match &self.ca {
             Some(path) => certificates(path)?,
@@ -70,7 +69,12 @@ impl Tls {
             return Err(Error::invalid("found no certificate authority to trust")
                 .with_hint("install ca-certificates, or give -X ssl.ca.location=FILE"));
         }
-        let builder = ClientConfig::builder().with_root_certificates(roots);
+        let provider = CryptoProvider::get_default().cloned();
+        let provider = provider.unwrap_or_else(|| aws_lc_rs::default_provider().into());
+        let builder = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .map_err(|cause| Error::invalid("rustls has no usable cryptography").with_cause(cause))?
+            .with_root_certificates(roots);
         match (&self.certificate, &self.key) {
             (None, None) => Ok(builder.with_no_client_auth()),
             (Some(chain), Some(key)) => {
