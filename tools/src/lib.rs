@@ -3,6 +3,7 @@
 mod bar;
 mod client;
 mod commands;
+mod help;
 mod locate;
 mod logging;
 mod natural;
@@ -18,7 +19,7 @@ use clap::Parser;
 
 /// Ingest logs exactly once, and inspect or move their checkpoints.
 #[derive(Debug, Parser)]
-#[command(name = "leftoff", version)]
+#[command(name = "leftoff", version, after_help = help::LEFTOFF)]
 struct Arguments {
     /// The store's directory
     #[arg(long, global = true, env = "LEFTOFF_STORE", value_name = "DIR")]

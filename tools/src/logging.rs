@@ -9,7 +9,7 @@ use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-use crate::output::{plain, say};
+use crate::output::{label, plain, say};
 
 static BAR: OnceLock<ProgressBar> = OnceLock::new();
 
@@ -60,22 +60,17 @@ impl<S: Subscriber> Layer<S> for Lines {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         let mut fields = Fields::default();
         event.record(&mut fields);
-        let label = match *event.metadata().level() {
-            Level::ERROR => "error",
-            Level::WARN => "warning",
-            Level::INFO => "note",
-            _ => "debug",
-        };
-        let mut line = format!("{label}: {}", fields.message);
-        if !fields.others.is_empty() {
-            let _ = write!(line, " ({})", fields.others.join(", "));
+        let Fields { mut message, others } = fields;
+        if !others.is_empty() {
+            let _ = write!(message, " ({})", others.join(", "));
         }
+        let mut line = format!("{}: {}", label(*event.metadata().level()), plain(&message));
         if self.with_time {
             line = format!("{:.3} {line}", jiff::Timestamp::now());
         }
         match BAR.get() {
-            Some(bar) => bar.suspend(|| say(plain(&line))),
-            None => say(plain(&line)),
+            Some(bar) => bar.suspend(|| say(line)),
+            None => say(line),
         }
     }
 }

@@ -5,6 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
 use leftoff::{Error, Result};
+use tracing::Level;
 
 /// Runs `write` on a buffered stdout.
 pub(crate) fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
@@ -22,6 +23,17 @@ pub(crate) fn say(line: impl std::fmt::Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }
 
+/// What a line of stderr starts with. It has a colour on a terminal, unless `NO_COLOR` is set.
+pub(crate) fn label(level: Level) -> impl std::fmt::Display {
+    let label = |word| console::style(word).for_stderr();
+    match level {
+        Level::ERROR => label("error").red().bold(),
+        Level::WARN => label("warning").yellow().bold(),
+        Level::INFO => label("note"),
+        _ => label("debug"),
+    }
+}
+
 /// Whether the reader of our stdout has closed it, having had all it wants.
 pub(crate) fn is_closed_pipe(error: &Error) -> bool {
     let cause = std::error::Error::source(error).and_then(|c| c.downcast_ref::<io::Error>());
@@ -34,7 +46,7 @@ pub(crate) fn report(error: &Error) -> ExitCode {
     if is_closed_pipe(error) {
         return ExitCode::SUCCESS;
     }
-    say(format_args!("error: {}", plain(&error.summary())));
+    say(format_args!("{}: {}", label(Level::ERROR), plain(&error.summary())));
     for line in error.hint().into_iter().flat_map(str::lines) {
         say(format_args!("  {}", plain(line)));
     }

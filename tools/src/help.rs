@@ -1,0 +1,123 @@
+//! What `--help` and the man pages say after the flags.
+
+pub(crate) const LEFTOFF: &str = "\
+Examples:
+  leftoff ingest 'logs/*.log' --name app --out app.jsonl
+  leftoff status app --lag
+  leftoff reset app --all-splits --to-earliest --execute
+
+A position is always the next record to read. A command that moves one prints its plan, and
+changes nothing until --execute.
+
+Exit codes:
+  0  done
+  1  failed; trying again may help
+  2  bad usage or bad input; nothing changed
+  3  needs a decision: a position has expired, or the source was replaced or has diverged
+  4  the store is damaged, or of a newer format
+  5  another process holds the store";
+
+pub(crate) const INGEST: &str = "\
+Examples:
+  leftoff ingest 'logs/*.log' --name app --out app.jsonl
+  leftoff ingest kafka://localhost:9092/orders --name orders --out orders.jsonl --follow
+  leftoff ingest kafka://broker:9093/orders --name orders -F client.properties
+  leftoff ingest 'gen:?splits=2&records=5' --name demo --format raw
+
+Other URLs, each with the cargo feature of its name:
+  kinesis://stream
+  mqtt://host:1883/filter
+  nats://host:4222/STREAM
+  nexmark:?events=N
+  postgres://user@host/db?publication=P&slot=S
+  pubsub://project/subscription
+  pulsar://host:6650/tenant/namespace/topic
+  s3://bucket/prefix";
+
+pub(crate) const STATUS: &str = "\
+Examples:
+  leftoff status
+  leftoff status orders --lag --watch
+  leftoff status --json";
+
+pub(crate) const LINEAGE: &str = "\
+Examples:
+  leftoff lineage tablets
+  leftoff lineage tablets --format dot | dot -Tsvg > lineage.svg";
+
+pub(crate) const HISTORY: &str = "\
+Examples:
+  leftoff history
+  leftoff history orders --json";
+
+pub(crate) const RESET: &str = "\
+Examples:
+  leftoff reset orders --all-splits --by-duration 1h
+  leftoff reset orders --split orders:3 --to-offset 1200 --reason replay --execute
+  leftoff reset orders --expired --to-earliest --execute";
+
+pub(crate) const UNDO: &str = "\
+Examples:
+  leftoff undo 7
+  leftoff undo 7 --execute";
+
+pub(crate) const SPLIT: &str = "\
+Examples:
+  leftoff split tablets --parent T --child t1 t2 --execute
+  leftoff split shards --parent a b --child merged --fresh --execute";
+
+pub(crate) const DELETE: &str = "\
+Examples:
+  leftoff delete tablets --split T --execute
+  leftoff delete retired --all-splits --execute";
+
+pub(crate) const GC: &str = "\
+Examples:
+  leftoff gc --older-than 30d --execute";
+
+pub(crate) const DUMP: &str = "\
+Examples:
+  leftoff dump --out backup.jsonl
+  leftoff dump orders --format kafka-csv
+  leftoff dump --salvage --out saved.jsonl";
+
+pub(crate) const RESTORE: &str = "\
+Examples:
+  leftoff restore backup.jsonl --execute
+  leftoff restore offsets.csv --source orders --execute";
+
+pub(crate) const VERIFY: &str = "\
+Examples:
+  leftoff verify --store /var/lib/leftoff";
+
+pub(crate) const COMPLETIONS: &str = "\
+Examples:
+  leftoff completions bash > ~/.local/share/bash-completion/completions/leftoff
+  leftoff completions fish > ~/.config/fish/completions/leftoff.fish";
+
+pub(crate) const MAN: &str = "\
+Examples:
+  leftoff man | man -l -
+  leftoff man --out ~/.local/share/man/man1";
+
+#[cfg(test)]
+mod tests {
+    use clap::{CommandFactory, Parser};
+
+    use crate::Arguments;
+
+    #[test]
+    fn every_command_has_an_example_and_every_example_parses() {
+        let tool = Arguments::command();
+        for command in tool.get_subcommands().chain([&tool]) {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            let examples = Vec::from_iter(help.lines().filter(|l| l.starts_with("  leftoff ")));
+            assert!(!examples.is_empty(), "{} has no example", command.get_name());
+            for example in examples {
+                let words = example.split_whitespace().take_while(|w| !["|", ">"].contains(w));
+                let parsed = Arguments::try_parse_from(words.map(|word| word.trim_matches('\'')));
+                parsed.unwrap_or_else(|error| panic!("{example}: {error}"));
+            }
+        }
+    }
+}
