@@ -1,6 +1,7 @@
 //! The end-to-end tests. `tests/run NAME` runs those in the module `NAME`.
 
 mod dump;
+mod examples;
 mod file;
 mod generator;
 mod harness;

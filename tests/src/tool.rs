@@ -23,6 +23,19 @@ impl Tool {
     /// Makes the scratch folder. The copy of `binary` that `tests/run` made is preferred.
     pub fn new(binary: impl Into<PathBuf>) -> Self {
         let binary = std::env::var_os("LEFTOFF_TEST_TOOL").map_or(binary.into(), PathBuf::from);
+        Self::of(binary)
+    }
+
+    /// One of the project's examples in place of the command.
+    #[track_caller]
+    pub fn example(name: &str) -> Self {
+        let test = std::env::current_exe().expect("the path of the test");
+        let binary = test.with_file_name("../examples").join(name);
+        assert!(binary.exists(), "{name} is not built. Run `cargo test` without `--test`.");
+        Self::of(binary)
+    }
+
+    fn of(binary: PathBuf) -> Self {
         Self { binary, dir: TempDir::new().expect("make a scratch folder"), env: Vec::new() }
     }
 

@@ -1,6 +1,7 @@
 //! Choosing a source by its URL.
 
 use std::fmt;
+use std::str::FromStr;
 
 use super::Generator;
 use crate::source::AnySource;
@@ -117,6 +118,15 @@ fn scheme(url: &str) -> &str {
         Some((scheme, _)) if FEATURES.iter().any(|(known, _)| *known == scheme) => scheme,
         Some((scheme, rest)) if rest.starts_with("//") && is_name(scheme) => scheme,
         _ => "file",
+    }
+}
+
+/// [`AnySource::from_url`] with no options.
+impl FromStr for AnySource {
+    type Err = Error;
+
+    fn from_str(url: &str) -> Result<Self> {
+        Self::from_url(url, &UrlOptions::new())
     }
 }
 

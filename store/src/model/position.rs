@@ -50,6 +50,14 @@ impl Position {
         }
     }
 
+    /// The cursor, if this is one.
+    pub fn token(&self) -> Option<&[u8]> {
+        match self {
+            Self::Token(token) => Some(token),
+            _ => None,
+        }
+    }
+
     /// Whether a commit may move a split from `earlier` to here.
     pub fn may_follow(&self, earlier: &Self) -> bool {
         match (earlier, self) {
