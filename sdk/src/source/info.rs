@@ -14,6 +14,7 @@ pub struct Capabilities {
     pub(crate) wants_durable: bool,
     pub(crate) fixed_identity: bool,
     pub(crate) locates_stored: bool,
+    pub(crate) lists_in_pages: bool,
     pub(crate) list_interval: Duration,
 }
 
@@ -33,6 +34,7 @@ impl Capabilities {
             wants_durable: false,
             fixed_identity: true,
             locates_stored: false,
+            lists_in_pages: false,
             list_interval: Duration::from_secs(30),
         }
     }
@@ -71,6 +73,12 @@ impl Capabilities {
         Self { locates_stored: true, ..self }
     }
 
+    /// Its listing takes any number of requests, and it gives up by itself on one that is not
+    /// answered. So a consumer does not take a long listing for an outage.
+    pub fn lists_in_pages(self) -> Self {
+        Self { lists_in_pages: true, ..self }
+    }
+
     /// How often a following consumer lists it.
     pub fn list_every(self, list_interval: Duration) -> Self {
         Self { list_interval, ..self }
@@ -84,6 +92,11 @@ impl Capabilities {
     /// Whether it can read from a position of our choice.
     pub fn is_seekable(&self) -> bool {
         self.seekable
+    }
+
+    /// See [`lists_in_pages`](Self::lists_in_pages).
+    pub fn is_listed_in_pages(&self) -> bool {
+        self.lists_in_pages
     }
 
     /// See [`server_assigned`](Self::server_assigned).

@@ -43,7 +43,10 @@ impl Job {
                 Ok((Known::from_iter(job.store.splits()?), started))
             })
             .await?;
-        let splits = self.ask(self.source.list(&known)).await?;
+        let splits = match self.hub.update(|state| state.settings.capabilities.lists_in_pages) {
+            true => self.note_outage(self.source.list(&known)).await?,
+            false => self.ask(self.source.list(&known)).await?,
+        };
         let scope = match started {
             true => Scope::Listing,
             false => Scope::FirstStart(self.ask(self.locate_start(&known, &splits)).await?),
@@ -58,11 +61,16 @@ impl Job {
     async fn ask<T>(&self, question: impl Future<Output = Result<T>>) -> Result<T> {
         let limit = self.hub.update(|state| state.settings.give_up_after);
         let limit = limit.map_or(SLOWEST_ANSWER, |limit| limit.min(SLOWEST_ANSWER));
-        let since = Instant::now();
-        let answer = time::timeout(limit, question).await.unwrap_or_else(|_| {
+        let late = |_| {
             let message = format!("the source did not answer within {} s", limit.as_secs_f32());
             Err(Error::new(ErrorKind::Unreachable, message))
-        });
+        };
+        self.note_outage(async { time::timeout(limit, question).await.unwrap_or_else(late) }).await
+    }
+
+    async fn note_outage<T>(&self, question: impl Future<Output = Result<T>>) -> Result<T> {
+        let since = Instant::now();
+        let answer = question.await;
         if let Some(error) = answer.as_ref().err().filter(|error| error.kind().is_transient()) {
             self.hub.update(|state| state.health.listing_is_down(since, error.clone()));
         }

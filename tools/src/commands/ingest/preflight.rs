@@ -59,6 +59,8 @@ pub(super) async fn ask_source(source: &AnySource, start: &Start, follow: bool) 
     match answer.await {
         Ok(answer) => answer,
         Err(_) if follow => Ok(()),
+        // It would have failed by now if it were out of reach, so it only has much to list.
+        Err(_) if outage.is_none() && source.capabilities().is_listed_in_pages() => Ok(()),
         Err(_) => Err(outage.unwrap_or_else(|| {
             let message = format!("the source did not answer within {} s", patience.as_secs());
             Error::new(ErrorKind::Unreachable, message)
