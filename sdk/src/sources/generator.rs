@@ -1,19 +1,14 @@
 //! A source of numbers, for trying and testing a pipeline with no server.
 
-use std::collections::VecDeque;
 use std::io::Write;
-use std::time::Duration;
-
-use tokio::time::{self, Instant};
+use std::ops::Range;
 
 use super::UrlOptions;
-use crate::source::{Capabilities, Chunk, Command, Feed, Known, Link, Source, SplitInfo, Target};
+use super::computed::{self, Computed};
+use crate::source::{Capabilities, Chunk, Known, Link, Source, SplitInfo, Target};
 use crate::{Checkpoint, Error, ErrorKind, Inherit, Position, Result, SplitId, Status};
 
 const MOST_SPLITS: u64 = 1_000_000;
-const CHUNK_RECORDS: u64 = 4096;
-/// How often a generator with a rate looks for records that are due.
-const TICK: Duration = Duration::from_millis(10);
 /// A record's value is its offset whatever the settings, so none of them belongs in the identity:
 /// raising `records` is how a generated log grows.
 const IDENTITY: &[u8] = b"gen/1";
@@ -67,10 +62,8 @@ impl Generator {
         let bad = |why: String| {
             Error::invalid(why).with_hint("write gen:?splits=4&records=1000[&rate=N][&split-at=N]")
         };
-        let query = url.trim_start_matches("gen:").trim_start_matches(['/', '?']);
         let mut generator = Self::new();
-        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-            let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+        for (key, value) in computed::settings(url) {
             let set = match key {
                 "splits" => Self::splits,
                 "records" => Self::records,
@@ -102,62 +95,43 @@ impl Generator {
     fn is_root(&self, split: &str) -> bool {
         split.parse::<u64>().is_ok_and(|number| number < self.splits)
     }
-
-    /// Starts a feed, or ends it if its checkpoint is not one of ours.
-    fn open(&self, feed: Feed) -> Option<Cursor> {
-        let (identity, position) = (feed.start().identity(), feed.start().position());
-        let next = if *position == Position::Beginning { Some(0) } else { position.offset() };
-        match next.filter(|_| identity.is_empty() || identity == IDENTITY) {
-            None => feed.replaced("the checkpoint is not a generator's"),
-            Some(next) if next > self.records => {
-                feed.beyond_end(Position::Offset(0), Position::Offset(self.records));
-            }
-            Some(next) => {
-                let splits_at = self.splits_at().filter(|_| self.is_root(feed.split()));
-                let end = splits_at.unwrap_or(self.records).max(next);
-                feed.set_end(end);
-                let (splits, started) = (splits_at.is_some(), Instant::now());
-                return Some(Cursor { feed, first: next, next, end, splits, started });
-            }
-        }
-        None
-    }
-}
-
-fn at(offset: u64) -> Checkpoint {
-    Checkpoint::new(Position::Offset(offset)).with_identity(IDENTITY)
 }
 
 fn children(parent: &str) -> [SplitInfo; 2] {
     [0, 1].map(|n| SplitInfo::new(format!("{parent}.{n}")).child_of([parent], Inherit::Continue))
 }
 
-struct Cursor {
-    feed: Feed,
-    first: u64,
-    next: u64,
-    end: u64,
-    splits: bool,
-    started: Instant,
-}
+impl Computed for Generator {
+    const CHUNK_RECORDS: u64 = 4096;
 
-impl Cursor {
-    /// Sends what is due, and says whether there was any.
-    fn send(&mut self, rate: Option<u64>) -> bool {
-        let allowed = |rate| (self.started.elapsed().as_secs_f64() * rate as f64) as u64;
-        let due = rate.map_or(u64::MAX, |rate| self.first.saturating_add(allowed(rate)));
-        let offsets = self.next..due.min(self.end).min(self.next.saturating_add(CHUNK_RECORDS));
-        if offsets.is_empty() {
-            return false;
-        }
+    fn identity(&self) -> &[u8] {
+        IDENTITY
+    }
+
+    fn mismatch(&self, _: &[u8]) -> String {
+        "the checkpoint is not a generator's".into()
+    }
+
+    fn pace(&self) -> Option<u64> {
+        self.rate
+    }
+
+    fn length(&self, _: &str) -> u64 {
+        self.records
+    }
+
+    fn fork(&self, split: &str) -> Option<(u64, Vec<SplitInfo>)> {
+        self.splits_at().filter(|_| self.is_root(split)).map(|at| (at, children(split).into()))
+    }
+
+    fn compute(&self, _: &str, offsets: Range<u64>) -> Chunk {
         let (mut chunk, mut value) = (Chunk::new(), Vec::new());
-        for offset in offsets.clone() {
+        for offset in offsets {
             value.clear();
             let _ = write!(value, "{offset}");
             chunk.push(Position::Offset(offset), Position::Offset(offset + 1), Some(&value));
         }
-        self.next = offsets.end;
-        self.feed.send_now(chunk, at(self.next)).is_ok()
+        chunk
     }
 }
 
@@ -183,7 +157,7 @@ impl Source for Generator {
                 .extend(children.into_iter().filter(|c| has_split || known.get(c.id()).is_some()));
             // Like a server's cleanup, it forgets a parent that was deleted, so `gc` can drop it.
             if !(has_children && matches!(status, None | Some(Status::Deleted))) {
-                splits.push(SplitInfo::new(root).starts_at(at(0)));
+                splits.push(SplitInfo::new(root).starts_at(self.at(0)));
             }
         }
         // Any child can be read, those that an operator recorded too: all logs are the same.
@@ -195,9 +169,9 @@ impl Source for Generator {
 
     async fn locate(&self, splits: &[SplitId], target: Target) -> Result<Vec<Option<Checkpoint>>> {
         let locate = |split: &SplitId| match target {
-            Target::Earliest if self.is_root(split) => Ok(Some(at(0))),
-            Target::Earliest => Ok(Some(at(self.splits_at().unwrap_or(0)))),
-            Target::Latest => Ok(Some(at(self.records))),
+            Target::Earliest if self.is_root(split) => Ok(Some(self.at(0))),
+            Target::Earliest => Ok(Some(self.at(self.splits_at().unwrap_or(0)))),
+            Target::Latest => Ok(Some(self.at(self.records))),
             _ => Err(Error::new(ErrorKind::Unsupported, "the generator has no times or groups")
                 .with_hint("use earliest, latest or an offset")),
         };
@@ -205,43 +179,6 @@ impl Source for Generator {
     }
 
     async fn read(&self, link: Link) -> Result<()> {
-        // Splits take turns. Those at their end keep their feeds, or they would be started again.
-        let mut turns = VecDeque::<Cursor>::new();
-        let mut idle = std::collections::HashMap::new();
-        let mut fruitless_turns = 0;
-        loop {
-            let nothing_due = fruitless_turns >= turns.len();
-            let turn = async {
-                if nothing_due {
-                    time::sleep(TICK).await;
-                }
-                link.room().await;
-            };
-            tokio::select! {
-                biased;
-                command = link.command() => match command {
-                    Command::Start(feed) => turns.extend(self.open(feed)),
-                    Command::Stop(split) => drop(idle.remove(&split)),
-                    Command::Close => return Ok(()),
-                    _ => {}
-                },
-                () = turn, if !turns.is_empty() => {
-                    let Some(mut cursor) = turns.pop_front().filter(|c| !c.feed.is_stopped()) else {
-                        continue;
-                    };
-                    let sent = cursor.send(self.rate);
-                    fruitless_turns = if sent || nothing_due { 0 } else { fruitless_turns + 1 };
-                    if cursor.next < cursor.end {
-                        turns.push_back(cursor);
-                    } else if cursor.splits {
-                        let children = children(cursor.feed.split());
-                        cursor.feed.finish(children.into());
-                    } else {
-                        cursor.feed.caught_up();
-                        idle.insert(cursor.feed.split().clone(), cursor.feed);
-                    }
-                }
-            }
-        }
+        computed::read(self, link).await
     }
 }

@@ -1,5 +1,8 @@
 //! The sources that come with leftoff. All but the generator are cargo features.
 
+#[cfg(feature = "_aws")]
+mod aws;
+mod computed;
 #[cfg(feature = "file")]
 mod file;
 mod generator;

@@ -4,23 +4,19 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use aws_credential_types::provider::error::CredentialsError;
 use aws_sdk_kinesis::config::interceptors::BeforeDeserializationInterceptorContextRef;
 use aws_sdk_kinesis::config::retry::RetryConfig;
 use aws_sdk_kinesis::config::timeout::TimeoutConfig;
-use aws_sdk_kinesis::config::{
-    self, BehaviorVersion, ConfigBag, Credentials, Intercept, ProvideCredentials, Region,
-    RuntimeComponents,
-};
+use aws_sdk_kinesis::config::{self, ConfigBag, Intercept, RuntimeComponents};
 use aws_sdk_kinesis::error::{BoxError, ProvideErrorMetadata, SdkError};
 use aws_sdk_kinesis::primitives::{DateTime, DateTimeFormat};
 use aws_sdk_kinesis::types::{self, ShardIteratorType, StreamStatus};
-use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::Settings;
 use super::mark::{self, Mark};
+use crate::sources::aws::{self, causes, first_line};
 use crate::{Checkpoint, Error, ErrorKind, Position, Result, Sequence, SplitId, Timestamp};
 
 /// Far above any quota. It ends a listing whose pages never do.
@@ -142,21 +138,7 @@ pub(super) struct Client {
 
 impl Client {
     pub async fn connect(settings: &Settings) -> Result<Self> {
-        let https = aws_smithy_http_client::Builder::new()
-            .tls_provider(Provider::Rustls(CryptoMode::AwsLc))
-            .build_https();
-        let mut loader = aws_config::defaults(BehaviorVersion::latest()).http_client(https);
-        if let Some(endpoint) = &settings.endpoint {
-            loader = loader.endpoint_url(endpoint);
-        }
-        if let Some(region) = &settings.region {
-            loader = loader.region(Region::new(region.clone()));
-        }
-        if let Some((id, secret)) = &settings.keys {
-            let token = settings.session_token.clone();
-            loader = loader.credentials_provider(Credentials::new(id, secret, token, None, "set"));
-        }
-        let shared = loader.load().await;
+        let shared = settings.access.loader().load().await;
         check(&shared).await?;
         let timeouts = TimeoutConfig::builder()
             .connect_timeout(Duration::from_secs(10))
@@ -301,29 +283,12 @@ impl Client {
 
 /// Finds the settings that no retry would mend.
 async fn check(config: &aws_config::SdkConfig) -> Result<()> {
-    let is_plain = |url: &str| {
-        (url.starts_with("http://") || url.starts_with("https://"))
-            && !url.contains(['@', '?', ' '])
-    };
-    if !config.endpoint_url().is_none_or(is_plain) {
-        return Err(Error::invalid("the Kinesis endpoint is not a plain http or https URL")
-            .with_hint("set AWS_ENDPOINT_URL to https://HOST[:PORT], with no user or password"));
-    }
+    config.endpoint_url().map_or(Ok(()), |url| aws::check_endpoint("Kinesis", url))?;
     if config.region().is_none() {
         return Err(Error::invalid("no AWS region is set")
             .with_hint("set AWS_REGION, or write kinesis://STREAM?region=REGION"));
     }
-    let Some(provider) = config.credentials_provider() else { return Ok(()) };
-    let Err(failure) = provider.provide_credentials().await else { return Ok(()) };
-    let kind = match failure {
-        CredentialsError::CredentialsNotLoaded(_) | CredentialsError::InvalidConfiguration(_) => {
-            ErrorKind::InvalidInput
-        }
-        _ => ErrorKind::Unreachable,
-    };
-    Err(Error::new(kind, "found no AWS credentials")
-        .with_cause(causes(&failure))
-        .with_hint("set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"))
+    aws::credentials(config).await.map(drop)
 }
 
 /// Waits out one more throttled call, or gives its error back after too many.
@@ -358,14 +323,4 @@ fn is_sequence_number(sequence: &Sequence) -> bool {
 fn millis(time: &DateTime) -> i64 {
     time.secs().clamp(0, 250_000_000_000) * 1000
         + i64::from((time.subsec_nanos() + 500_000) / 1_000_000)
-}
-
-fn first_line(text: &str) -> &str {
-    text.lines().next().unwrap_or_default()
-}
-
-/// As text, so that no AWS type, and no request inside one, leaves this module.
-fn causes(error: &(dyn std::error::Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |error| error.source());
-    Vec::from_iter(chain.map(|error| first_line(&error.to_string()).to_owned())).join(": ")
 }

@@ -20,6 +20,7 @@ use tokio::sync::{OnceCell, Semaphore};
 use self::mark::Mark;
 use self::stream::Stream;
 use super::UrlOptions;
+use super::aws::{Access, is_name};
 use crate::source::{Capabilities, Known, Link, Source, SplitInfo, Target};
 use crate::{Checkpoint, Error, ErrorKind, Position, Result, SplitId};
 
@@ -40,10 +41,7 @@ pub struct Kinesis {
 #[derive(Clone)]
 struct Settings {
     name: String,
-    endpoint: Option<String>,
-    region: Option<String>,
-    keys: Option<(String, String)>,
-    session_token: Option<String>,
+    access: Access,
     records_per_read: u16,
     concurrent_reads: usize,
     poll_interval: Duration,
@@ -54,10 +52,7 @@ impl Kinesis {
     pub fn new(stream: impl Into<String>) -> Self {
         let settings = Settings {
             name: stream.into(),
-            endpoint: None,
-            region: None,
-            keys: None,
-            session_token: None,
+            access: Access::default(),
             records_per_read: 10_000,
             concurrent_reads: 8,
             poll_interval: Duration::from_secs(1),
@@ -67,25 +62,25 @@ impl Kinesis {
 
     /// The service's URL, in place of `AWS_ENDPOINT_URL`. It is never stored.
     pub fn endpoint(mut self, url: impl Into<String>) -> Self {
-        self.settings.endpoint = Some(url.into());
+        self.settings.access.endpoint = Some(url.into());
         self
     }
 
     /// The region, in place of `AWS_REGION`.
     pub fn region(mut self, region: impl Into<String>) -> Self {
-        self.settings.region = Some(region.into());
+        self.settings.access.region = Some(region.into());
         self
     }
 
     /// Static credentials. No others are then looked for.
     pub fn credentials(mut self, key_id: impl Into<String>, secret: impl Into<String>) -> Self {
-        self.settings.keys = Some((key_id.into(), secret.into()));
+        self.settings.access.keys = Some((key_id.into(), secret.into()));
         self
     }
 
     /// The session token that goes with temporary [credentials](Self::credentials).
     pub fn session_token(mut self, token: impl Into<String>) -> Self {
-        self.settings.session_token = Some(token.into());
+        self.settings.access.session_token = Some(token.into());
         self
     }
 
@@ -132,14 +127,10 @@ impl Kinesis {
 impl Settings {
     /// A bad name is not repeated, since it may be a secret in the wrong place.
     fn check(&self) -> Result<()> {
-        let is_name = |name: &str| {
-            let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte);
-            (1..=128).contains(&name.len()) && name.bytes().all(allowed)
-        };
         if !is_name(&self.name) {
             return Err(bad_name("a Kinesis stream's name is 1 to 128 letters, digits, _ . or -"));
         }
-        match self.region.as_deref().is_none_or(is_name) {
+        match self.access.region.as_deref().is_none_or(is_name) {
             true => Ok(()),
             false => Err(bad_name("an AWS region is a name such as eu-west-1")),
         }
@@ -159,7 +150,7 @@ impl Source for Kinesis {
             return Capabilities::new();
         }
         let mut url = format!("kinesis://{}", self.settings.name);
-        url.extend(self.settings.region.as_ref().map(|region| format!("?region={region}")));
+        url.extend(self.settings.access.region.as_ref().map(|region| format!("?region={region}")));
         Capabilities::new().with_url(url).locates_stored()
     }
 

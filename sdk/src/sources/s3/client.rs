@@ -1,0 +1,347 @@
+//! The two calls that we make: a page of a listing, and a range of one version of an object.
+//!
+//! They go through `object_store`'s signer and HTTP client, not its `ObjectStore`. That one takes
+//! keys for paths: it fails a whole listing on `a//b`, and drops a slash at either end of a key.
+
+use std::error::Error as StdError;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use aws_config::SdkConfig;
+use aws_types::service_config::ServiceConfigKey;
+use futures_util::StreamExt;
+use object_store::aws::{AwsAuthorizer, AwsCredential};
+use object_store::client::{HttpClient, HttpError, HttpRequest, HttpRequestBody, HttpResponse};
+use tokio::sync::Mutex;
+
+use super::Settings;
+use super::mark::Version;
+use super::text::HEAD_BYTES;
+use super::wire::{self, Object, Page, Refusal};
+use crate::sources::{Tls, aws};
+use crate::{Error, ErrorKind, Result};
+
+/// Each takes a split in the store, and memory in every listing.
+const MOST_OBJECTS: usize = 1_000_000;
+/// It ends a listing whose pages never do.
+const MOST_PAGES: usize = 100_000;
+const PAGE_KEYS: u16 = 1000;
+const PAGE_BYTES: usize = 16 << 20;
+const RETRY_PAGE_FOR: Duration = Duration::from_secs(5);
+const REFUSAL_BYTES: usize = 64 << 10;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The longest silence. A slow link may take any time over a whole answer.
+const READ_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long before their expiry credentials are renewed, and the longest that any are kept.
+const RENEW_EARLY: Duration = Duration::from_secs(60);
+const RENEW_EVERY: Duration = Duration::from_secs(900);
+
+/// Some bytes of an object, and the size of all of it.
+pub(super) struct Part {
+    pub bytes: Vec<u8>,
+    pub size: u64,
+}
+
+/// What there is under a version's key.
+pub(super) enum Found {
+    Part(Part),
+    Overwritten,
+    Deleted,
+}
+
+pub(super) struct Client {
+    http: HttpClient,
+    config: SdkConfig,
+    /// With the time to renew them.
+    credentials: Mutex<Option<(Arc<AwsCredential>, SystemTime)>>,
+    bucket: String,
+    bucket_url: String,
+    region: String,
+}
+
+impl Client {
+    pub async fn connect(settings: &Settings) -> Result<Self> {
+        let loader = settings.access.loader();
+        let loader = if settings.is_anonymous { loader.no_credentials() } else { loader };
+        let config = loader.load().await;
+        let region = config.region().map_or("us-east-1", AsRef::as_ref).to_owned();
+        if !aws::is_name(&region) {
+            return Err(Error::invalid("an AWS region is a name such as eu-west-1"));
+        }
+        let bucket = settings.bucket.clone();
+        let bucket_url = match settings.access.endpoint.clone().or_else(|| endpoint(&config)) {
+            Some(endpoint) => {
+                aws::check_endpoint("S3", &endpoint)?;
+                let url = reqwest::Url::parse(&endpoint).map_err(|_| aws::bad_endpoint("S3"))?;
+                format!("{}/{bucket}", url.as_str().trim_end_matches('/'))
+            }
+            None => {
+                let [fips, dual_stack] =
+                    [config.use_fips(), config.use_dual_stack()].map(|on| on == Some(true));
+                wire::aws_bucket_url(&bucket, &region, fips, dual_stack)
+            }
+        };
+        // The signer panics on a URL that this refuses.
+        reqwest::Url::parse(&bucket_url).map_err(|_| aws::bad_endpoint("S3"))?;
+        let http = http_client(bucket_url.starts_with("https:"), settings.tls.as_ref())?;
+        Ok(Self { http, config, credentials: Mutex::new(None), bucket, bucket_url, region })
+    }
+
+    /// An object's name for a message.
+    pub fn name(&self, key: &str) -> String {
+        format!("s3://{}/{}", self.bucket, key.escape_debug())
+    }
+
+    pub async fn list(&self, prefix: &str) -> Result<Vec<Object>> {
+        let Page { mut objects, mut token } = self.page(prefix, PAGE_KEYS, None).await?;
+        let (mut failures, mut answered) = (0, Instant::now());
+        for _ in 0..MOST_PAGES {
+            if objects.len() > MOST_OBJECTS {
+                break;
+            }
+            let Some(asked) = token.as_deref() else { return Ok(objects) };
+            match self.page(prefix, PAGE_KEYS, Some(asked)).await {
+                Ok(page) => {
+                    objects.extend(page.objects);
+                    (token, failures, answered) = (page.token, 0, Instant::now());
+                }
+                // On a poor link a long listing would never end if each failure began it anew.
+                Err(error)
+                    if error.kind().is_transient() && answered.elapsed() < RETRY_PAGE_FOR =>
+                {
+                    back_off(&mut failures).await;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Err(Error::invalid(format!("{} lists over a million objects", self.name(prefix)))
+            .with_hint("read it as several sources, each with a longer prefix"))
+    }
+
+    async fn page(&self, prefix: &str, keys: u16, token: Option<&str>) -> Result<Page> {
+        let failed = format!("can't list {}", self.name(prefix));
+        let url = wire::list_url(&self.bucket_url, prefix, keys, token);
+        let response = self.get(&url, &[], &failed).await?;
+        if response.status() != 200 {
+            return Err(self.refusal(response, &failed).await);
+        }
+        let mut body = Vec::new();
+        read_body(response, &mut body, PAGE_BYTES).await.map_err(|e| broken(&failed, &e))?;
+        wire::page(&body).ok_or_else(|| {
+            unusable(&failed, "the answer is not an S3 listing").with_hint("check AWS_ENDPOINT_URL")
+        })
+    }
+
+    /// The bytes in `range`, or the first of them. They are this version's and no other's.
+    pub async fn part(&self, version: &Version, range: Range<u64>) -> Result<Found> {
+        let failed = format!("can't read {}", self.name(&version.key));
+        let url = wire::object_url(&self.bucket_url, &version.key).ok_or_else(|| {
+            Error::new(ErrorKind::Unsupported, &failed)
+                .with_cause("its key has a . or .. between slashes")
+                .with_hint("copy it to another key, and skip this one with `leftoff delete`")
+        })?;
+        let headers = [
+            ("range", format!("bytes={}-{}", range.start, range.end - 1)),
+            ("if-match", format!("\"{}\"", version.etag)),
+        ];
+        let response = self.get(&url, &headers, &failed).await?;
+        let place = match response.status().as_u16() {
+            200 => header(&response, "content-length").and_then(|n| Some((0, n.parse().ok()?))),
+            206 => header(&response, "content-range").and_then(wire::content_range),
+            404 | 412 | 416 => return self.fate(version, &failed).await,
+            _ => return Err(self.refusal(response, &failed).await),
+        };
+        // Not every server heeds If-Match.
+        if header(&response, "etag").map(wire::bare_etag) != Some(&version.etag) {
+            return self.fate(version, &failed).await;
+        }
+        let Some((_, size)) = place.filter(|(first, size)| *first == range.start && first < size)
+        else {
+            return Err(unusable(&failed, "the answer is not the range that was asked for"));
+        };
+        let wanted = (range.end.min(size) - range.start) as usize;
+        let mut bytes = Vec::with_capacity(wanted);
+        let outcome = read_body(response, &mut bytes, wanted).await;
+        match outcome {
+            // What came before a break is kept, so that a poor link still gets on.
+            _ if bytes.len() >= wanted.min(HEAD_BYTES) => Ok(Found::Part(Part { bytes, size })),
+            Ok(()) => Err(unusable(&failed, "the answer was cut short")),
+            Err(cause) => Err(broken(&failed, &cause)),
+        }
+    }
+
+    /// What became of a version that was not served. Giving it up is for good, so the listing has
+    /// to agree: a proxy's 404 must not cost an object.
+    async fn fate(&self, version: &Version, failed: &str) -> Result<Found> {
+        let page = self.page(&version.key, 1, None).await?;
+        match page.objects.iter().find(|object| object.version.key == version.key) {
+            None if page.objects.is_empty() && page.token.is_some() => {
+                Err(unusable(failed, "the server neither serves it nor says that it is gone"))
+            }
+            None => Ok(Found::Deleted),
+            Some(now) if now.version != *version => Ok(Found::Overwritten),
+            Some(_) => Err(unusable(failed, "the server lists it, but does not serve it")),
+        }
+    }
+
+    async fn get(
+        &self,
+        url: &str,
+        headers: &[(&'static str, String)],
+        failed: &str,
+    ) -> Result<HttpResponse> {
+        let unfit = || Error::invalid(failed).with_cause("it does not fit in an HTTP request");
+        let mut request = HttpRequest::new(HttpRequestBody::empty());
+        *request.uri_mut() = url.parse().map_err(|_| unfit())?;
+        for (name, value) in headers {
+            let value = value.parse().ok().filter(|_| value.is_ascii()).ok_or_else(unfit)?;
+            request.headers_mut().insert(*name, value);
+        }
+        if let Some(credentials) = self.credentials().await? {
+            AwsAuthorizer::new(&credentials, "s3", &self.region)
+                .try_authorize(&mut request, None)
+                .map_err(|cause| Error::invalid(failed).with_cause(aws::causes(&cause)))?;
+        }
+        self.http.execute(request).await.map_err(|cause| broken(failed, &cause))
+    }
+
+    async fn credentials(&self) -> Result<Option<Arc<AwsCredential>>> {
+        let (mut kept, now) = (self.credentials.lock().await, SystemTime::now());
+        if let Some((credentials, _)) = kept.as_ref().filter(|(_, until)| now < *until) {
+            return Ok(Some(credentials.clone()));
+        }
+        let found = tokio::time::timeout(READ_TIMEOUT, aws::credentials(&self.config)).await;
+        let late = |_| unusable("found no AWS credentials", "their provider does not answer");
+        let Some(found) = found.map_err(late)?? else { return Ok(None) };
+        let (key_id, token) = (found.access_key_id(), found.session_token());
+        // The signer panics on what can't go in a header.
+        if !key_id.bytes().chain(token.unwrap_or("").bytes()).all(|byte| byte.is_ascii_graphic()) {
+            return Err(Error::invalid("the AWS key id or session token has a stray character")
+                .with_hint("look for a space or a line's end in it"));
+        }
+        let credentials = Arc::new(AwsCredential {
+            key_id: key_id.into(),
+            secret_key: found.secret_access_key().into(),
+            token: token.map(Into::into),
+        });
+        let expiring = found.expiry().and_then(|expiry| expiry.checked_sub(RENEW_EARLY));
+        let until = expiring.into_iter().fold(now + RENEW_EVERY, SystemTime::min);
+        *kept = Some((credentials.clone(), until));
+        Ok(Some(credentials))
+    }
+
+    async fn refusal(&self, response: HttpResponse, failed: &str) -> Error {
+        let status = response.status().as_u16();
+        let region = header(&response, "x-amz-bucket-region").map(str::to_owned);
+        let mut body = Vec::new();
+        if let Err(cause) = read_body(response, &mut body, REFUSAL_BYTES).await {
+            return broken(failed, &cause);
+        }
+        let refusal = Refusal::new(&body, region.as_deref());
+        if refusal.code == "ExpiredToken" {
+            *self.credentials.lock().await = None;
+        }
+        refusal.error(status, failed, &self.region)
+    }
+}
+
+/// Waits out one more failure: from 0.1 s, doubling, up to 5 s.
+pub(super) async fn back_off(failures: &mut u32) {
+    *failures = failures.saturating_add(1);
+    let longest_ms = (50 << (*failures).min(8)).min(5000);
+    tokio::time::sleep(Duration::from_millis(fastrand::u64(longest_ms / 2..=longest_ms))).await;
+}
+
+/// The endpoint for S3 alone, or else the one for every service.
+fn endpoint(config: &SdkConfig) -> Option<String> {
+    let key = ServiceConfigKey::builder().service_id("S3");
+    let key = key.env("AWS_ENDPOINT_URL").profile("endpoint_url").build().ok();
+    let own = config.service_config().zip(key).and_then(|(all, key)| all.load_config(key));
+    own.or_else(|| config.endpoint_url().map(Into::into))
+}
+
+fn http_client(is_https: bool, tls: Option<&Tls>) -> Result<HttpClient> {
+    let bundle = std::env::var_os("AWS_CA_BUNDLE").filter(|path| !path.is_empty());
+    let tls = match (is_https, tls) {
+        (true, tls) => {
+            let tls = tls.cloned().unwrap_or_default();
+            Tls { ca: tls.ca.clone().or(bundle.map(Into::into)), ..tls }.config()?
+        }
+        (false, Some(_)) => {
+            return Err(Error::invalid("TLS is set up, but the S3 endpoint is plain http")
+                .with_hint("set AWS_ENDPOINT_URL to https://HOST[:PORT]"));
+        }
+        // Left to itself, the client would fail on a machine with no certificate authorities.
+        (false, None) => {
+            let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+            rustls::ClientConfig::builder_with_provider(provider)
+                .with_safe_default_protocol_versions()
+                .map_err(|cause| Error::invalid("can't set up HTTP").with_cause(cause))?
+                .with_root_certificates(rustls::RootCertStore::empty())
+                .with_no_client_auth()
+        }
+    };
+    let client = reqwest::Client::builder()
+        .tls_backend_preconfigured(tls)
+        .user_agent(concat!("leftoff/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(CONNECT_TIMEOUT)
+        .read_timeout(READ_TIMEOUT)
+        // A redirect would take the session token to another host.
+        .redirect(reqwest::redirect::Policy::none())
+        // Ranges count the bytes as they are stored, whatever their Content-Encoding.
+        .no_gzip()
+        .no_brotli()
+        .no_zstd()
+        .no_deflate();
+    let failed = |cause| Error::invalid("can't set up HTTP").with_cause(aws::causes(&cause));
+    client.build().map(HttpClient::new).map_err(failed)
+}
+
+fn header<'a>(response: &'a HttpResponse, name: &str) -> Option<&'a str> {
+    response.headers().get(name)?.to_str().ok()
+}
+
+/// Reads up to `limit` bytes.
+async fn read_body(
+    response: HttpResponse,
+    bytes: &mut Vec<u8>,
+    limit: usize,
+) -> Result<(), HttpError> {
+    let mut body = response.into_body().bytes_stream();
+    while let Some(piece) = body.next().await.transpose()? {
+        let room = limit - bytes.len();
+        bytes.extend_from_slice(&piece[..piece.len().min(room)]);
+        if piece.len() > room {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn unusable(failed: &str, why: &str) -> Error {
+    Error::new(ErrorKind::Unreachable, failed).with_cause(why)
+}
+
+fn broken(failed: &str, failure: &HttpError) -> Error {
+    let cause = aws::causes(failure.source().unwrap_or(failure));
+    match is_about_tls(failure) {
+        false => unusable(failed, &cause),
+        true => Error::invalid(failed).with_cause(cause).with_hint(
+            "check the endpoint's scheme and host; to trust a private authority, set \
+             AWS_CA_BUNDLE or -X ssl.ca.location=FILE",
+        ),
+    }
+}
+
+/// Whether it is a handshake that no retry would mend.
+fn is_about_tls(error: &(dyn StdError + 'static)) -> bool {
+    use rustls::Error::{InvalidCertificate, InvalidMessage};
+    // An I/O error's `source` passes over the error that it wraps.
+    let inner = match error.downcast_ref::<std::io::Error>() {
+        Some(io) => io.get_ref().map(|inner| inner as &(dyn StdError + 'static)),
+        None => error.source(),
+    };
+    matches!(error.downcast_ref(), Some(InvalidCertificate(_) | InvalidMessage(_)))
+        || inner.is_some_and(is_about_tls)
+}
