@@ -105,12 +105,15 @@ pub(super) async fn reset_to_a_record_reads_it_first(rig: &mut Rig<impl Fixture>
     rig.run_to_end().await?;
     rig.fixture.append(30).await?;
     let mut consumer = rig.bounded().start().await?;
-    let mut records = Vec::new();
+    let (mut records, mut unacked) = (Vec::new(), Vec::new());
     while let Some(batch) = rig.next(&mut consumer).await? {
         let starts = batch.iter().map(|record| batch.checkpoint().moved_to(record.position()));
         records
             .extend(starts.zip(rig.values(&batch)).map(|(at, v)| (batch.split().clone(), at, v)));
-        batch.ack();
+        match rig.fixture.keeps_committed_records() {
+            true => batch.ack(),
+            false => unacked.push(batch.into_ack()),
+        }
     }
     rig.require(!records.is_empty(), format_args!("no record was read"));
     // The last split to be read has no children that were.

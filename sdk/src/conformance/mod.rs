@@ -33,6 +33,12 @@ pub trait Fixture {
         true
     }
 
+    /// Whether a record can still be read once its checkpoint is durable. If the server discards
+    /// it then, the suite resets only to records that were not acked.
+    fn keeps_committed_records(&self) -> bool {
+        true
+    }
+
     /// The part of a delivered value to compare with what [`append`](Self::append) returned.
     fn essence(&self, value: &[u8]) -> Vec<u8> {
         value.to_vec()
