@@ -43,6 +43,7 @@ enum Step {
     Resume(SplitId, Checkpoint, String),
     Listing(Box<Listing>),
     Url(String),
+    Seekable(bool),
     Started,
     Heartbeat,
 }
@@ -176,6 +177,12 @@ impl Commit {
         self.step(Step::Url(url.into()))
     }
 
+    /// Records whether the source reads from its positions. If it doesn't, they only count records,
+    /// so a reset is refused, and so is an undo or a restore that would move one.
+    pub fn seekable(self, seekable: bool) -> Self {
+        self.step(Step::Seekable(seekable))
+    }
+
     /// Records that the source's start policy has been applied.
     pub fn started(self) -> Self {
         self.step(Step::Started)
@@ -258,6 +265,7 @@ impl Runner<'_, '_> {
                 limits::check("a URL", url.len(), limits::TEXT_BYTES)?;
                 tables.update_source(source, |info| info.url = Some(url))
             }
+            Step::Seekable(seeks) => tables.update_source(source, |info| info.cannot_seek = !seeks),
             Step::Started => tables.update_source(source, |info| info.started = true),
             Step::Heartbeat => tables.put(keys::heartbeat(source), &now_ms),
         }

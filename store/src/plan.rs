@@ -255,13 +255,19 @@ impl Change {
         let one: Result<Draft> = match &self.action {
             Action::Reset { source, reset } => {
                 limits::check_name("a source's name", source, limits::SOURCE_NAME_BYTES)?;
-                draft(source, &mut |edit| edit.reset(reset))
+                match rows.source(source)? {
+                    Some(info) if info.cannot_seek => Err(info.refusal_to_seek()),
+                    _ => draft(source, &mut |edit| edit.reset(reset)),
+                }
             }
             Action::Undo { id } => {
                 let entry = require_entry(rows, *id)?;
                 let (mut state, mut info) = (Vec::new(), None);
                 let draft =
                     draft(&entry.source, &mut |edit| undo(rows, *id, edit, &mut state, &mut info))?;
+                rows.source(&entry.source)?
+                    .unwrap_or_default()
+                    .check_moves(draft.splits.values())?;
                 Ok(Draft { state, info, ..draft })
             }
             Action::Lineage { source, parents, children, inherit } => {

@@ -76,6 +76,11 @@ impl Request {
 impl Survey {
     /// Asks for the range of each unfinished split. See [`Request::survey`] for `patience`.
     pub async fn of(source: &impl Source, stored: &Known, patience: Duration) -> Self {
+        if !source.capabilities().seekable {
+            let message = "the source can't seek, and only its server knows its backlog";
+            let failure = Some(Error::new(ErrorKind::Unsupported, message));
+            return Self { listed: BTreeMap::new(), seekable: false, failure };
+        }
         let wanted = |id: &SplitId| stored.get(id).is_some_and(is_unfinished);
         Self::ask(source, stored, wanted, None, true, patience).await
     }

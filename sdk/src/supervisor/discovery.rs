@@ -56,6 +56,7 @@ impl Discovery<'_> {
         if !matches!(scope, Scope::Some) {
             let parents = present.values().flat_map(|info| &info.parents);
             outcome.add(|commit| commit.listing(present.keys().copied(), parents).started());
+            outcome.add(|commit| commit.seekable(self.settings.capabilities.seekable));
             if let Some(url) = &self.settings.capabilities.url {
                 outcome.add(|commit| commit.url(url));
             }

@@ -241,14 +241,22 @@ impl Stored for SplitRow {
 }
 
 impl Stored for SourceInfo {
-    type Wire<'a> = (&'a str, Option<&'a str>, bool, bool);
+    type Wire<'a> = (&'a str, Option<&'a str>, bool, u8);
 
     fn to_wire(&self) -> Self::Wire<'_> {
-        (&self.name, self.url.as_deref(), self.started, self.lists)
+        let flags = u8::from(self.lists) | u8::from(self.cannot_seek) << 1;
+        (&self.name, self.url.as_deref(), self.started, flags)
     }
 
-    fn from_wire((name, url, started, lists): Self::Wire<'_>) -> Option<Self> {
-        Some(Self { name: name.into(), url: url.map(Into::into), started, lists })
+    fn from_wire((name, url, started, flags): Self::Wire<'_>) -> Option<Self> {
+        let (lists, cannot_seek) = (flags & 1 != 0, flags & 2 != 0);
+        (flags < 4).then(|| Self {
+            name: name.into(),
+            url: url.map(Into::into),
+            started,
+            lists,
+            cannot_seek,
+        })
     }
 }
 
@@ -280,7 +288,7 @@ impl Stored for HistoryEntry {
 pub(crate) enum WireChange<'a> {
     Split { id: &'a str, before: Option<WireSplit<'a>>, after: Option<WireSplit<'a>> },
     State { key: &'a [u8], before: Option<&'a [u8]> },
-    Source { before: (&'a str, Option<&'a str>, bool, bool) },
+    Source { before: (&'a str, Option<&'a str>, bool, u8) },
 }
 
 impl Stored for RowChange {

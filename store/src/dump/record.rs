@@ -36,6 +36,8 @@ pub(super) enum Record {
         started: bool,
         #[serde(default, skip_serializing_if = "is_default")]
         lists: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
+        cannot_seek: bool,
     },
     Split(SplitRecord),
     State {
@@ -68,6 +70,8 @@ pub(super) enum Record {
         url: Option<String>,
         started: bool,
         lists: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
+        cannot_seek: bool,
     },
     Trailer {
         #[serde(default)]
@@ -132,8 +136,8 @@ impl Record {
         Self::Header { format: FORMAT.into(), version: Count(VERSION) }
     }
 
-    pub fn source(SourceInfo { name, url, started, lists }: SourceInfo) -> Self {
-        Self::Source { source: name, url, started, lists }
+    pub fn source(SourceInfo { name, url, started, lists, cannot_seek }: SourceInfo) -> Self {
+        Self::Source { source: name, url, started, lists, cannot_seek }
     }
 
     pub fn split(source: &str, id: SplitId, row: SplitRow) -> Self {
@@ -156,8 +160,8 @@ impl Record {
             RowChange::State { key, before } => {
                 Self::StateChange { entry, key: Bytes(key), before: before.map(Bytes) }
             }
-            RowChange::Source { before: SourceInfo { url, started, lists, .. } } => {
-                Self::SourceChange { entry, url, started, lists }
+            RowChange::Source { before: SourceInfo { url, started, lists, cannot_seek, .. } } => {
+                Self::SourceChange { entry, url, started, lists, cannot_seek }
             }
         }
     }

@@ -281,6 +281,7 @@ pub struct SourceInfo {
     pub(crate) started: bool,
     /// It has reported a listing, so `gc` waits for listings to stop naming a tombstone.
     pub(crate) lists: bool,
+    pub(crate) cannot_seek: bool,
 }
 
 impl SourceInfo {
@@ -297,6 +298,32 @@ impl SourceInfo {
     /// Whether its start policy has been applied, which happens once.
     pub fn is_started(&self) -> bool {
         self.started
+    }
+
+    /// Whether its positions say what is read next. See [`Commit::seekable`](crate::Commit::seekable).
+    pub fn is_seekable(&self) -> bool {
+        !self.cannot_seek
+    }
+
+    /// Refuses an operator's changes if they move a position that only counts records.
+    pub(crate) fn check_moves<'a>(
+        &self,
+        changes: impl IntoIterator<Item = &'a (Option<SplitRow>, Option<SplitRow>)>,
+    ) -> crate::Result<()> {
+        let at = |row: &'a Option<SplitRow>| Some(row.as_ref()?.checkpoint.as_ref()?.position());
+        let moves =
+            |(before, after): &'a (_, _)| at(before).zip(at(after)).is_some_and(|(a, b)| a != b);
+        match self.cannot_seek && changes.into_iter().any(moves) {
+            true => Err(self.refusal_to_seek()),
+            false => Ok(()),
+        }
+    }
+
+    pub(crate) fn refusal_to_seek(&self) -> crate::Error {
+        let message = format!("{:?} can't seek: its server decides what comes next", self.name);
+        crate::Error::new(crate::ErrorKind::Unsupported, message).with_hint(
+            "its position only counts records; replay or skip with the server's own tools",
+        )
     }
 }
 

@@ -162,3 +162,30 @@ fn a_plan_makes_no_store_and_a_restore_makes_one() {
     let snapshot = Store::open(&path).unwrap().snapshot().unwrap();
     assert_eq!(snapshot.split("s", "t:0").unwrap().position(), Some(&at("3")));
 }
+
+#[test]
+fn nothing_moves_the_count_of_a_source_that_cannot_seek() {
+    let scratch = Scratch::new();
+    scratch.source.commit(Commit::new().seekable(false)).unwrap();
+    scratch.commit("queue", "10");
+    let backup = dump(&scratch);
+    let lease = scratch.source.acquire("queue").unwrap();
+    scratch.source.commit(Commit::new().skip(&lease, at("11").into(), "poison")).unwrap();
+    drop(lease);
+    let scratch = scratch.crash();
+    let skip = scratch.store.snapshot().unwrap().history().next().unwrap().unwrap().id();
+    let file = RestoreOptions::new().read(backup.as_bytes()).unwrap();
+
+    let (store, kind) = (&scratch.store, ErrorKind::Unsupported);
+    scratch.refused(kind, || store.plan(Change::reset("s", Reset::new("").set("queue", at("0")))));
+    scratch.refused(kind, || store.change(Change::undo(skip)));
+    scratch.refused(kind, || store.restore(&file));
+
+    let deleted = store.change(Change::delete_all("s")).unwrap().history_id().unwrap();
+    store.change(Change::undo(deleted)).unwrap();
+    scratch.expect("queue", Status::Active, Some("11"));
+
+    let new = Scratch::new();
+    Admin::new(&new.dir).restore(&file).unwrap();
+    assert!(!new.source.info().unwrap().unwrap().is_seekable());
+}

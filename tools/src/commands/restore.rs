@@ -62,7 +62,7 @@ impl Restore {
         restore.notes().iter().for_each(|note| say(format_args!("note: {}", plain(note))));
         let plans = plans?;
         let printed = output::print(|out| write_table(out, &plans));
-        warn_of_groups(&admin, &plans);
+        warn_of_servers(&admin, &plans);
         self.sum_up(restore.format(), &plans);
         printed
     }
@@ -125,11 +125,17 @@ impl Restore {
     }
 }
 
-/// A restore needs no network, so it can't move a Kafka group, whose offsets are those that count.
-fn warn_of_groups(admin: &Admin, plans: &[SourcePlan]) {
+/// A restore needs no network, so it can't move a Kafka group or a subscription, and those decide.
+fn warn_of_servers(admin: &Admin, plans: &[SourcePlan]) {
     // A plan may be for a store that does not exist yet.
     let Ok(snapshot) = admin.snapshot() else { return };
     for info in plans.iter().filter_map(|plan| snapshot.source(plan.source()).ok()) {
+        if !info.is_seekable() {
+            let source = plain(info.name());
+            say(format_args!(
+                "warning: {source} can't seek, so it goes on from wherever its server is."
+            ));
+        }
         if let Some(group) = info.url().and_then(locate::group_of) {
             let (source, group) = (plain(info.name()), plain(&group));
             say(format_args!(

@@ -106,7 +106,7 @@ fn a_sources_rows_keep_their_bytes() {
     );
     assert_row(&keys::split("o", "p"), SplitRow::root(None), "01 01 00 00 00 00 00 01 00 b5050f66");
     let url = Some("gen:".into());
-    let source = SourceInfo { name: "o".into(), url, started: true, lists: false };
+    let source = SourceInfo { name: "o".into(), url, started: true, ..SourceInfo::default() };
     assert_row(&keys::source("o"), source, "01 016f 010467656e3a 01 00 fbabe99b");
     assert_row(&keys::state("o", b"k"), b"v".to_vec(), "01 0176 ddda9704");
     assert_row(&keys::heartbeat("o"), TIME_MS, "01 fd00a0d25039030000 06b1c05b");
@@ -134,7 +134,7 @@ fn the_history_keeps_its_bytes() {
     );
     let state = RowChange::State { key: b"k".into(), before: Some(b"v".into()) };
     assert_row(&keys::history_change(7, 1), state, "01 01 016b 010176 87a64d3e");
-    let before = SourceInfo { name: "o".into(), url: None, started: true, lists: false };
+    let before = SourceInfo { name: "o".into(), url: None, started: true, ..SourceInfo::default() };
     let source = RowChange::Source { before };
     assert_row(&keys::history_change(7, 1), source, "01 02 016f 00 01 00 40fd1f8f");
     assert_row(

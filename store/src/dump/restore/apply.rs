@@ -96,7 +96,8 @@ impl Store {
     /// # Errors
     /// [`Cycle`](crate::ErrorKind::Cycle), [`OtherParents`](crate::ErrorKind::OtherParents),
     /// [`UnknownParent`](crate::ErrorKind::UnknownParent) or
-    /// [`MixedParents`](crate::ErrorKind::MixedParents) if it would break the lineage's rules.
+    /// [`MixedParents`](crate::ErrorKind::MixedParents) if it would break the lineage's rules, and
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if it would move a source that can't seek.
     pub fn restore(&self, restore: &Restore) -> Result<Vec<SourcePlan>> {
         self.shared.commit_bulk(|tables, now_ms| restore.apply(tables, now_ms))
     }
@@ -133,7 +134,8 @@ impl Restore {
             let note = Note { source, kind: HistoryKind::Restore, who, reason, now_ms };
             let (entry, tally) = (tables.begin_entry(&note)?, &mut tally);
             let plan = SourcePlan { source: source.clone(), ..SourcePlan::default() };
-            Pass { restore: self, source, staged, entry, plan, tally }.run(tables, now_ms)
+            let stored = tables.rows().source(source)?.unwrap_or_default();
+            Pass { restore: self, source, stored, staged, entry, plan, tally }.run(tables, now_ms)
         });
         sources.collect()
     }
@@ -151,6 +153,8 @@ struct Tally {
 struct Pass<'a> {
     restore: &'a Restore,
     source: &'a str,
+    /// The source's own record before the restore.
+    stored: SourceInfo,
     staged: &'a Staged,
     entry: HistoryEntry,
     plan: SourcePlan,
@@ -162,7 +166,8 @@ impl Pass<'_> {
         let (replace, dumped) = (self.restore.replace, self.staged.info.as_ref());
         self.plan.changes_info = tables.change_source(&mut self.entry, |info| match dumped {
             Some(dumped) if replace => *info = dumped.clone(),
-            Some(SourceInfo { url, started, lists, .. }) => {
+            Some(SourceInfo { url, started, lists, cannot_seek, .. }) => {
+                info.cannot_seek |= cannot_seek;
                 info.url = info.url.take().or(url.clone());
                 (info.started, info.lists) = (info.started | started, info.lists | lists);
             }
@@ -284,6 +289,12 @@ impl Pass<'_> {
     }
 
     fn write(&mut self, tables: &mut dyn RowsMut, changes: SplitChanges) -> Result<()> {
+        self.stored.check_moves(changes.values()).map_err(|refusal| {
+            refusal.with_hint(
+                "its position only counts records, so no restore brings any back\n\
+                 restore the other sources with --source, or all of them into a new store",
+            )
+        })?;
         tables.write_splits(self.source, &changes)?;
         tables.add_splits(&mut self.entry, &changes)?;
         for (id, (before, after)) in changes {

@@ -99,9 +99,10 @@ impl RestoreOptions {
         let (now_ms, mut others) = (crate::engine::now_ms(), Vec::new());
         let mismatch = super::read::read(input, |line, record| {
             let (source, item) = match record {
-                Record::Source { source, url, started, lists } => {
-                    (source.clone(), Item::Source(SourceInfo { name: source, url, started, lists }))
-                }
+                Record::Source { source, url, started, lists, cannot_seek } => (
+                    source.clone(),
+                    Item::Source(SourceInfo { name: source, url, started, lists, cannot_seek }),
+                ),
                 Record::Split(mut split) => {
                     let id = split.split.take().unwrap_or_else(|| "".into());
                     let source = std::mem::take(&mut split.source);

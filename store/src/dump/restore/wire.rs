@@ -12,7 +12,7 @@ const PART_BYTES: usize = 1 << 20;
 
 #[derive(Encode, BorrowDecode)]
 pub(crate) enum WireItem<'a> {
-    Source { url: Option<&'a str>, started: bool, lists: bool },
+    Source { url: Option<&'a str>, started: bool, flags: u8 },
     Row { id: &'a str, row: WireSplit<'a> },
     Offset { id: &'a str, next: Option<WirePosition<'a>>, finished: bool, parents: Vec<&'a str> },
     State { key: &'a [u8], value: &'a [u8] },
@@ -30,8 +30,9 @@ impl Restore {
     ) -> Result<()> {
         let (mut done, total) = (0, self.rows());
         for (source, staged) in &self.sources {
-            let info = staged.info.iter().map(|&SourceInfo { ref url, started, lists, .. }| {
-                (staged.line, WireItem::Source { url: url.as_deref(), started, lists }, 0)
+            let info = staged.info.iter().map(|info| {
+                let (_, url, started, flags) = info.to_wire();
+                (staged.line, WireItem::Source { url, started, flags }, 0)
             });
             let splits = staged.splits.iter().map(|Line { number, key: id, value }| {
                 let item = match value {
@@ -73,8 +74,8 @@ impl Restore {
 impl WireItem<'_> {
     fn into_item(self, source: &str) -> Option<Item> {
         Some(match self {
-            Self::Source { url, started, lists } => {
-                Item::Source(SourceInfo::from_wire((source, url, started, lists))?)
+            Self::Source { url, started, flags } => {
+                Item::Source(SourceInfo::from_wire((source, url, started, flags))?)
             }
             Self::Row { id, row } => Item::Split(id.into(), Wanted::Row(SplitRow::from_wire(row)?)),
             Self::Offset { id, next, finished, parents } => {
