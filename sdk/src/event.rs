@@ -17,8 +17,8 @@ pub enum Event {
         /// Where it starts.
         next: Position,
     },
-    /// Something waits for this split's acks: its children, a rebalance or a nack. A sink that
-    /// holds acks should make its work durable and ack now.
+    /// Something waits for this split's acks: its children, a rebalance, a nack, or a server that
+    /// sends no more without them. A sink that holds acks should make its work durable and ack now.
     #[non_exhaustive]
     AcksWanted {
         /// The split.
@@ -57,7 +57,8 @@ pub enum Event {
         split: SplitId,
         /// The first position that could not be read.
         from: Position,
-        /// Where reading goes on, or `None` if all the rest of the split expired.
+        /// Where reading goes on, or `None` if all the rest of the split expired. A source that
+        /// can't seek does not know how many records were lost, and goes on at `from`.
         to: Option<Position>,
     },
     /// One of the monitor's checks failed.

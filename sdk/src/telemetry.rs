@@ -109,6 +109,13 @@ pub(crate) fn report(source: &str, meters: &Meters, event: &Event) {
         Event::Gap { split, from, to } => {
             meters.resets.increment(1);
             meters.expired.increment(to.as_ref().map_or(0, |to| distance(from, to)));
+            if to.as_ref() == Some(from) {
+                return tracing::warn!(
+                    source,
+                    ?split,
+                    "gap: at {from}, the server lost what it kept"
+                );
+            }
             let to = to.as_ref().map_or("its end".into(), Position::to_string);
             tracing::warn!(source, ?split, "gap: the records from {from} to {to} expired unread");
         }

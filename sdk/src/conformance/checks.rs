@@ -10,7 +10,14 @@ pub(super) async fn reads_every_record_and_then_only_new_ones(
     for count in [50, 7] {
         let written = rig.fixture.append(count).await?;
         rig.expect(&rig.run_to_end().await?, &written);
-        rig.expect(&rig.run_to_end().await?, &Values::new());
+        // A source that can't seek may repeat, but one that always does never acks to its server.
+        let mut again = rig.run_to_end().await?;
+        for _ in 0..2 {
+            if !again.is_empty() && !rig.is_seekable() {
+                again = rig.run_to_end().await?;
+            }
+        }
+        rig.require(again.is_empty(), format_args!("{} committed records came again", again.len()));
     }
     Ok(true)
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::lane::{Lane, Note, Stage};
 use super::{Closing, State, Waiter};
 use crate::progress::Progress;
-use crate::{Checkpoint, Commit, Error, ErrorKind, Lease, LeaseEnd, Result, SplitId};
+use crate::{Checkpoint, Commit, Error, ErrorKind, Event, Lease, LeaseEnd, Result, SplitId};
 
 /// Which records a batch holds.
 #[derive(Clone, Debug)]
@@ -141,6 +141,10 @@ impl State {
     pub fn commit_when_acked(&mut self) {
         self.lanes.values_mut().for_each(|lane| lane.urgent_at = Some(lane.progress.issued()));
         self.dirty.clone().iter().for_each(|split| self.review(split));
+        let owing = self.lanes.iter().filter(|(_, l)| l.progress.frontier() < l.progress.issued());
+        for split in Vec::from_iter(owing.map(|(split, _)| split.clone())) {
+            self.announce(Event::AcksWanted { split });
+        }
     }
 
     pub fn is_dirty(&self) -> bool {

@@ -173,10 +173,7 @@ impl State {
         self.set_stage(split, Stage::Retrying(at));
     }
 
-    /// The reader has found its position expired. This is the one place that may pass over it.
-    ///
-    /// The gap takes a ticket like a chunk. So reading resumes at once, and yet the records before
-    /// the gap, which can never be read again, are committed before it is.
+    /// The reader has found its position expired.
     pub fn expire(&mut self, split: &SplitId, earliest: Option<Checkpoint>, end: Option<Position>) {
         let Some(lane) = self.lanes.get_mut(split) else { return };
         let from = lane.sent.clone();
@@ -186,23 +183,52 @@ impl State {
             return self.fail(error);
         }
         let reason = error.to_string();
-        let gap = |to| Event::Gap { split: split.clone(), from: from.position().clone(), to };
         let Some(earliest) = earliest else {
-            self.announce(gap(None));
+            self.announce(Event::Gap {
+                split: split.clone(),
+                from: from.position().clone(),
+                to: None,
+            });
             return self.close_lane(split, Closing::Expire(reason), Vec::new());
         };
-        let to =
-            Next::from(earliest).over(Some(&from)).with_resets(from.resets().saturating_add(1));
+        let to = Next::from(earliest).over(Some(&from));
         if to.position() == from.position() || !to.may_follow(&from) {
             // The source's range moved while it was being asked for.
             return self.feed_failed(split, Some(Error::new(ErrorKind::Unreachable, reason)));
         }
+        self.pass_gap(split, to, reason);
+    }
+
+    /// The server has lost the records that it kept for us, if there were any.
+    pub fn wipe(&mut self, split: &SplitId, how: &str, then: Checkpoint) {
+        let Some(from) = self.lanes.get(split).map(|lane| &lane.sent) else { return };
+        let (at, to) = (from.position().clone(), Next::from(then).over(Some(from)));
+        let reason =
+            format!("{} is at {at}, but {how}, so records may be lost", split.escape_debug());
+        if self.settings.auto_reset {
+            return self.pass_gap(split, to, reason);
+        }
+        let error = Error::new(ErrorKind::Expired, reason).with_split(split).with_position(at);
+        self.fail(
+            error.with_hint("record the gap and go on:  leftoff ingest … --on-expired earliest"),
+        );
+    }
+
+    /// The one place that may pass over records that were never read.
+    ///
+    /// The gap takes a ticket like a chunk. So reading resumes at once, and yet the records before
+    /// the gap, which can never be read again, are committed before it is.
+    fn pass_gap(&mut self, split: &SplitId, to: Checkpoint, reason: String) {
+        let Some(lane) = self.lanes.get_mut(split) else { return };
+        let from = lane.sent.clone();
+        let to = to.with_resets(from.resets().saturating_add(1));
         let tickets = lane.progress.issue(1);
         let note = Note { from: from.clone(), to: to.clone(), expired: true, reason };
         lane.notes.insert(tickets.end, note);
         (lane.sent, lane.urgent_at) = (to.clone(), Some(tickets.end));
         lane.progress.ack(tickets, to.clone());
-        self.announce(gap(Some(to.position().clone())));
+        let (from, to) = (from.position().clone(), Some(to.position().clone()));
+        self.announce(Event::Gap { split: split.clone(), from, to });
         self.review(split);
         self.start_feed(split);
     }

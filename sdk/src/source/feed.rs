@@ -107,6 +107,14 @@ impl Feed {
         self.end(|state, split| state.expire(split, earliest, end));
     }
 
+    /// Ends it: a server that [can't seek](super::Capabilities::cannot_seek) has lost what it kept
+    /// for us, in the way that `how` says. That is an expiry of an unknown number of records, after
+    /// which auto-reset goes on from `then`.
+    pub fn wiped(self, how: impl fmt::Display, then: Checkpoint) {
+        let how = how.to_string();
+        self.end(|state, split| state.wipe(split, &how, then));
+    }
+
     /// Ends it: the position is past the end of the split, which holds `earliest` to `end`.
     pub fn beyond_end(self, earliest: Position, end: Position) {
         let how = format!("the source holds only {earliest} to {end}");

@@ -128,6 +128,11 @@ impl Link {
         &self.hub.store_id
     }
 
+    /// The name that the store keeps this source under.
+    pub fn source_name(&self) -> String {
+        self.hub.update(|state| state.settings.name.clone())
+    }
+
     /// Names new splits without waiting for the next listing. Parents must be known or among them.
     pub fn discovered(&self, splits: Vec<SplitInfo>) {
         self.tell(|state| state.discover(splits));
@@ -165,7 +170,7 @@ impl Link {
     }
 
     /// Asks for a commit as soon as all that was sent is acked, as the server will send no more
-    /// until it hears.
+    /// until it hears. An application that holds acks gets [`Event::AcksWanted`].
     pub fn commit_soon(&self) {
         self.tell(State::commit_when_acked);
     }
