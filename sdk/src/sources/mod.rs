@@ -26,6 +26,8 @@ mod postgres;
 mod pubsub;
 #[cfg(feature = "pulsar")]
 mod pulsar;
+#[cfg(any(feature = "mqtt", feature = "pubsub"))]
+mod relay;
 #[cfg(feature = "s3")]
 mod s3;
 mod url;

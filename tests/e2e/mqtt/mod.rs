@@ -1,1 +1,6 @@
-//! Not built yet.
+//! The MQTT source, against Mosquitto.
+
+mod bad_input;
+mod broker;
+mod ingest;
+mod reading;

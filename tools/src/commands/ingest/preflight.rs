@@ -30,8 +30,12 @@ pub(super) fn check_kind(stored: &SourceInfo, source: &AnySource) -> Result<()> 
     Err(Error::invalid(message).with_hint("give this source a --name of its own"))
 }
 
+/// The scheme, less what only turns TLS on.
 fn kind(url: &str) -> &str {
-    url.split_once(':').map_or(url, |(scheme, _)| scheme)
+    match url.split([':', '+']).next().unwrap_or(url) {
+        "mqtts" => "mqtt",
+        scheme => scheme,
+    }
 }
 
 /// Asks the source what a first start will, so that a missing topic leaves no new store behind.
