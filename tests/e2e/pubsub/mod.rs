@@ -1,1 +1,5 @@
-//! Not built yet.
+//! The Pub/Sub source, against Google's emulator.
+
+mod ingest;
+mod reading;
+mod rig;
