@@ -1,1 +1,8 @@
-//! Not built yet.
+//! Tests against MinIO.
+
+mod access;
+mod conformance;
+mod ingest;
+mod objects;
+mod rig;
+mod server;
