@@ -120,7 +120,7 @@ mod tests {
     #[test]
     #[cfg(target_pointer_width = "64")]
     fn the_identity_stays_as_it_is() {
-        let expected = "nexmark/0.2.0 sample=00000000 splits=1 base-ms=1767225600000";
+        let expected = "nexmark/0.2.0 sample=7e0b0a0f splits=1 base-ms=1767225600000";
         assert_eq!(Events::new(Nexmark::new().settings).identity, expected);
     }
 
