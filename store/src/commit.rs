@@ -200,6 +200,7 @@ impl Commit {
             Step::Finish(cell) | Step::Skip(cell, ..) => Some(cell),
             _ => None,
         });
+        self.advances.iter().for_each(|(cell, _)| cell.preload());
         let prefix = keys::split(source, "");
         let mut cells = self.advances.iter().map(|(cell, _)| cell).chain(others);
         match cells.find(|cell| cell.owner != store || !cell.key.starts_with(&prefix)) {

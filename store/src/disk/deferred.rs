@@ -5,9 +5,10 @@
 
 use std::io;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 use super::DiskFile;
+use super::ahead::ReadAhead;
 
 #[derive(Debug)]
 pub(super) struct DeferredFile {
@@ -21,6 +22,7 @@ struct Held {
     stored_bytes: u64,
     bytes: u64,
     calls: Vec<Call>,
+    ahead: Mutex<ReadAhead>,
 }
 
 #[derive(Debug)]
@@ -33,7 +35,7 @@ enum Call {
 impl DeferredFile {
     pub fn new(file: Box<dyn DiskFile>) -> io::Result<Self> {
         let bytes = file.size()?;
-        let held = Held { stored_bytes: bytes, bytes, calls: Vec::new() };
+        let held = Held { stored_bytes: bytes, bytes, calls: Vec::new(), ahead: Mutex::default() };
         Ok(Self { file, held: RwLock::new(Some(held)) })
     }
 
@@ -74,7 +76,7 @@ impl DiskFile for DeferredFile {
         let index = |at: u64| (at.clamp(offset, end) - offset) as usize;
         let (stored, added) = out.split_at_mut(index(held.stored_bytes));
         if !stored.is_empty() {
-            self.file.read_at(offset, stored)?;
+            held.ahead.lock().read_at(&*self.file, held.stored_bytes, offset, stored)?;
         }
         added.fill(0);
         for call in &held.calls {

@@ -1,5 +1,6 @@
 //! The store's files and their bytes. `docs/guarantees.md` describes them.
 
+mod ahead;
 pub(crate) mod codec;
 mod database;
 mod deferred;

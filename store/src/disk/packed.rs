@@ -24,8 +24,47 @@ impl Packed {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        self.rows
-            .iter()
-            .map(|&[key, value, end]| (&self.bytes[key..value], &self.bytes[value..end]))
+        (0..self.rows.len()).map(|index| self.row(index))
+    }
+
+    /// In the order of their keys. Most are told apart by the 8 bytes after the prefix that all
+    /// share, so those are sorted as a number, which spares a look at each key for each comparison.
+    pub fn sorted(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let keys = || self.iter().map(|(key, _)| key);
+        let shared = keys().reduce(|prefix, key| {
+            &prefix[..prefix.iter().zip(key).take_while(|(a, b)| a == b).count()]
+        });
+        let head = |key: &[u8]| {
+            let rest = &key[shared.map_or(0, <[u8]>::len)..];
+            u64::from_be_bytes(std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0)))
+        };
+        let mut order = Vec::from_iter(keys().map(head).zip(0..));
+        order.sort_unstable_by(|a, b| {
+            a.0.cmp(&b.0).then_with(|| self.row(a.1).0.cmp(self.row(b.1).0))
+        });
+        order.into_iter().map(|(_, index)| self.row(index))
+    }
+
+    fn row(&self, index: usize) -> (&[u8], &[u8]) {
+        let [key, value, end] = self.rows[index];
+        (&self.bytes[key..value], &self.bytes[value..end])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rows_are_sorted_by_their_whole_keys() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for count in 0..200 {
+            let mut key = || Vec::from_iter((0..rng.usize(..12)).map(|_| rng.u8(..2)));
+            let mut keys = Vec::from_iter((0..count).map(|_| [b"same", &key()[..]].concat()));
+            let mut rows = Packed::default();
+            keys.iter().for_each(|key| rows.push(key, b"value"));
+            keys.sort();
+            assert_eq!(Vec::from_iter(rows.sorted().map(|(key, _)| key)), keys);
+        }
     }
 }

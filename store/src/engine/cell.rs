@@ -12,15 +12,17 @@ use crate::{LeaseEnd, SplitId};
 type OnEnd = Box<dyn FnOnce(LeaseEnd) + Send>;
 
 /// A leased split. While the cell is live its row is the truth, whatever the tables say.
+// In this order, so that `preload` reaches both ends of the state.
+#[repr(C)]
 pub(crate) struct Cell {
     pub key: Vec<u8>,
-    pub split: SplitId,
     /// Which open store it belongs to.
     pub owner: usize,
     /// Locked only under the engine's lock.
     pub state: Mutex<CellState>,
     /// Set once the change that ended the lease is durable.
     ended: OnceLock<LeaseEnd>,
+    pub split: SplitId,
     on_end: Mutex<Vec<OnEnd>>,
 }
 
@@ -42,12 +44,29 @@ impl Cell {
         self.ended.get().copied()
     }
 
+    /// See [`preloaded`].
+    pub fn preload(self: &Arc<Self>) {
+        let (first, last) = (Arc::strong_count(self), self.ended());
+        std::hint::black_box((first, self.key.last().copied(), self.state.is_locked(), last));
+    }
+
     pub fn on_end(&self, callback: OnEnd) {
         let mut waiting = self.on_end.lock();
         let Some(why) = self.ended() else { return waiting.push(callback) };
         drop(waiting);
         callback(why);
     }
+}
+
+/// The cells, each brought into the processor's cache shortly before it is given.
+///
+/// Taking a lock waits for every earlier load, so a loop over cold cells would pay for one miss
+/// after another. These plain loads overlap.
+pub(super) fn preloaded(cells: &[Arc<Cell>]) -> impl Iterator<Item = &Arc<Cell>> {
+    cells.chunks(64).flat_map(|cells| {
+        cells.iter().for_each(|cell| cell.preload());
+        cells
+    })
 }
 
 impl std::fmt::Debug for Cell {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::cell::{CellState, preloaded};
 use super::{Cell, Effects, Unfolded};
 use crate::disk::{Packed, Reader, Writer, codec};
 use crate::model::SplitRow;
@@ -13,7 +14,7 @@ pub(super) struct Memory {
     /// The live cells. Each one's key is also in `unfolded` or in redb.
     pub cells: HashMap<Vec<u8>, Arc<Cell>>,
     /// Every cell that is marked unfolded, fenced ones included.
-    pub moved: Vec<Arc<Cell>>,
+    moved: Vec<Arc<Cell>>,
     pub unfolded: Unfolded,
     folded: Reader,
     sweep_at: usize,
@@ -32,9 +33,16 @@ impl Memory {
         }
     }
 
+    /// Notes that a leased split's row differs from redb's.
+    pub fn mark_moved(&mut self, cell: &Arc<Cell>, state: &mut CellState) {
+        if !std::mem::replace(&mut state.unfolded, true) {
+            self.moved.push(cell.clone());
+        }
+    }
+
     fn moved_rows(&self) -> Packed {
         let mut rows = Packed::default();
-        for cell in &self.moved {
+        for cell in preloaded(&self.moved) {
             let state = cell.state.lock();
             // A fenced cell's row went to its successor or was overwritten, unless the store is
             // closing.
@@ -57,15 +65,17 @@ impl Memory {
         let unfolded = self.unfolded.0.iter().map(|(key, value)| (&key[..], value.as_deref()));
         writer.write_sorted(&Vec::from_iter(unfolded))?;
         let moved = self.moved_rows();
-        let mut moved = Vec::from_iter(moved.iter().map(|(key, value)| (key, Some(value))));
-        moved.sort_unstable_by_key(|(key, _)| *key);
-        writer.write_sorted(&moved)
+        writer.write_sorted(&Vec::from_iter(moved.sorted().map(|(key, value)| (key, Some(value)))))
     }
 
     pub fn folded(&mut self, folded: Reader) {
         self.folded = folded;
         self.unfolded = Unfolded::default();
-        self.moved.drain(..).for_each(|cell| cell.state.lock().unfolded = false);
+        while !self.moved.is_empty() {
+            let from = self.moved.len().saturating_sub(64);
+            preloaded(&self.moved[from..]).for_each(|cell| cell.state.lock().unfolded = false);
+            self.moved.truncate(from);
+        }
     }
 
     /// Forgets leases that were dropped. Dropping one takes no lock, so they are found here.

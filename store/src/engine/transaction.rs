@@ -103,8 +103,7 @@ impl<'a> Transaction<'a> {
     pub fn lease(&mut self, cell: Arc<Cell>) {
         let earlier = self.fence(&cell.key, |_| LeaseEnd::Acquired);
         if earlier.is_some_and(|earlier| earlier.state.lock().unfolded) {
-            cell.state.lock().unfolded = true;
-            self.memory.moved.push(cell.clone());
+            self.memory.mark_moved(&cell, &mut cell.state.lock());
         }
         self.memory.cells.insert(cell.key.clone(), cell.clone());
         self.scratch.undo.push(Undo::Lease { cell });
@@ -143,9 +142,7 @@ impl<'a> Transaction<'a> {
         self.scratch.payload.advance(&cell.key, &next, same_identity);
         let marks = state.row.marks;
         let checkpoint = state.row.advance(next, self.now_ms);
-        if !std::mem::replace(&mut state.unfolded, true) {
-            self.memory.moved.push(cell.clone());
-        }
+        self.memory.mark_moved(&cell, &mut state);
         drop(state);
         self.scratch.undo.push(Undo::Advance { cell, checkpoint, marks });
         Ok(())
@@ -158,9 +155,7 @@ impl<'a> Transaction<'a> {
         state.row.marks.resets = marks.resets.saturating_add(1);
         state.row.stamp(self.now_ms);
         self.scratch.payload.set(&cell.key, Some(&codec::encode(&cell.key, &state.row)));
-        if !std::mem::replace(&mut state.unfolded, true) {
-            self.memory.moved.push(cell.clone());
-        }
+        self.memory.mark_moved(&cell, &mut state);
         drop(state);
         self.scratch.undo.push(Undo::Advance { cell, checkpoint, marks });
     }
