@@ -1,1 +1,10 @@
-//! Not built yet.
+//! The Postgres source, against a real server.
+
+mod bad_input;
+mod conformance;
+mod events;
+mod ingest;
+mod logins;
+mod rig;
+mod slots;
+mod snapshot;

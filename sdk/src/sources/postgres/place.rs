@@ -1,0 +1,180 @@
+//! What a checkpoint means. No I/O.
+//!
+//! In the snapshot phase a checkpoint is a place and a cursor, and says: the consumer has exactly
+//! the rows up to the cursor, as they were at that place. Copying moves the cursor, and changes
+//! move the place. So a snapshot that was cut short goes on with a newer view of the database, once
+//! the changes to the rows that it had copied have brought the place up to that view.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Checkpoint, Error, Phase, Position, Result, Sequence, limits};
+
+const ANY_SLOT: &[u8] = b"any slot";
+
+/// A change, by its commit's LSN and its number in that transaction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Place {
+    pub lsn: u64,
+    pub row: u64,
+    /// Counts the events of a change that has several.
+    pub part: u64,
+}
+
+impl Place {
+    /// Before every transaction that commits at `lsn` or later.
+    pub fn at(lsn: u64) -> Self {
+        Self { lsn, row: 0, part: 0 }
+    }
+
+    pub fn next_row(self) -> Self {
+        Self { row: self.row.saturating_add(1), part: 0, ..self }
+    }
+
+    pub fn position(self) -> Position {
+        let part = Some(self.part).filter(|part| *part > 0);
+        Position::At(Sequence::new(self.lsn, [self.row].into_iter().chain(part)))
+    }
+
+    fn of(position: &Position) -> Option<Self> {
+        let Position::At(sequence) = position else { return None };
+        match sequence.parts().map(|part| part.parse().ok()).collect::<Option<Vec<_>>>()?[..] {
+            [lsn] => Some(Self::at(lsn)),
+            [lsn, row] => Some(Self { lsn, row, part: 0 }),
+            [lsn, row, part] => Some(Self { lsn, row, part }),
+            _ => None,
+        }
+    }
+}
+
+/// An LSN as the server writes it.
+pub(super) fn lsn_text(lsn: u64) -> String {
+    format!("{:X}/{:X}", lsn >> 32, lsn as u32)
+}
+
+pub(super) fn parse_lsn(text: &str) -> Option<u64> {
+    let half = |text| u32::from_str_radix(text, 16).ok().map(u64::from);
+    text.split_once('/').and_then(|(high, low)| Some(half(high)? << 32 | half(low)?))
+}
+
+/// How far a snapshot has got. Tables are copied in the order of their ids.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Cursor {
+    /// The tables before this one are whole.
+    pub table: u32,
+    pub copied: Copied,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Copied {
+    Nothing,
+    /// The rows up to and with this `key`, in the `order` that it names.
+    UpTo {
+        order: String,
+        key: Vec<String>,
+    },
+    /// Rows that can't be told from the rest, so the table has to start again.
+    Unknown,
+}
+
+impl Cursor {
+    pub const START: Self = Self { table: 0, copied: Copied::Nothing };
+
+    pub fn encode(&self) -> Vec<u8> {
+        let bytes = serde_json::to_vec(self).unwrap_or_default();
+        match bytes.len() <= limits::OPAQUE_BYTES {
+            true => bytes,
+            false => Self { table: self.table, copied: Copied::Unknown }.encode(),
+        }
+    }
+}
+
+/// Where reading goes on.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Start {
+    Snapshot(Place, Cursor),
+    Stream(Place),
+    /// Here or where the slot starts, whichever is later. The slot is made if there is none.
+    Slot(Place),
+}
+
+impl Start {
+    pub fn of(checkpoint: &Checkpoint) -> Result<Self> {
+        let bad = || {
+            Error::invalid(format!("{checkpoint} is not a checkpoint of a Postgres slot"))
+                .with_hint("reset it to at:COMMIT_LSN.ROW, --to-earliest or --to-latest")
+        };
+        let is_beginning = *checkpoint.position() == Position::Beginning;
+        let place = is_beginning.then(Place::default).or(Place::of(checkpoint.position()));
+        let place = place.ok_or_else(bad)?;
+        Ok(match (checkpoint.phase(), checkpoint.detail()) {
+            (Phase::Snapshot, b"") => Self::Snapshot(place, Cursor::START),
+            (Phase::Snapshot, detail) => {
+                Self::Snapshot(place, serde_json::from_slice(detail).map_err(|_| bad())?)
+            }
+            (_, detail) if is_beginning || detail == ANY_SLOT => Self::Slot(place),
+            _ => Self::Stream(place),
+        })
+    }
+
+    pub fn place(&self) -> Place {
+        let (Self::Snapshot(place, _) | Self::Stream(place) | Self::Slot(place)) = self;
+        *place
+    }
+
+    /// Whether it depends on nothing that a slot has kept so far.
+    pub fn takes_any_slot(&self) -> bool {
+        matches!(self, Self::Slot(_))
+            || matches!(self, Self::Snapshot(_, at) if *at == Cursor::START)
+    }
+
+    /// It has no identity, so it keeps the one that is stored.
+    pub fn checkpoint(&self) -> Checkpoint {
+        let checkpoint = Checkpoint::new(self.place().position());
+        match self {
+            Self::Snapshot(_, at) => {
+                checkpoint.with_phase(Phase::Snapshot).with_detail(at.encode())
+            }
+            Self::Stream(_) => checkpoint,
+            Self::Slot(_) => checkpoint.with_detail(ANY_SLOT),
+        }
+    }
+}
+
+/// Before the snapshot.
+pub(super) fn beginning(identity: &str) -> Checkpoint {
+    Checkpoint::new(Position::Beginning).with_phase(Phase::Snapshot).with_identity(identity)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn up_to(key: String) -> Cursor {
+        Cursor { table: 9, copied: Copied::UpTo { order: "id".into(), key: vec![key] } }
+    }
+
+    #[test]
+    fn a_start_survives_its_checkpoint() {
+        let place = Place { lsn: u64::MAX, row: 2, part: 1 };
+        let snapshot = Start::Snapshot(place, up_to("\"é".into()));
+        for start in [snapshot, Start::Stream(place), Start::Slot(Place::at(3))] {
+            assert_eq!(Start::of(&start.checkpoint()).unwrap(), start);
+        }
+        assert!(Start::of(&beginning("x")).unwrap().takes_any_slot());
+        assert!(Start::of(&Position::Offset(1).into()).is_err());
+    }
+
+    #[test]
+    fn positions_have_the_order_of_places() {
+        let places = [(9, 0, 0), (9, 0, 1), (9, 1, 0), (9, 10, 0), (10, 0, 0)];
+        assert!(places.map(|(lsn, row, part)| Place { lsn, row, part }.position()).is_sorted());
+        assert_eq!(parse_lsn(&lsn_text(0x1_0000_00AB)), Some(0x1_0000_00AB));
+    }
+
+    #[test]
+    fn a_key_too_long_to_store_makes_its_table_start_again() {
+        let stored = up_to("k".repeat(limits::OPAQUE_BYTES)).encode();
+        assert_eq!(serde_json::from_slice::<Cursor>(&stored).unwrap().copied, Copied::Unknown);
+    }
+}

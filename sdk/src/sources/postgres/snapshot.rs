@@ -1,0 +1,300 @@
+//! One consistent view of the published tables, and copying them in the order of their keys.
+//!
+//! The order of keys depends on types and collations, so only the server ever compares them.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::connection::{Connection, literal, quoted};
+use super::decoder::Change;
+use super::event::{Event, Op, Origin, Row, Table, Value};
+use super::failure::{garbled, unreachable};
+use super::place::{Copied, Cursor, Place, Start};
+use super::server::{KEY_COLUMNS, Server};
+use crate::Result;
+use crate::source::{Chunk, Feed, Link};
+
+const CHUNK_BYTES: usize = 256 << 10;
+
+#[derive(Deserialize)]
+struct Listed {
+    #[serde(flatten)]
+    table: Table,
+    is_partitioned: bool,
+    filter: Option<String>,
+    key: Vec<KeyPart>,
+}
+
+#[derive(Deserialize)]
+struct KeyPart {
+    name: String,
+    type_name: String,
+    collation: Option<String>,
+    /// Else `<` may not be the order of its index.
+    is_visible: bool,
+}
+
+/// How to read one table.
+struct Plan {
+    table: Arc<Table>,
+    /// A query for its published rows, to which conditions can be added.
+    select: String,
+    /// Empty if it has no key that its changes show too.
+    key: Vec<KeyPart>,
+    /// Tells this order of rows from any other that the table had.
+    order: String,
+}
+
+impl Plan {
+    fn new(Listed { mut table, is_partitioned, filter, mut key }: Listed) -> Self {
+        if !key.iter().all(|part| table.index_of(&part.name).is_some()) {
+            table.columns.iter_mut().for_each(|column| column.is_key = false);
+            key.clear();
+        }
+        if !key.iter().all(|part| part.is_visible) {
+            key.clear();
+        }
+        let select = format!(
+            "SELECT {} FROM {}{}.{} WHERE ({})",
+            list(table.columns.iter().map(|column| quoted(&column.name))),
+            // A table that inherits from this one is published by itself.
+            if is_partitioned { "" } else { "ONLY " },
+            quoted(&table.schema),
+            quoted(&table.name),
+            filter.as_deref().unwrap_or("true"),
+        );
+        let order = list(key.iter().map(|part| {
+            let collation = part.collation.as_deref().unwrap_or_default();
+            format!("{} {} {collation}", part.name, part.type_name).trim_end().to_owned()
+        }));
+        Self { table: Arc::new(table), select, key, order }
+    }
+
+    fn key_names(&self) -> String {
+        list(self.key.iter().map(|part| quoted(&part.name)))
+    }
+
+    /// These expressions as values of the key's columns.
+    fn typed(&self, texts: impl Iterator<Item = String>) -> String {
+        list(self.key.iter().zip(texts).map(|(part, text)| {
+            let collation = part.collation.as_ref().map(|name| format!(" COLLATE {name}"));
+            format!("CAST({text} AS {}){}", part.type_name, collation.unwrap_or_default())
+        }))
+    }
+
+    fn constant(&self, key: &[String]) -> String {
+        self.typed(key.iter().map(|text| literal(text)))
+    }
+
+    /// The key in the event's row, whose table may have had other columns than it has now.
+    fn key_of(&self, event: &Event) -> Option<Vec<String>> {
+        let row = event.row().filter(|_| !self.key.is_empty())?;
+        let text = |part: &KeyPart| row.get(event.table.index_of(&part.name)?)?.text();
+        self.key.iter().map(|part| text(part).map(String::from)).collect()
+    }
+}
+
+fn list(items: impl Iterator<Item = String>) -> String {
+    Vec::from_iter(items).join(", ")
+}
+
+pub(super) struct Snapshot {
+    connection: Connection,
+    database: String,
+    /// The view holds exactly the transactions that committed before its LSN.
+    origin: Origin,
+    /// The tables that are not yet whole, in order.
+    plans: Vec<Plan>,
+    cursor: Cursor,
+}
+
+impl Snapshot {
+    pub async fn open(mut server: Server<'_>, mut cursor: Cursor) -> Result<Self> {
+        // Only the making of a slot gives a view together with its exact place in the log.
+        let slot = format!("leftoff_snapshot_{:016x}", fastrand::u64(..));
+        server.connection.query("BEGIN READ ONLY ISOLATION LEVEL REPEATABLE READ").await?;
+        let how = format!("{slot} TEMPORARY LOGICAL pgoutput USE_SNAPSHOT");
+        let lsn = server.create_slot(&how).await?;
+        let Server { mut connection, settings, .. } = server;
+        let sql = format!(
+            "SELECT (extract(epoch FROM clock_timestamp()) * 1000)::int8,
+                    pg_drop_replication_slot('{slot}')"
+        );
+        let [time_ms] = connection.first(&sql).await?;
+        let origin = Origin { lsn, time_ms: time_ms.parse().map_err(|_| garbled())?, xid: None };
+
+        let listed = connection.records(&tables_query(&settings.publication, cursor.table)).await?;
+        let plans = Vec::from_iter(listed.into_iter().map(Plan::new));
+        if let Copied::UpTo { order, key } = &cursor.copied {
+            let fits = |plan: &Plan| {
+                (plan.table.id, &plan.order, plan.key.len()) == (cursor.table, order, key.len())
+            };
+            if !plans.first().is_some_and(fits) {
+                cursor.copied = Copied::Unknown;
+            }
+        }
+        Ok(Self { connection, database: settings.database.clone(), origin, plans, cursor })
+    }
+
+    pub fn lsn(&self) -> u64 {
+        self.origin.lsn
+    }
+
+    pub fn cursor(&self) -> &Cursor {
+        &self.cursor
+    }
+
+    /// Keeps the changes to rows that were copied. The view shows the outcome of the others.
+    pub async fn keep_copied(&mut self, mut changes: Vec<Change>) -> Result<Vec<Change>> {
+        let id = self.cursor.table;
+        let (Copied::UpTo { key: last, .. }, Some(plan)) =
+            (&self.cursor.copied, self.plans.first())
+        else {
+            changes.retain(|change| change.event.table.id < id);
+            return Ok(changes);
+        };
+        changes.retain(|change| change.event.table.id <= id);
+        let key_of = |event: &Event| plan.key_of(event).filter(|_| event.table.id == id);
+        let keys = list(changes.iter().enumerate().filter_map(|(index, change)| {
+            let key = key_of(&change.event)?;
+            Some(format!("({index}, {})", list(key.iter().map(|text| literal(text)))))
+        }));
+        if keys.is_empty() {
+            return Ok(changes);
+        }
+        let key = plan.typed((2..).map(|number| format!("column{number}")));
+        let last = plan.constant(last);
+        let sql = format!("SELECT column1 FROM (VALUES {keys}) keys WHERE ({key}) > ({last})");
+        let mut keep = vec![true; changes.len()];
+        for row in self.connection.query(&sql).await? {
+            let index = row.first().and_then(|index| index.text()?.parse::<usize>().ok());
+            *index.and_then(|index| keep.get_mut(index)).ok_or_else(garbled)? = false;
+        }
+        let mut keep = keep.into_iter();
+        changes.retain(|_| keep.next().unwrap_or(true));
+
+        // A row whose key moved in among the copied ones brings values that were never sent.
+        for Change { event, .. } in &mut changes {
+            let lacks = |row: &Row| event.op == Op::Create && row.contains(&Value::Unsent);
+            let key = event.after.as_ref().filter(|row| lacks(row)).and_then(|_| key_of(event));
+            let Some(key) = key else { continue };
+            let (names, key) = (plan.key_names(), plan.constant(&key));
+            let sql = format!("{} AND ({names}) = ({key})", plan.select);
+            let Some(now) = self.connection.query(&sql).await?.pop() else { continue };
+            for (column, value) in event.table.columns.iter().zip(event.after.iter_mut().flatten())
+            {
+                let found = plan.table.index_of(&column.name).and_then(|index| now.get(index));
+                if let Some(found) = found.filter(|_| *value == Value::Unsent) {
+                    *value = found.clone();
+                }
+            }
+        }
+        Ok(changes)
+    }
+
+    /// Sends the rows after the cursor, and ends the snapshot phase.
+    pub async fn copy(mut self, feed: &Feed, link: &Link) -> Result<Place> {
+        for plan in std::mem::take(&mut self.plans) {
+            self.lock(&plan).await?;
+            self.copy_table(&plan, feed, link).await?;
+        }
+        let place = Place::at(self.origin.lsn);
+        feed.send(Chunk::new(), Start::Stream(place).checkpoint()).await?;
+        link.commit_soon();
+        Ok(place)
+    }
+
+    /// A table that was rewritten since the view was taken would look empty in it.
+    async fn lock(&mut self, plan: &Plan) -> Result<()> {
+        let Table { id, schema, name, .. } = &*plan.table;
+        self.connection.query(&format!("{} LIMIT 0", plan.select)).await?;
+        let sql = format!(
+            "SELECT to_regclass({}) IS DISTINCT FROM {id}::oid OR EXISTS (SELECT FROM pg_class
+                 WHERE (oid = {id} OR oid IN (SELECT relid FROM pg_partition_tree({id}::oid)))
+                 AND relfilenode <> pg_relation_filenode(oid))",
+            literal(&format!("{}.{}", quoted(schema), quoted(name)))
+        );
+        match self.connection.first(&sql).await? {
+            [changed] if changed == "f" => Ok(()),
+            _ => Err(unreachable(format!("{schema}.{name} was rewritten during the snapshot"))),
+        }
+    }
+
+    async fn copy_table(&mut self, plan: &Plan, feed: &Feed, link: &Link) -> Result<()> {
+        let Table { id, schema, name, .. } = &*plan.table;
+        let (mut sql, names) = (plan.select.clone(), plan.key_names());
+        // Each event waits for the next, so that the last one can say that the table is whole.
+        let mut held = None;
+        match &self.cursor.copied {
+            _ if self.cursor.table != *id => {}
+            Copied::Nothing => {}
+            Copied::UpTo { key, .. } => {
+                sql += &format!(" AND ({names}) > ({})", plan.constant(key))
+            }
+            Copied::Unknown => {
+                link.notice(format!(
+                    "{schema}.{name} has no key to resume its snapshot by, \
+                     so it is copied again, after a truncate event"
+                ));
+                held = Some(Event::new(Op::Truncate, &plan.table, self.origin));
+            }
+        }
+        if !plan.key.is_empty() {
+            sql += &format!(" ORDER BY {names}");
+        }
+        self.connection.ask(&sql).await?;
+        let (place, mut chunk) = (Place::at(self.origin.lsn), Chunk::new());
+        loop {
+            let read =
+                |row| Event { after: Some(row), ..Event::new(Op::Read, &plan.table, self.origin) };
+            let next = self.connection.row().await?.map(read);
+            if let Some(event) = std::mem::replace(&mut held, next) {
+                let up_to = |key| Copied::UpTo { order: plan.order.clone(), key };
+                self.cursor = match held {
+                    Some(_) => Cursor {
+                        table: *id,
+                        copied: plan.key_of(&event).map_or(Copied::Unknown, up_to),
+                    },
+                    None => Cursor { table: id.saturating_add(1), copied: Copied::Nothing },
+                };
+                chunk.detail(&self.cursor.encode());
+                event.push(&mut chunk, &self.database, place, place);
+            }
+            if chunk.bytes() >= CHUNK_BYTES || (held.is_none() && !chunk.is_empty()) {
+                let next = Start::Snapshot(place, self.cursor.clone()).checkpoint();
+                feed.send(std::mem::take(&mut chunk), next).await?;
+            }
+            if held.is_none() {
+                return Ok(());
+            }
+        }
+    }
+}
+
+/// The published tables from the id `first` on, with the columns that the stream has for them.
+fn tables_query(publication: &str, first: u32) -> String {
+    // Through JSON, a column that an older server lacks is NULL.
+    format!(
+        "SELECT c.oid::int8 AS id, p.schemaname AS schema, p.tablename AS name,
+            c.relkind = 'p' AS is_partitioned, to_jsonb(p) ->> 'rowfilter' AS filter,
+            array(SELECT json_build_object(
+                    'name', attname, 'type_id', atttypid::int8, 'is_key', attnum = ANY (k.numbers))
+                FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
+                AND coalesce(to_jsonb(p) -> 'attnames' ? attname, true)
+                AND (attgenerated = '' OR current_setting('server_version_num')::int >= 180000)
+                ORDER BY attnum) AS columns,
+            array(SELECT json_build_object(
+                    'name', attname, 'type_name', format_type(atttypid, atttypmod),
+                    'collation', nullif(attcollation, 0)::regcollation::text,
+                    'is_visible', pg_type_is_visible(atttypid))
+                FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY (k.numbers)
+                ORDER BY array_position(k.numbers, attnum)) AS key
+         FROM pg_publication_tables p
+         JOIN pg_namespace n ON n.nspname = p.schemaname
+         JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = p.tablename,
+         LATERAL (SELECT {KEY_COLUMNS} AS numbers) k
+         WHERE p.pubname = {} AND c.oid::int8 >= {first} ORDER BY c.oid",
+        literal(publication)
+    )
+}
