@@ -243,6 +243,8 @@ impl Listed {
         };
         match self.bounds(at) {
             [Some(earliest), _] if at.position() < earliest.position() => Condition::Expired,
+            // An empty log may be unable to name its end.
+            [_, Some(latest)] if *latest.position() == Position::Beginning => Condition::Readable,
             [_, Some(latest)] if at.position() > latest.position() => Condition::BeyondEnd,
             _ => Condition::Readable,
         }

@@ -80,7 +80,19 @@ impl Link {
     /// task is cancelled when the feed stops, and started again after a transient error.
     ///
     /// `read_feed` must end its feed before it returns `Ok`.
-    pub async fn serve<F>(&self, mut read_feed: impl FnMut(Feed) -> F) -> Result<()>
+    pub async fn serve<F>(&self, read_feed: impl FnMut(Feed) -> F) -> Result<()>
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        self.serve_with(read_feed, drop).await
+    }
+
+    /// As [`serve`](Self::serve), and gives each [`Command::Durable`] to `on_durable`.
+    pub async fn serve_with<F>(
+        &self,
+        mut read_feed: impl FnMut(Feed) -> F,
+        mut on_durable: impl FnMut(Vec<(SplitId, Checkpoint)>),
+    ) -> Result<()>
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
@@ -99,8 +111,9 @@ impl Link {
                         running.insert(split, task).inspect(|earlier| earlier.abort());
                     }
                     Command::Stop(split) => drop(running.remove(&split).inspect(|task| task.abort())),
+                    Command::Durable(checkpoints) => on_durable(checkpoints),
+                    Command::Released(_) => {}
                     Command::Close => return Ok(()),
-                    _ => {}
                 },
                 Some(ended) = tasks.join_next() => {
                     if let Some(panic) = ended.err().filter(|error| error.is_panic()) {

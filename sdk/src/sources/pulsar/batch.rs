@@ -1,0 +1,147 @@
+//! An entry's messages. No I/O.
+
+use std::borrow::Cow;
+use std::io::Read;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use prost::Message as _;
+use pulsar::proto::{CompressionType, SingleMessageMetadata};
+
+use super::entry::Entry;
+use super::wire::MOST_ENTRY_BYTES;
+use crate::source::Chunk;
+
+const MOST_MESSAGES: u32 = 1_000_000;
+
+/// Adds an entry's messages, but for the first `passed`, to `chunk`. An error completes "the
+/// entry…", and then nothing was added.
+pub(super) fn unpack(entry: &Entry, passed: u32, chunk: &mut Chunk) -> Result<(), &'static str> {
+    let metadata = &entry.metadata;
+    if !metadata.encryption_keys.is_empty() {
+        return Err("is encrypted, and leftoff can't decrypt");
+    }
+    if metadata.num_chunks_from_msg() > 1 {
+        return Err("is one chunk of a large message, and leftoff can't join chunks");
+    }
+    if metadata.uncompressed_size() as usize > MOST_ENTRY_BYTES || entry.count() > MOST_MESSAGES {
+        return Err("holds more than 64 MiB or a million messages");
+    }
+    let data = decompress(entry).ok_or("can't be decompressed")?;
+    let messages = match metadata.num_messages_in_batch {
+        Some(_) => split(&data, entry.count()).ok_or("is a damaged batch")?,
+        None => vec![(lone_metadata(entry), &data[..])],
+    };
+    chunk.detail(&entry.stamp().to_bytes());
+    for (index, (message, value)) in (0..).zip(messages).skip(passed as usize) {
+        let value = (!message.null_value()).then_some(value);
+        let mut record = chunk.push(entry.id.at(index), entry.id.after(index), value);
+        if let Some(key) = message.partition_key.as_ref().filter(|_| !message.null_partition_key())
+        {
+            let bytes = message.partition_key_b64_encoded().then(|| BASE64.decode(key).ok());
+            record = record.key(bytes.flatten().as_deref().unwrap_or(key.as_bytes()));
+        }
+        if let Ok(published_ms) = metadata.publish_time.try_into() {
+            record = record.timestamp_ms(published_ms);
+        }
+        for property in &message.properties {
+            record = record.header(&property.key, Some(property.value.as_bytes()));
+        }
+    }
+    Ok(())
+}
+
+fn lone_metadata(Entry { metadata, .. }: &Entry) -> SingleMessageMetadata {
+    SingleMessageMetadata {
+        properties: metadata.properties.clone(),
+        partition_key: metadata.partition_key.clone(),
+        partition_key_b64_encoded: metadata.partition_key_b64_encoded,
+        null_partition_key: metadata.null_partition_key,
+        null_value: metadata.null_value,
+        ..Default::default()
+    }
+}
+
+fn split(mut data: &[u8], count: u32) -> Option<Vec<(SingleMessageMetadata, &[u8])>> {
+    let next = |_| {
+        let (size, rest) = data.split_first_chunk()?;
+        let (metadata, rest) = rest.split_at_checked(u32::from_be_bytes(*size) as usize)?;
+        let metadata = SingleMessageMetadata::decode(metadata).ok()?;
+        let (value, rest) = rest.split_at_checked(metadata.payload_size.try_into().ok()?)?;
+        data = rest;
+        Some((metadata, value))
+    };
+    let messages = Option::<Vec<_>>::from_iter((0..count).map(next));
+    messages.filter(|_| data.is_empty())
+}
+
+fn decompress(entry: &Entry) -> Option<Cow<'_, [u8]>> {
+    /// The Rust client writes Snappy's stream format, and the others its bare blocks.
+    const SNAPPY_STREAM: &[u8] = b"\xff\x06\0\0sNaPpY";
+    let (data, size) = (&entry.data[..], entry.metadata.uncompressed_size());
+    let unpacked = match CompressionType::try_from(entry.metadata.compression.unwrap_or(0)).ok()? {
+        CompressionType::None => return Some(data.into()),
+        CompressionType::Lz4 => lz4::block::decompress(data, Some(size.try_into().ok()?)).ok(),
+        CompressionType::Zlib => read_all(flate2::bufread::ZlibDecoder::new(data)),
+        CompressionType::Zstd => read_all(zstd::Decoder::with_buffer(data).ok()?),
+        CompressionType::Snappy if data.starts_with(SNAPPY_STREAM) => {
+            read_all(snap::read::FrameDecoder::new(data))
+        }
+        CompressionType::Snappy => {
+            snap::raw::decompress_len(data).ok().filter(|size| *size <= MOST_ENTRY_BYTES)?;
+            snap::raw::Decoder::new().decompress_vec(data).ok()
+        }
+    };
+    unpacked.map(Cow::Owned)
+}
+
+fn read_all(reader: impl Read) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    reader.take(MOST_ENTRY_BYTES as u64 + 1).read_to_end(&mut bytes).ok()?;
+    (bytes.len() <= MOST_ENTRY_BYTES).then_some(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// The batch of "a" and "bc".
+    const TWO: &[u8] = b"\0\0\0\x02\x18\x01a\0\0\0\x02\x18\x02bc";
+
+    fn records(count: i32, compression: i32, data: &[u8], passed: u32) -> Option<usize> {
+        let (mut entry, mut chunk) = (Entry::sample(1, 0, count), Chunk::new());
+        entry.metadata.compression = Some(compression);
+        entry.metadata.uncompressed_size = Some(TWO.len() as u32);
+        entry.data = data.into();
+        let result = unpack(&entry, passed, &mut chunk);
+        assert!(result.is_ok() || chunk.is_empty());
+        result.ok().map(|()| chunk.len())
+    }
+
+    #[test]
+    fn a_batch_must_hold_just_as_many_messages_as_it_says() {
+        let counts = [-1, 1, 2, 3, i32::MAX].map(|count| records(count, 0, TWO, 0));
+        assert_eq!(counts, [None, None, Some(2), None, None]);
+    }
+
+    #[test]
+    fn messages_that_are_passed_are_left_out() {
+        assert_eq!(records(2, 0, TWO, 1), Some(1));
+    }
+
+    #[test]
+    fn a_bare_snappy_block_is_read_unless_it_claims_to_be_huge() {
+        let block = snap::raw::Encoder::new().compress_vec(TWO).unwrap();
+        assert_eq!(records(2, CompressionType::Snappy.into(), &block, 0), Some(2));
+        assert_eq!(records(2, CompressionType::Snappy.into(), b"\xff\xff\xff\xff\x0f", 0), None);
+    }
+
+    proptest! {
+        #[test]
+        fn no_bytes_cause_a_panic(count in -1..4, compression in 0..6, data: Vec<u8>) {
+            prop_assert!(records(count, compression, &data, 0).is_none_or(|records| records < 4));
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! Logging in, listing a topic's partitions, and finding the broker that has one.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use prost::Message as _;
+use pulsar::proto::command_lookup_topic_response::LookupType;
+use pulsar::proto::{
+    CommandConnect, CommandLookupTopic, CommandPartitionedTopicMetadata, ProtocolVersion,
+};
+use rustls::pki_types::ServerName;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+
+use super::settings::Settings;
+use super::wire::{self, Connection, REQUEST, Socket, command};
+use crate::sources::Tls;
+use crate::sources::net::{Address, Secret};
+use crate::{Error, ErrorKind, Result, SplitId};
+
+const MOST_PARTITIONS: u32 = 10_000;
+const MOST_REDIRECTS: usize = 20;
+
+pub(super) struct Cluster {
+    hosts: Vec<String>,
+    /// Counts the hosts that failed, so that a new try begins with the next.
+    turn: AtomicUsize,
+    /// `persistent://TENANT/NAMESPACE`.
+    namespace: String,
+    name: String,
+    credentials: Option<(&'static str, Secret)>,
+    tls: Option<TlsConnector>,
+}
+
+impl Cluster {
+    pub fn new(settings: &Settings) -> Result<Self> {
+        settings.check()?;
+        let (namespace, name) = settings.topic.rsplit_once('/').unwrap_or_default();
+        let tls = settings.tls.as_ref().map(Tls::config).transpose()?;
+        Ok(Self {
+            hosts: settings.hosts.split(',').map(Into::into).collect(),
+            turn: AtomicUsize::new(0),
+            namespace: format!("persistent://{namespace}"),
+            name: name.into(),
+            credentials: settings.credentials(),
+            tls: tls.map(|config| Arc::new(config).into()),
+        })
+    }
+
+    /// The broker's name for a split.
+    pub fn topic(&self, split: &str) -> String {
+        format!("{}/{split}", self.namespace)
+    }
+
+    pub async fn splits(&self) -> Result<BTreeSet<SplitId>> {
+        let (topic, mut connection) = (self.topic(&self.name), self.any_broker().await?);
+        connection.queue_encoded(&count_partitions(&topic));
+        let answer = connection.answer(&topic, |_| Ok(())).await?;
+        let answer = answer.partition_metadata_response.ok_or_else(wire::wrong_answer)?;
+        match answer.partitions.filter(|_| answer.error.is_none()) {
+            None => Err(wire::refusal(&topic, answer.error(), answer.message())),
+            Some(0) => Ok([self.name.as_str().into()].into()),
+            Some(count @ ..=MOST_PARTITIONS) => {
+                Ok((0..count).map(|n| format!("{}-partition-{n}", self.name).into()).collect())
+            }
+            Some(count) => {
+                let message = format!("{topic} has {count} partitions, over {MOST_PARTITIONS}");
+                Err(Error::new(ErrorKind::Unsupported, message))
+            }
+        }
+    }
+
+    /// A new connection to the broker that serves `topic`.
+    pub async fn owner(&self, topic: &str) -> Result<Connection> {
+        let mut connection = self.any_broker().await?;
+        let (service, mut authoritative) = (connection.address.clone(), None);
+        for _ in 0..MOST_REDIRECTS {
+            let request = command!(Lookup, lookup_topic: CommandLookupTopic {
+                topic: topic.into(),
+                request_id: REQUEST,
+                authoritative,
+                ..Default::default()
+            });
+            let answer = connection.call(topic, request).await?;
+            let answer = answer.lookup_topic_response.ok_or_else(wire::wrong_answer)?;
+            if answer.response() == LookupType::Failed {
+                return Err(wire::refusal(topic, answer.error(), answer.message()));
+            }
+            let broker = match self.tls {
+                Some(_) => answer.broker_service_url_tls().strip_prefix("pulsar+ssl://"),
+                None => answer.broker_service_url().strip_prefix("pulsar://"),
+            };
+            let broker = broker.map(|broker| broker.trim_end_matches('/'));
+            if answer.proxy_through_service_url() {
+                // A proxy may take TLS and speak plainly to its brokers, or the reverse.
+                let urls = [answer.broker_service_url(), answer.broker_service_url_tls()];
+                let other = urls.into_iter().find_map(|url| Some(url.split_once("://")?.1));
+                connection = self.connect(&service, broker.or(other)).await?;
+            } else if broker != Some(&connection.address) {
+                let broker = broker.ok_or_else(|| {
+                    Error::invalid(format!("the broker of {topic} has no port for this scheme"))
+                        .with_hint(wire::PORT_HINT)
+                })?;
+                connection = self.connect(broker, None).await?;
+            }
+            if answer.response() == LookupType::Connect {
+                return Ok(connection);
+            }
+            authoritative = answer.authoritative;
+        }
+        Err(wire::unreachable(format!("the brokers don't agree on which of them has {topic}")))
+    }
+
+    async fn any_broker(&self) -> Result<Connection> {
+        let (first, count) = (self.turn.load(Ordering::Relaxed), self.hosts.len());
+        let mut turn = first;
+        loop {
+            match self.connect(&self.hosts[turn % count], None).await {
+                Err(error) if error.kind().is_transient() && turn + 1 < first + count => turn += 1,
+                result => return result,
+            }
+            self.turn.store(turn % count, Ordering::Relaxed);
+        }
+    }
+
+    /// Logs in at `address`, which is a proxy if there is a broker `behind` it.
+    async fn connect(&self, address: &str, behind: Option<&str>) -> Result<Connection> {
+        let (host, port) = Address::host_and_port(address).ok_or_else(|| {
+            Error::invalid(format!("a broker advertises the address {address:?}"))
+        })?;
+        let usual_port = if self.tls.is_some() { 6651 } else { 6650 };
+        let full = port.map_or_else(|| format!("{address}:{usual_port}"), |_| address.into());
+        let socket = wire::in_time(&full, self.dial(host, &full)).await?;
+        let mut connection = Connection::new(full, socket);
+        let credentials = self.credentials.as_ref();
+        let request = command!(Connect, connect: CommandConnect {
+            client_version: concat!("leftoff-", env!("CARGO_PKG_VERSION")).into(),
+            protocol_version: Some(ProtocolVersion::V19.into()),
+            auth_method_name: credentials.map(|(method, _)| (*method).into()),
+            auth_data: credentials.map(|(_, secret)| secret.expose().into()),
+            proxy_to_broker_url: behind.map(Into::into),
+            ..Default::default()
+        });
+        match connection.call("the connection", request).await {
+            Ok(_) => Ok(connection),
+            Err(error) if error.hint().is_none() => Err(error.with_hint(wire::PORT_HINT)),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn dial(&self, host: &str, address: &str) -> Result<Box<dyn Socket>> {
+        let broken = |cause| wire::broken(address, cause);
+        let socket = TcpStream::connect(address).await.map_err(broken)?;
+        socket.set_nodelay(true).map_err(broken)?;
+        let Some(tls) = &self.tls else { return Ok(Box::new(socket)) };
+        let name = ServerName::try_from(host.to_owned())
+            .map_err(|_| Error::invalid(format!("no certificate can have the name {host}")))?;
+        Ok(Box::new(tls.connect(name, socket).await.map_err(broken)?))
+    }
+}
+
+/// The request for a topic's number of partitions. It is put together by hand, as the crate lacks
+/// the field that keeps the broker from creating the topic.
+fn count_partitions(topic: &str) -> Vec<u8> {
+    /// Field 6, `metadata_auto_creation_enabled`, is false.
+    const CREATE_NOTHING: [u8; 2] = [6 << 3, 0];
+    /// Field 1, the type, is 21; and the tag of field 21, which holds such a request.
+    const HEAD: [u8; 4] = [1 << 3, 21, 0xaa, 0x01];
+    let request = CommandPartitionedTopicMetadata {
+        topic: topic.into(),
+        request_id: REQUEST,
+        ..Default::default()
+    };
+    let (body, mut command) =
+        ([&request.encode_to_vec()[..], &CREATE_NOTHING].concat(), HEAD.to_vec());
+    prost::encode_length_delimiter(body.len(), &mut command).expect("a vector grows");
+    [command, body].concat()
+}

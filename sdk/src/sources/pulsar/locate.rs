@@ -1,0 +1,87 @@
+//! Finding places in a partition, each with a subscription of its own.
+
+use super::cluster::Cluster;
+use super::entry::{Entry, EntryId, Place};
+use super::tap::{Begin, Tap};
+use super::wire;
+use crate::source::Target;
+use crate::{Checkpoint, Error, ErrorKind, Position, Result, Timestamp};
+
+pub(super) async fn target(
+    cluster: &Cluster,
+    split: &str,
+    at: &Target,
+) -> Result<Option<Checkpoint>> {
+    match at {
+        Target::Earliest => Ok(Some(before(oldest(cluster, split).await?.as_ref()))),
+        Target::Latest => Ok(Some(after(newest(cluster, split).await?.as_ref()))),
+        Target::Time(time) => at_time(cluster, split, *time).await.map(Some),
+        Target::Stored(stored) => {
+            let stored = resolve(cluster, split, stored).await?;
+            let Some(place) = Place::of(&stored)? else { return Ok(Some(stored)) };
+            let is_readable = match oldest(cluster, split).await? {
+                Some(oldest) => oldest.id <= place.id,
+                None => is_last_written(cluster, split, place).await?,
+            };
+            Ok(is_readable.then_some(stored))
+        }
+        Target::Group(_) => {
+            let message = "leftoff can't take its positions from a Pulsar subscription";
+            Err(Error::new(ErrorKind::Unsupported, message).with_hint(
+                "find its markDeletePosition with `pulsar-admin topics stats-internal`, and reset \
+                 to at:LEDGER.ENTRY.0 of the entry after that",
+            ))
+        }
+    }
+}
+
+/// The checkpoint, with an entry in place of a time.
+pub(super) async fn resolve(cluster: &Cluster, split: &str, at: &Checkpoint) -> Result<Checkpoint> {
+    match at.position() {
+        Position::Time(time) => at_time(cluster, split, *time).await,
+        _ => Ok(at.clone()),
+    }
+}
+
+/// An empty partition has no id to give, as the next ledger's is not known.
+pub(super) fn before(entry: Option<&Entry>) -> Checkpoint {
+    entry.map_or(Position::Beginning.into(), Entry::before)
+}
+
+fn after(entry: Option<&Entry>) -> Checkpoint {
+    entry.map_or(Position::Beginning.into(), Entry::after)
+}
+
+pub(super) async fn oldest(cluster: &Cluster, split: &str) -> Result<Option<Entry>> {
+    let tap = Tap::open(cluster, split, Begin::Earliest).await?;
+    match tap.at_first.last {
+        Some(_) => tap.first().await.map(Some),
+        None => Ok(None),
+    }
+}
+
+async fn newest(cluster: &Cluster, split: &str) -> Result<Option<Entry>> {
+    let last = Tap::open(cluster, split, Begin::Latest).await?.at_first.last;
+    let Some(last) = last else { return Ok(None) };
+    let entry = Tap::open(cluster, split, Begin::With(last)).await?.first().await?;
+    match entry.id == last {
+        true => Ok(Some(entry)),
+        false => Err(wire::unreachable(format!("{split} changed while its end was looked up"))),
+    }
+}
+
+/// Whether nothing was written after `place`. A broker remembers its last entry after trimming it,
+/// until the topic is unloaded.
+pub(super) async fn is_last_written(cluster: &Cluster, split: &str, place: Place) -> Result<bool> {
+    let mark = Tap::open(cluster, split, Begin::Latest).await?.at_first.mark;
+    Ok(place.ends_its_entry() && mark.as_ref().and_then(EntryId::of) == Some(place.id))
+}
+
+async fn at_time(cluster: &Cluster, split: &str, time: Timestamp) -> Result<Checkpoint> {
+    let ms = u64::try_from(time.as_millisecond()).unwrap_or(0);
+    let newest = newest(cluster, split).await?;
+    if newest.as_ref().is_none_or(|entry| entry.metadata.publish_time < ms) {
+        return Ok(after(newest.as_ref()));
+    }
+    Ok(Tap::open(cluster, split, Begin::Time(ms)).await?.first().await?.before())
+}

@@ -1,0 +1,191 @@
+//! One connection to a broker. It has no task and never reconnects: its owner reads and writes.
+
+use std::time::Duration;
+
+use bytes::{BufMut, BytesMut};
+use prost::Message as _;
+use pulsar::message::{Codec, Message};
+use pulsar::proto::{BaseCommand, CommandPong, ServerError};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio_util::codec::Decoder;
+
+use crate::{Error, ErrorKind, Result};
+
+/// The largest entry, packed or unpacked. A broker's own limit is 5 MiB by default.
+pub(super) const MOST_ENTRY_BYTES: usize = 64 << 20;
+const READ_BYTES: usize = 128 << 10;
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// A `BaseCommand` of the type `$kind`, with `$body` in its field `$field`.
+macro_rules! command {
+    ($kind:ident, $field:ident: $body:expr) => {
+        pulsar::proto::BaseCommand {
+            r#type: pulsar::proto::base_command::Type::$kind.into(),
+            $field: Some($body),
+            ..Default::default()
+        }
+    };
+}
+pub(super) use command;
+
+pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
+impl<S: AsyncRead + AsyncWrite + Send + Sync + Unpin> Socket for S {}
+
+/// Only one request is ever under way, so they can all have one id.
+pub(super) const REQUEST: u64 = 1;
+
+pub(super) struct Connection {
+    /// `HOST:PORT`.
+    pub address: String,
+    socket: Box<dyn Socket>,
+    incoming: BytesMut,
+    outgoing: BytesMut,
+}
+
+impl Connection {
+    pub fn new(address: String, socket: Box<dyn Socket>) -> Self {
+        Self { address, socket, incoming: BytesMut::new(), outgoing: BytesMut::new() }
+    }
+
+    /// Queues a command, which the next wait sends.
+    pub fn queue(&mut self, command: &BaseCommand) {
+        self.queue_encoded(&command.encode_to_vec());
+    }
+
+    pub fn queue_encoded(&mut self, command: &[u8]) {
+        self.outgoing.put_u32(command.len() as u32 + 4);
+        self.outgoing.put_u32(command.len() as u32);
+        self.outgoing.put_slice(command);
+    }
+
+    /// Queues a sign of life. A broker drops a connection that has been silent for a minute.
+    pub fn queue_pong(&mut self) {
+        self.queue(&command!(Pong, pong: CommandPong {}));
+    }
+
+    /// Sends what is queued. Cancel-safe.
+    pub async fn flush(&mut self) -> Result<()> {
+        let written = self.socket.write_all_buf(&mut self.outgoing).await;
+        written.map_err(|cause| broken(&self.address, cause))?;
+        self.socket.flush().await.map_err(|cause| broken(&self.address, cause))
+    }
+
+    /// The next frame, if all of it has been read.
+    pub fn buffered(&mut self) -> Result<Option<Message>> {
+        loop {
+            let size = self.incoming.first_chunk().map_or(0, |size| u32::from_be_bytes(*size));
+            if size as usize > MOST_ENTRY_BYTES {
+                let message =
+                    format!("{} sent what is no Pulsar frame of up to 64 MiB", self.address);
+                return Err(Error::invalid(message).with_hint(PORT_HINT));
+            }
+            // The decoder's error may quote the whole frame.
+            let frame = Codec
+                .decode(&mut self.incoming)
+                .map_err(|_| unreachable(format!("{} sent a damaged frame", self.address)))?;
+            match frame {
+                Some(frame) if frame.command.ping.is_some() => self.queue_pong(),
+                frame => return Ok(frame),
+            }
+        }
+    }
+
+    /// Waits for the next frame. Cancel-safe.
+    pub async fn receive(&mut self) -> Result<Message> {
+        loop {
+            if let Some(frame) = self.buffered()? {
+                return Ok(frame);
+            }
+            self.flush().await?;
+            self.incoming.reserve(READ_BYTES);
+            let read = self.socket.read_buf(&mut self.incoming).await;
+            if read.map_err(|cause| broken(&self.address, cause))? == 0 {
+                return Err(unreachable(format!("{} closed the connection", self.address)));
+            }
+        }
+    }
+
+    /// Waits for the answer to a queued request about `subject`, and gives other frames to `other`.
+    pub async fn answer(
+        &mut self,
+        subject: &str,
+        mut other: impl FnMut(Message) -> Result<()>,
+    ) -> Result<BaseCommand> {
+        let address = self.address.clone();
+        let answer = async {
+            loop {
+                let frame = self.receive().await?;
+                let command = &frame.command;
+                if let Some(error) = &command.error {
+                    return Err(refusal(subject, error.error(), &error.message));
+                }
+                let is_answer = command.connected.is_some()
+                    || command.success.is_some()
+                    || command.partition_metadata_response.is_some()
+                    || command.lookup_topic_response.is_some()
+                    || command.get_last_message_id_response.is_some();
+                if is_answer {
+                    return Ok(frame.command);
+                }
+                other(frame)?;
+            }
+        };
+        in_time(&address, answer).await
+    }
+
+    /// Makes a request on a connection that carries no entries.
+    pub async fn call(&mut self, subject: &str, request: BaseCommand) -> Result<BaseCommand> {
+        self.queue(&request);
+        self.answer(subject, |_| Ok(())).await
+    }
+}
+
+pub(super) const PORT_HINT: &str =
+    "brokers usually take pulsar:// on port 6650, and pulsar+ssl:// on port 6651";
+
+pub(super) async fn in_time<T>(address: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let late = |_| Err(unreachable(format!("{address} did not answer within {PATIENCE:?}")));
+    tokio::time::timeout(PATIENCE, work).await.unwrap_or_else(late)
+}
+
+pub(super) fn unreachable(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Unreachable, message)
+}
+
+pub(super) fn wrong_answer() -> Error {
+    unreachable("the broker answered another question than was asked")
+}
+
+pub(super) fn broken(address: &str, cause: std::io::Error) -> Error {
+    use rustls::Error::{AlertReceived, InvalidCertificate, InvalidMessage};
+    let hint = match cause.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(InvalidCertificate(_)) => "check the host's name, or give -X ssl.ca.location=FILE",
+        Some(AlertReceived(_)) => "check -X ssl.certificate.location and -X ssl.key.location",
+        Some(InvalidMessage(_)) => PORT_HINT,
+        _ => return unreachable(format!("can't reach Pulsar at {address}")).with_cause(cause),
+    };
+    Error::invalid(format!("TLS with {address} failed")).with_cause(cause).with_hint(hint)
+}
+
+/// The error for the broker's refusal of a request about `subject`.
+pub(super) fn refusal(subject: &str, code: ServerError, said: &str) -> Error {
+    let said = String::from_iter(said.chars().filter(|c| !c.is_control()).take(300));
+    let refused = format!("the broker refused {subject}: {said}");
+    match code {
+        // Its words may quote the token.
+        ServerError::AuthenticationError => Error::invalid("the broker refused the login")
+            .with_hint("check -X token, or -X user and -X password, or the client certificate"),
+        ServerError::AuthorizationError => Error::invalid(refused)
+            .with_hint("check the topic's name, and that the role may consume from it"),
+        ServerError::TopicNotFound => {
+            Error::new(ErrorKind::NotFound, format!("there is no topic {subject}"))
+                .with_hint("check its tenant, namespace and name; leftoff never creates a topic")
+        }
+        ServerError::InvalidTopicName
+        | ServerError::NotAllowedError
+        | ServerError::IncompatibleSchema
+        | ServerError::SubscriptionNotFound
+        | ServerError::UnsupportedVersionError => Error::invalid(refused),
+        _ => unreachable(refused),
+    }
+}
