@@ -1,11 +1,159 @@
-//! Not built yet.
+//! NATS JetStream.
+//!
+//! `connection` logs in, `stream` asks the JetStream API, and `pull` holds a temporary consumer.
+//! `cursor` judges what they return, without I/O, and `reader` drives them all.
 
-/// Not built yet.
-#[derive(Debug)]
-pub struct Nats;
+mod connection;
+mod cursor;
+mod message;
+mod pull;
+mod reader;
+mod settings;
+mod stream;
+mod subject;
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use self::cursor::{Cursor, End};
+use self::settings::{Login, Settings};
+use self::stream::{Shared, Stream};
+use super::net::Secret;
+use super::{Tls, UrlOptions};
+use crate::source::{Capabilities, Known, Link, Source, SplitInfo, Target};
+use crate::{Checkpoint, Error, ErrorKind, Result, Split, SplitId};
+
+/// One JetStream stream with `limits` retention. It is one split, named as the stream.
+///
+/// A record's position is its stream sequence, its key is its subject, and its timestamp is when
+/// the server stored it. Its headers are the message's, sorted by name.
+///
+/// ```
+/// let source = leftoff::sources::Nats::new("localhost:4222", "ORDERS").subject("orders.eu.>");
+/// ```
+#[must_use]
+pub struct Nats {
+    settings: Settings,
+    shared: Arc<Shared>,
+    /// A creation time that the server gives now, and the one in the store for the same stream.
+    /// With it, a reset does not take a stream whose creation time has moved for another.
+    alias: Mutex<Option<(i64, Vec<u8>)>>,
+}
 
 impl Nats {
-    pub(super) fn from_url(_: &str, _: &super::UrlOptions) -> crate::Result<super::Generator> {
-        Err(crate::Error::new(crate::ErrorKind::Unsupported, "this source is not built yet"))
+    /// The stream of this name, on `servers`: `host[:port]`, or several with commas between.
+    /// Nothing is contacted yet.
+    pub fn new(servers: impl AsRef<str>, stream: impl Into<String>) -> Self {
+        let hosts = servers.as_ref().split(',').map(|host| host.trim().into()).collect();
+        Self::with(Settings::new(hosts, stream.into()))
+    }
+
+    fn with(settings: Settings) -> Self {
+        Self { settings, shared: Arc::default(), alias: Mutex::default() }
+    }
+
+    /// Reads the subjects that match `filter`, which may hold `*` and `>`. Call it again to add
+    /// more. By default all are read.
+    pub fn subject(mut self, filter: impl Into<String>) -> Self {
+        self.settings.filters.push(filter.into());
+        self
+    }
+
+    /// Logs in with a password. Of the four ways to log in, the last one set is used.
+    pub fn login(mut self, user: impl Into<String>, password: impl Into<String>) -> Self {
+        self.settings.login = Login::Password(user.into(), Secret::new(password));
+        self
+    }
+
+    /// Logs in with a token.
+    pub fn token(mut self, token: impl Into<String>) -> Self {
+        self.settings.login = Login::Token(Secret::new(token));
+        self
+    }
+
+    /// Logs in with a user's NKey seed, which starts with `SU`.
+    pub fn nkey(mut self, seed: impl Into<String>) -> Self {
+        self.settings.login = Login::Nkey(Secret::new(seed));
+        self
+    }
+
+    /// Logs in with a `.creds` file, which is read again for each connection.
+    pub fn credentials_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.settings.login = Login::File(path.into());
+        self
+    }
+
+    /// Requires TLS. Without this it is used only if the server demands it.
+    pub fn tls(mut self, tls: Tls) -> Self {
+        self.settings.tls = Some(tls);
+        self
+    }
+
+    pub(super) fn from_url(url: &str, options: &UrlOptions) -> Result<Self> {
+        Settings::from_url(url, options).map(Self::with)
+    }
+}
+
+impl Source for Nats {
+    fn capabilities(&self) -> Capabilities {
+        match self.settings.check() {
+            Ok(()) => Capabilities::new().with_url(self.settings.url()),
+            Err(_) => Capabilities::new(),
+        }
+    }
+
+    async fn list(&self, known: &Known) -> Result<Vec<SplitInfo>> {
+        let stream = Stream::open(&self.settings, &self.shared).await?;
+        let state = stream.state().await?;
+        let mut alias = None;
+        match known.get(&self.settings.stream).and_then(Split::checkpoint) {
+            None => stream.check_filters(&state).await?,
+            Some(stored) => {
+                if let Some(cursor) = Cursor::resume(stored).filter(|at| !at.was_born_with(&state))
+                    && !matches!(stream.judge(&cursor, &state).await?, Some(End::Replaced(_)))
+                {
+                    alias = Some((state.created_ns, stored.identity().to_vec()));
+                }
+            }
+        }
+        *self.alias.lock() = alias;
+        let start = Cursor::earliest(&state).checkpoint();
+        Ok(vec![SplitInfo::new(self.settings.stream.as_str()).starts_at(start)])
+    }
+
+    async fn locate(&self, splits: &[SplitId], at: Target) -> Result<Vec<Option<Checkpoint>>> {
+        let stream = Stream::open(&self.settings, &self.shared).await?;
+        let state = stream.state().await?;
+        let cursor = match at {
+            Target::Earliest => Cursor::earliest(&state),
+            Target::Latest => Cursor::at(state.end, &state),
+            Target::Time(time) => stream.search(time, &state).await?,
+            _ => {
+                return Err(Error::new(ErrorKind::Unsupported, "NATS has no consumer groups")
+                    .with_hint("give the sequence after a consumer's ack floor as an offset"));
+            }
+        };
+        let found = match &*self.alias.lock() {
+            Some((now, stored)) if *now == state.created_ns => {
+                cursor.checkpoint().with_identity(stored)
+            }
+            _ => cursor.checkpoint(),
+        };
+        let is_ours = |split: &SplitId| split.as_str() == self.settings.stream;
+        Ok(splits.iter().map(|split| is_ours(split).then(|| found.clone())).collect())
+    }
+
+    async fn read(&self, link: Link) -> Result<()> {
+        let read = |feed| reader::read(self.settings.clone(), self.shared.clone(), link.clone(), feed);
+        link.serve(read).await
+    }
+}
+
+impl fmt::Debug for Nats {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Nats").field("url", &self.capabilities().url()).finish_non_exhaustive()
     }
 }

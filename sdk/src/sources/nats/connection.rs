@@ -1,0 +1,162 @@
+//! One connection to one server.
+//!
+//! The client reconnects by itself, perhaps to a server that has lost messages meanwhile. Nothing
+//! that comes after a reconnection is used: the reader starts again, and checks its place.
+
+use std::io;
+use std::pin::pin;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use async_nats::connection::State;
+use async_nats::{Client, ConnectError, ConnectErrorKind, ConnectOptions, Event, ServerError};
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use super::settings::{Login, Settings};
+use crate::sources::Tls;
+use crate::{Error, ErrorKind, Result};
+
+/// How long a server that owes an answer may send nothing at all.
+const LONGEST_SILENCE: Duration = Duration::from_secs(10);
+/// The client drops what a subscription has no room for.
+pub(super) const QUEUED_MESSAGES: usize = 2048;
+const LOGINS: &str = "give -X user=NAME -X password=SECRET, -X token=SECRET, -X nkey=SEED \
+                      or -X creds=FILE";
+
+pub(super) struct Connection {
+    pub client: Client,
+    pub host: String,
+    /// Why it is of no more use.
+    failure: watch::Sender<Option<Error>>,
+}
+
+pub(super) fn unreachable(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Unreachable, message)
+}
+
+fn lost(host: &str) -> Error {
+    unreachable(format!("lost the connection to the NATS server {host}"))
+}
+
+impl Connection {
+    pub async fn open(settings: &Settings, host: &str) -> Result<Self> {
+        let failure = watch::Sender::new(None);
+        let (sender, name) = (failure.clone(), host.to_owned());
+        let options = options(settings)?.event_callback(move |event| {
+            if let Some(error) = failure_of(event, &name) {
+                fail(&sender, error);
+            }
+            async {}
+        });
+        let client = options.connect(format!("nats://{host}")).await;
+        Ok(Self { client: client.map_err(|error| explain(&error, host))?, host: host.into(), failure })
+    }
+
+    pub fn check(&self) -> Result<()> {
+        // Events come late, so the client is asked too.
+        if self.client.connection_state() != State::Connected
+            || self.client.statistics().connects.load(Relaxed) > 1
+        {
+            fail(&self.failure, lost(&self.host));
+        }
+        self.failure.borrow().clone().map_or(Ok(()), Err)
+    }
+
+    /// Waits for `answer` for as long as bytes arrive, so that a slow link is no outage.
+    pub async fn wait<T>(&self, answer: impl Future<Output = T>) -> Result<T> {
+        let (mut answer, mut failure) = (pin!(answer), self.failure.subscribe());
+        let received = || self.client.statistics().in_bytes.load(Relaxed);
+        loop {
+            self.check()?;
+            let before = received();
+            tokio::select! {
+                biased;
+                answer = &mut answer => return self.check().map(|()| answer),
+                _ = failure.changed() => {}
+                () = sleep(LONGEST_SILENCE) => if received() == before {
+                    let silent = format!("the NATS server {} does not answer", self.host);
+                    fail(&self.failure, unreachable(silent));
+                },
+            }
+        }
+    }
+}
+
+/// The first failure is the cause of the others.
+fn fail(failure: &watch::Sender<Option<Error>>, error: Error) {
+    failure.send_modify(|failure| _ = failure.get_or_insert(error));
+}
+
+fn failure_of(event: Event, host: &str) -> Option<Error> {
+    match event {
+        Event::Disconnected | Event::Closed => Some(lost(host)),
+        // A refused request gets no other answer. Deleting our consumer is only a courtesy.
+        Event::ServerError(ServerError::Other(text))
+            if text.to_lowercase().starts_with("permissions violation")
+                && !text.to_lowercase().contains(".consumer.delete.") =>
+        {
+            Some(Error::invalid(format!("the NATS server {host} refuses: {text}")).with_hint(
+                "let this user subscribe to _INBOX.>, and publish to $JS.API.STREAM.INFO.*, \
+                 $JS.API.STREAM.MSG.GET.*, $JS.API.CONSUMER.> and $JS.ACK.>",
+            ))
+        }
+        _ => None,
+    }
+}
+
+fn options(settings: &Settings) -> Result<ConnectOptions> {
+    Tls::pick_provider();
+    let mut options = ConnectOptions::new()
+        .name("leftoff")
+        .ignore_discovered_servers()
+        // The fewest there can be: 0 means for ever, even after the client is dropped.
+        .max_reconnects(1)
+        .request_timeout(None)
+        .subscription_capacity(QUEUED_MESSAGES);
+    if let Some(tls) = &settings.tls {
+        options = options.require_tls(true).tls_client_config(tls.config()?);
+    }
+    Ok(match &settings.login {
+        Login::None => options,
+        Login::Password(user, password) => {
+            options.user_and_password(user.clone(), password.expose().into())
+        }
+        Login::Token(token) => options.token(token.expose().into()),
+        Login::Nkey(seed) => options.nkey(seed.expose().trim().into()),
+        Login::File(path) => {
+            let text = String::from_utf8_lossy(&Tls::read(path)?).into_owned() + "\n";
+            // The parser's error may quote the file.
+            options.credentials(&text).map_err(|_| {
+                Error::invalid(format!("{} holds no NATS user JWT and seed", path.display()))
+                    .with_hint("make one with `nsc generate creds`")
+            })?
+        }
+    })
+}
+
+fn explain(error: &ConnectError, host: &str) -> Error {
+    let cause = std::error::Error::source(error);
+    let inner = cause.and_then(|cause| cause.downcast_ref::<io::Error>()?.get_ref());
+    let is_tls = inner.is_some_and(|inner| inner.is::<rustls::Error>());
+    let cause = cause.map_or_else(|| error.to_string(), ToString::to_string);
+    match error.kind() {
+        ConnectErrorKind::AuthorizationViolation => {
+            Error::invalid(format!("the NATS server {host} refused the login")).with_hint(LOGINS)
+        }
+        ConnectErrorKind::Authentication => Error::invalid("the NKey seed is not valid")
+            .with_hint("a user's seed is 58 letters and digits, and starts with SU"),
+        kind if is_tls || kind == ConnectErrorKind::Tls => {
+            // What follows a semicolon is advice on the client's own options.
+            let cause = cause.split(';').next().unwrap_or_default();
+            Error::invalid(format!("TLS with the NATS server {host} failed: {cause}")).with_hint(
+                "name its authority with -X ssl.ca.location=FILE, and any certificate of yours \
+                 with -X ssl.certificate.location=FILE -X ssl.key.location=FILE",
+            )
+        }
+        ConnectErrorKind::ServerParse | ConnectErrorKind::Configuration => {
+            Error::invalid(format!("can't use the NATS server {host}: {cause}"))
+        }
+        _ => unreachable(format!("can't reach the NATS server {host}: {cause}")),
+    }
+}

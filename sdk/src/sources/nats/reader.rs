@@ -1,0 +1,165 @@
+//! Reading the stream.
+//!
+//! The server passes over whatever is missing in silence, and a stream that was created again
+//! answers to the old name. So the stream's state is asked for after every read, and nothing is
+//! sent on until that bears the read out.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::connection::unreachable;
+use super::cursor::{Cursor, End, State};
+use super::message::Message;
+use super::pull::{Pulled, Puller};
+use super::settings::Settings;
+use super::stream::{Shared, Stream};
+use crate::source::{Chunk, Feed, Link};
+use crate::{Position, Result};
+
+struct Reader<'a> {
+    stream: Stream<'a>,
+    link: &'a Link,
+    feed: &'a Feed,
+    cursor: Cursor,
+    /// As it was before the next read.
+    state: State,
+    puller: Option<Puller>,
+}
+
+pub(super) async fn read(
+    settings: Settings,
+    shared: Arc<Shared>,
+    link: Link,
+    feed: Feed,
+) -> Result<()> {
+    let stream = Stream::open(&settings, &shared).await?;
+    let state = stream.state().await?;
+    let cursor = match feed.start().position() {
+        Position::Time(time) => Some(stream.search(*time, &state).await?),
+        _ => Cursor::resume(feed.start()),
+    };
+    let Some(cursor) = cursor else {
+        feed.replaced("a NATS position is a stream sequence");
+        return Ok(());
+    };
+    let mut reader = Reader { stream, link: &link, feed: &feed, cursor, state, puller: None };
+    let (end, state) = (reader.run().await?, reader.state);
+    let (first, last) = (Position::Offset(state.first), Position::Offset(state.end));
+    match end {
+        End::Expired => feed.expired(Some(Cursor::earliest(&state).checkpoint()), Some(last)),
+        End::BeyondEnd => feed.beyond_end(first, last),
+        End::Replaced(how) => feed.replaced(how),
+        End::Diverged(how) => feed.diverged(how),
+    }
+    Ok(())
+}
+
+impl Reader<'_> {
+    async fn run(&mut self) -> Result<End> {
+        if let Some(end) = self.stream.judge(&self.cursor, &self.state).await? {
+            return Ok(end);
+        }
+        let goal = self.state.end;
+        // With no read at first, a run that has nothing to read does not wait for a message.
+        let (mut messages, mut pulled, mut is_new) = (Vec::new(), Pulled::Drained, false);
+        loop {
+            let next = messages.last().map_or(self.cursor.next, |m: &Message| m.stamp.sequence + 1);
+            let mut clear_to = next;
+            if pulled == Pulled::Drained && next < self.state.end {
+                let wanted = self.stream.first_wanted(next).await?;
+                clear_to = wanted.map_or(u64::MAX, |m| m.stamp.sequence).min(self.state.end);
+                if clear_to < self.state.end {
+                    pulled = Pulled::Broken;
+                }
+            }
+            if pulled == Pulled::Broken {
+                self.puller = None;
+            }
+            if let Some(end) = self.deliver(&messages, clear_to, is_new).await? {
+                return Ok(end);
+            }
+            if is_new && pulled == Pulled::Broken && messages.is_empty() {
+                let name = &self.stream.settings.stream;
+                return Err(unreachable(format!("a new consumer of {name} delivers nothing")));
+            }
+            if self.cursor.next >= goal {
+                self.feed.caught_up();
+                if self.feed.is_stopped() {
+                    // The consumer cancels this task.
+                    std::future::pending::<()>().await;
+                }
+            }
+            messages.clear();
+            self.link.room().await;
+            is_new = self.puller.is_none();
+            pulled = self.fetch(&mut messages).await?;
+        }
+    }
+
+    /// Reads the next messages, with nothing wanted left between them.
+    async fn fetch(&mut self, messages: &mut Vec<Message>) -> Result<Pulled> {
+        let (stream, from) = (&self.stream, self.cursor.next);
+        let single_reads = &stream.shared.single_reads;
+        if let left @ 1.. = single_reads.load(Relaxed) {
+            messages.extend(stream.first_wanted(from).await?);
+            single_reads.store(if messages.is_empty() { 0 } else { left - 1 }, Relaxed);
+            return Ok(Pulled::Full);
+        }
+        let puller = match &mut self.puller {
+            Some(puller) => puller,
+            none => none.insert(Puller::create(stream, from).await?),
+        };
+        // The client hangs up on a header that it can't parse, and would do so for ever. The API
+        // gives headers as bytes, so after a failure it reads up to and over the next message.
+        let pulled = puller.pull(stream, from, messages).await;
+        let pulled = pulled.inspect_err(|_| single_reads.store(messages.len() + 1, Relaxed))?;
+
+        let starts = [from].into_iter().chain(messages.iter().map(|m| m.stamp.sequence + 1));
+        let holes = starts.zip(messages.iter()).map(|(start, next)| start..next.stamp.sequence);
+        let holes = Vec::from_iter(holes.enumerate().filter(|(_, hole)| !hole.is_empty()));
+        if !holes.is_empty() && puller.may_have_jumped(stream, from).await? {
+            for (index, hole) in holes {
+                let wanted = stream.first_wanted(hole.start).await?;
+                if let Some(missed) = wanted.filter(|m| hole.contains(&m.stamp.sequence)) {
+                    messages.truncate(index);
+                    messages.push(missed);
+                    return Ok(Pulled::Broken);
+                }
+            }
+        }
+        Ok(pulled)
+    }
+
+    /// `is_new` says that the messages came by a new consumer, perhaps from a new leader.
+    async fn deliver(
+        &mut self,
+        messages: &[Message],
+        clear_to: u64,
+        is_new: bool,
+    ) -> Result<Option<End>> {
+        let before = std::mem::replace(&mut self.state, self.stream.state().await?);
+        let end = match is_new || !self.cursor.was_born_with(&self.state) {
+            true => self.stream.judge(&self.cursor, &self.state).await?,
+            false => self.cursor.judge(&self.state, None),
+        };
+        if end.is_some() {
+            return Ok(end);
+        }
+        let Settings { stream: name, filters, .. } = self.stream.settings;
+        let step = self.cursor.advance(messages, clear_to, filters, &before, &self.state);
+        self.feed.set_end(self.state.end);
+        if step.has_floated && *self.feed.start().position() != Position::Beginning {
+            let (from, first) = (self.feed.start().position(), self.state.first);
+            self.link.notice(format!(
+                "the earliest message of {name} moved from {from} to {first} before it was read"
+            ));
+        }
+        if let Some(pin) = step.pin {
+            self.feed.send(Chunk::new(), pin).await?;
+        }
+        if !self.cursor.floats {
+            self.feed.send(step.chunk, self.cursor.checkpoint()).await?;
+        }
+        Ok(step.has_expired.then_some(End::Expired))
+    }
+}
