@@ -3,6 +3,7 @@
 //! Every helper blocks, panics on failure, and may be called inside `#[tokio::test]`. A blocked
 //! helper stalls a single-threaded runtime's other tasks, so wait for those with [`eventually`].
 
+mod consume;
 pub mod kafka;
 mod kills;
 pub mod kinesis;
@@ -11,6 +12,7 @@ pub mod server;
 mod tool;
 mod wait;
 
+pub use consume::take;
 pub use kills::{ingest_under_kills, values};
 pub use random::{rng, unique_name};
 pub use rustix::process::Signal;

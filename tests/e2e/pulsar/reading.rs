@@ -1,13 +1,13 @@
 //! Batches, partitions and outages.
 
-use leftoff_tests::{eventually, wait_until};
+use leftoff_tests::{eventually, take, wait_until};
 use pulsar::compression::Compression;
 use pulsar::proto::{KeyValue, SingleMessageMetadata};
 use pulsar::{ProducerOptions, TokioExecutor};
 
 use super::producer::{batch, batch_of, lone};
 use super::relay::Relay;
-use super::rig::{Job, LEDGER, Topic, setting, sorted, take};
+use super::rig::{Job, LEDGER, Topic, setting, sorted};
 
 #[tokio::test]
 async fn after_a_stop_inside_a_batch_the_rest_of_it_arrives_once() {

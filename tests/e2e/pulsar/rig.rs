@@ -5,7 +5,7 @@ use std::net::TcpStream;
 
 use leftoff::sources::Pulsar;
 use leftoff::{Consumer, ConsumerBuilder, Result, Store};
-use leftoff_tests::{DEADLINE, unique_name, wait_until};
+use leftoff_tests::{take, unique_name, wait_until};
 use pulsar::Payload;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -180,21 +180,6 @@ impl Job {
         let split = self.store.source("job").unwrap().acquire(split).unwrap();
         split.checkpoint().unwrap().position().to_string()
     }
-}
-
-/// Acks up to `count` records, and nacks the rest of their batch.
-pub async fn take(consumer: &mut Consumer, count: usize) -> Result<Vec<String>> {
-    let mut values = Vec::new();
-    while values.len() < count {
-        let next = tokio::time::timeout(DEADLINE, consumer.next()).await.expect("a batch in time");
-        let Some(mut batch) = next? else { break };
-        let rest = batch.split_off(count - values.len());
-        let text = |value: Option<&[u8]>| String::from_utf8(value.unwrap().into()).unwrap();
-        values.extend(batch.iter().map(|record| text(record.value())));
-        batch.ack();
-        rest.nack();
-    }
-    Ok(values)
 }
 
 pub fn sorted(mut values: Vec<String>) -> Vec<String> {

@@ -1,10 +1,10 @@
 //! What the broker removes or replaces without a word.
 
 use leftoff::{Checkpoint, ErrorKind, Position};
-use leftoff_tests::{values, wait_until};
+use leftoff_tests::{take, values, wait_until};
 
 use super::producer::{batch, lone};
-use super::rig::{Job, LEDGER, Topic, admin, sorted, take};
+use super::rig::{Job, LEDGER, Topic, admin, sorted};
 
 #[tokio::test]
 async fn trimming_under_a_reader_that_is_held_back_is_an_expiry() {

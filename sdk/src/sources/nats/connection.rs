@@ -50,7 +50,11 @@ impl Connection {
             async {}
         });
         let client = options.connect(format!("nats://{host}")).await;
-        Ok(Self { client: client.map_err(|error| explain(&error, host))?, host: host.into(), failure })
+        Ok(Self {
+            client: client.map_err(|error| explain(&error, host))?,
+            host: host.into(),
+            failure,
+        })
     }
 
     pub fn check(&self) -> Result<()> {

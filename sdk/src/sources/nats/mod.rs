@@ -147,7 +147,8 @@ impl Source for Nats {
     }
 
     async fn read(&self, link: Link) -> Result<()> {
-        let read = |feed| reader::read(self.settings.clone(), self.shared.clone(), link.clone(), feed);
+        let read =
+            |feed| reader::read(self.settings.clone(), self.shared.clone(), link.clone(), feed);
         link.serve(read).await
     }
 }

@@ -150,7 +150,8 @@ impl Puller {
             "max_bytes": bytes,
         });
         let subject = format!("$JS.API.CONSUMER.MSG.NEXT.{}", self.path);
-        let sent = self.client.publish_with_reply(subject, reply.clone(), request.to_string().into());
+        let sent =
+            self.client.publish_with_reply(subject, reply.clone(), request.to_string().into());
         stream.connection.wait(sent).await?.map_err(cannot_send)?;
         while messages.len() < self.most_messages && bytes > 0 {
             let Some(delivery) = stream.connection.wait(self.deliveries.next()).await? else {
@@ -168,7 +169,8 @@ impl Puller {
                     _ => Pulled::Broken,
                 });
             }
-            let (number, message) = Message::from_delivery(&delivery).ok_or_else(|| stream.garbled())?;
+            let (number, message) =
+                Message::from_delivery(&delivery).ok_or_else(|| stream.garbled())?;
             if number != self.delivered + 1 || message.stamp.sequence < from {
                 return Ok(Pulled::Broken);
             }
@@ -191,7 +193,8 @@ impl Puller {
 
 impl Drop for Puller {
     fn drop(&mut self) {
-        let (client, subject) = (self.client.clone(), format!("$JS.API.CONSUMER.DELETE.{}", self.path));
+        let (client, subject) =
+            (self.client.clone(), format!("$JS.API.CONSUMER.DELETE.{}", self.path));
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             runtime.spawn(async move {
                 _ = client.publish_with_reply(subject, client.new_inbox(), "".into()).await;

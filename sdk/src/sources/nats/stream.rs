@@ -86,7 +86,8 @@ impl<'a> Stream<'a> {
     pub async fn open(settings: &'a Settings, shared: &'a Shared) -> Result<Self> {
         settings.check()?;
         let mut slot = shared.connection.lock().await;
-        let mut found = slot.take().filter(|old| old.check().is_ok()).ok_or_else(|| unreachable(""));
+        let mut found =
+            slot.take().filter(|old| old.check().is_ok()).ok_or_else(|| unreachable(""));
         for _ in &settings.hosts {
             if found.as_ref().is_err_and(|error| error.kind().is_transient()) {
                 let turn = shared.attempts.fetch_add(1, Relaxed) % settings.hosts.len();
@@ -139,7 +140,10 @@ impl<'a> Stream<'a> {
         let message = format!("the NATS server {host} says of {name}: {}", refusal.description);
         match (refusal.err_code, refusal.code) {
             (NO_STREAM, _) => self
-                .missing(ErrorKind::NotFound, format!("the NATS server {host} has no stream {name}"))
+                .missing(
+                    ErrorKind::NotFound,
+                    format!("the NATS server {host} has no stream {name}"),
+                )
                 .with_hint("`nats stream ls` lists the streams of this login's account"),
             (NO_JETSTREAM_FOR_ACCOUNT, _) => self
                 .missing(ErrorKind::Unsupported, message)
@@ -185,7 +189,9 @@ impl<'a> Stream<'a> {
             message: Stored,
         }
         match self.ask("STREAM.MSG.GET", "", Some(request)).await? {
-            Ok(Answer { message }) => Ok(Some(Message::from_stored(message).ok_or_else(|| self.garbled())?)),
+            Ok(Answer { message }) => {
+                Ok(Some(Message::from_stored(message).ok_or_else(|| self.garbled())?))
+            }
             Err(refusal) if refusal.err_code == NO_MESSAGE => Ok(None),
             Err(refusal) => Err(self.explain(refusal)),
         }

@@ -1,5 +1,8 @@
 //! Postgres change data capture: a snapshot, then a replication slot's `pgoutput` stream.
 //!
+//! `postgres-protocol`, from the tokio-postgres project, does the logins. tokio-postgres itself has
+//! no replication mode. pg_walstream has no client certificates, and its queries block the thread.
+//!
 //! `connection` and `login` speak the protocol, and `server`, `stream` and `snapshot` ask through
 //! them. `place`, `slot`, `pgoutput`, `decoder` and `event` do no I/O. `reader` drives them all.
 

@@ -14,6 +14,8 @@ use crate::{Error, ErrorKind, Position, Result, Timestamp};
 
 /// The longest that a killed run keeps its messages from the next.
 const LONGEST_LEASE_S: u16 = 10;
+/// A server looks for lapsed leases on a timer, so even a short lease ends up to this late.
+const LATE_RETURN: Duration = Duration::from_secs(2);
 const PAUSE_WHEN_EMPTY: Duration = Duration::from_millis(100);
 /// How often the subscription is looked at. That also finds a dead connection under a long pull.
 const CHECK_EVERY: Duration = Duration::from_secs(30);
@@ -175,28 +177,29 @@ impl Reader<'_> {
                 });
             }
             tokio::select! {
-                           biased;
-                           turn = self.relay.turn() => match turn {
-                               Turn::Ack(held) => {
-                                   let ids = held.into_iter().map(|held| held.ack_id).collect();
-                                   self.calls.spawn(self.client.clone().ack(ids));
-                               }
-                               Turn::Close => break,
-                           },
-                           Some(call) = self.calls.join_next() => joined(call)?,
-                           _ = extend.tick(), if may_call => {
-                               self.calls.spawn(self.client.clone().set_deadline(self.held_ids(), self.lease_s));
-                           }
-                           _ = check.tick(), if may_call => {
-                               self.calls.spawn(check_mark(self.client.clone(), self.mark.clone()));
-                           }
-                           Some(pulled) = pull.join_next() => {
-                               let (asked, messages) = joined(pulled)?;
-            self.link.reachable();
-                               pause = if messages.is_empty() { PAUSE_WHEN_EMPTY } else { Duration::ZERO };
-                               self.take(asked, messages);
-                           }
-                       }
+                biased;
+                turn = self.relay.turn() => match turn {
+                    Turn::Ack(held) => {
+                        let ids = held.into_iter().map(|held| held.ack_id).collect();
+                        self.calls.spawn(self.client.clone().ack(ids));
+                    }
+                    Turn::Close => break,
+                },
+                Some(call) = self.calls.join_next() => joined(call)?,
+                _ = extend.tick(), if may_call => {
+                    let extending = self.client.clone().set_deadline(self.held_ids(), self.lease_s);
+                    self.calls.spawn(extending);
+                }
+                _ = check.tick(), if may_call => {
+                    self.calls.spawn(check_mark(self.client.clone(), self.mark.clone()));
+                }
+                Some(pulled) = pull.join_next() => {
+                    let (asked, messages) = joined(pulled)?;
+                    self.link.reachable();
+                    pause = if messages.is_empty() { PAUSE_WHEN_EMPTY } else { Duration::ZERO };
+                    self.take(asked, messages);
+                }
+            }
         }
         if let Some(Ok(Ok((asked, messages)))) = pull.try_join_next() {
             self.take(asked, messages);
@@ -215,7 +218,8 @@ impl Reader<'_> {
             self.relay.push(held);
         }
         // An empty answer proves nothing, and a killed run's messages come once its lease is over.
-        if self.backlog.iter().any(|backlog| asked > backlog.last_seen + self.lease() * 3 / 2) {
+        let quiet = self.lease() + (self.lease() / 2).max(LATE_RETURN);
+        if self.backlog.iter().any(|backlog| asked > backlog.last_seen + quiet) {
             self.relay.drained();
         }
     }
