@@ -29,7 +29,7 @@ pub fn restore(scratch: &Scratch, file: &str, options: RestoreOptions) -> Result
 }
 
 /// A dump up to its history.
-fn content(dump: &str) -> Vec<&str> {
+pub fn content(dump: &str) -> Vec<&str> {
     let is_end = |line: &str| ["history", "trailer"].iter().any(|t| line[9..].starts_with(t));
     dump.lines().take_while(|line| !is_end(line)).collect()
 }
@@ -151,7 +151,7 @@ fn assert_refused(file: &str, edited: bool, kind: ErrorKind, cause: &str) {
 
 #[test]
 fn a_dump_of_version_1_keeps_its_text_and_its_checksum() {
-    let golden = include_str!("version-1.jsonl");
+    let golden = include_str!("../fixtures/format-1/every-field.jsonl");
     let scratch = Scratch::new();
     restore(&scratch, golden, RestoreOptions::new()).unwrap();
     assert_eq!(content(&dump(&scratch)), content(golden));

@@ -2,6 +2,7 @@
 
 mod commits;
 mod dump;
+mod formats;
 mod lineage;
 mod lineage_model;
 mod offsets;

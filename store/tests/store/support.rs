@@ -14,7 +14,7 @@ impl Scratch {
         Self::at(tempfile::tempdir().unwrap())
     }
 
-    fn at(dir: TempDir) -> Self {
+    pub fn at(dir: TempDir) -> Self {
         let store = Store::open_or_create(&dir).unwrap();
         Self { source: store.source("s").unwrap(), store, dir }
     }
