@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::disk::keys;
 use crate::engine::{Cell, Transaction};
-use crate::model::{Edit, Listing, SplitRow};
+use crate::model::{Edit, Listing, SplitRow, ids};
 use crate::plan::who;
 use crate::tables::{Note, SourceRows, SplitChanges};
 use crate::{Checkpoint, Error, HistoryKind, Inherit, Lease, Next, Result, SplitId, limits};
@@ -46,10 +46,6 @@ enum Step {
     Seekable(bool),
     Started,
     Heartbeat,
-}
-
-fn ids(names: impl IntoIterator<Item = impl Into<SplitId>>) -> impl Iterator<Item = SplitId> {
-    names.into_iter().map(Into::into)
 }
 
 impl Commit {
@@ -103,9 +99,9 @@ impl Commit {
         children: impl IntoIterator<Item = impl Into<SplitId>>,
         inherit: Inherit,
     ) -> Self {
-        let parents = Arc::<[SplitId]>::from_iter(ids(parents));
+        let parents = ids::<Arc<[SplitId]>>(parents);
         let child = |id| Step::Child(id, parents.clone(), inherit, None);
-        ids(children).map(child).fold(self, Self::step)
+        children.into_iter().map(Into::into).map(child).fold(self, Self::step)
     }
 
     /// As [`lineage`](Self::lineage), for one child that starts at `start` instead of inheriting.
@@ -116,7 +112,7 @@ impl Commit {
         inherit: Inherit,
         start: Checkpoint,
     ) -> Self {
-        self.step(Step::Child(child.into(), ids(parents).collect(), inherit, Some(start)))
+        self.step(Step::Child(child.into(), ids(parents), inherit, Some(start)))
     }
 
     /// Marks a leased split as read to its end, which ends the lease and releases its children.
@@ -130,7 +126,7 @@ impl Commit {
         splits: impl IntoIterator<Item = impl Into<SplitId>>,
         reason: impl Into<String>,
     ) -> Self {
-        self.step(Step::Delete(ids(splits).collect(), HistoryKind::Delete, reason.into()))
+        self.step(Step::Delete(ids(splits), HistoryKind::Delete, reason.into()))
     }
 
     /// As [`delete`](Self::delete), for a split that left the source before it was read to its
@@ -168,27 +164,31 @@ impl Commit {
         splits: impl IntoIterator<Item = impl Into<SplitId>>,
         parents: impl IntoIterator<Item = impl Into<SplitId>>,
     ) -> Self {
-        let listing = Listing { splits: ids(splits).collect(), parents: ids(parents).collect() };
+        let listing = Listing { splits: ids(splits), parents: ids(parents) };
         self.step(Step::Listing(Box::new(listing)))
     }
 
     /// Records where the source is read from. The URL must hold no secret.
+    #[doc(hidden)]
     pub fn url(self, url: impl Into<String>) -> Self {
         self.step(Step::Url(url.into()))
     }
 
     /// Records whether the source reads from its positions. If it doesn't, they only count records,
     /// so a reset is refused, and so is an undo or a restore that would move one.
+    #[doc(hidden)]
     pub fn seekable(self, seekable: bool) -> Self {
         self.step(Step::Seekable(seekable))
     }
 
     /// Records that the source's start policy has been applied.
+    #[doc(hidden)]
     pub fn started(self) -> Self {
         self.step(Step::Started)
     }
 
     /// Writes the current time, which proves that the store can be written.
+    #[doc(hidden)]
     pub fn heartbeat(self) -> Self {
         self.step(Step::Heartbeat)
     }

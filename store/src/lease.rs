@@ -53,6 +53,20 @@ impl fmt::Display for LeaseEnd {
 ///
 /// Once it has [ended](LeaseEnd), its commits are refused with [`ErrorKind::Fenced`], so a slow
 /// writer can never overwrite a reset or its successor's progress. Clones are the same lease.
+///
+/// ```
+/// use leftoff_store::{ErrorKind, Position, Reset, Store};
+///
+/// # let dir = tempfile::tempdir().unwrap();
+/// let orders = Store::open_or_create(&dir)?.source("orders")?;
+/// let lease = orders.acquire("orders:0")?;
+/// lease.commit(Position::Offset(50))?;
+///
+/// orders.reset(Reset::new("bad deploy").set("orders:0", Position::Offset(7)))?;
+/// assert_eq!(lease.commit(Position::Offset(51)).unwrap_err().kind(), ErrorKind::Fenced);
+/// orders.acquire("orders:0")?.commit(Position::Offset(8))?;
+/// # Ok::<(), leftoff_store::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Lease {
     pub(crate) shared: Arc<Shared>,

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use crate::disk::keys;
-use crate::model::{Edit, Graph, RowChange};
+use crate::model::{Edit, Graph, RowChange, ids};
 use crate::snapshot::{require_source, require_split};
 use crate::tables::{Note, Rows, RowsMut, SourceRows, SplitChanges};
 use crate::{
@@ -126,10 +126,6 @@ impl Draft {
     fn is_empty(&self) -> bool {
         self.splits.is_empty() && self.state.is_empty() && self.info.is_none()
     }
-}
-
-fn ids(names: impl IntoIterator<Item = impl Into<SplitId>>) -> Vec<SplitId> {
-    names.into_iter().map(Into::into).collect()
 }
 
 impl Change {

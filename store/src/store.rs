@@ -14,6 +14,22 @@ use crate::{Change, ErrorKind, Plan, Result, Snapshot, SourceStore, limits};
 /// An open store: a directory that one process holds at a time. Cheap to clone.
 ///
 /// It closes when its last handle is dropped, counting sources, leases and snapshots.
+///
+/// ```
+/// use leftoff_store::{ErrorKind, Position, Store};
+///
+/// # let scratch = tempfile::tempdir().unwrap();
+/// # let dir = scratch.path().join("state");
+/// assert_eq!(Store::open(&dir).unwrap_err().kind(), ErrorKind::NotFound);
+///
+/// let store = Store::open_or_create(&dir)?;
+/// store.source("orders")?.acquire("orders:0")?.commit(Position::Offset(42))?;
+/// store.close()?;
+///
+/// let split = Store::open(&dir)?.snapshot()?.split("orders", "orders:0")?;
+/// assert_eq!(split.position(), Some(&Position::Offset(42)));
+/// # Ok::<(), leftoff_store::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Store {
     pub(crate) shared: Arc<Shared>,

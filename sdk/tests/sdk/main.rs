@@ -1,6 +1,7 @@
 //! The SDK through its public API, with sources that need no server.
 
 mod acks;
+mod api;
 mod exactly_once;
 mod failing_store;
 mod generator;

@@ -135,6 +135,7 @@ impl Admin {
     ///
     /// # Errors
     /// As [`snapshot`](Self::snapshot).
+    #[doc(hidden)]
     pub fn running_id(&self) -> Result<Option<String>> {
         match self.reach(|| self.lock_to_read())? {
             Reached::Directly(_) => Ok(None),

@@ -6,8 +6,9 @@ use bincode::{BorrowDecode, Encode};
 
 use crate::disk::codec::{self, Stored, WireCheckpoint, WireSplit, numbered, optional};
 use crate::dump::restore::{WireItem, WireSourcePlan};
+use crate::model::{ids, names};
 use crate::plan::Action;
-use crate::{Change, Error, ErrorKind, Inherit, Next, Plan, Reset, SplitChange, SplitId};
+use crate::{Change, Error, ErrorKind, Inherit, Next, Plan, Reset, SplitChange};
 
 const MAGIC: [u8; 3] = *b"lfo";
 const VERSION: u8 = 1;
@@ -141,14 +142,6 @@ enum WireAction<'a> {
     Gc {
         cutoff_ms: i64,
     },
-}
-
-fn names(ids: &[SplitId]) -> Vec<&str> {
-    ids.iter().map(SplitId::as_str).collect()
-}
-
-fn ids(names: Vec<&str>) -> Vec<SplitId> {
-    names.into_iter().map(Into::into).collect()
 }
 
 impl Stored for Change {

@@ -34,7 +34,22 @@ impl fmt::Display for Phase {
 
 /// All that a source needs to resume a split: the next position, and which log it belongs to.
 ///
-/// It is serialisable, so a sink can keep it in its own transaction.
+/// It is serialisable, so a sink can keep it in its own transaction. Every later release reads
+/// this JSON:
+///
+/// ```
+/// use leftoff_store::{Checkpoint, Phase, Position};
+///
+/// let json = r#"{"position":"42","phase":"snapshot","resets":1,"identity":"aWQ=","detail":"AP8="}"#;
+/// let checkpoint = Checkpoint::new(Position::Offset(42))
+///     .with_phase(Phase::Snapshot)
+///     .with_resets(1)
+///     .with_identity("id")
+///     .with_detail([0, 255]);
+/// assert_eq!(serde_json::from_str::<Checkpoint>(json)?, checkpoint);
+/// assert_eq!(serde_json::to_string(&checkpoint)?, json);
+/// # Ok::<(), serde_json::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checkpoint {
     pub(crate) position: Position,
@@ -155,6 +170,7 @@ pub struct Next {
 
 impl Next {
     /// The checkpoint that this gives a split that is at `stored`.
+    #[doc(hidden)]
     pub fn over(self, stored: Option<&Checkpoint>) -> Checkpoint {
         let mut next = self.checkpoint;
         if let Some(stored) = stored {

@@ -19,4 +19,4 @@ pub(crate) use history::{HistorySpan, RowChange};
 pub use position::{Position, Sequence};
 pub use reset::Reset;
 pub use split::{Inherit, SourceInfo, Split, SplitId, Status};
-pub(crate) use split::{Listed, Marks, SplitRow, timestamp};
+pub(crate) use split::{Listed, Marks, SplitRow, ids, names, timestamp};

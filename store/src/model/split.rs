@@ -25,6 +25,14 @@ impl SplitId {
     }
 }
 
+pub(crate) fn ids<C: FromIterator<SplitId>>(names: impl IntoIterator<Item: Into<SplitId>>) -> C {
+    names.into_iter().map(Into::into).collect()
+}
+
+pub(crate) fn names(ids: &[SplitId]) -> Vec<&str> {
+    ids.iter().map(SplitId::as_str).collect()
+}
+
 impl Deref for SplitId {
     type Target = str;
 
@@ -227,6 +235,7 @@ pub struct Split {
 impl Split {
     /// A copy at another checkpoint, to plan from a position that a server keeps.
     #[must_use]
+    #[doc(hidden)]
     pub fn moved_to(&self, next: Checkpoint) -> Self {
         let checkpoint = Some(crate::Next::from(next).over(self.checkpoint()));
         Self { id: self.id.clone(), row: SplitRow { checkpoint, ..self.row.clone() } }

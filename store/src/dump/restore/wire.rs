@@ -4,8 +4,8 @@ use bincode::{BorrowDecode, Encode};
 
 use super::{Item, Line, ROW_BYTES, Restore, SourcePlan, Wanted};
 use crate::disk::codec::{Stored, WirePosition, WireSplit, optional};
-use crate::model::SplitRow;
-use crate::{Error, Result, SourceInfo, SplitChange, SplitId};
+use crate::model::{SplitRow, names};
+use crate::{Error, Result, SourceInfo, SplitChange};
 
 /// A part is sent once it weighs this much. One more row still fits a request.
 const PART_BYTES: usize = 1 << 20;
@@ -16,10 +16,6 @@ pub(crate) enum WireItem<'a> {
     Row { id: &'a str, row: WireSplit<'a> },
     Offset { id: &'a str, next: Option<WirePosition<'a>>, finished: bool, parents: Vec<&'a str> },
     State { key: &'a [u8], value: &'a [u8] },
-}
-
-fn names(ids: &[SplitId]) -> Vec<&str> {
-    ids.iter().map(SplitId::as_str).collect()
 }
 
 impl Restore {
