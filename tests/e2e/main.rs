@@ -26,9 +26,20 @@ mod readme;
 #[cfg(feature = "s3")]
 mod s3;
 
-use leftoff_tests::Tool;
+use leftoff_tests::{Output, Tool};
 
 /// The `leftoff` command in a new scratch folder.
 fn tool() -> Tool {
     Tool::new(env!("CARGO_BIN_EXE_leftoff-under-test"))
+}
+
+/// Runs a command line, whose words have single spaces between them.
+#[track_caller]
+fn run(tool: &Tool, line: &str) -> Output {
+    tool.run(line.split(' '))
+}
+
+#[track_caller]
+fn ok(tool: &Tool, line: &str) -> Output {
+    run(tool, line).expect_code(0)
 }

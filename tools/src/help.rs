@@ -102,6 +102,8 @@ Examples:
 
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
     use clap::{CommandFactory, Parser};
 
     use crate::Arguments;
@@ -113,11 +115,36 @@ mod tests {
             let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
             let examples = Vec::from_iter(help.lines().filter(|l| l.starts_with("  leftoff ")));
             assert!(!examples.is_empty(), "{} has no example", command.get_name());
-            for example in examples {
-                let words = example.split_whitespace().take_while(|w| !["|", ">"].contains(w));
-                let parsed = Arguments::try_parse_from(words.map(|word| word.trim_matches('\'')));
-                parsed.unwrap_or_else(|error| panic!("{example}: {error}"));
+            examples.into_iter().for_each(assert_parses);
+        }
+    }
+
+    #[test]
+    fn every_command_in_the_manual_parses() {
+        let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs");
+        let pages =
+            [docs.join("sources"), docs].into_iter().flat_map(|dir| dir.read_dir().unwrap());
+        let mut commands = 0;
+        for page in pages.map(|page| page.unwrap().path()).filter(|page| page.is_file()) {
+            let text = std::fs::read_to_string(page).unwrap().replace("\\\n", "");
+            for line in text.split("```").skip(1).step_by(2).flat_map(str::lines) {
+                let line = line.trim_start_matches("$ ").replace("ExecStart=/usr/local/bin/", "");
+                if line.starts_with("leftoff ") {
+                    assert_parses(&line);
+                    commands += 1;
+                }
             }
         }
+        assert!(commands > 20, "found only {commands} commands");
+    }
+
+    fn assert_parses(line: &str) {
+        // Odd parts are in quotes.
+        let words = line.split('\'').enumerate().flat_map(|(index, part)| match index % 2 {
+            0 => part.split_whitespace().collect(),
+            _ => vec![part],
+        });
+        let words = words.take_while(|word| !["|", ">", "#"].contains(word));
+        Arguments::try_parse_from(words).unwrap_or_else(|error| panic!("{line}: {error}"));
     }
 }

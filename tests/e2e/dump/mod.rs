@@ -4,18 +4,10 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use leftoff::{Admin, Position, Store};
-use leftoff_tests::{Output, Tool};
+use leftoff_tests::Tool;
 use serde_json::Value;
 
-#[track_caller]
-fn run(tool: &Tool, line: &str) -> Output {
-    tool.run(line.split(' '))
-}
-
-#[track_caller]
-fn ok(tool: &Tool, line: &str) -> Output {
-    run(tool, line).expect_code(0)
-}
+use crate::{ok, run};
 
 /// The offsets of the source `s`, by split.
 fn offsets(tool: &Tool) -> Vec<u64> {

@@ -4,12 +4,15 @@ mod changing;
 mod from_file;
 mod holder;
 mod looking;
+mod manners;
 mod resetting;
 mod running;
 
 use leftoff::{Commit, Position, SourceStore, Store};
 use leftoff_tests::{Output, Tool};
 use serde_json::Value;
+
+use crate::{ok, run};
 
 /// Runs a test twice, on a store with the source `s` as `fill` leaves it: once stopped, and once
 /// held by this process.
@@ -40,16 +43,6 @@ fn add(source: &SourceStore, splits: &[(&str, &str)]) {
 fn generated(source: &SourceStore) {
     add(source, &[("0", "10"), ("1", "50"), ("2", "100")]);
     source.commit(Commit::new().url("gen:?splits=3&records=100")).unwrap();
-}
-
-#[track_caller]
-fn run(tool: &Tool, line: &str) -> Output {
-    tool.run(line.split(' '))
-}
-
-#[track_caller]
-fn ok(tool: &Tool, line: &str) -> Output {
-    run(tool, line).expect_code(0)
 }
 
 /// Runs a command that must be refused with this text, and leave the store as it was.
