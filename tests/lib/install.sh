@@ -75,6 +75,41 @@ npm_fill() {
     (cd "$2" && npm ci --ignore-scripts --no-audit --no-fund --loglevel=error)
 }
 
+# conda_install VARIABLE NAME=VERSION: sets VARIABLE to a prefix with that package of conda-forge.
+conda_install() {
+    cached "$1" "${2%=*}" "$2" conda_fill "$2"
+    printf -v "$1" %s "${!1}/env"
+}
+
+conda_fill() {
+    has micromamba || die "${1%=*} is missing. Install it, or micromamba, which can fetch it."
+    micromamba create --yes --quiet --no-rc --root-prefix "$cache/mamba" --prefix "$2/env" \
+        --override-channels --channel conda-forge "$1"
+}
+
+need_go() {
+    local go
+    go version 2>/dev/null | grep -qE ' go1\.(2[6-9]|[3-9][0-9])' && return
+    conda_install go go-nocgo=1.26
+    PATH=$go/bin:$PATH
+}
+
+need_java() { need default-jre-headless has_java; }
+
+has_java() { java --version | grep -E '^[a-z]+ (1[7-9]|[2-9][0-9])'; }
+
+# maven_install VARIABLE NAME POM: sets VARIABLE to a folder with the jars that POM depends on.
+maven_install() {
+    need_java
+    cached "$1" "$2" "$(<"$3")" maven_fill "$3"
+}
+
+maven_fill() {
+    need maven has mvn
+    mvn --batch-mode --quiet --file "$1" -DoutputDirectory="$2" \
+        org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies
+}
+
 has_header() { cc -E -x c - <<<"#include <$1>"; }
 
 # What rdkafka needs to build librdkafka.

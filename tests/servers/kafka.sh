@@ -3,18 +3,9 @@
 
 kafka_files=$PWD/tests/servers/kafka
 
-has_java_17() { java --version | grep -E '^[a-z]+ (1[7-9]|[2-9][0-9])'; }
-
-fetch_kafka() {
-    need maven has mvn
-    mvn --batch-mode --quiet --file "$kafka_files/pom.xml" -DoutputDirectory="$1" \
-        org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies
-}
-
 server_install() {
-    need default-jre-headless has_java_17
     need openssl has openssl
-    cached kafka_jars kafka "$(<"$kafka_files/pom.xml")" fetch_kafka
+    maven_install kafka_jars kafka "$kafka_files/pom.xml"
 }
 
 server_start() {

@@ -8,7 +8,7 @@ nats_version=v2.15.0
 find_nats() { PATH=$PATH:/usr/sbin command -v nats-server; }
 
 nats_build() {
-    has go || die "go is missing. Install Go 1.26 or later, which builds NATS $nats_version."
+    need_go
     GOBIN=$1 CGO_ENABLED=0 go install "github.com/nats-io/nats-server/v2@$nats_version"
 }
 

@@ -3,14 +3,6 @@
 
 pulsar_files=$PWD/tests/servers/pulsar
 
-pulsar_has_java() { java --version | grep -E '^[a-z]+ (1[7-9]|[2-9][0-9])'; }
-
-pulsar_fetch() {
-    need maven has mvn
-    mvn --batch-mode --quiet --file "$pulsar_files/pom.xml" -DoutputDirectory="$1" \
-        org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies
-}
-
 pulsar_base64url() { basenc --base64url --wrap=0 | tr -d =; }
 
 # pulsar_token KEY ROLE: prints a JSON web token.
@@ -29,10 +21,9 @@ pulsar_is_ready() {
 server_install() {
     # The pulsar crate runs it to build.
     need protobuf-compiler has protoc
-    need default-jre-headless pulsar_has_java
     need openssl has openssl
     need curl has curl
-    cached pulsar_jars pulsar "$(<"$pulsar_files/pom.xml")" pulsar_fetch
+    maven_install pulsar_jars pulsar "$pulsar_files/pom.xml"
 }
 
 server_start() {

@@ -3,18 +3,12 @@
 
 s3_minio_version=2025.01.20.14.49.07
 
-s3_fill() {
-    has micromamba || die "micromamba is missing. Install it, or put MinIO's minio on the PATH."
-    micromamba create --yes --quiet --no-rc --root-prefix "${cache:?}/mamba" --prefix "$1/env" \
-        --override-channels --channel conda-forge "minio-server=$s3_minio_version"
-}
-
 server_install() {
     if has minio; then
         s3_minio=$(command -v minio)
     else
-        cached s3_packages minio "$s3_minio_version" s3_fill
-        s3_minio=${s3_packages:?}/env/bin/minio
+        conda_install s3_packages "minio-server=$s3_minio_version"
+        s3_minio=${s3_packages:?}/bin/minio
     fi
 }
 
