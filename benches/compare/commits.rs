@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::Result;
 use crate::measure::{Cost, cost, ensure};
-use crate::stores::{self, Changes, Contender, FLOOR, LEFTOFF, Open, PEERS};
+use crate::stores::{self, Changes, Contender, FLOOR, LEFTOFF, LEFTOFF_WITH_IDS, Open, PEERS};
 
 /// Offsets of a topic that has been in use for a while.
 const FIRST_OFFSET: u64 = 1_000_000;
@@ -79,7 +79,8 @@ pub fn one_thread(dir: &Path) -> Result {
     const COMMITS_A_TURN: usize = 100;
     let commits = (ROUNDS * COMMITS_A_TURN) as f64;
     for (splits, changed) in [(1000, 1), (1000, 100), (100_000, 100)] {
-        let mut race = Race::new(dir, splits, &[&[FLOOR, LEFTOFF][..], &PEERS].concat())?;
+        let mut race =
+            Race::new(dir, splits, &[&[FLOOR, LEFTOFF, LEFTOFF_WITH_IDS][..], &PEERS].concat())?;
         let mut totals = vec![Cost::default(); race.entrants.len()];
         for _ in 0..ROUNDS {
             let work = Vec::from_iter((0..COMMITS_A_TURN).map(|_| race.random_commit(changed)));

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{BufWriter, Read, Write};
 use std::path::Path;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use crate::measure::{cost, median, take_turns};
@@ -22,7 +23,8 @@ pub fn large_log(dir: &Path) -> Result {
     const BYTES: u64 = 1 << 30;
     let log = dir.join("large.log");
     write_log(&log, 0..BYTES / LINE_BYTES)?;
-    let checked = |out: &Path, cost| tool::expect_size(out, BYTES).map(|()| cost);
+    let checked =
+        |out: &Path, cost| tool::run(Command::new("cmp").args([&log, out])).map(|()| cost);
     let copy =
         |dir: &Path| checked(&dir.join("out"), cost(|| copy_with_syncs(&log, &dir.join("out")))?);
     let ingest = |dir: &Path| {
@@ -35,17 +37,30 @@ pub fn large_log(dir: &Path) -> Result {
     take_turns(dir, BYTES / LINE_BYTES, &[("copy", &copy), ("ingest --out", &ingest)])
 }
 
-/// Syncs as `ingest --out` does: four times a second, and at the end.
+/// Syncs as `ingest --out` does: after 64 MiB or a quarter of a second, and at the end. It waits for
+/// each sync, but reads on meanwhile.
 fn copy_with_syncs(from: &Path, to: &Path) -> Result {
     let (mut from, mut to) = (File::open(from)?, File::create(to)?);
-    let (mut buffer, mut synced) = (vec![0; 1 << 20], Instant::now());
-    while let bytes @ 1.. = from.read(&mut buffer)? {
-        to.write_all(&buffer[..bytes])?;
-        if synced.elapsed() >= Duration::from_millis(250) {
+    let (send, blocks) = std::sync::mpsc::sync_channel(16);
+    let reader = std::thread::spawn(move || {
+        loop {
+            let mut block = Vec::with_capacity(1 << 20);
+            if (&mut from).take(1 << 20).read_to_end(&mut block)? == 0 || send.send(block).is_err()
+            {
+                return std::io::Result::Ok(());
+            }
+        }
+    });
+    let (mut unsynced_bytes, mut synced) = (0, Instant::now());
+    for block in blocks {
+        to.write_all(&block)?;
+        unsynced_bytes += block.len();
+        if unsynced_bytes >= 64 << 20 || synced.elapsed() >= Duration::from_millis(250) {
             to.sync_data()?;
-            synced = Instant::now();
+            (unsynced_bytes, synced) = (0, Instant::now());
         }
     }
+    reader.join().map_err(|_| "the reader panicked")??;
     Ok(to.sync_data()?)
 }
 

@@ -3,6 +3,7 @@
 
 use std::fs::File;
 use std::hint::black_box;
+use std::io::Read;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -15,6 +16,7 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 
 use crate::broker::{Broker, RECORD_BYTES};
 use crate::measure::{Cost, cost, ensure, figure, take_turns};
+use crate::stores::sum_of_offsets;
 use crate::{Result, tool};
 
 const RECORDS: u64 = 8_000_000;
@@ -95,6 +97,7 @@ async fn sdk_consumer(broker: &Broker, dir: &Path) -> Result<u64> {
         batch.ack();
     }
     consumer.close().await?;
+    ensure(sum_of_offsets(&store, "bench")? == RECORDS, "the checkpoints are not at the end")?;
     Ok(bytes)
 }
 
@@ -124,6 +127,9 @@ fn watch_memory(label: &str, command: &mut Command, longest: Duration) -> Result
     }
     let ended = child.try_wait()?;
     child.kill().and_then(|()| child.wait())?;
+    if let Some(mut pipe) = child.stdout {
+        ensure(pipe.read_to_end(&mut Vec::new())? >= 4096, "ingest never came to stall")?;
+    }
     ensure(ended.is_none_or(|status| status.success()) && !peaks_kib.is_empty(), "ingest failed")?;
     let [a, b, c] = [1, 2, 3].map(|third| peaks_kib[(peaks_kib.len() - 1) * third / 3] / 1024);
     println!("  {label:<22} {a:>9} {b:>9} {c:>9} {:>7.1}", started.elapsed().as_secs_f64());

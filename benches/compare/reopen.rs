@@ -1,5 +1,6 @@
 //! Opening a store of a million splits after a kill, beside reading its files once.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::Path;
@@ -10,21 +11,23 @@ use leftoff_store::{Commit, Position, Store};
 
 use crate::Result;
 use crate::measure::{cost, ensure, figure, median};
+use crate::stores::sum_of_offsets;
 
 /// The first argument of the process that opens the store, so that its peak memory is its own.
 pub const CHILD: &str = "--open-store";
 
 const SPLITS: u64 = 1_000_000;
 const FILES: [&str; 2] = ["state.redb", "journal"];
-/// Half of what the journal holds, which is what a kill finds on average.
-const UNFOLDED_COMMITS: u64 = 512;
+/// Commits in the journal, and splits in each. The first two fill half of it, which is what a kill
+/// finds on average. The last moves nearly as many splits as one pass may.
+const JOURNALS: [(u64, u64); 3] = [(512, 1), (512, 100), (1000, 130)];
 
 fn name(split: u64) -> String {
     format!("orders:{split}")
 }
 
 pub fn run(dir: &Path) -> Result {
-    println!("\nopen after a kill, {SPLITS} splits, {UNFOLDED_COMMITS} commits in the journal");
+    println!("\nopen after a kill, {SPLITS} splits, with so many commits × splits in the journal");
     println!("  {:<28} {:>8} {:>8} {:>7} {:>9}", "", "open ms", "read ms", "× read", "peak MiB");
     let live = dir.join("live");
     let source = Store::open_or_create(&live)?.source("orders")?;
@@ -33,28 +36,29 @@ pub fn run(dir: &Path) -> Result {
         source.commit((first..first + 100_000).fold(Commit::new(), add))?;
     }
     drop(source);
-    let mut rng = fastrand::Rng::with_seed(1);
-    for (round, splits_a_commit) in [(0, 1), (1, 100)] {
+    let (mut rng, mut sum) = (fastrand::Rng::with_seed(1), 0);
+    for (commits, splits_a_commit) in JOURNALS {
         let source = Store::open(&live)?.source("orders")?;
-        let last = (round + 1) * UNFOLDED_COMMITS;
-        for next in round * UNFOLDED_COMMITS + 1..=last {
-            let others = (1..splits_a_commit).map(|_| rng.u64(1..SPLITS));
-            let splits = std::collections::BTreeSet::from_iter(others.chain([0]));
-            let leases = source.acquire_all(splits.into_iter().map(name))?;
-            let advance = |commit: Commit, lease| commit.advance(lease, Position::Offset(next));
-            source.commit(leases.iter().fold(Commit::new(), advance))?;
+        for _ in 0..commits {
+            let splits = BTreeSet::from_iter((0..splits_a_commit).map(|_| rng.u64(..SPLITS)));
+            let mut commit = Commit::new();
+            for lease in source.acquire_all(splits.into_iter().map(name))? {
+                let next = lease.checkpoint().and_then(|at| at.position().offset());
+                commit = commit.advance(&lease, Position::Offset(next.ok_or("no offset")? + 1));
+                sum += 1;
+            }
+            source.commit(commit)?;
         }
-        for cold in [true, false] {
-            let label =
-                format!("{splits_a_commit} a commit, {} cache", if cold { "cold" } else { "warm" });
-            compare(&label, &live, &dir.join("killed"), cold, last)?;
+        for (cold, cache) in [(true, "cold"), (false, "warm")] {
+            let label = format!("{commits} × {splits_a_commit}, {cache} cache");
+            compare(&label, &live, &dir.join("killed"), cold, sum)?;
         }
     }
     Ok(())
 }
 
 /// The files of an open store, copied, are what a kill leaves.
-fn compare(label: &str, live: &Path, killed: &Path, cold: bool, last: u64) -> Result {
+fn compare(label: &str, live: &Path, killed: &Path, cold: bool, sum: u64) -> Result {
     let (mut opens, mut reads, mut peak_kib) = (Vec::new(), Vec::new(), 0);
     let chill = || FILES.iter().filter(|_| cold).try_for_each(|name| evict(&killed.join(name)));
     for _ in 0..5 {
@@ -68,8 +72,8 @@ fn compare(label: &str, live: &Path, killed: &Path, cold: bool, last: u64) -> Re
         chill()?;
         let output = Command::new(std::env::current_exe()?).arg(CHILD).arg(killed).output()?;
         ensure(output.status.success(), &String::from_utf8_lossy(&output.stderr))?;
-        let [micros, kib, next]: [u64; 3] = serde_json::from_slice(&output.stdout)?;
-        ensure(next == last, "the last commit was lost")?;
+        let [micros, kib, found]: [u64; 3] = serde_json::from_slice(&output.stdout)?;
+        ensure(found == sum, "a commit was lost")?;
         opens.push(Duration::from_micros(micros));
         peak_kib = peak_kib.max(kib);
         fs::remove_dir_all(killed)?;
@@ -89,13 +93,11 @@ fn read_once(path: &Path) -> Result {
     Ok(())
 }
 
-/// Prints the microseconds to open, the peak memory in KiB, and where the first split is.
+/// Prints the microseconds to open, the peak memory in KiB by then, and the sum of all offsets.
 pub fn child(dir: &Path) -> Result {
     let started = Instant::now();
     let store = Store::open(dir)?;
-    let micros = started.elapsed().as_micros();
-    let split = store.source("orders")?.find(name(0))?.ok_or("no split")?;
-    let next = split.position().ok_or("no position")?;
-    println!("[{micros}, {}, {next}]", figure("/proc/self/status", "VmHWM:")?);
+    let (micros, kib) = (started.elapsed().as_micros(), figure("/proc/self/status", "VmHWM:")?);
+    println!("[{micros}, {kib}, {}]", sum_of_offsets(&store, "orders")?);
     Ok(())
 }

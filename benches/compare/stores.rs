@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use leftoff_store::{Admin, Commit, Lease, Position, SourceStore, Store};
+use leftoff_store::{Admin, Checkpoint, Commit, Lease, Position, SourceStore, Store};
 use redb::{ReadableDatabase, TableDefinition};
 
 use crate::Result;
@@ -25,9 +25,12 @@ pub trait Contender: Sync {
 pub type Open = fn(&Path, &'static [String]) -> Result<Box<dyn Contender>>;
 
 pub const FLOOR: (&str, Open) = ("4 KiB + fdatasync", Floor::open);
-pub const LEFTOFF: (&str, Open) = ("leftoff", Leftoff::open);
-pub const PEERS: [(&str, Open); 4] = [
-    ("SQLite", Sqlite::open),
+pub const LEFTOFF: (&str, Open) = ("leftoff", Leftoff::open::<false>);
+/// Each checkpoint also has an identity and a detail of the sizes that Kafka's have.
+pub const LEFTOFF_WITH_IDS: (&str, Open) = ("leftoff with ids", Leftoff::open::<true>);
+pub const PEERS: [(&str, Open); 5] = [
+    ("SQLite", Sqlite::open::<4096>),
+    ("SQLite, 1 KiB", Sqlite::open::<1024>),
     ("fjall", Fjall::open),
     ("redb", Redb::open),
     ("JSON file", Json::open),
@@ -36,6 +39,12 @@ pub const PEERS: [(&str, Open); 4] = [
 /// Names as a Kafka source has them.
 pub fn names(splits: usize) -> &'static [String] {
     Vec::from_iter((0..splits).map(|partition| format!("orders:{partition}"))).leak()
+}
+
+pub fn sum_of_offsets(store: &Store, source: &str) -> Result<u64> {
+    let snapshot = store.snapshot()?;
+    let splits = snapshot.splits(source);
+    splits.map(|split| Ok(split?.position().and_then(Position::offset).ok_or("no offset")?)).sum()
 }
 
 /// The least that a durable commit can do: overwrite the next block of a file, and sync it.
@@ -70,19 +79,25 @@ impl Contender for Floor {
 struct Leftoff {
     source: SourceStore,
     leases: Vec<Lease>,
+    with_ids: Option<Checkpoint>,
 }
 
 impl Leftoff {
-    fn open(dir: &Path, names: &[String]) -> Result<Box<dyn Contender>> {
+    fn open<const IDS: bool>(dir: &Path, names: &[String]) -> Result<Box<dyn Contender>> {
         let source = Store::open_or_create(dir)?.source("orders")?;
-        Ok(Box::new(Self { leases: source.acquire_all(names)?, source }))
+        let with_ids = IDS.then(|| Checkpoint::new(Position::Beginning).with_identity([7; 45]));
+        Ok(Box::new(Self { leases: source.acquire_all(names)?, source, with_ids }))
     }
 }
 
 impl Contender for Leftoff {
     fn commit(&self, changes: &Changes) -> Result {
         let advance = |commit: Commit, &(split, next): &(usize, u64)| {
-            commit.advance(&self.leases[split], Position::Offset(next))
+            let (lease, next) = (&self.leases[split], Position::Offset(next));
+            match &self.with_ids {
+                Some(ids) => commit.advance(lease, ids.moved_to(next).with_detail([1; 4])),
+                None => commit.advance(lease, next),
+            }
         };
         Ok(self.source.commit(changes.iter().fold(Commit::new(), advance))?)
     }
@@ -108,9 +123,14 @@ struct Sqlite {
 }
 
 impl Sqlite {
-    fn open(dir: &Path, names: &'static [String]) -> Result<Box<dyn Contender>> {
+    fn open<const PAGE_BYTES: u32>(
+        dir: &Path,
+        names: &'static [String],
+    ) -> Result<Box<dyn Contender>> {
         let path = dir.join("sqlite");
         let connection = rusqlite::Connection::open(&path)?;
+        connection.pragma_update(None, "page_size", PAGE_BYTES)?;
+        connection.pragma_update(None, "wal_autocheckpoint", (4 << 20) / PAGE_BYTES)?;
         connection.execute_batch(
             "PRAGMA locking_mode=EXCLUSIVE; PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL;
              PRAGMA cache_size=-65536;

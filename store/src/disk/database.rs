@@ -136,13 +136,17 @@ impl Writer<'_> {
     /// The rows from the run's first key to its last, unless they are too many to write again.
     fn rows_among(&self, run: &[Change<'_>]) -> Result<Option<Packed>> {
         const ROWS_A_CHANGE: usize = 3;
+        const SLACK_ROWS: usize = 512;
         const MOST_BYTES: usize = 1 << 20;
         let [(first, _), _, _, .., (last, _)] = *run else { return Ok(None) };
         let mut stored = Packed::default();
         for (count, row) in self.0.range(first..=last).map_err(convert)?.enumerate() {
             let (key, value) = row.map_err(convert)?;
             let bytes = stored.bytes() + value.value().len();
-            if count >= ROWS_A_CHANGE * run.len() || bytes > MOST_BYTES {
+            let passed = || run.partition_point(|(changed, _)| *changed <= key.value());
+            let is_sparse =
+                count % SLACK_ROWS == 0 && count > ROWS_A_CHANGE * passed() + SLACK_ROWS;
+            if is_sparse || count >= ROWS_A_CHANGE * run.len() || bytes > MOST_BYTES {
                 return Ok(None);
             }
             stored.push(key.value(), value.value());

@@ -75,6 +75,12 @@ impl Journal {
         (self.bytes - self.end).saturating_sub(HEAD_BYTES)
     }
 
+    /// How many splits one pass may move. An advance takes a dozen bytes here, but a whole row in
+    /// memory, both until the fold and in a recovery.
+    pub fn most_splits(&self) -> usize {
+        self.bytes / 32
+    }
+
     /// Writes and syncs a frame, which must fit.
     pub fn append(&mut self, payload: &[u8]) -> io::Result<()> {
         self.write(payload)?;

@@ -40,6 +40,10 @@ impl Memory {
         }
     }
 
+    pub fn moved_splits(&self) -> usize {
+        self.moved.len()
+    }
+
     fn moved_rows(&self) -> Packed {
         let mut rows = Packed::default();
         for cell in preloaded(&self.moved) {

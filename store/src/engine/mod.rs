@@ -119,7 +119,8 @@ impl Engine {
                 now_ms(),
                 room_bytes,
             ));
-            let written = match live.scratch.payload.fitting() {
+            let has_memory = live.memory.moved_splits() <= live.files.journal.most_splits();
+            let written = match live.scratch.payload.fitting().filter(|_| has_memory) {
                 _ if live.scratch.payload.is_empty() => Ok(()),
                 Some(payload) => live.files.journal.append(payload).map_err(journal_failed),
                 None => live.fold(|_| Ok(())),

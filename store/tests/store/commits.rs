@@ -110,6 +110,25 @@ fn a_commit_larger_than_the_journal_is_durable() {
 }
 
 #[test]
+fn a_pass_that_moves_too_many_splits_ends_before_its_journal_is_full() {
+    use leftoff_store::internals::OsDisk;
+    let dir = tempfile::tempdir().unwrap();
+    // Its bound is 2,048 splits.
+    let options = Store::options().create(true).disk(std::sync::Arc::new(OsDisk), 16);
+    let source = options.open(&dir).unwrap().source("s").unwrap();
+    let leases = source.acquire_all((0..2100).map(|split| split.to_string())).unwrap();
+    let state = || std::fs::read(dir.path().join("state.redb")).unwrap();
+    // This folds the new splits away.
+    source.commit(Commit::new().put("large", vec![0; 1 << 16])).unwrap();
+    let folds = leases.chunks(700).map(|some| {
+        let (before, advance) = (state(), |all: Commit, lease| all.advance(lease, at("1")));
+        source.commit(some.iter().fold(Commit::new(), advance)).unwrap();
+        state() != before
+    });
+    assert_eq!(Vec::from_iter(folds), [false, false, true]);
+}
+
+#[test]
 fn what_passes_a_limit_is_refused() {
     let scratch = Scratch::new();
     let long = |limit: usize| "x".repeat(limit + 1);
