@@ -28,7 +28,7 @@ impl Batch {
     }
 
     /// The checkpoint after it, for a sink to keep in its own transaction and hand to
-    /// [`resume_from`](crate::ConsumerBuilder::resume_from).
+    /// [`resume_from`](crate::ConsumerBuilder::resume_from). It covers the split's earlier batches too.
     pub fn checkpoint(&self) -> &Checkpoint {
         self.ack.checkpoint()
     }
@@ -94,8 +94,14 @@ impl Batch {
     }
 
     /// Acks the records before `index`, passes over the one at `index`, and returns the rest.
-    /// The history gets its position and `reason`, in the commit that moves past it.
+    /// The history gets its position and `reason`, in the commit that moves past it. Each skip is
+    /// one of the history's last 1,000 entries, so many of them leave no earlier reset to undo.
+    ///
+    /// # Panics
+    /// If there is no record at `index`.
+    #[track_caller]
     pub fn skip(mut self, index: usize, reason: impl Into<String>) -> Self {
+        assert!(index < self.len(), "can't skip record {index} of a batch of {}", self.len());
         let mut poison = self.split_off(index);
         let rest = poison.split_off(1);
         self.ack();
@@ -148,7 +154,7 @@ impl Ack {
     }
 
     /// Asks for these records again, and for all of the split's after them, once the batches
-    /// before them are acked.
+    /// before them are acked. There is no pause, so wait first if your sink is failing.
     pub fn nack(self) {
         self.settle(Verdict::Nack);
     }

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use crate::event::notice_about;
 use crate::hub::{Hub, Load, Settings, Waiter};
 use crate::source::{AnySource, Source};
 use crate::supervisor::Job;
 use crate::{
-    Checkpoint, Commit, Consumer, Error, ErrorKind, Monitor, Position, Result, SplitId, Store,
-    Timestamp,
+    Checkpoint, Commit, Consumer, Error, ErrorKind, Event, Monitor, Position, Result, SplitId,
+    Status, Store, Timestamp,
 };
 
 /// Where a source starts, the first time only.
@@ -106,8 +107,15 @@ impl ConsumerBuilder {
     /// Resumes from the [checkpoints](crate::Batch::checkpoint) that the sink kept in its own
     /// transactions. Each wins over the store's, unless the store has seen a later reset.
     ///
-    /// Call it even when the sink has none yet. Progress that comes with no record is then
-    /// delivered too, as an empty batch, so that the sink's checkpoint never falls behind.
+    /// - Call it even when the sink has none yet. Progress that comes with no record is then
+    ///   delivered too, as an empty batch, so that the sink's checkpoint never falls behind.
+    /// - Keep the whole [`Checkpoint`], as JSON. Its position alone lacks the count of resets.
+    /// - A checkpoint covers every earlier record of its split. So commit a split's batches in
+    ///   order, and after a nack keep none of its later ones.
+    /// - A split that the sink has no checkpoint for goes on from the store's. To fill an emptied
+    ///   sink again, reset the source.
+    ///
+    /// Wherever the store's checkpoint is used in place of the sink's, an [`Event::Notice`] says so.
     pub fn resume_from(
         mut self,
         checkpoints: impl IntoIterator<Item = (impl Into<SplitId>, Checkpoint)>,
@@ -124,10 +132,16 @@ impl ConsumerBuilder {
         self
     }
 
-    /// The records and bytes, queued or held by the application, at which reading pauses. It may
-    /// pass them by what the source read at once. 100,000 and 16 MiB by default.
-    pub fn max_in_flight(mut self, records: usize, bytes: usize) -> Self {
-        self.settings.most_in_flight = Load { records: records.max(1), bytes: bytes.max(1) };
+    /// The records, queued or held by the application, at which reading pauses. It may pass this
+    /// by what the source read at once. 100,000 by default.
+    pub fn max_records_in_flight(mut self, records: usize) -> Self {
+        self.settings.most_in_flight.records = records.max(1);
+        self
+    }
+
+    /// As [`max_records_in_flight`](Self::max_records_in_flight), in bytes. 16 MiB by default.
+    pub fn max_bytes_in_flight(mut self, bytes: usize) -> Self {
+        self.settings.most_in_flight.bytes = bytes.max(1);
         self
     }
 
@@ -155,7 +169,8 @@ impl ConsumerBuilder {
     /// it returns. If the source is out of reach it succeeds all the same, and keeps trying.
     ///
     /// # Errors
-    /// A bad name or setting, a source that does not exist, or a store that can't be written.
+    /// A bad name or setting, a name that another source has, a source that does not
+    /// exist, or a store that can't be written.
     pub async fn start(self) -> Result<Consumer> {
         let Self { store, source, settings, start, monitor, kept } = self;
         if !settings.capabilities.seekable
@@ -175,7 +190,10 @@ impl ConsumerBuilder {
             calls: Mutex::default(),
             runtime: tokio::runtime::Handle::current(),
         });
-        job.blocking(resume_known_splits).await?;
+        job.blocking(check_binding).await?;
+        for message in job.blocking(resume_known_splits).await? {
+            job.hub.update(|state| state.announce(Event::Notice { message }));
+        }
         let consumer = Consumer::spawn(job.clone(), monitor);
         let answer = job.hub.wait(Waiter::Lister, |state| match state.failure() {
             _ if state.has_listed() => Some(Ok(())),
@@ -187,15 +205,33 @@ impl ConsumerBuilder {
     }
 }
 
+fn check_binding(job: &Job) -> Result<()> {
+    job.store.info()?.map_or(Ok(()), |stored| job.source.capabilities().check_binding(&stored))
+}
+
 /// Takes the sink's checkpoints for splits that the store has, and leaves the rest for discovery.
-fn resume_known_splits(job: &Job) -> Result<()> {
+/// Returns what to tell the application.
+fn resume_known_splits(job: &Job) -> Result<Vec<String>> {
+    if !job.hub.update(|state| state.settings.delivers_progress) {
+        return Ok(Vec::new());
+    }
     let (mut commit, mut unknown) = (Commit::new(), job.kept.lock());
-    for (id, kept) in std::mem::take(&mut *unknown) {
-        match job.store.find(&id)? {
-            Some(split) if split.resets() > kept.resets() => {}
-            Some(_) => commit = commit.resume(id, kept, "the sink's checkpoint won"),
-            None => drop(unknown.insert(id, kept)),
+    let (mut overruled, mut missing) = (Vec::new(), Vec::new());
+    for split in job.store.splits()? {
+        let id = split.id().clone();
+        match unknown.remove(&id) {
+            Some(kept) if split.resets() <= kept.resets() => {
+                commit = commit.resume(id, kept, "the sink's checkpoint won");
+            }
+            Some(kept) if split.position() != Some(kept.position()) => overruled.push(id),
+            None if split.status() == Status::Active && split.was_read() => missing.push(id),
+            _ => {}
         }
     }
-    job.store.commit(commit)
+    job.store.commit(commit)?;
+    let notices = [
+        (overruled, "the sink's checkpoint is from before the last reset, so the store's is used"),
+        (missing, "the sink has no checkpoint, so what was read before does not come again"),
+    ];
+    Ok(notices.iter().filter_map(|(splits, what)| notice_about(splits, what)).collect())
 }

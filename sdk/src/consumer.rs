@@ -91,7 +91,7 @@ impl Consumer {
     }
 
     /// The next batch, or `None` at the end of a [bounded](ConsumerBuilder::stop_at_end) run.
-    /// Cancel-safe.
+    /// Cancel-safe. After a later nack, call it again to get those records.
     ///
     /// A split's children wait for its acks. A sink that holds acks should use
     /// [`next_event`](Self::next_event), and give them up at [`Event::AcksWanted`].

@@ -79,3 +79,12 @@ pub enum Event {
         message: String,
     },
 }
+
+/// One message for any number of splits, or none for none.
+pub(crate) fn notice_about(splits: &[SplitId], what: &str) -> Option<String> {
+    Some(match splits {
+        [] => return None,
+        [split] => format!("{split:?}: {what}"),
+        [first, others @ ..] => format!("{first:?} and {} more: {what}", others.len()),
+    })
+}

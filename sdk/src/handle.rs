@@ -144,13 +144,14 @@ impl Handle {
         self.hub.update(|state| state.progress())
     }
 
-    /// The offsets read in this run, and that plus those known to be left: enough for a progress
-    /// bar. They count records in Kafka and bytes in a file.
-    pub fn progress(&self) -> (u64, u64) {
-        self.hub.update(|state| {
-            let done = state.meters.offsets_passed;
-            (done, done.saturating_add(state.offsets_unread()))
-        })
+    /// The offsets read in this run. They count records in Kafka, and bytes in a file.
+    pub fn offsets_read(&self) -> u64 {
+        self.hub.update(|state| state.meters.offsets_passed)
+    }
+
+    /// [`offsets_read`](Self::offsets_read) plus those known to be left, for a progress bar.
+    pub fn offsets_known(&self) -> u64 {
+        self.hub.update(|state| state.meters.offsets_passed.saturating_add(state.offsets_unread()))
     }
 }
 

@@ -124,6 +124,10 @@ pub(crate) async fn run(job: Arc<Job>, monitor: Monitor) {
                 }
                 stop.into_iter().for_each(|error| state.fail_at_once(error));
             }
+            if let Some(split) = state.awaits_acks() {
+                let source = &state.settings.name;
+                tracing::warn!(source, ?split, "reading waits for acks that the application holds");
+            }
             if state.is_starved() {
                 tracing::warn!(
                     source = state.settings.name,

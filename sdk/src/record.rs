@@ -107,7 +107,7 @@ impl Chunk {
     }
 
     /// The bytes of its keys, values and headers.
-    pub fn bytes(&self) -> usize {
+    pub fn len_bytes(&self) -> usize {
         self.bytes.len()
     }
 
@@ -241,6 +241,8 @@ impl DoubleEndedIterator for Iter<'_> {
 
 impl ExactSizeIterator for Iter<'_> {}
 
+impl std::iter::FusedIterator for Iter<'_> {}
+
 /// One record, borrowed from its batch.
 #[derive(Clone, Copy)]
 pub struct Record<'a> {
@@ -311,7 +313,10 @@ impl<'a> Record<'a> {
 
 impl fmt::Debug for Chunk {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Chunk").field("records", &self.len()).field("bytes", &self.bytes()).finish()
+        f.debug_struct("Chunk")
+            .field("records", &self.len())
+            .field("bytes", &self.len_bytes())
+            .finish()
     }
 }
 

@@ -78,7 +78,7 @@ impl Meters {
 
     pub fn delivered(&self, chunk: &Chunk) {
         self.records.increment(chunk.len() as u64);
-        self.bytes.increment(chunk.bytes() as u64);
+        self.bytes.increment(chunk.len_bytes() as u64);
     }
 
     pub fn skipped(&self, records: u64) {

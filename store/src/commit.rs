@@ -131,6 +131,7 @@ impl Commit {
 
     /// As [`delete`](Self::delete), for a split that left the source before it was read to its
     /// end. The history shows a gap.
+    #[doc(hidden)]
     pub fn expire(self, split: impl Into<SplitId>, reason: impl Into<String>) -> Self {
         self.step(Step::Delete(vec![split.into()], HistoryKind::Gap, reason.into()))
     }
@@ -142,12 +143,14 @@ impl Commit {
 
     /// Advances past records that the source no longer has, and says so in the history. It counts
     /// as a reset, but the lease goes on.
+    #[doc(hidden)]
     pub fn gap(self, lease: &Lease, next: Checkpoint, reason: impl Into<String>) -> Self {
         self.step(Step::Skip(lease.cell.clone(), next, HistoryKind::Gap, reason.into()))
     }
 
     /// Puts a known split at a checkpoint that a sink or a consumer group has kept, ending its
     /// lease if that moves it. Going back is recorded in the history. A tombstone stays as it is.
+    #[doc(hidden)]
     pub fn resume(
         self,
         split: impl Into<SplitId>,

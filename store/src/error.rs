@@ -193,9 +193,14 @@ impl Error {
         self.0.position.as_ref()
     }
 
-    /// The earliest position that the source holds, and its end where it knows one.
-    pub fn available(&self) -> Option<(&Position, Option<&Position>)> {
-        self.0.available.as_ref().map(|(earliest, end)| (earliest, end.as_ref()))
+    /// The earliest position that the source holds in that split.
+    pub fn earliest(&self) -> Option<&Position> {
+        self.0.available.as_ref().map(|(earliest, _)| earliest)
+    }
+
+    /// The end of that split, where the source knows one.
+    pub fn end(&self) -> Option<&Position> {
+        self.0.available.as_ref()?.1.as_ref()
     }
 
     /// The message and its causes on one line, without the way out.

@@ -9,7 +9,7 @@ use crate::tables::Rows;
 use crate::{Checkpoint, Error, ErrorKind, Next, Result, SplitId, Status};
 
 /// Why a lease ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum LeaseEnd {
     /// The split was acquired again.

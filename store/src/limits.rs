@@ -1,4 +1,5 @@
 //! The bounds on what a store holds. Going past one is an error that changes nothing.
+//! A later release may raise them.
 
 use crate::{Error, Result};
 
@@ -21,17 +22,19 @@ pub const TEXT_BYTES: usize = 64 << 10;
 /// The most entries in the history. The oldest go first.
 pub const HISTORY_ENTRIES: u64 = 1000;
 /// The most changes in the history, over all entries. The newest entry is always kept whole.
-pub const HISTORY_CHANGES: u64 = 2_000_000;
+pub(crate) const HISTORY_CHANGES: u64 = 2_000_000;
 /// The longest file of another system's offsets.
-pub const OFFSETS_FILE_BYTES: usize = 256 << 20;
+pub(crate) const OFFSETS_FILE_BYTES: usize = 256 << 20;
 /// The longest line in a CSV file or a table of offsets.
+#[doc(hidden)]
 pub const OFFSETS_LINE_BYTES: usize = 64 << 10;
 /// The longest record of a dump.
+#[doc(hidden)]
 pub const DUMP_RECORD_BYTES: usize = 64 << 20;
 /// The most that one restore holds in memory, counting 200 bytes a row besides names and values.
-pub const RESTORE_BYTES: u64 = 4 << 30;
+pub(crate) const RESTORE_BYTES: u64 = 4 << 30;
 /// The deepest nesting in a dump or a JSON file of offsets.
-pub const JSON_DEPTH: usize = 32;
+pub(crate) const JSON_DEPTH: usize = 32;
 
 pub(crate) fn check(what: &str, bytes: usize, limit: usize) -> Result<()> {
     if bytes <= limit {

@@ -17,6 +17,11 @@ Exit codes:
   4  the store is damaged, or of a newer format
   5  another process holds the store";
 
+pub(crate) const ENVIRONMENT: &str = "\
+Environment:
+  LEFTOFF_STORE  the store's directory, unless --store is given
+  NO_COLOR       turns colour off";
+
 pub(crate) const INGEST: &str = "\
 Examples:
   leftoff ingest 'logs/*.log' --name app --out app.jsonl

@@ -15,7 +15,8 @@ mod table;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::parser::ValueSource;
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 /// Ingest logs exactly once, and inspect or move their checkpoints.
 #[derive(Debug, Parser)]
@@ -35,7 +36,12 @@ struct Arguments {
 
 #[doc(hidden)]
 pub fn main() -> ExitCode {
-    let Arguments { store, verbosity, command } = Arguments::parse();
+    let matches = Arguments::command().get_matches();
+    let Arguments { store, verbosity, command } =
+        Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    if matches.value_source("store") == Some(ValueSource::CommandLine) {
+        output::suggest_store(&store);
+    }
     verbosity.install();
     match command.run(&store) {
         Ok(()) => ExitCode::SUCCESS,

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use indicatif::ProgressBar;
 use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Subscriber};
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 use crate::output::{label, plain, say};
@@ -35,6 +35,8 @@ impl Verbosity {
         // The detailed logs of other crates are not known to be free of secrets.
         let targets =
             Targets::new().with_target("leftoff", level).with_default(level.min(Level::WARN));
+        // It calls each lost connection final, though the source makes a new one.
+        let targets = targets.with_target("async_nats", LevelFilter::OFF);
         let lines = Lines { with_time: self.verbose > 0 };
         let subscriber = tracing_subscriber::registry().with(lines).with(targets);
         // It fails only if there is one already.

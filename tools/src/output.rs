@@ -2,10 +2,18 @@
 
 use std::borrow::Cow;
 use std::io::{self, BufWriter, Write};
+use std::path::Path;
 use std::process::ExitCode;
+use std::sync::OnceLock;
 
-use leftoff::{Error, Result};
+use leftoff::{Error, ErrorKind, Result};
 use tracing::Level;
+
+static STORE_FLAG: OnceLock<String> = OnceLock::new();
+
+#[derive(Debug, thiserror::Error)]
+#[error("its reader has closed it")]
+struct ClosedPipe;
 
 /// Runs `write` on a buffered stdout.
 pub(crate) fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
@@ -15,7 +23,30 @@ pub(crate) fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Res
 
 /// Wraps an error of stdout. One of ours that was carried in [`io::Error::other`] comes back out.
 pub(crate) fn stdout_failed(cause: io::Error) -> Error {
-    cause.downcast::<Error>().unwrap_or_else(|cause| Error::io("can't write to stdout", cause))
+    const MESSAGE: &str = "can't write to stdout";
+    cause.downcast::<Error>().unwrap_or_else(|cause| match cause.kind() {
+        io::ErrorKind::BrokenPipe => Error::new(ErrorKind::Io, MESSAGE).with_cause(ClosedPipe),
+        _ => Error::io(MESSAGE, cause),
+    })
+}
+
+/// Makes the commands that we suggest name `store`, which was not the one that they would find.
+pub(crate) fn suggest_store(store: &Path) {
+    STORE_FLAG.get_or_init(|| match store.to_string_lossy() {
+        path if path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) => {
+            format!("--store {path}")
+        }
+        path => format!("--store '{}'", path.replace('\'', r"'\''")),
+    });
+}
+
+/// `text`, with each command that changes a store aimed at the store in use.
+pub(crate) fn suggestion(text: &str) -> String {
+    let Some(flag) = STORE_FLAG.get() else { return plain(text).into() };
+    let aim = |text: String, verb| {
+        text.replace(&format!("leftoff {verb} "), &format!("leftoff {flag} {verb} "))
+    };
+    plain(&["reset", "delete", "undo"].into_iter().fold(text.into(), aim)).into()
 }
 
 /// Writes a line to stderr. Unlike `eprintln!` it does not panic if that is closed.
@@ -36,9 +67,7 @@ pub(crate) fn label(level: Level) -> impl std::fmt::Display {
 
 /// Whether the reader of our stdout has closed it, having had all it wants.
 pub(crate) fn is_closed_pipe(error: &Error) -> bool {
-    let cause = std::error::Error::source(error).and_then(|c| c.downcast_ref::<io::Error>());
-    error.to_string().ends_with("stdout")
-        && cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+    std::error::Error::source(error).is_some_and(|cause| cause.is::<ClosedPipe>())
 }
 
 /// Prints an error and gives its exit code.
@@ -48,7 +77,7 @@ pub(crate) fn report(error: &Error) -> ExitCode {
     }
     say(format_args!("{}: {}", label(Level::ERROR), plain(&error.summary())));
     for line in error.hint().into_iter().flat_map(str::lines) {
-        say(format_args!("  {}", plain(line)));
+        say(format_args!("  {}", suggestion(line)));
     }
     error.kind().exit_code().into()
 }

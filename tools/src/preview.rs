@@ -99,6 +99,10 @@ pub(crate) fn effect(change: &SplitChange) -> String {
     Vec::from_iter(moves.into_iter().chain(status.map(Into::into))).join(", ")
 }
 
+pub(crate) fn way_back(history_id: u64) -> String {
+    output::suggestion(&format!("To take it back: leftoff undo {history_id}"))
+}
+
 /// What `reset` knows beyond its plan.
 #[derive(Clone, Copy)]
 pub(crate) struct Remarks<'a> {
@@ -177,7 +181,7 @@ impl Execution {
             false => "--execute",
         };
         match plan.history_id() {
-            Some(id) => say(format_args!("Changed {splits}. To take it back: leftoff undo {id}")),
+            Some(id) => say(format_args!("Changed {splits}. {}", way_back(id))),
             None if plan.changes().is_empty() => say("Nothing changed: no split is affected."),
             None if self.execute => say(format_args!("Changed {splits}.")),
             None => say(format_args!(

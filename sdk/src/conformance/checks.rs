@@ -80,12 +80,12 @@ pub(super) async fn survives_back_pressure_and_closes_under_it(
     rig: &mut Rig<impl Fixture>,
 ) -> Result<bool> {
     let written = rig.fixture.append(300).await?;
-    let mut consumer = rig.following().max_in_flight(1, 1).start().await?;
+    let mut consumer = rig.following().max_records_in_flight(1).start().await?;
     let mut seen = rig.take(&mut consumer, 3).await?;
     let fills_the_room = first_batch(rig, &mut consumer).await?;
     consumer.close().await?;
     drop(fills_the_room);
-    seen.extend(rig.run(rig.bounded().max_in_flight(1, 1), usize::MAX).await?);
+    seen.extend(rig.run(rig.bounded().max_records_in_flight(1), usize::MAX).await?);
     rig.expect(&seen, &written);
     Ok(true)
 }

@@ -314,7 +314,7 @@ impl State {
 }
 
 fn check_chunk(split: &SplitId, chunk: &Chunk, sent: &Checkpoint, next: &Checkpoint) -> Result<()> {
-    if chunk.bytes() > Chunk::MOST_BYTES {
+    if chunk.len_bytes() > Chunk::MOST_BYTES {
         return Err(Error::invalid(format!("the source sent over 1 GiB of {split:?} at once")));
     }
     if !next.may_follow(sent) {

@@ -63,6 +63,16 @@ impl State {
         self.review(split);
     }
 
+    /// A split whose children, or whose next owner, wait for acks that the application holds.
+    pub fn awaits_acks(&self) -> Option<&SplitId> {
+        self.lanes.iter().find_map(|(split, lane)| match lane.stage {
+            Stage::Draining { until, awaited: Some(true), .. } => {
+                (lane.progress.frontier() < until && lane.delivered >= until).then_some(split)
+            }
+            _ => None,
+        })
+    }
+
     pub(super) fn release(&mut self, split: &SplitId) {
         self.set_stage(split, Stage::Idle);
         self.order(Order::Released(split.clone()));

@@ -107,9 +107,9 @@ impl Feed {
         self.end(|state, split| state.expire(split, earliest, end));
     }
 
-    /// Ends it: a server that [can't seek](super::Capabilities::cannot_seek) has lost what it kept
-    /// for us, in the way that `how` says. That is an expiry of an unknown number of records, after
-    /// which auto-reset goes on from `then`.
+    /// Ends it: the server has lost what it kept for us, in the way that `how` says, and has no
+    /// later position to give. That is an expiry of an unknown number of records, after which
+    /// auto-reset goes on from `then`, which may be the same position.
     pub fn wiped(self, how: impl fmt::Display, then: Checkpoint) {
         let how = how.to_string();
         self.end(|state, split| state.wipe(split, &how, then));

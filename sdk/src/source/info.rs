@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use crate::{Checkpoint, Inherit, Split, SplitId, Timestamp};
+use crate::{Checkpoint, Error, Inherit, Result, SourceInfo, Split, SplitId, Timestamp};
 
 /// What a source can do.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Capabilities {
     pub(crate) url: Option<String>,
+    binding: fn(&str) -> &str,
     pub(crate) seekable: bool,
     pub(crate) server_assigned: bool,
     pub(crate) wants_durable: bool,
@@ -29,6 +30,7 @@ impl Capabilities {
     pub fn new() -> Self {
         Self {
             url: None,
+            binding: |_| "",
             seekable: true,
             server_assigned: false,
             wants_durable: false,
@@ -43,6 +45,13 @@ impl Capabilities {
     /// hold no secret.
     pub fn with_url(self, url: impl Into<String>) -> Self {
         Self { url: Some(url.into()), ..self }
+    }
+
+    /// Binds a name's checkpoints to the `part` of the URL that says what is read, such as a topic.
+    /// A consumer then refuses to start with a URL whose part differs from the stored one's, so a
+    /// slip of the hand moves nothing. They are always bound to the URL's scheme.
+    pub fn bound_to(self, part: fn(&str) -> &str) -> Self {
+        Self { binding: part, ..self }
     }
 
     /// The server decides what comes next, so delivery is at least once and resets are refused.
@@ -99,9 +108,30 @@ impl Capabilities {
         self.lists_in_pages
     }
 
-    /// See [`server_assigned`](Self::server_assigned).
-    pub fn is_server_assigned(&self) -> bool {
-        self.server_assigned
+    /// Does the check that a consumer's start does, for a caller that must know earlier.
+    ///
+    /// # Errors
+    /// The checkpoints under that name are [bound](Self::bound_to) to another source.
+    pub fn check_binding(&self, stored: &SourceInfo) -> Result<()> {
+        let bound = |url| (kind(url), (self.binding)(url));
+        match stored.url().zip(self.url()).filter(|(was, now)| bound(was) != bound(now)) {
+            None => Ok(()),
+            Some((was, now)) => {
+                let name = stored.name();
+                Err(Error::invalid(format!(
+                    "{name:?} holds the checkpoints of {was}, not of {now}"
+                ))
+                .with_hint("go back to that URL, or give this one a --name of its own"))
+            }
+        }
+    }
+}
+
+/// The scheme, less what only turns TLS on.
+fn kind(url: &str) -> &str {
+    match url.split([':', '+']).next().unwrap_or(url) {
+        "mqtts" => "mqtt",
+        scheme => scheme,
     }
 }
 

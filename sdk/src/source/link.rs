@@ -68,8 +68,17 @@ impl Link {
         self.hub.source_waits_for(|state| state.has_room().then_some(())).await;
     }
 
-    /// Blocks the thread until there is a command, or room if `for_room`, or `timeout` is over.
-    pub fn block(&self, for_room: bool, timeout: Duration) {
+    /// Blocks the thread until there is a command, or `timeout` is over.
+    pub fn block_for_command(&self, timeout: Duration) {
+        self.block(false, timeout);
+    }
+
+    /// Blocks the thread until there is room or a command, or `timeout` is over.
+    pub fn block_for_room(&self, timeout: Duration) {
+        self.block(true, timeout);
+    }
+
+    fn block(&self, for_room: bool, timeout: Duration) {
         let deadline = Instant::now() + timeout.min(Duration::from_secs(3600));
         self.hub.source_blocks_until(deadline, |state| {
             state.has_order(self.run) || (for_room && state.has_room())

@@ -1,6 +1,6 @@
 //! Asking the source for its splits, and recording what is new.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,9 +8,10 @@ use tokio::time::{self, Instant};
 
 use super::Job;
 use super::discovery::{Discovery, Scope};
+use crate::event::notice_about;
 use crate::hub::Waiter;
 use crate::source::{Known, Source, SplitInfo, Target};
-use crate::{Checkpoint, Error, ErrorKind, Position, Result, SplitId, Start, Status};
+use crate::{Checkpoint, Error, ErrorKind, Event, Position, Result, Split, SplitId, Start, Status};
 
 /// A source that takes longer to list or locate is taken to be out of reach.
 const SLOWEST_ANSWER: Duration = Duration::from_secs(120);
@@ -139,6 +140,8 @@ impl Job {
             Discovery { settings: &settings, known, kept: &kept, is_at_rest: &is_at_rest };
         let (commit, gaps) = discovery.plan(&splits, scope)?;
         self.write(commit)?;
+        let is_first = !self.hub.update(|state| state.has_listed());
+        let notice = is_first.then(|| unread_tombstones(known, &splits)).flatten();
         let present = splits.into_iter().filter(SplitInfo::is_present).map(|info| {
             kept.remove(&info.id);
             let over = known
@@ -149,8 +152,21 @@ impl Job {
         let present = Vec::from_iter(present);
         self.hub.update(|state| {
             gaps.into_iter().for_each(|gap| state.announce(gap));
+            notice.into_iter().for_each(|message| state.announce(Event::Notice { message }));
             state.note_listed(present);
         });
         Ok(())
     }
+}
+
+/// What to say of deleted splits that the source still has, and that no child goes on from.
+fn unread_tombstones(known: &Known, listed: &[SplitInfo]) -> Option<String> {
+    let stored = known.iter().flat_map(Split::parents);
+    let parents = HashSet::<_>::from_iter(stored.chain(listed.iter().flat_map(|s| &s.parents)));
+    let present = listed.iter().filter(|info| info.is_present()).map(|info| &info.id);
+    let is_deleted = |id: &&SplitId| known.get(id).is_some_and(|s| s.status() == Status::Deleted);
+    let unread = present.filter(is_deleted).filter(|id| !parents.contains(id));
+    let what =
+        "deleted in the store, so not read; a reset with --split, or an undo, brings it back";
+    notice_about(&Vec::from_iter(unread.cloned()), what)
 }

@@ -122,7 +122,7 @@ async fn a_dropped_ack_holds_the_checkpoint_and_is_an_error() {
 #[tokio::test]
 async fn records_in_flight_are_bounded_and_acks_alone_count_for_nothing() {
     let mut stage = Stage::new(&["a"]);
-    let (mut consumer, [feed]) = stage.start(stage.builder().max_in_flight(10, usize::MAX)).await;
+    let (mut consumer, [feed]) = stage.start(stage.builder().max_records_in_flight(10)).await;
     let mut held = Vec::new();
     for start in (0..1000).step_by(10) {
         let (records, ack) = relay(&mut consumer, &feed, start..start + 10).await.into_parts();

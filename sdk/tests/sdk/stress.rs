@@ -38,7 +38,7 @@ async fn start(store: &Store, rng: &mut Rng) -> Consumer {
     let builder = Consumer::builder(store, "s", source)
         .stop_at_end(true)
         .commit_interval(Duration::from_millis(rng.u64(0..3)))
-        .max_in_flight(rng.usize(1..30_000), usize::MAX);
+        .max_records_in_flight(rng.usize(1..30_000));
     builder.start().await.unwrap()
 }
 

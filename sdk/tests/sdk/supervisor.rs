@@ -24,7 +24,10 @@ async fn expiry_hands_over_what_was_read_commits_it_and_fails_with_the_range() {
     let error = soon(consumer.next()).await.unwrap_err();
     assert_eq!((error.kind(), error.split().unwrap().as_str()), (ErrorKind::Expired, "0"));
     assert_eq!(error.position(), Some(&Position::Offset(100)));
-    assert_eq!(error.available(), Some((&Position::Offset(500), Some(&Position::Offset(900)))));
+    assert_eq!(
+        error.earliest().zip(error.end()),
+        Some((&Position::Offset(500), &Position::Offset(900)))
+    );
     assert_eq!((stage.stored("0"), stage.stored("1")), (Some(100), Some(7)));
 }
 

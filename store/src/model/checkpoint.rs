@@ -34,8 +34,8 @@ impl fmt::Display for Phase {
 
 /// All that a source needs to resume a split: the next position, and which log it belongs to.
 ///
-/// It is serialisable, so a sink can keep it in its own transaction. Every later release reads
-/// this JSON:
+/// It is serialisable, so a sink can keep it in its own transaction. `Display` shows too little
+/// for that. Every later release reads this JSON:
 ///
 /// ```
 /// use leftoff_store::{Checkpoint, Phase, Position};
@@ -50,7 +50,7 @@ impl fmt::Display for Phase {
 /// assert_eq!(serde_json::to_string(&checkpoint)?, json);
 /// # Ok::<(), serde_json::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Checkpoint {
     pub(crate) position: Position,
     #[serde(default)]
@@ -198,7 +198,7 @@ impl From<Checkpoint> for Next {
 }
 
 /// Shared bytes that cost nothing when empty. Base64 through serde.
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Opaque(Option<Arc<[u8]>>);
 
 impl Opaque {

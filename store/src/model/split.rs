@@ -233,6 +233,12 @@ pub struct Split {
 }
 
 impl Split {
+    /// Whether a commit has moved it since it was added or reset.
+    #[doc(hidden)]
+    pub fn was_read(&self) -> bool {
+        self.row.marks.read
+    }
+
     /// A copy at another checkpoint, to plan from a position that a server keeps.
     #[must_use]
     #[doc(hidden)]
@@ -309,7 +315,8 @@ impl SourceInfo {
         self.started
     }
 
-    /// Whether its positions say what is read next. See [`Commit::seekable`](crate::Commit::seekable).
+    /// Whether its positions say what is read next. If not, they only count records, and can't
+    /// be reset.
     pub fn is_seekable(&self) -> bool {
         !self.cannot_seek
     }

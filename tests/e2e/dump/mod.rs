@@ -32,6 +32,7 @@ fn after_a_disk_is_replaced_no_record_is_lost_and_the_output_is_not_cut() {
     let dumped = offsets(&tool);
     ingest.wait_until("it commits after the dump", |_| offsets(&tool) > dumped);
     ok(&tool, "verify");
+    run(&tool, "dump --out out").expect_code(5).expect_stderr("locked");
     ingest.kill();
     let written = tool.read("out");
 

@@ -136,7 +136,7 @@ async fn bare_offset_is_read_from_and_one_past_the_end_needs_a_decision() {
         reset(Position::Offset(offset));
         let error = try_run(folder.bounded(folder.files())).await.1.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::BeyondEnd, "{error:?}");
-        assert_eq!(error.available().unwrap().1, Some(&Position::Offset(6)));
+        assert_eq!(error.end(), Some(&Position::Offset(6)));
     }
 }
 

@@ -92,7 +92,7 @@ async fn a_stalled_member_keeps_its_partitions() {
     topic.produce(0, 0..1);
     let impatient = member(&topic, &group).set("session.timeout.ms", "3000");
     let rig = Rig::new(impatient.set("max.poll.interval.ms", "3000"));
-    let mut consumer = rig.following().max_in_flight(1, 1).start().await.unwrap();
+    let mut consumer = rig.following().max_records_in_flight(1).start().await.unwrap();
     let fills_the_room = batch(&mut consumer).await;
     topic.produce(0, 1..2);
     let quiet = tokio::time::timeout(Duration::from_secs(6), consumer.next_event()).await;

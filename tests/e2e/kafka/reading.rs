@@ -175,7 +175,7 @@ async fn a_bounded_run_stops_at_the_ends_that_it_saw_at_its_start() {
     let padded = (0..20_000).map(|n| Message::new(format!("{n:1000}")));
     topic.producer(&[]).produce(padded);
     let rig = Rig::new(source(&topic));
-    let mut consumer = rig.bounded().max_in_flight(1, 1).start().await.unwrap();
+    let mut consumer = rig.bounded().max_records_in_flight(1).start().await.unwrap();
     let mut seen = take(&mut consumer, 1).await;
     topic.produce(0, 20_000..20_010);
     drain(&mut consumer, &mut seen).await.unwrap();

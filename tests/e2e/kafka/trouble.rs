@@ -47,7 +47,10 @@ async fn records_that_expire_while_down_fail_or_move_that_partition_alone_to_the
         (ErrorKind::Expired, Some(&Position::Offset(100)))
     );
     assert_eq!(error.split().unwrap().as_str(), split(&topic, 0));
-    assert_eq!(error.available(), Some((&Position::Offset(500), Some(&Position::Offset(600)))));
+    assert_eq!(
+        error.earliest().zip(error.end()),
+        Some((&Position::Offset(500), &Position::Offset(600)))
+    );
     assert_eq!([0, 1, 2].map(|p| rig.next(&topic, p)), [Some(100); 3]);
 
     let mut consumer = rig.bounded().on_expired(OnExpired::Earliest).start().await.unwrap();
@@ -76,7 +79,7 @@ async fn what_was_read_before_an_expiry_while_running_is_committed() {
         let topic = Kafka::shared().topic(2);
         write_backlog(&topic, 0);
         let rig = Rig::new(source(&topic));
-        let builder = rig.following().on_expired(on_expired).max_in_flight(1, 1);
+        let builder = rig.following().on_expired(on_expired).max_records_in_flight(1);
         let mut consumer = builder.start().await.unwrap();
         let mut seen = take(&mut consumer, 1).await;
         topic.delete_records(0, BACKLOG as i64 - 10);
@@ -133,7 +136,10 @@ async fn a_position_past_the_end_is_an_error_that_auto_reset_does_not_cover() {
     let error =
         run(rig.bounded().start_at(start).on_expired(OnExpired::Earliest)).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::BeyondEnd);
-    assert_eq!(error.available(), Some((&Position::Offset(0), Some(&Position::Offset(10)))));
+    assert_eq!(
+        error.earliest().zip(error.end()),
+        Some((&Position::Offset(0), &Position::Offset(10)))
+    );
     assert_eq!(rig.next(&topic, 0), Some(11));
 }
 
@@ -160,7 +166,7 @@ async fn a_topic_re_created_behind_a_stalled_consumer_gives_none_of_its_new_reco
     write_backlog(&topic, 0);
     // The client then learns the new id without a fetch ever failing.
     let rig = Rig::new(source(&topic).set("topic.metadata.refresh.interval.ms", "100"));
-    let mut consumer = rig.following().max_in_flight(1, 1).start().await.unwrap();
+    let mut consumer = rig.following().max_records_in_flight(1).start().await.unwrap();
     let mut seen = take(&mut consumer, 1).await;
     topic.recreate(1);
     write_backlog(&topic, 1_000_000);

@@ -159,7 +159,7 @@ async fn trimming_that_overtakes_a_live_iterator_is_an_expiry() {
     emulator.advance_clock(24 * HOUR - HOUR / 30);
     stream.put(10);
     let source = stream.source().records_per_read(5);
-    let mut consumer = job.following(source).max_in_flight(1, 1).start().await.unwrap();
+    let mut consumer = job.following(source).max_records_in_flight(1).start().await.unwrap();
     let fills_the_room = consumer.next().await.unwrap().unwrap();
     // Past the retention, but within the iterator's five minutes.
     emulator.advance_clock(HOUR / 15);

@@ -125,7 +125,8 @@ fn status_and_reset_find_the_shards_that_a_reader_would_call_expired_and_no_othe
         let mut stream = Stream::at(emulator.endpoint(), 1);
         let (tool, url) = (tool(&stream), format!("kinesis://{}", stream.name));
         let read = || values(&tool.ok(["ingest", &url, "--name", "job"]).stdout);
-        let is_expired = || tool.ok(["status", "--lag", "--json"]).json()[0]["note"] == "expired";
+        let is_expired =
+            || tool.ok(["status", "--lag", "--json"]).json()[0]["condition"] == "expired";
         stream.put(3);
         read();
         let unread = stream.put(3);

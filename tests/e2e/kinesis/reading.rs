@@ -64,7 +64,7 @@ async fn back_pressure_that_outlasts_an_iterator_gets_a_new_one_from_the_positio
     });
     let written = stream.put(12);
     let source = stream.source_at(&proxy.endpoint).records_per_read(5);
-    let mut consumer = job.bounded(source).max_in_flight(1, 1).start().await.unwrap();
+    let mut consumer = job.bounded(source).max_records_in_flight(1).start().await.unwrap();
     let fills_the_room = consumer.next().await.unwrap().unwrap();
     emulator.advance_clock(HOUR);
     fills_the_room.ack();
@@ -161,7 +161,7 @@ async fn however_many_shards_there_are_only_so_many_pages_are_held() {
         response
     });
     let source = stream.source_at(&proxy.endpoint).concurrent_reads(3);
-    let mut consumer = job.bounded(source).max_in_flight(1, 1).start().await.unwrap();
+    let mut consumer = job.bounded(source).max_records_in_flight(1).start().await.unwrap();
     let (mut batches, mut records) = (0, 0);
     while let Some(batch) = consumer.next().await.unwrap() {
         (batches, records) = (batches + 1, records + batch.len());

@@ -49,6 +49,7 @@ fn bad_input_names_its_cause_holds_no_secret_and_leaves_no_store() {
         (tls.clone(), &[&*ca, "user=reader", "password=hunter2"], "-X password"),
         (tls.clone(), &[&*ca], "NotAuthorized"),
         (tls.clone(), &[&*other_ca], "ssl.ca.location"),
+        (tls.clone(), &["ssl.ca.location=-----BEGIN hunter2"], "in place of a path"),
         (tls.clone(), &["ssl.ca.location=missing.pem"], "can't read missing.pem"),
     ] {
         let tool = tool();

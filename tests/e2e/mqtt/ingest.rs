@@ -77,8 +77,16 @@ fn a_wiped_session_fails_every_run_until_its_gap_is_recorded() {
     assert_eq!(values(&resumed.stdout), written);
     assert!(tool.ok(["history"]).stdout.contains("gap"));
     tool.ok(ingest(&url, &[])).expect_stderr("0 new records");
-    let other = format!("{url}?client_id={CLIENT_ID}");
-    tool.run(ingest(&other, &[])).expect_code(3).expect_stderr("its client id was");
+}
+
+#[test]
+fn another_filter_or_client_id_is_refused_and_the_session_keeps_its_backlog() {
+    let (mut broker, tool, url) = subscribed();
+    let written = broker.append(3);
+    for other in [format!("{url}?client_id={CLIENT_ID}"), url.replace('#', "heat")] {
+        tool.run(ingest(&other, &[])).expect_code(2).expect_stderr("holds the checkpoints of");
+    }
+    assert_eq!(values(&tool.ok(ingest(&url, &[])).stdout), written);
 }
 
 #[test]

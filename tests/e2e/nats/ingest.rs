@@ -81,6 +81,10 @@ fn a_full_stream_that_dropped_unread_messages_has_expired() {
         assert_eq!(values(&tool.ok(ingest).stdout), written);
         let written = server.append(6);
         assert_eq!(tool.run(ingest).expect_code(3).expect_stderr("expired").stdout, "");
+        // What expires after a reset is an expiry of its own.
+        tool.ok(["reset", "job", "--expired", "--to-earliest", "--execute"]);
+        let written = [&written[1..], &server.append(1)].concat();
+        assert_eq!(tool.run(ingest).expect_code(3).stdout, "");
         let output = tool.ok(ingest.iter().chain(&["--on-expired", "earliest"]));
         assert_eq!(values(&output.stdout), written[1..]);
     }

@@ -12,7 +12,7 @@ use super::server::servers;
 async fn held_back(source: Nats) -> (Consumer, Batch, TempDir) {
     let dir = TempDir::new().unwrap();
     let store = Store::open_or_create(dir.path().join("store")).unwrap();
-    let builder = Consumer::builder(&store, "job", source).max_in_flight(1, 1);
+    let builder = Consumer::builder(&store, "job", source).max_records_in_flight(1);
     let mut consumer = builder.start().await.unwrap();
     let batch = consumer.next().await.unwrap().unwrap();
     (consumer, batch, dir)

@@ -62,7 +62,7 @@ fn a_log_file_that_has_grown_is_neither_replaced_nor_expired() {
     std::io::Write::write_all(&mut log, b"three\n").unwrap();
 
     let status = ok(&tool, "status --lag --json").json();
-    assert_eq!(fields(&status, &["next", "lag", "note"]), "8 6 null");
+    assert_eq!(fields(&status, &["next", "lag", "condition"]), "8 6 null");
     assert_eq!(ok(&tool, "reset s --expired --to-earliest --execute").stdout, "");
     ok(&tool, "reset s --all-splits --shift-by -4 --execute");
     assert_eq!(ingest(), "two\nthree\n");

@@ -34,8 +34,8 @@ fn lag_is_the_distance_to_the_end_and_a_source_without_a_url_has_none() {
         assert_eq!(fields(&status, &["split", "lag"]), "0 90, 1 50, 2 0, x null");
         let status = ok(tool, "status s --lag --json --url gen:?splits=2&records=20").json();
         assert_eq!(
-            fields(&status, &["lag", "note"]),
-            "10 null, null beyond the end, null not in the source"
+            fields(&status, &["lag", "condition"]),
+            "10 null, null beyond-end, null unlisted"
         );
     });
 }

@@ -1,4 +1,4 @@
-//! Completions, man pages and colour.
+//! Completions, man pages, colour, and the commands that messages suggest.
 
 use std::fs::File;
 use std::io::Read;
@@ -25,7 +25,9 @@ fn the_man_pages_have_each_commands_flags_and_examples() {
     ok(&tool, "man --out pages");
     assert_eq!(ok(&tool, "man").stdout, tool.read("pages/leftoff.1"));
     let page = tool.read("pages/leftoff-reset.1").replace('\\', "");
-    assert!(page.contains("--allow-skip") && page.contains("leftoff reset orders"), "{page}");
+    for text in ["--allow-skip", "EXAMPLES", "leftoff reset orders", "LEFTOFF_STORE"] {
+        assert!(page.contains(text), "{text} is not in {page}");
+    }
 }
 
 #[test]
@@ -44,4 +46,23 @@ fn an_error_has_colour_only_on_a_terminal_that_wants_it() {
     };
     assert_eq!([false, true].map(on_a_terminal), [0x1b, b'e']);
     assert!(run(&tool, "status").stderr.starts_with("error: "));
+}
+
+#[test]
+fn a_suggested_command_names_the_store_that_the_flag_named() {
+    let tool = tool();
+    ok(&tool, "ingest gen:?splits=1&records=10 --name s --store it's");
+    let shorter = run(&tool, "--store it's ingest gen:?splits=1&records=5 --name s");
+    shorter.expect_code(3).expect_stderr(r"leftoff --store 'it'\''s' reset s --split 0");
+    ok(&tool, "ingest gen:?splits=1&records=10 --name s --store other");
+    ok(&tool, "reset s --all-splits --to-earliest --execute --store other")
+        .expect_stderr("leftoff --store other undo 1");
+}
+
+#[test]
+fn a_run_says_that_it_passes_over_deleted_splits() {
+    let (tool, ingest) = (tool(), "ingest gen:?splits=2&records=10 --name s");
+    ok(&tool, ingest);
+    ok(&tool, "delete s --all-splits --execute");
+    ok(&tool, ingest).expect_stderr("\"0\" and 1 more: deleted in the store");
 }

@@ -151,7 +151,7 @@ fn only_an_absolute_target_accepts_a_replaced_source() {
         let old = Checkpoint::new(Position::Offset(10)).with_identity("another log");
         source.commit(Commit::new().add("0", Some(old)).url("gen:?splits=1")).unwrap();
     });
-    let note = || fields(&ok(&tool, "status --lag --json").json(), &["next", "lag", "note"]);
+    let note = || fields(&ok(&tool, "status --lag --json").json(), &["next", "lag", "condition"]);
     refused(&tool, "reset s --all-splits --shift-by -1 --execute", 3, "was replaced");
     ok(&tool, "reset s --expired --to-earliest --execute").expect_stderr("Nothing changed");
     assert_eq!(note(), "10 null replaced");
@@ -195,7 +195,7 @@ fn expired_selects_only_the_splits_that_are_before_the_earliest_record() {
     let moved = "--url gen:?splits=1&records=100&split-at=70";
     stopped_and_running(family, |tool| {
         let status = ok(tool, &format!("status s --lag --json {moved}")).json();
-        assert_eq!(fields(&status, &["lag", "note"]), "0 null, 20 null, 50 expired");
+        assert_eq!(fields(&status, &["lag", "condition"]), "0 null, 20 null, 50 expired");
         let plan = ok(tool, &format!("reset s --expired --to-earliest --execute {moved}"));
         expect_line(&plan, "s 0.1 50 70 skips 20");
         assert_eq!(states(tool), "0 finished 50, 0.0 active 80, 0.1 active 70");

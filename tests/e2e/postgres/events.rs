@@ -171,3 +171,36 @@ async fn new_columns_and_tables_appear_while_it_follows() {
     );
     consumer.close().await.unwrap();
 }
+
+#[tokio::test]
+async fn a_large_value_that_a_partition_does_not_log_is_unavailable_and_never_null() {
+    let db = Db::new(&format!(
+        "{ITEMS} PARTITION BY HASH (id); ALTER TABLE items REPLICA IDENTITY FULL;
+         CREATE TABLE part PARTITION OF items FOR VALUES WITH (MODULUS 1, REMAINDER 0)"
+    ));
+    db.sql("ALTER PUBLICATION @ SET (publish_via_partition_root)");
+    db.sql(&format!("INSERT INTO items VALUES (1, {LARGE})"));
+    let job = Job::new();
+    job.run_to_end(&db).await;
+    db.sql("UPDATE items SET id = 2");
+    let events = job.run_to_end(&db).await;
+    assert_eq!(events[1]["after"], json!({"id": 2, "note": "__debezium_unavailable_value"}));
+}
+
+#[tokio::test]
+async fn a_table_that_logs_whole_rows_has_the_key_that_is_unique_now() {
+    let (db, job) =
+        (Db::new(&format!("{ITEMS}; ALTER TABLE items REPLICA IDENTITY FULL")), Job::new());
+    job.run_to_end(&db).await;
+    let mut consumer = job.following(&db).start().await.unwrap();
+    for (id, key, expected) in [
+        (1, "(id)", json!({"id": 1})),
+        (2, "(id, note)", json!({"id": 2, "note": "a"})),
+        (3, "(id) DEFERRABLE", Value::Null),
+    ] {
+        db.sql(&format!("ALTER TABLE items DROP CONSTRAINT items_pkey, ADD PRIMARY KEY {key}"));
+        db.sql(&format!("INSERT INTO items VALUES ({id}, 'a')"));
+        assert_eq!(take(&mut consumer, 1).await[0]["key"], expected);
+    }
+    consumer.close().await.unwrap();
+}

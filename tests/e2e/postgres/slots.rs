@@ -29,7 +29,7 @@ fn behind(mut db: Db) -> (Db, Tool) {
 }
 
 fn note(tool: &Tool) -> serde_json::Value {
-    tool.ok(["status", "--lag", "--json"]).json()[0]["note"].take()
+    tool.ok(["status", "--lag", "--json"]).json()[0]["condition"].take()
 }
 
 #[tokio::test]
@@ -115,7 +115,7 @@ async fn back_pressure_that_outlasts_the_servers_timeout_costs_nothing() {
     );
     job.run_to_end(&db).await;
     let source = db.source().login(&db.name, "p");
-    let builder = Consumer::builder(&job.store, "job", source).max_in_flight(1, 1);
+    let builder = Consumer::builder(&job.store, "job", source).max_records_in_flight(1);
     let mut consumer = builder.start().await.unwrap();
     db.add(1);
     let held = consumer.next().await.unwrap().unwrap();
@@ -169,7 +169,7 @@ fn a_reset_skips_to_the_end_or_takes_a_new_snapshot_and_a_rewind_is_a_gap() {
     let reset =
         |to: &[&str]| tool.run([&["reset", "job", "--all-splits", "--execute"], to].concat());
     let status = tool.ok(["status", "--lag", "--json"]).json()[0].take();
-    assert!(status["note"].is_null() && status["end"] != status["next"], "{status}");
+    assert!(status["condition"].is_null() && status["end"] != status["next"], "{status}");
     reset(&["--to-latest"]).expect_code(0);
     db.add(1);
     assert_eq!(ingested(&tool, &db, &[]), "c");
@@ -225,4 +225,17 @@ async fn a_listing_makes_no_slot() {
     let source = AnySource::from_url(&db.url(), &UrlOptions::new()).unwrap();
     assert_eq!(source.list(&Known::default()).await.unwrap()[0].id().as_str(), db.name);
     assert_eq!(db.slot("1"), "");
+}
+
+#[test]
+fn a_mistyped_url_moves_no_slot_and_makes_none() {
+    let (db, tool) = behind(Db::new(ITEMS));
+    db.sql("CREATE PUBLICATION empty_@");
+    let other = db.url().replace("publication=", "publication=empty_");
+    tool.run(["ingest", &other, "--name", "job"]).expect_code(2).expect_stderr("holds the check");
+    let other = db.url().replace("slot=", "slot=new_");
+    tool.run(["reset", "job", "--all-splits", "--to-latest", "--url", &other]);
+    assert_eq!(db.sql("SELECT 1 FROM pg_replication_slots WHERE slot_name = 'new_@'"), "");
+    assert_eq!(ingested(&tool, &db, &[]), "c");
+    ingest(&crate::tool(), &db, &[]).expect_code(0).expect_stderr("exists already");
 }

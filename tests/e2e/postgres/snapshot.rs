@@ -116,7 +116,7 @@ async fn a_table_that_is_rewritten_before_its_turn_is_not_taken_for_empty() {
     db.sql("INSERT INTO items SELECT generate_series(1, 5000); INSERT INTO later VALUES (1)");
     let job = Job::new();
     let mut consumer =
-        job.following(&db).stop_at_end(true).max_in_flight(1, 1).start().await.unwrap();
+        job.following(&db).stop_at_end(true).max_records_in_flight(1).start().await.unwrap();
     let first = consumer.next().await.unwrap().unwrap();
     db.sql("ALTER TABLE later ALTER id TYPE int8");
     let count = first.len();
@@ -140,4 +140,16 @@ async fn a_slot_that_is_dropped_during_the_snapshot_is_a_gap_and_the_snapshot_st
     let mut consumer = builder.start().await.unwrap();
     assert_eq!(ids(&take(&mut consumer, usize::MAX).await), written);
     consumer.close().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_key_that_is_an_enum_of_another_schema_resumes_the_snapshot() {
+    let db = Db::new(
+        "CREATE TYPE mood AS ENUM ('z', 'a', 'm'); CREATE TABLE items (id mood PRIMARY KEY);
+         INSERT INTO items VALUES ('a'), ('m'), ('z')",
+    );
+    let job = Job::new();
+    let events = [job.run(&db, 1).await, job.run_to_end(&db).await].concat();
+    assert_eq!(ops(&events), "rrr");
+    assert_replica(&db, "items", &["id"], &events);
 }

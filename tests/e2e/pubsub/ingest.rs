@@ -88,8 +88,8 @@ fn bad_input_names_its_cause_holds_no_secret_and_leaves_no_store() {
         ("pubsub://projects/test/subscriptions/orders", &[], "short names"),
         ("pubsub://test/missing", &[], "subscriptions/missing does not exist"),
         (&url, &["-X", "password=hunter2"], "no setting password"),
-        (&url, &["-X", "key_file=missing.json"], "can't read missing.json"),
-        (&url, &["-X", "key_file=key.json"], "not a JSON file of Google credentials"),
+        (&url, &["-X", "creds=missing.json"], "can't read missing.json"),
+        (&url, &["-X", "creds=key.json"], "not a JSON file of Google credentials"),
         (&url, &["--start", "latest"], "can't seek"),
     ] {
         let failed = tool.run(ingest(url, more)).expect_code(2).expect_stderr(cause);
@@ -97,4 +97,14 @@ fn bad_input_names_its_cause_holds_no_secret_and_leaves_no_store() {
     }
     let tool = tool.env("PUBSUB_EMULATOR_HOST", "http://127.0.0.1:1");
     tool.run(ingest(&url, &[])).expect_code(2).expect_stderr("not host:port");
+}
+
+#[test]
+fn a_wrong_project_is_refused_and_not_taken_for_a_deleted_subscription() {
+    let (mut queue, tool) = (Queue::new(), tool());
+    let url = queue.url();
+    tool.ok(ingest(&url, &[]));
+    tool.run(ingest(&url.replace("//test/", "//tset/"), &[])).expect_code(2);
+    let written = queue.append(1);
+    assert_eq!(values(&tool.ok(ingest(&url, &[])).stdout), written);
 }

@@ -12,7 +12,8 @@ async fn trimming_under_a_reader_that_is_held_back_is_an_expiry() {
     // Each batch uses up all that the broker may send ahead.
     let written = topic.values(LEDGER * 1000);
     topic.produce("orders", written.chunks(1000).map(batch).collect());
-    let mut consumer = job.following(topic.source()).max_in_flight(1, 1).start().await.unwrap();
+    let mut consumer =
+        job.following(topic.source()).max_records_in_flight(1).start().await.unwrap();
     let held = consumer.next().await.unwrap().unwrap();
     topic.truncate();
     topic.put(2);
@@ -26,7 +27,8 @@ async fn entries_that_an_operator_skips_for_a_reader_still_arrive() {
     let (mut topic, job) = (Topic::new(0), Job::new());
     let mut written = topic.values(10_000);
     topic.produce("orders", written.chunks(1000).map(batch).collect());
-    let mut consumer = job.following(topic.source()).max_in_flight(1, 1).start().await.unwrap();
+    let mut consumer =
+        job.following(topic.source()).max_records_in_flight(1).start().await.unwrap();
     let held = consumer.next().await.unwrap().unwrap();
     admin("POST", &format!("namespaces/{}/clearBacklog", topic.namespace), "");
     written.extend(topic.put(2));
@@ -117,4 +119,22 @@ async fn a_checkpoint_from_another_cluster_is_not_taken_for_one_of_this() {
         let read = async { take(&mut builder.start().await?, 1).await };
         assert_eq!(read.await.unwrap_err().kind(), kind, "{entry}");
     }
+}
+
+#[tokio::test]
+async fn a_checkpoint_that_is_refused_never_moves_the_subscription() {
+    let topic = Topic::new(0);
+    let ids = topic.produce("orders", vec![lone("a"), lone("b"), lone("c")]);
+    let source = || topic.source().subscription("hold");
+    let position: Position = format!("after:{}.0", ids[2]).parse().unwrap();
+    let (job, foreign) = (Job::new(), Checkpoint::new(position).with_detail([1; 20]));
+    let builder = job.following(source()).resume_from([("orders", foreign)]);
+    let mut consumer = builder.start().await.unwrap();
+    assert_eq!(take(&mut consumer, 1).await.unwrap_err().kind(), ErrorKind::Replaced);
+    consumer.close().await.unwrap();
+    let backlog = &topic.admin("GET", "orders/stats", "")["subscriptions"]["hold"]["msgBacklog"];
+    assert_eq!(backlog, 3);
+
+    let error = job.run_to_end(Topic::new(0).source()).await.unwrap_err();
+    assert!(error.to_string().contains("holds the checkpoints of"), "{error}");
 }

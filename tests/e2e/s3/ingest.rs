@@ -113,3 +113,18 @@ async fn a_listing_may_take_longer_than_an_outage_is_borne() {
     consumer.close().await.unwrap();
     assert_eq!(job.lines, ["line"]);
 }
+
+#[test]
+fn a_wider_prefix_is_taken_and_a_mistyped_one_or_another_bucket_is_refused() {
+    let (bucket, other) = (Bucket::new(), Bucket::new());
+    let tool = bucket.tool();
+    let run = |url: String| tool.run(["ingest", &url, "--name", "job"]);
+    let under = |prefix| format!("{}/{prefix}", bucket.url().trim_end_matches('/'));
+    bucket.put("web/1", "a\n");
+    bucket.put("db/1", "b\n");
+    assert_eq!(values(&run(under("web/")).expect_code(0).stdout), ["a"]);
+    run(under("wbe/")).expect_code(2).expect_stderr("leaves out");
+    run(other.url()).expect_code(2).expect_stderr("holds the checkpoints of");
+    assert_eq!(tool.ok(["status", "--json"]).json()[0]["status"], "finished");
+    assert_eq!(values(&run(under("")).expect_code(0).stdout), ["b"]);
+}

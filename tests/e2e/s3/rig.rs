@@ -132,7 +132,7 @@ impl Job {
 
     /// With room for one batch, so that the reader is never far ahead of the test.
     pub fn builder(&self, source: S3) -> ConsumerBuilder {
-        Consumer::builder(&self.store, "job", source).max_in_flight(1, 1)
+        Consumer::builder(&self.store, "job", source).max_records_in_flight(1)
     }
 
     pub async fn bounded(&self, source: S3) -> Consumer {

@@ -1,6 +1,6 @@
 //! `leftoff dump`.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
@@ -105,6 +105,11 @@ fn write_whole<T>(path: &Path, store: &Path, write: impl FnOnce(&File) -> Result
     if is_own && fs::canonicalize(store).is_ok_and(|store| store == folder) {
         return Err(Error::invalid(format!("{} is a file of the store", path.display()))
             .with_hint("dump to another folder, best on another disk"));
+    }
+    if File::open(&target).is_ok_and(|old| matches!(old.try_lock(), Err(TryLockError::WouldBlock)))
+    {
+        let message = format!("{} is locked by another process, such as ingest", path.display());
+        return Err(Error::new(ErrorKind::Held, message).with_hint("dump to another file"));
     }
     let draft = tempfile::Builder::new().prefix(".leftoff-dump-").tempfile_in(&folder);
     let draft = draft.map_err(failed)?;

@@ -1,11 +1,13 @@
 //! `leftoff completions` and `leftoff man`.
 
+use std::fs::File;
+use std::io::{self, Write};
 use std::path::PathBuf;
 
-use clap::CommandFactory;
+use clap::{Command, CommandFactory};
 use leftoff::{Error, Result};
 
-use crate::{Arguments, output};
+use crate::{Arguments, help, output};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Completions {
@@ -31,12 +33,44 @@ pub(crate) struct Man {
 
 impl Man {
     pub fn run(self) -> Result<()> {
-        let command = Arguments::command().disable_help_subcommand(true);
-        let Some(dir) = self.out else {
-            return output::print(|out| clap_mangen::Man::new(command).render(out));
+        let mut tool = Arguments::command().disable_help_subcommand(true);
+        tool.build();
+        let Some(dir) = self.out else { return output::print(|out| write_page(out, &tool)) };
+        let write = |command: &Command| {
+            let name = clap_mangen::Man::new(command.clone()).get_filename();
+            write_page(&mut File::create(dir.join(name))?, command)
         };
         std::fs::create_dir_all(&dir)
-            .and_then(|()| clap_mangen::generate_to(command, &dir))
+            .and_then(|()| tool.get_subcommands().chain([&tool]).try_for_each(write))
             .map_err(|cause| Error::io(format!("can't write to {}", dir.display()), cause))
     }
+}
+
+/// The crate's own synopsis has no values, and it puts all that follows the flags under "EXTRA".
+fn write_page(out: &mut dyn Write, command: &Command) -> io::Result<()> {
+    let page = clap_mangen::Man::new(command.clone());
+    page.render_title(out)?;
+    page.render_name_section(out)?;
+    let usage = command.clone().render_usage().to_string();
+    write_section(out, "Synopsis", usage.trim_start_matches("Usage:"))?;
+    page.render_description_section(out)?;
+    page.render_options_section(out)?;
+    if command.has_subcommands() {
+        page.render_subcommands_section(out)?;
+    }
+    let rest = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+    for part in rest.split("\n\n").chain([help::ENVIRONMENT]) {
+        let (heading, text) = part.split_once(":\n").unwrap_or(("Notes", part));
+        write_section(out, heading, text)?;
+    }
+    Ok(())
+}
+
+fn write_section(out: &mut dyn Write, heading: &str, text: &str) -> io::Result<()> {
+    writeln!(out, ".SH \"{}\"\n.nf", heading.to_uppercase())?;
+    for line in text.lines().map(str::trim) {
+        let line = line.replace('\\', "\\e").replace('-', "\\-").replace('\'', "\\(aq");
+        writeln!(out, "\\&{line}")?;
+    }
+    writeln!(out, ".fi")
 }

@@ -8,7 +8,7 @@ use leftoff::dump::{self, Format, ReadOptions, RestoreOptions, SourcePlan};
 use leftoff::{Admin, Error, Result};
 
 use crate::output::{self, plain, say};
-use crate::preview::{Moved, effect};
+use crate::preview::{Moved, effect, way_back};
 use crate::table::Table;
 use crate::{bar, locate, natural};
 
@@ -112,7 +112,7 @@ impl Restore {
                 ));
             }
             if let Some(id) = plan.history_id() {
-                say(format_args!("  To take it back: leftoff undo {id}"));
+                say(format_args!("  {}", way_back(id)));
             }
         }
         match (self.execute, plans.iter().any(|plan| plan.history_id().is_some())) {

@@ -75,7 +75,7 @@ struct Row<'a> {
 struct Lag<'a> {
     end: Option<&'a Position>,
     lag: Option<u64>,
-    note: Option<&'static str>,
+    condition: Option<&'static str>,
 }
 
 fn as_text<S: serde::Serializer>(time: &Timestamp, serializer: S) -> Result<S::Ok, S::Error> {
@@ -107,16 +107,16 @@ impl Look {
 
 impl<'a> Lag<'a> {
     fn new(survey: &'a Survey, split: &Split) -> Self {
-        let note = match survey.condition(split) {
+        let condition = match survey.condition(split) {
             Some(Condition::Expired) => Some("expired"),
-            Some(Condition::BeyondEnd) => Some("beyond the end"),
+            Some(Condition::BeyondEnd) => Some("beyond-end"),
             Some(Condition::Replaced) => Some("replaced"),
             Some(Condition::Unlisted) if split.status() == leftoff::Status::Active => {
-                Some("not in the source")
+                Some("unlisted")
             }
             _ => None,
         };
-        Self { end: survey.end(split.id()), lag: survey.lag(split), note }
+        Self { end: survey.end(split.id()), lag: survey.lag(split), condition }
     }
 }
 
@@ -215,15 +215,16 @@ impl Status {
     fn write_table(&self, out: &mut dyn Write, rows: &[Row<'_>]) -> io::Result<()> {
         let (before, after) = (["SOURCE", "SPLIT", "STATUS", "NEXT"], ["PHASE", "UPDATED"]);
         let lag = ["END", "LAG"].into_iter().filter(|_| self.lag);
-        let has_notes = rows.iter().flat_map(|row| &row.lag).any(|lag| lag.note.is_some());
+        let has_conditions =
+            rows.iter().flat_map(|row| &row.lag).any(|lag| lag.condition.is_some());
         let header = before.into_iter().chain(lag).chain(after);
-        let mut table = Table::new(header.chain(has_notes.then_some("NOTE")));
+        let mut table = Table::new(header.chain(has_conditions.then_some("CONDITION")));
         for row in rows {
             let mut cells = vec![row.source.into(), row.split.to_string()];
             cells.extend([row.status.to_string(), or_dash(row.next)]);
             cells.extend(row.lag.iter().flat_map(|lag| [or_dash(lag.end), or_dash(lag.lag)]));
             cells.extend([row.phase.to_string(), format!("{:.0}", row.updated)]);
-            cells.extend(row.lag.iter().flat_map(|lag| lag.note).map(Into::into));
+            cells.extend(row.lag.iter().flat_map(|lag| lag.condition).map(Into::into));
             table.push(cells);
         }
         table.write(out)

@@ -232,6 +232,12 @@ impl Source for Files {
     }
 }
 
+impl Clone for Files {
+    fn clone(&self) -> Self {
+        Self { glob: self.glob.clone(), settings: self.settings, shared: OnceLock::new() }
+    }
+}
+
 impl fmt::Debug for Files {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let glob = self.glob.as_ref().map(|glob| &glob.text);

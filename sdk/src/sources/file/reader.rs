@@ -76,7 +76,7 @@ impl Reader {
                 self.survey()?;
             } else if self.last_start < round_began {
                 let sleep = if wants_survey { until_survey } else { LONGEST_SLEEP };
-                self.link.block(false, sleep.min(LONGEST_SLEEP));
+                self.link.block_for_command(sleep.min(LONGEST_SLEEP));
             }
         }
     }
@@ -163,7 +163,7 @@ impl Reader {
             self.obey();
             let Some(track) = self.tracks.get_mut(id).filter(|_| !self.is_closed) else { break };
             if !self.link.has_room() {
-                self.link.block(true, LONGEST_SLEEP);
+                self.link.block_for_room(LONGEST_SLEEP);
                 continue;
             }
             let was_open = track.is_open();

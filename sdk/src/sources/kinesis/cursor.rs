@@ -170,7 +170,7 @@ impl Cursor {
         stream: &Summary,
     ) -> Chunk {
         let (mut chunk, mut last) = (Chunk::new(), None);
-        while chunk.bytes() < CHUNK_BYTES && chunk.len() < CHUNK_RECORDS {
+        while chunk.len_bytes() < CHUNK_BYTES && chunk.len() < CHUNK_RECORDS {
             let Some(Unread { record, index, part }) = unread.next() else { break };
             let mark = Some(Mark::at_record(record.arrival_ms, stream));
             if last.is_none() || self.mark != mark {

@@ -193,6 +193,12 @@ impl Source for Kinesis {
     }
 }
 
+impl Clone for Kinesis {
+    fn clone(&self) -> Self {
+        Self { settings: self.settings.clone(), stream: OnceCell::new() }
+    }
+}
+
 impl fmt::Debug for Kinesis {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Kinesis").field("url", &self.capabilities().url()).finish_non_exhaustive()

@@ -128,7 +128,7 @@ impl Mqtt {
 
 impl Source for Mqtt {
     fn capabilities(&self) -> Capabilities {
-        relay::capabilities(self.url())
+        relay::capabilities(self.url()).bound_to(super::net::after_hosts)
     }
 
     async fn list(&self, known: &Known) -> Result<Vec<SplitInfo>> {

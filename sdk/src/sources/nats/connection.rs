@@ -17,8 +17,9 @@ use super::settings::{Login, Settings};
 use crate::sources::Tls;
 use crate::{Error, ErrorKind, Result};
 
-/// How long a server that owes an answer may send nothing at all.
+/// How long a server that owes an answer may send nothing but chatter, such as cluster news.
 const LONGEST_SILENCE: Duration = Duration::from_secs(10);
+const CHATTER_BYTES: u64 = 8 << 10;
 /// The client drops what a subscription has no room for.
 pub(super) const QUEUED_MESSAGES: usize = 2048;
 const LOGINS: &str = "give -X user=NAME -X password=SECRET, -X token=SECRET, -X nkey=SEED \
@@ -78,7 +79,7 @@ impl Connection {
                 biased;
                 answer = &mut answer => return self.check().map(|()| answer),
                 _ = failure.changed() => {}
-                () = sleep(LONGEST_SILENCE) => if received() == before {
+                () = sleep(LONGEST_SILENCE) => if received() - before < CHATTER_BYTES {
                     let silent = format!("the NATS server {} does not answer", self.host);
                     fail(&self.failure, unreachable(silent));
                 },

@@ -23,7 +23,7 @@ pub(super) struct State {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum End {
+pub(super) enum Halt {
     Expired,
     BeyondEnd,
     Replaced(String),
@@ -101,17 +101,17 @@ impl Cursor {
 
     /// Why it can't go on in this stream, expiry aside. `found` is the message that now has the
     /// witness's sequence, if there is one and it was asked for.
-    pub fn judge(&self, state: &State, found: Option<Stamp>) -> Option<End> {
+    pub fn judge(&self, state: &State, found: Option<Stamp>) -> Option<Halt> {
         let is_confirmed = self.witness.is_some() && found.or(state.last) == self.witness;
         if !is_confirmed && !self.was_born_with(state) {
             let created = Timestamp::from_nanosecond(state.created_ns.into()).unwrap_or_default();
-            return Some(End::Replaced(format!("the stream of that name dates from {created}")));
+            return Some(Halt::Replaced(format!("the stream of that name dates from {created}")));
         }
         match found {
             Some(Stamp { sequence, .. }) if !is_confirmed && sequence < self.next => {
-                Some(End::Diverged(format!("another message now has the sequence {sequence}")))
+                Some(Halt::Diverged(format!("another message now has the sequence {sequence}")))
             }
-            _ => (self.next > state.end).then_some(End::BeyondEnd),
+            _ => (self.next > state.end).then_some(Halt::BeyondEnd),
         }
     }
 
@@ -236,10 +236,10 @@ mod tests {
         let moved = |first, end| State { created_ns: 8, ..state(first, end) };
         assert_eq!(cursor.judge(&moved(1, 20), same), None);
         assert_eq!(cursor.judge(&moved(10, 10), None), None);
-        assert!(matches!(cursor.judge(&moved(1, 20), other), Some(End::Replaced(_))));
-        assert!(matches!(cursor.judge(&moved(1, 5), None), Some(End::Replaced(_))));
-        assert!(matches!(cursor.judge(&state(1, 20), other), Some(End::Diverged(_))));
-        assert_eq!(cursor.judge(&state(1, 5), None), Some(End::BeyondEnd));
+        assert!(matches!(cursor.judge(&moved(1, 20), other), Some(Halt::Replaced(_))));
+        assert!(matches!(cursor.judge(&moved(1, 5), None), Some(Halt::Replaced(_))));
+        assert!(matches!(cursor.judge(&state(1, 20), other), Some(Halt::Diverged(_))));
+        assert_eq!(cursor.judge(&state(1, 5), None), Some(Halt::BeyondEnd));
         assert_eq!(cursor.judge(&state(10, 20), None), None);
     }
 }

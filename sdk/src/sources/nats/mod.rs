@@ -15,10 +15,11 @@ mod subject;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
-use self::cursor::{Cursor, End};
+use self::cursor::{Cursor, Halt};
 use self::settings::{Login, Settings};
 use self::stream::{Shared, Stream};
 use super::net::Secret;
@@ -41,6 +42,8 @@ pub struct Nats {
     /// A creation time that the server gives now, and the one in the store for the same stream.
     /// With it, a reset does not take a stream whose creation time has moved for another.
     alias: Mutex<Option<(i64, Vec<u8>)>>,
+    /// Whether the store had the stream at the last listing, so that a `locate` is for a reset.
+    is_known: AtomicBool,
 }
 
 impl Nats {
@@ -52,7 +55,7 @@ impl Nats {
     }
 
     fn with(settings: Settings) -> Self {
-        Self { settings, shared: Arc::default(), alias: Mutex::default() }
+        Self { settings, shared: Arc::default(), alias: Mutex::default(), is_known: false.into() }
     }
 
     /// Reads the subjects that match `filter`, which may hold `*` and `>`. Call it again to add
@@ -113,13 +116,14 @@ impl Source for Nats {
             None => stream.check_filters(&state).await?,
             Some(stored) => {
                 if let Some(cursor) = Cursor::resume(stored).filter(|at| !at.was_born_with(&state))
-                    && !matches!(stream.judge(&cursor, &state).await?, Some(End::Replaced(_)))
+                    && !matches!(stream.judge(&cursor, &state).await?, Some(Halt::Replaced(_)))
                 {
                     alias = Some((state.created_ns, stored.identity().to_vec()));
                 }
             }
         }
         *self.alias.lock() = alias;
+        self.is_known.store(known.get(&self.settings.stream).is_some(), Ordering::Relaxed);
         let start = Cursor::earliest(&state).checkpoint();
         Ok(vec![SplitInfo::new(self.settings.stream.as_str()).starts_at(start)])
     }
@@ -127,7 +131,7 @@ impl Source for Nats {
     async fn locate(&self, splits: &[SplitId], at: Target) -> Result<Vec<Option<Checkpoint>>> {
         let stream = Stream::open(&self.settings, &self.shared).await?;
         let state = stream.state().await?;
-        let cursor = match at {
+        let mut cursor = match at {
             Target::Earliest => Cursor::earliest(&state),
             Target::Latest => Cursor::at(state.end, &state),
             Target::Time(time) => stream.search(time, &state).await?,
@@ -136,6 +140,8 @@ impl Source for Nats {
                     .with_hint("give the sequence after a consumer's ack floor as an offset"));
             }
         };
+        // A reset promises the position in its plan.
+        cursor.floats &= !self.is_known.load(Ordering::Relaxed);
         let found = match &*self.alias.lock() {
             Some((now, stored)) if *now == state.created_ns => {
                 cursor.checkpoint().with_identity(stored)
@@ -150,6 +156,12 @@ impl Source for Nats {
         let read =
             |feed| reader::read(self.settings.clone(), self.shared.clone(), link.clone(), feed);
         link.serve(read).await
+    }
+}
+
+impl Clone for Nats {
+    fn clone(&self) -> Self {
+        Self::with(self.settings.clone())
     }
 }
 

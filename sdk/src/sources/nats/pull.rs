@@ -1,9 +1,12 @@
 //! A temporary pull consumer. It only carries messages: it is no record of our place.
 
+use std::time::Duration;
+
 use async_nats::{Client, Subject, Subscriber};
 use futures_util::StreamExt;
 use serde::Deserialize;
 use serde_json::json;
+use tokio::time::Instant;
 
 use super::connection::{QUEUED_MESSAGES, unreachable};
 use super::message::Message;
@@ -18,6 +21,7 @@ const USUAL_BYTES: usize = 4 << 20;
 const MOST_BYTES: usize = 128 << 20;
 /// How long a pull waits for its first message, and so how often an idle stream is checked.
 const WAIT_NS: u64 = 1_000_000_000;
+const LONGEST_REST: Duration = Duration::from_secs(3);
 const FILTER_IS_NO_SUBSET: u32 = 10093;
 
 pub(super) struct Puller {
@@ -31,6 +35,7 @@ pub(super) struct Puller {
     pulls: u64,
     delivered: u64,
     unacked: Option<Subject>,
+    used: Instant,
 }
 
 /// Why a pull ended.
@@ -106,7 +111,13 @@ impl Puller {
             pulls: 0,
             delivered: 0,
             unacked: None,
+            used: Instant::now(),
         })
+    }
+
+    /// Whether the server may have removed it. An old one then leaves a pull unanswered.
+    pub fn is_stale(&self) -> bool {
+        self.used.elapsed() > LONGEST_REST
     }
 
     /// Fills `messages`, in rising order from `from`. After an error it holds what had come.
@@ -123,6 +134,7 @@ impl Puller {
         let mut bytes = USUAL_BYTES;
         loop {
             let pulled = self.pull_bytes(stream, from, bytes, messages).await?;
+            self.used = Instant::now();
             if pulled != Pulled::Full || !messages.is_empty() {
                 return Ok(pulled);
             }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::connection::unreachable;
-use super::cursor::{Cursor, End, State};
+use super::cursor::{Cursor, Halt, State};
 use super::message::Message;
 use super::pull::{Pulled, Puller};
 use super::settings::Settings;
@@ -46,16 +46,16 @@ pub(super) async fn read(
     let (end, state) = (reader.run().await?, reader.state);
     let (first, last) = (Position::Offset(state.first), Position::Offset(state.end));
     match end {
-        End::Expired => feed.expired(Some(Cursor::earliest(&state).checkpoint()), Some(last)),
-        End::BeyondEnd => feed.beyond_end(first, last),
-        End::Replaced(how) => feed.replaced(how),
-        End::Diverged(how) => feed.diverged(how),
+        Halt::Expired => feed.expired(Some(Cursor::earliest(&state).checkpoint()), Some(last)),
+        Halt::BeyondEnd => feed.beyond_end(first, last),
+        Halt::Replaced(how) => feed.replaced(how),
+        Halt::Diverged(how) => feed.diverged(how),
     }
     Ok(())
 }
 
 impl Reader<'_> {
-    async fn run(&mut self) -> Result<End> {
+    async fn run(&mut self) -> Result<Halt> {
         if let Some(end) = self.stream.judge(&self.cursor, &self.state).await? {
             return Ok(end);
         }
@@ -91,6 +91,7 @@ impl Reader<'_> {
             }
             messages.clear();
             self.link.room().await;
+            self.puller.take_if(|puller| puller.is_stale());
             is_new = self.puller.is_none();
             pulled = self.fetch(&mut messages).await?;
         }
@@ -136,7 +137,7 @@ impl Reader<'_> {
         messages: &[Message],
         clear_to: u64,
         is_new: bool,
-    ) -> Result<Option<End>> {
+    ) -> Result<Option<Halt>> {
         let before = std::mem::replace(&mut self.state, self.stream.state().await?);
         let end = match is_new || !self.cursor.was_born_with(&self.state) {
             true => self.stream.judge(&self.cursor, &self.state).await?,
@@ -160,6 +161,6 @@ impl Reader<'_> {
         if !self.cursor.floats {
             self.feed.send(step.chunk, self.cursor.checkpoint()).await?;
         }
-        Ok(step.has_expired.then_some(End::Expired))
+        Ok(step.has_expired.then_some(Halt::Expired))
     }
 }

@@ -10,7 +10,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
 use super::connection::{Connection, unreachable};
-use super::cursor::{Cursor, End, State};
+use super::cursor::{Cursor, Halt, State};
 use super::message::{Message, Stamp, Stored, parse_time_ns};
 use super::settings::Settings;
 use super::subject;
@@ -218,7 +218,7 @@ impl<'a> Stream<'a> {
     }
 
     /// [`Cursor::judge`], with a look at the witness.
-    pub async fn judge(&self, cursor: &Cursor, state: &State) -> Result<Option<End>> {
+    pub async fn judge(&self, cursor: &Cursor, state: &State) -> Result<Option<Halt>> {
         let found = match cursor.witness.filter(|witness| witness.sequence > 0) {
             Some(witness) => self.get(json!({ "seq": witness.sequence })).await?,
             None => None,

@@ -10,6 +10,11 @@ use std::fmt;
 pub(super) use self::address::Address;
 pub use self::tls::Tls;
 
+/// What follows the hosts in a URL that a source gave to be stored.
+pub(super) fn after_hosts(url: &str) -> &str {
+    url.splitn(4, '/').nth(3).unwrap_or_default()
+}
+
 /// A password or a token. It has no `Display`, and its `Debug` shows nothing of it.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct Secret(String);

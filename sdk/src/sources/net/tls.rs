@@ -94,6 +94,13 @@ impl Tls {
     /// The bytes of a file of certificates or keys, up to 4 MiB.
     pub(in crate::sources) fn read(path: &Path) -> Result<Vec<u8>> {
         let (shown, mut bytes) = (path.display(), Vec::new());
+        let is_content = |text: &str| text.contains(['\n', '{']) || text.contains("-----");
+        if is_content(&path.to_string_lossy()) && !path.exists() {
+            return Err(Error::invalid(
+                "a setting holds a key or a certificate in place of a path",
+            )
+            .with_hint("save it in a file, and give the file's path"));
+        }
         File::open(path)
             .and_then(|file| file.take(MOST_FILE_BYTES + 1).read_to_end(&mut bytes))
             .map_err(|cause| Error::invalid(format!("can't read {shown}")).with_cause(cause))?;

@@ -109,7 +109,8 @@ impl Decoder {
             return Err(garbled());
         }
         for (new, old) in after.iter_mut().flatten().zip(before.iter().flatten()) {
-            if *new == Value::Unsent {
+            // A large value is never NULL. A partition that logs less than its root gives one.
+            if *new == Value::Unsent && old.text().is_some() {
                 *new = old.clone();
             }
         }

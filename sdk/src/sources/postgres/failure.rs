@@ -46,6 +46,15 @@ fn meaning(code: &str) -> (ErrorKind, Option<&'static str>) {
                 "if the publication is newer than the checkpoint, `leftoff reset` moves past that",
             ),
         ),
+        "22P02" => (
+            InvalidInput,
+            Some(
+                "if a key's type changed during the snapshot, a reset --to-earliest takes a new one",
+            ),
+        ),
+        "22021" => {
+            (InvalidInput, Some("a published value is not UTF-8: mend it, and reset past it"))
+        }
         "53400" => {
             (InvalidInput, Some("raise max_replication_slots: a snapshot needs a spare slot"))
         }

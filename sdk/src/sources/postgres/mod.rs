@@ -51,7 +51,7 @@ use crate::{Checkpoint, Error, ErrorKind, Result, SplitId};
 #[must_use]
 pub struct Postgres {
     settings: Settings,
-    /// Whether the store had the slot at the last listing. Then looking must not create it again.
+    /// Whether the source had started by the last listing. Then a `locate` must make no slot.
     is_known: AtomicBool,
 }
 
@@ -126,6 +126,8 @@ impl Postgres {
 impl Source for Postgres {
     fn capabilities(&self) -> Capabilities {
         let capabilities = Capabilities::new().wants_durable().locates_stored();
+        // The slot would confirm what another publication had passed over.
+        let capabilities = capabilities.bound_to(|url| url.split(['?', '&']).nth(1).unwrap_or(url));
         let capabilities = capabilities.list_every(Duration::from_secs(300));
         match self.settings.check() {
             Ok(()) => capabilities.with_url(self.settings.url()),
@@ -137,7 +139,7 @@ impl Source for Postgres {
         let mut server = Server::connect(&self.settings).await?;
         server.check_setup().await?;
         server.slot().await?;
-        self.is_known.store(known.get(&self.settings.slot).is_some(), Ordering::Relaxed);
+        self.is_known.store(known.iter().len() > 0, Ordering::Relaxed);
         let split = SplitInfo::new(self.settings.slot.as_str());
         Ok(vec![split.starts_at(place::beginning(&server.identity))])
     }
@@ -151,6 +153,12 @@ impl Source for Postgres {
     async fn read(&self, link: Link) -> Result<()> {
         reader::serve(&self.settings, &link).await;
         Ok(())
+    }
+}
+
+impl Clone for Postgres {
+    fn clone(&self) -> Self {
+        Self::with(self.settings.clone())
     }
 }
 

@@ -12,7 +12,7 @@ use super::event::Table;
 use super::failure::unreachable;
 use super::pgoutput::Message;
 use super::place::{Cursor, Place, Start};
-use super::server::{Keys, Server};
+use super::server::Server;
 use super::settings::Settings;
 use super::slot::{self, Verdict};
 use super::snapshot::Snapshot;
@@ -55,7 +55,7 @@ pub(super) async fn serve(settings: &Settings, link: &Link) {
             Command::Stop(_) | Command::Released(_) => {}
         }
     };
-    let mut reader = Reader { settings, link, durable, stream: None, keys: Keys::new() };
+    let mut reader = Reader { settings, link, durable, stream: None };
     let mut next = next_feed().await;
     while let Some(feed) = next {
         next = tokio::select! {
@@ -72,7 +72,6 @@ struct Reader<'a> {
     link: &'a Link,
     durable: Durable,
     stream: Option<Stream>,
-    keys: Keys,
 }
 
 impl<'a> Reader<'a> {
@@ -149,6 +148,13 @@ impl<'a> Reader<'a> {
                 if feed.start().detail().is_empty() && place != Place::default() {
                     self.link.notice("a position names no row of a snapshot, so it starts anew");
                 }
+                let is_first = place == Place::default() && feed.start().resets() == 0;
+                if is_first && server.slot().await?.is_some() {
+                    let slot = &self.settings.slot;
+                    self.link.notice(format!(
+                        "the slot {slot} exists already: any other reader of it now loses its place"
+                    ));
+                }
                 if is_new {
                     self.slowly(server.ensure_slot()).await?;
                 }
@@ -193,7 +199,6 @@ impl<'a> Reader<'a> {
         let stream = Stream::open(server, start.place().lsn, self.durable.clone()).await;
         // Now that we hold the slot, nobody can move it after this look.
         judge(&mut witness, start).await?;
-        self.keys = witness.keys().await?;
         self.stream = Some(stream?);
         Ok(())
     }
@@ -207,7 +212,7 @@ impl<'a> Reader<'a> {
         end: u64,
         mut snapshot: Option<&mut Snapshot>,
     ) -> Result<()> {
-        let Self { settings, link, stream: Some(stream), keys, .. } = self else { return Ok(()) };
+        let Self { settings, link, stream: Some(stream), .. } = self else { return Ok(()) };
         let stops = snapshot.is_some() || link.is_bounded();
         let mut decoder = Decoder::new(from, if stops { end } else { u64::MAX });
         let (mut sent, mut sent_at, mut is_behind) = (from, Instant::now(), snapshot.is_none());
@@ -217,7 +222,7 @@ impl<'a> Reader<'a> {
             while !decoder.is_done() {
                 let Some(mut message) = stream.buffered()? else { break };
                 if let Message::Table { table, marks_key: false } = &mut message {
-                    stream.during(mark_key(table, keys, settings)).await?;
+                    stream.during(mark_key(table, settings)).await?;
                 }
                 decoder.take(message, &mut changes)?;
             }
@@ -267,15 +272,12 @@ async fn judge(server: &mut Server<'_>, start: &Start) -> Result<Option<u32>, Tr
     }
 }
 
-/// Marks the primary key, as the catalog has it, in a table whose stream does not.
-async fn mark_key(table: &mut Table, keys: &mut Keys, settings: &Settings) -> Result<()> {
-    let fits = |names: &Vec<String>| names.iter().all(|name| table.index_of(name).is_some());
-    if !keys.get(&table.id).is_some_and(fits) {
-        *keys = Server::connect(settings).await?.keys().await?;
-    }
-    let names = keys.get(&table.id).filter(|names| fits(names));
+/// Marks the primary key, as the catalog has it now, in a table whose stream does not.
+async fn mark_key(table: &mut Table, settings: &Settings) -> Result<()> {
+    let names = Server::connect(settings).await?.key_of(table.id).await?;
+    let fits = names.iter().all(|name| table.index_of(name).is_some());
     for column in &mut table.columns {
-        column.is_key = names.is_some_and(|names| names.contains(&column.name));
+        column.is_key = fits && names.contains(&column.name);
     }
     Ok(())
 }

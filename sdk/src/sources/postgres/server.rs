@@ -1,6 +1,5 @@
 //! Questions about the server and its slot.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -14,16 +13,13 @@ use super::slot::Slot;
 use crate::{Error, ErrorKind, Result};
 
 /// The numbers of the key's columns in the table `c`, in the order of its index: the replica
-/// identity if that is an index, and else the primary key.
+/// identity if that is an index, and else the primary key, unless it is deferrable and so may be
+/// held by two rows at once.
 pub(super) const KEY_COLUMNS: &str = "coalesce((
     SELECT (i.indkey::int2[])[0:i.indnkeyatts - 1] FROM pg_index i
     WHERE i.indrelid = c.oid AND CASE c.relreplident
         WHEN 'i' THEN i.indisreplident
-        WHEN 'd' THEN i.indisprimary AND i.indimmediate
-        ELSE i.indisprimary END), '{}')";
-
-/// The names of the key's columns, for each table whose stream does not mark them.
-pub(super) type Keys = HashMap<u32, Vec<String>>;
+        ELSE i.indisprimary AND i.indimmediate END), '{}')";
 
 pub(super) struct Server<'a> {
     pub connection: Connection,
@@ -118,18 +114,13 @@ impl<'a> Server<'a> {
         parse_lsn(&start).ok_or_else(garbled)
     }
 
-    pub async fn keys(&mut self) -> Result<Keys> {
-        #[derive(Deserialize)]
-        struct Found {
-            id: u32,
-            names: Vec<String>,
-        }
+    /// The names of a table's key columns.
+    pub async fn key_of(&mut self, table: u32) -> Result<Vec<String>> {
         let sql = format!(
-            "SELECT c.oid::int8 AS id, array(SELECT attname FROM pg_attribute
-                 WHERE attrelid = c.oid AND attnum = ANY ({KEY_COLUMNS})) AS names
-             FROM pg_class c WHERE relkind IN ('r', 'p') AND relreplident IN ('f', 'n')"
+            "SELECT attname FROM pg_class c JOIN pg_attribute ON attrelid = c.oid
+             WHERE c.oid = {table}::oid AND attnum = ANY ({KEY_COLUMNS})"
         );
-        let found = self.connection.records::<Found>(&sql).await?;
-        Ok(found.into_iter().map(|found| (found.id, found.names)).collect())
+        let rows = self.connection.query(&sql).await?;
+        Ok(rows.iter().filter_map(|row| Some(row.first()?.text()?.into())).collect())
     }
 }

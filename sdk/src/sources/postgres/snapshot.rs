@@ -261,7 +261,7 @@ impl Snapshot {
                 chunk.detail(&self.cursor.encode());
                 event.push(&mut chunk, &self.database, place, place);
             }
-            if chunk.bytes() >= CHUNK_BYTES || (held.is_none() && !chunk.is_empty()) {
+            if chunk.len_bytes() >= CHUNK_BYTES || (held.is_none() && !chunk.is_empty()) {
                 let next = Start::Snapshot(place, self.cursor.clone()).checkpoint();
                 feed.send(std::mem::take(&mut chunk), next).await?;
             }
@@ -287,7 +287,8 @@ fn tables_query(publication: &str, first: u32) -> String {
             array(SELECT json_build_object(
                     'name', attname, 'type_name', format_type(atttypid, atttypmod),
                     'collation', nullif(attcollation, 0)::regcollation::text,
-                    'is_visible', pg_type_is_visible(atttypid))
+                    'is_visible', pg_type_is_visible(atttypid)
+                        OR (SELECT typtype = 'e' FROM pg_type WHERE oid = atttypid))
                 FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY (k.numbers)
                 ORDER BY array_position(k.numbers, attnum)) AS key
          FROM pg_publication_tables p

@@ -65,7 +65,7 @@ async fn environment(source: &PubSub) -> Result<Environment> {
         None => Tokens::new(config).await,
     };
     let refused = Error::invalid("can't log in to Google Cloud")
-        .with_hint("give -X key_file=FILE, or run `gcloud auth application-default login`");
+        .with_hint("give -X creds=FILE, or run `gcloud auth application-default login`");
     match tokens {
         Ok(tokens) => Ok(Environment::GoogleCloud(Box::new(tokens))),
         Err(

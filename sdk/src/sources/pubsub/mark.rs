@@ -19,7 +19,8 @@ pub(super) fn of(subscription: &Subscription) -> String {
 pub(super) fn change(before: &str, now: &str) -> Option<String> {
     let [(topic, label), (new_topic, new_label)] =
         [before, now].map(|mark| mark.split_once(' ').unwrap_or((mark, "")));
-    if topic != new_topic {
+    // A subscription outlives its topic, and keeps its messages.
+    if topic != new_topic && new_topic != "_deleted-topic_" {
         return Some(format!("the subscription's topic was {topic}, and is now {new_topic}"));
     }
     (!label.is_empty() && label != new_label).then(|| {
@@ -40,6 +41,8 @@ mod tests {
             ("t 1", "t 2", true),
             ("t 1", "t", true),
             ("t 1", "u 1", true),
+            ("t 1", "_deleted-topic_ 1", false),
+            ("_deleted-topic_ 1", "t 1", true),
         ] {
             assert_eq!(change(before, now).is_some(), differs, "{before} to {now}");
         }

@@ -27,7 +27,7 @@ const FORM: &str = "pubsub://project/subscription";
 /// default credentials.
 ///
 /// ```
-/// let source = leftoff::sources::PubSub::new("my-project", "orders").key_file("reader.json");
+/// let source = leftoff::sources::PubSub::new("my-project", "orders").credentials_file("reader.json");
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
@@ -52,7 +52,7 @@ impl PubSub {
     }
 
     /// Logs in with this JSON file of credentials. No others are then looked for.
-    pub fn key_file(self, path: impl Into<PathBuf>) -> Self {
+    pub fn credentials_file(self, path: impl Into<PathBuf>) -> Self {
         Self { key_file: Some(path.into()), ..self }
     }
 
@@ -62,12 +62,12 @@ impl PubSub {
     }
 
     pub(super) fn from_url(url: &str, options: &UrlOptions) -> Result<Self> {
-        options.allow_settings("Pub/Sub", &[&["key_file"]])?;
+        options.allow_settings("Pub/Sub", &[&["creds"]])?;
         // Not an `Address`: a project may be `example.com:name`, and a subscription may hold a `%`.
         let names = url.strip_prefix("pubsub://").and_then(|names| names.split_once('/'));
         let (project, subscription) =
             names.ok_or_else(|| Address::refuse("names no subscription", FORM))?;
-        let key_file = options.get("key_file").map(Into::into);
+        let key_file = options.get("creds").map(Into::into);
         let source = Self { key_file, ..Self::new(project, subscription) };
         source.check().map(|()| source)
     }
@@ -92,6 +92,7 @@ impl PubSub {
 impl Source for PubSub {
     fn capabilities(&self) -> Capabilities {
         relay::capabilities(format!("pubsub://{}/{}", self.project, self.subscription))
+            .bound_to(|url| url)
     }
 
     async fn list(&self, known: &Known) -> Result<Vec<SplitInfo>> {

@@ -197,6 +197,7 @@ impl Reader<'_> {
                     let (asked, messages) = joined(pulled)?;
                     self.link.reachable();
                     pause = if messages.is_empty() { PAUSE_WHEN_EMPTY } else { Duration::ZERO };
+                    self.shorten_leases(&messages);
                     self.take(asked, messages);
                 }
             }
@@ -206,6 +207,14 @@ impl Reader<'_> {
         }
         pull.shutdown().await;
         self.close().await
+    }
+
+    /// They came with the subscription's own deadline, which may be ten minutes.
+    fn shorten_leases(&mut self, messages: &[ReceivedMessage]) {
+        if self.lease_s == LONGEST_LEASE_S && !messages.is_empty() {
+            let ids = messages.iter().map(|message| message.ack_id.clone()).collect();
+            self.calls.spawn(self.client.clone().set_deadline(ids, self.lease_s));
+        }
     }
 
     fn take(&mut self, asked: Instant, messages: Vec<ReceivedMessage>) {

@@ -7,6 +7,8 @@ use pulsar::proto::{MessageIdData, MessageMetadata};
 
 use crate::{Checkpoint, Error, Position, Result, Sequence};
 
+const EMPTIED: &[u8] = b"emptied";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct EntryId {
     pub ledger: u64,
@@ -111,6 +113,7 @@ impl Place {
         };
         let place = match checkpoint.position() {
             Position::Beginning => return Ok(None),
+            _ if checkpoint.detail() == EMPTIED => return Ok(None),
             Position::At(sequence) => place(sequence, 0),
             Position::After(sequence) => place(sequence, 1),
             _ => None,
@@ -119,6 +122,12 @@ impl Place {
             Error::invalid(format!("{} is not a position in Pulsar", checkpoint.position()))
                 .with_hint("reset to at:LEDGER.ENTRY.INDEX or after:LEDGER.ENTRY.INDEX")
         })
+    }
+
+    /// The beginning of a partition that lost every entry after `last`. A commit can't go back to
+    /// [`Position::Beginning`], and the next entry's id is not yet known.
+    pub fn emptied(last: &Checkpoint) -> Checkpoint {
+        last.clone().with_detail(EMPTIED)
     }
 
     pub fn after(entry: &Entry) -> Self {

@@ -25,17 +25,24 @@ pub(super) struct Hold<'a> {
     name: &'a str,
     /// The entry of each durable checkpoint that the broker has yet to hear of.
     untold: Mutex<BTreeMap<SplitId, Option<EntryId>>>,
+    /// The entry that each split began this run at. Nobody has shown that it is one of this log's,
+    /// so it is never acked: that would let the broker delete whatever comes before it.
+    unproven: Mutex<BTreeMap<SplitId, Option<EntryId>>>,
     news: Notify,
 }
 
 impl<'a> Hold<'a> {
     pub fn new(cluster: &'a Cluster, name: &'a str) -> Self {
-        Self { cluster, name, untold: Mutex::default(), news: Notify::new() }
+        let (untold, unproven) = Default::default();
+        Self { cluster, name, untold, unproven, news: Notify::new() }
     }
 
     pub fn note(&self, durable: Vec<(SplitId, Checkpoint)>) {
-        let entry = |at: &Checkpoint| Some(Place::of(at).ok()??.id);
-        self.untold.lock().extend(durable.into_iter().map(|(split, at)| (split, entry(&at))));
+        for (split, at) in durable {
+            let entry = Place::of(&at).ok().flatten().map(|place| place.id);
+            let first = *self.unproven.lock().entry(split.clone()).or_insert(entry);
+            self.untold.lock().insert(split, entry.filter(|_| entry != first));
+        }
         self.news.notify_one();
     }
 
@@ -50,7 +57,7 @@ impl<'a> Hold<'a> {
         }
     }
 
-    /// What is left untold only holds more than is needed, until the next run.
+    /// What is left untold only holds more than is needed, until the next record.
     pub async fn close(&self) -> Result<()> {
         tokio::time::timeout(PATIENCE_TO_CLOSE, self.tell_all()).await.unwrap_or(Ok(()))
     }

@@ -83,5 +83,13 @@ async fn at_time(cluster: &Cluster, split: &str, time: Timestamp) -> Result<Chec
     if newest.as_ref().is_none_or(|entry| entry.metadata.publish_time < ms) {
         return Ok(after(newest.as_ref()));
     }
-    Ok(Tap::open(cluster, split, Begin::Time(ms)).await?.first().await?.before())
+    // The broker narrows its search by when it closed each ledger, and so may stop too early.
+    let mut tap = Tap::open(cluster, split, Begin::Time(ms)).await?;
+    tap.flow();
+    loop {
+        let entry = tap.next().await?;
+        if entry.metadata.publish_time >= ms {
+            return Ok(entry.before());
+        }
+    }
 }

@@ -98,7 +98,9 @@ impl Pulsar {
 
 impl Source for Pulsar {
     fn capabilities(&self) -> Capabilities {
-        let mut capabilities = Capabilities::new().locates_stored();
+        let mut capabilities = Capabilities::new()
+            .locates_stored()
+            .bound_to(|url| super::net::after_hosts(url).split('?').next().unwrap_or_default());
         if self.settings.subscription.is_some() {
             capabilities = capabilities.wants_durable();
         }
@@ -141,6 +143,12 @@ impl Source for Pulsar {
             error = hold.keep_up() => return Err(error),
         }
         hold.close().await
+    }
+}
+
+impl Clone for Pulsar {
+    fn clone(&self) -> Self {
+        Self::with(self.settings.clone())
     }
 }
 

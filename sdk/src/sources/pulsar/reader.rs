@@ -33,6 +33,8 @@ struct Reader<'a> {
     unsent: Chunk,
     /// What to read after the unsent records, if there are any.
     next: Option<Checkpoint>,
+    /// What to read after the records that were sent, if there were any.
+    sent: Option<Checkpoint>,
     /// The last entry when the feed started, until it is reached.
     goal: Option<EntryId>,
 }
@@ -40,8 +42,15 @@ struct Reader<'a> {
 pub(super) async fn read(cluster: Arc<Cluster>, link: Link, feed: Feed) -> Result<()> {
     let start = Place::of(&locate::resolve(&cluster, feed.split(), feed.start()).await?)?;
     let (cursor, unsent) = (Cursor::new(start), Chunk::new());
-    let mut reader =
-        Reader { cluster: &cluster, feed: &feed, cursor, unsent, next: None, goal: None };
+    let mut reader = Reader {
+        cluster: &cluster,
+        feed: &feed,
+        cursor,
+        unsent,
+        next: None,
+        sent: None,
+        goal: None,
+    };
     loop {
         let begin = reader.cursor.place().map_or(Begin::Earliest, |place| Begin::With(place.id));
         let mut tap = Tap::open(&cluster, feed.split(), begin).await?;
@@ -51,6 +60,10 @@ pub(super) async fn read(cluster: Arc<Cluster>, link: Link, feed: Feed) -> Resul
         reader.send(&mut tap).await?;
         match stop? {
             Stop::InDoubt => continue,
+            Stop::Expired(earliest) if *earliest.position() == Position::Beginning => {
+                let last = reader.sent.take().unwrap_or_else(|| feed.start().clone());
+                feed.wiped("all of its messages have expired", Place::emptied(&last));
+            }
             Stop::Expired(earliest) => feed.expired(Some(earliest), None),
             Stop::BeyondEnd(earliest, end) => feed.beyond_end(earliest, end),
             Stop::Replaced(how) => feed.replaced(how),
@@ -93,7 +106,7 @@ impl Reader<'_> {
             self.take(&entry, passed)?;
             if self.goal.take_if(|goal| entry.id >= *goal).is_some() {
                 self.reach_goal(tap).await?;
-            } else if self.unsent.bytes() >= CHUNK_BYTES {
+            } else if self.unsent.len_bytes() >= CHUNK_BYTES {
                 self.send(tap).await?;
             }
         }
@@ -133,8 +146,12 @@ impl Reader<'_> {
         }
         self.send(tap).await?;
         while !tap.is_spent() {
+            let received = tap.bytes_received();
             if let Ok(entry) = timeout(REST, tap.next()).await {
                 return entry.map(Some);
+            }
+            if tap.bytes_received() > received {
+                continue;
             }
             let now = tap.standing().await?;
             now.last.inspect(|last| self.cursor.saw_end(*last));
@@ -191,6 +208,7 @@ impl Reader<'_> {
     async fn send(&mut self, tap: &mut Tap) -> Result<()> {
         let Some(next) = self.next.take() else { return Ok(()) };
         let chunk = std::mem::take(&mut self.unsent);
+        self.sent = Some(next.clone());
         // A connection that breaks meanwhile is found out at the next read.
         let keep_alive = async {
             loop {

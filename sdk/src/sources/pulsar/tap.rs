@@ -108,7 +108,7 @@ impl Tap {
     /// The first entry, where there is known to be one.
     pub async fn first(mut self) -> Result<Entry> {
         self.permit(1);
-        wire::in_time(&self.connection.address.clone(), self.next()).await
+        self.next().await
     }
 
     /// Asks the broker. The answer holds for every entry up to [`last_early`](Self::last_early).
@@ -130,6 +130,10 @@ impl Tap {
     /// The last entry that overtook an answer and has not been taken.
     pub fn last_early(&self) -> Option<EntryId> {
         self.early.entries.back().map(|entry| entry.id)
+    }
+
+    pub fn bytes_received(&self) -> u64 {
+        self.connection.received
     }
 
     /// Whether it has no more to give, and another must be opened.

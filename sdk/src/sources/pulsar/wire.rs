@@ -7,6 +7,7 @@ use prost::Message as _;
 use pulsar::message::{Codec, Message};
 use pulsar::proto::{BaseCommand, CommandPong, ServerError};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::Instant;
 use tokio_util::codec::Decoder;
 
 use crate::{Error, ErrorKind, Result};
@@ -40,11 +41,15 @@ pub(super) struct Connection {
     socket: Box<dyn Socket>,
     incoming: BytesMut,
     outgoing: BytesMut,
+    /// All the bytes that have come.
+    pub received: u64,
+    ponged: Instant,
 }
 
 impl Connection {
     pub fn new(address: String, socket: Box<dyn Socket>) -> Self {
-        Self { address, socket, incoming: BytesMut::new(), outgoing: BytesMut::new() }
+        let (incoming, outgoing) = Default::default();
+        Self { address, socket, incoming, outgoing, received: 0, ponged: Instant::now() }
     }
 
     /// Queues a command, which the next wait sends.
@@ -61,6 +66,7 @@ impl Connection {
     /// Queues a sign of life. A broker drops a connection that has been silent for a minute.
     pub fn queue_pong(&mut self) {
         self.queue(&command!(Pong, pong: CommandPong {}));
+        self.ponged = Instant::now();
     }
 
     /// Sends what is queued. Cancel-safe.
@@ -90,17 +96,27 @@ impl Connection {
         }
     }
 
-    /// Waits for the next frame. Cancel-safe.
+    /// Waits for the next frame for as long as bytes arrive, so that a slow link is no outage.
+    /// Cancel-safe.
     pub async fn receive(&mut self) -> Result<Message> {
         loop {
             if let Some(frame) = self.buffered()? {
                 return Ok(frame);
             }
-            self.flush().await?;
-            self.incoming.reserve(READ_BYTES);
-            let read = self.socket.read_buf(&mut self.incoming).await;
-            if read.map_err(|cause| broken(&self.address, cause))? == 0 {
-                return Err(unreachable(format!("{} closed the connection", self.address)));
+            // On a slow link the broker's ping waits behind its entries.
+            if self.ponged.elapsed() > PATIENCE {
+                self.queue_pong();
+            }
+            let address = self.address.clone();
+            let read = in_time(&address, async {
+                self.flush().await?;
+                self.incoming.reserve(READ_BYTES);
+                let read = self.socket.read_buf(&mut self.incoming).await;
+                read.map_err(|cause| broken(&address, cause))
+            });
+            match read.await? {
+                0 => return Err(unreachable(format!("{address} closed the connection"))),
+                bytes => self.received += bytes as u64,
             }
         }
     }
@@ -111,26 +127,22 @@ impl Connection {
         subject: &str,
         mut other: impl FnMut(Message) -> Result<()>,
     ) -> Result<BaseCommand> {
-        let address = self.address.clone();
-        let answer = async {
-            loop {
-                let frame = self.receive().await?;
-                let command = &frame.command;
-                if let Some(error) = &command.error {
-                    return Err(refusal(subject, error.error(), &error.message));
-                }
-                let is_answer = command.connected.is_some()
-                    || command.success.is_some()
-                    || command.partition_metadata_response.is_some()
-                    || command.lookup_topic_response.is_some()
-                    || command.get_last_message_id_response.is_some();
-                if is_answer {
-                    return Ok(frame.command);
-                }
-                other(frame)?;
+        loop {
+            let frame = self.receive().await?;
+            let command = &frame.command;
+            if let Some(error) = &command.error {
+                return Err(refusal(subject, error.error(), &error.message));
             }
-        };
-        in_time(&address, answer).await
+            let is_answer = command.connected.is_some()
+                || command.success.is_some()
+                || command.partition_metadata_response.is_some()
+                || command.lookup_topic_response.is_some()
+                || command.get_last_message_id_response.is_some();
+            if is_answer {
+                return Ok(frame.command);
+            }
+            other(frame)?;
+        }
     }
 
     /// Makes a request on a connection that carries no entries.

@@ -89,7 +89,7 @@ impl<M: Message> Ledger<M> {
     /// The next records to send.
     pub fn chunk(&mut self) -> Chunk {
         let mut chunk = Chunk::new();
-        while self.has_unsent() && chunk.bytes() < CHUNK_BYTES {
+        while self.has_unsent() && chunk.len_bytes() < CHUNK_BYTES {
             let position = self.next();
             self.sent += 1;
             self.held[self.sent - 1].push_to(&mut chunk, position, self.next());

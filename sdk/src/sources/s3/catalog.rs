@@ -87,6 +87,19 @@ impl Entry {
     }
 }
 
+/// Refuses a prefix that leaves out a stored object, which would be taken for deleted.
+pub(super) fn check_prefix(prefix: &str, known: &Known) -> Result<()> {
+    let live = known.iter().filter(|split| split.status() != Status::Deleted);
+    let mut keys = live.filter_map(|split| Some(Version::of(split.id())?.0.key));
+    match keys.find(|key| !key.starts_with(prefix)) {
+        None => Ok(()),
+        Some(key) => Err(Error::invalid(format!("the prefix {prefix:?} leaves out {key:?}"))
+            .with_hint(
+                "that object is stored under this --name: mend the URL, or use another name",
+            )),
+    }
+}
+
 /// The last life of each version that has had several. `gc` may have dropped the earlier ones.
 fn later_lives(known: &Known) -> HashMap<Version, u64> {
     let mut lives = HashMap::new();

@@ -50,6 +50,7 @@ pub struct S3 {
     found_nothing: Once,
 }
 
+#[derive(Clone)]
 struct Settings {
     bucket: String,
     prefix: String,
@@ -209,6 +210,7 @@ impl Settings {
 impl Source for S3 {
     fn capabilities(&self) -> Capabilities {
         let capabilities = Capabilities::new()
+            .bound_to(|url| url.split('/').nth(2).unwrap_or_default())
             .identity_may_change()
             .lists_in_pages()
             .list_every(self.settings.poll_interval);
@@ -219,6 +221,7 @@ impl Source for S3 {
     }
 
     async fn list(&self, known: &Known) -> Result<Vec<SplitInfo>> {
+        catalog::check_prefix(&self.settings.prefix, known)?;
         let objects = self.client().await?.list(&self.settings.prefix).await?;
         if objects.is_empty() && known.iter().len() == 0 {
             let url = self.settings.url();
@@ -236,6 +239,12 @@ impl Source for S3 {
     async fn read(&self, link: Link) -> Result<()> {
         let (client, catalog) = (self.client().await?.clone(), self.catalog.clone());
         reader::read(link, client, catalog, &self.settings).await
+    }
+}
+
+impl Clone for S3 {
+    fn clone(&self) -> Self {
+        Self { settings: self.settings.clone(), ..Self::new("") }
     }
 }
 

@@ -79,12 +79,12 @@ impl Destination {
         Ok(match self {
             Self::Stdout => {
                 let file = stdout().map_err(crate::output::stdout_failed)?;
-                Box::new(Stream::new(file, "stdout".into(), format))
+                Box::new(Stream::new(file, None, format))
             }
             Self::Stream(path) => {
                 let opened = File::options().write(true).open(path);
                 let file = opened.map_err(|cause| unwritable(path, cause))?;
-                Box::new(Stream::new(file, path.display().to_string(), format))
+                Box::new(Stream::new(file, Some(path.clone()), format))
             }
             Self::File(path) => {
                 Box::new(FileSink::new(OutFile::open(Arc::new(OsFiles), path, store)?, to, format))

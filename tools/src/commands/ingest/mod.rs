@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use leftoff::source::AnySource;
-use leftoff::{Consumer, Error, ErrorKind, Monitor, OnExpired, Result, Start, Store};
+use leftoff::{Consumer, Error, ErrorKind, Monitor, OnExpired, Result, Source, Start, Store};
 
 use self::destination::Destination;
 use self::format::Format;
@@ -174,7 +174,7 @@ impl Ingest {
         };
         let part = store.source(&self.name)?;
         if let Some(info) = part.info()? {
-            preflight::check_kind(&info, &source)?;
+            source.capabilities().check_binding(&info)?;
             if info.is_started() && self.start.is_some() {
                 tracing::info!(
                     "--start is ignored: {:?} goes on from its checkpoints, which `leftoff reset` moves",

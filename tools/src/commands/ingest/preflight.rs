@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use leftoff::source::{AnySource, Known, Target};
-use leftoff::{Error, ErrorKind, Result, Source, SourceInfo, Start, limits};
+use leftoff::{Error, ErrorKind, Result, Source, Start, limits};
 use tokio::time;
 
 use super::GIVE_UP_AFTER;
@@ -16,25 +16,6 @@ pub(super) fn check_name(name: &str) -> Result<()> {
     match name.len() {
         1..=limits::SOURCE_NAME_BYTES => Ok(()),
         _ => Err(Error::invalid(format!("--name takes 1 to {} bytes", limits::SOURCE_NAME_BYTES))),
-    }
-}
-
-/// Refuses a name whose checkpoints belong to another kind of source.
-pub(super) fn check_kind(stored: &SourceInfo, source: &AnySource) -> Result<()> {
-    let capabilities = source.capabilities();
-    let Some((was, now)) = stored.url().zip(capabilities.url()) else { return Ok(()) };
-    if kind(was) == kind(now) {
-        return Ok(());
-    }
-    let message = format!("{:?} holds the checkpoints of {was}, not of {now}", stored.name());
-    Err(Error::invalid(message).with_hint("give this source a --name of its own"))
-}
-
-/// The scheme, less what only turns TLS on.
-fn kind(url: &str) -> &str {
-    match url.split([':', '+']).next().unwrap_or(url) {
-        "mqtts" => "mqtt",
-        scheme => scheme,
     }
 }
 

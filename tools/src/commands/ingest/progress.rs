@@ -59,7 +59,8 @@ async fn draw(bar: ProgressBar, consumer: Handle, records: Arc<AtomicU64>) {
     let (mut before, mut at, mut rate) = (0, Instant::now(), None::<f64>);
     loop {
         time::sleep(REDRAW).await;
-        let (count, (done, total)) = (records.load(Ordering::Relaxed), consumer.progress());
+        let count = records.load(Ordering::Relaxed);
+        let (done, total) = (consumer.offsets_read(), consumer.offsets_known());
         let sample = count.saturating_sub(before) as f64 / at.elapsed().as_secs_f64();
         let smooth = rate.map_or(sample, |rate| rate + (sample - rate) * SMOOTHING);
         (before, at, rate) = (count, Instant::now(), Some(smooth));

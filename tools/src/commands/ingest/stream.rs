@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -28,7 +29,8 @@ pub(super) struct Stream {
 
 struct Target {
     file: File,
-    name: String,
+    /// `None` for stdout.
+    path: Option<PathBuf>,
     /// The shell sent stdout to a file. A power cut must not take from it what was acked.
     needs_sync: bool,
     records: AtomicU64,
@@ -48,9 +50,9 @@ impl Drop for Held {
 }
 
 impl Stream {
-    pub fn new(file: File, name: String, format: Format) -> Self {
+    pub fn new(file: File, path: Option<PathBuf>, format: Format) -> Self {
         let needs_sync = file.metadata().is_ok_and(|found| found.is_file());
-        let target = Arc::new(Target { file, name, needs_sync, records: AtomicU64::new(0) });
+        let target = Arc::new(Target { file, path, needs_sync, records: AtomicU64::new(0) });
         Self { target, format, held: Held::default() }
     }
 }
@@ -115,7 +117,10 @@ impl Sink for Stream {
         let (target, held) = (self.target.clone(), std::mem::take(&mut self.held));
         self.held.bytes.reserve(held.bytes.len());
         Box::pin(blocking(move || {
-            let failed = |cause| Error::io(format!("can't write to {}", target.name), cause);
+            let failed = |cause| match &target.path {
+                Some(path) => Error::io(format!("can't write to {}", path.display()), cause),
+                None => crate::output::stdout_failed(cause),
+            };
             target.deliver(held).map_err(failed)
         }))
     }

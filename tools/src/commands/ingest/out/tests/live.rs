@@ -86,7 +86,8 @@ async fn ingest(seed: u64) -> u32 {
     let whole = disk.options(8).create(true).open(STORE).unwrap();
     let source = Generator::new().splits(2).records(RECORDS).split_at(SPLIT_AT);
     let builder = Consumer::builder(&whole, SOURCE, source).stop_at_end(true);
-    let mut consumer = builder.max_in_flight(10_000, 1 << 20).start().await.unwrap();
+    let mut consumer =
+        builder.max_records_in_flight(10_000).max_bytes_in_flight(1 << 20).start().await.unwrap();
     let store = whole.source(SOURCE).unwrap();
     let file = OutFile::open(Arc::new(disk.clone()), Path::new(OUT), store.clone()).unwrap();
     let (sink, rng) = (FileSink::new(file, consumer.handle(), Format::Jsonl), Rng::with_seed(seed));
