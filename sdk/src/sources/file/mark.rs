@@ -168,3 +168,31 @@ fn decode<const N: usize>(bytes: &[u8]) -> Option<(bool, [u64; N], &[u8])> {
     let (numbers, _) = numbers.as_chunks();
     Some((*flag != 0, std::array::from_fn(|at| u64::from_le_bytes(numbers[at])), rest))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stored_bytes_stay_as_they_are() {
+        const HASH: u64 = 0x4bea_afaf_fdda_c41e;
+        let bytes = |numbers: &[u64]| Vec::from_iter(numbers.iter().flat_map(|n| n.to_le_bytes()));
+        let stored = Checkpoint::new(Position::Offset(104))
+            .with_identity([&[1, 0], &*bytes(&[7, 8, 4, HASH, 9, 10]), b"app.log"].concat())
+            .with_detail([&[1, 1], &*bytes(&[100, 4, HASH, 200, 50])].concat());
+        let mark = Mark {
+            offset: 104,
+            inode: Inode { number: 7, born_ns: 8 },
+            head: Print::of_head(b"one\n"),
+            path: "app.log".into(),
+            has_strayed: false,
+            folder: 9,
+            since_ns: 10,
+            check: Print::of_tail(100, b"one\n"),
+            end: Some(200),
+            packed_bytes: 50,
+            is_lost: true,
+        };
+        assert_eq!((mark.checkpoint(), Mark::from_checkpoint(&stored)), (stored, Some(mark)));
+    }
+}

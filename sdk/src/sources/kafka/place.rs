@@ -160,4 +160,15 @@ mod tests {
             assert_eq!(read.store.as_deref(), Some("store"));
         }
     }
+
+    #[test]
+    fn the_stored_bytes_stay_as_they_are() {
+        let epoch = Epoch { number: 3, reaches: 10 };
+        assert_eq!(epoch.detail(10), [0, 0, 0, 3]);
+        assert_eq!(epoch.detail(11), [0, 0, 0, 3, 0, 0, 0, 0, 0, 0, 0, 10]);
+        let checkpoint = Checkpoint::new(Position::Offset(10)).with_identity("c/t").with_resets(2);
+        let entry =
+            Committed::write(&Partition { topic: "t".into(), number: 0 }, &checkpoint, "id");
+        assert_eq!(entry.unwrap().metadata, "leftoff id 2 c/t");
+    }
 }

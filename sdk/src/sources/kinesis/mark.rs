@@ -53,3 +53,19 @@ pub(super) fn timestamp(time_ms: i64) -> Timestamp {
 pub(super) fn position_at(time_ms: i64) -> Position {
     Position::Time(timestamp(time_ms))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stored_bytes_stay_as_they_are() {
+        let stream = Summary { created_ms: 1500, retention_ms: 9 };
+        assert_eq!(stream.identity(), "1970-01-01T00:00:01.5Z");
+        for (mark, stored) in
+            [(Mark::idle(7, &stream), "idle 7 9"), (Mark::at_record(7, &stream), "read 7 9")]
+        {
+            assert_eq!((&*mark.encode(), Mark::decode(stored.as_bytes())), (stored, Some(mark)));
+        }
+    }
+}

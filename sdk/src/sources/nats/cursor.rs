@@ -242,4 +242,11 @@ mod tests {
         assert_eq!(cursor.judge(&state(1, 5), None), Some(Halt::BeyondEnd));
         assert_eq!(cursor.judge(&state(10, 20), None), None);
     }
+
+    #[test]
+    fn the_stored_bytes_stay_as_they_are() {
+        let stored = Cursor::earliest(&state(1, 3)).checkpoint();
+        assert_eq!(stored.identity(), 7u64.to_be_bytes());
+        assert_eq!(stored.detail(), [&[1], &2u64.to_be_bytes()[..], &20u64.to_be_bytes()].concat());
+    }
 }

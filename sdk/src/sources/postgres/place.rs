@@ -177,4 +177,16 @@ mod tests {
         let stored = up_to("k".repeat(limits::OPAQUE_BYTES)).encode();
         assert_eq!(serde_json::from_slice::<Cursor>(&stored).unwrap().copied, Copied::Unknown);
     }
+
+    #[test]
+    fn the_stored_bytes_stay_as_they_are() {
+        let stored = br#"{"table":9,"copied":{"up_to":{"order":"id","key":["7"]}}}"#;
+        assert_eq!(up_to("7".into()).encode(), stored);
+        assert_eq!(Cursor::START.encode(), br#"{"table":0,"copied":"nothing"}"#);
+        let stored = Start::Slot(Place::at(3)).checkpoint();
+        assert_eq!(
+            (&*stored.position().to_string(), stored.detail()),
+            ("at:3.0", &b"any slot"[..])
+        );
+    }
 }

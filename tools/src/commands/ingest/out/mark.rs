@@ -60,3 +60,17 @@ pub(super) fn newest_restore(store: &Store, source: &str) -> Result<Option<u64>>
         Ok(if is_restore { Some(entry.id()) } else { newest })
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stored_bytes_stay_as_they_are() {
+        let stored = br#"{"file":{"inode":1,"born":2,"run":3},"length":4,"ending":5,"store":"id","restore":6}
+/srv/out"#;
+        let mark = Mark::decode(stored).unwrap();
+        assert_eq!((mark.length, mark.path.to_str()), (4, Some("/srv/out")));
+        assert_eq!(mark.encode(), stored);
+    }
+}
