@@ -48,7 +48,8 @@ impl Man {
 
 /// The crate's own synopsis has no values, and it puts all that follows the flags under "EXTRA".
 fn write_page(out: &mut dyn Write, command: &Command) -> io::Result<()> {
-    let page = clap_mangen::Man::new(command.clone());
+    let source = concat!("leftoff ", env!("CARGO_PKG_VERSION"));
+    let page = clap_mangen::Man::new(command.clone()).source(source);
     page.render_title(out)?;
     page.render_name_section(out)?;
     let usage = command.clone().render_usage().to_string();
@@ -66,11 +67,12 @@ fn write_page(out: &mut dyn Write, command: &Command) -> io::Result<()> {
     Ok(())
 }
 
+/// An indented line stands by itself, and the others are filled.
 fn write_section(out: &mut dyn Write, heading: &str, text: &str) -> io::Result<()> {
-    writeln!(out, ".SH \"{}\"\n.nf", heading.to_uppercase())?;
-    for line in text.lines().map(str::trim) {
-        let line = line.replace('\\', "\\e").replace('-', "\\-").replace('\'', "\\(aq");
-        writeln!(out, "\\&{line}")?;
+    writeln!(out, ".SH \"{}\"\n.na\n.nh", heading.to_uppercase())?;
+    for line in text.lines() {
+        let words = line.trim().replace('\\', "\\e").replace('-', "\\-").replace('\'', "\\(aq");
+        writeln!(out, "\\&{words}{}", if line.starts_with("  ") { "\n.br" } else { "" })?;
     }
-    writeln!(out, ".fi")
+    writeln!(out, ".ad\n.hy")
 }
