@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use leftoff::source::AnySource;
 use leftoff::sources::{Kafka, UrlOptions};
-use leftoff::{Error, ErrorKind, Result, SourceInfo};
+use leftoff::{Error, ErrorKind, Result, Source, SourceInfo};
 
 use crate::client::ClientSettings;
 use crate::parse;
@@ -30,7 +30,8 @@ impl Locator {
     pub fn find(&self, info: &SourceInfo) -> Result<Result<AnySource>> {
         let options = self.client.options()?;
         if let Some(url) = &self.url {
-            return AnySource::from_url(url, &options).map(Ok);
+            let source = AnySource::from_url(url, &options)?;
+            return source.capabilities().check_binding(info).map(|()| Ok(source));
         }
         let unknown = |why: &str| {
             Error::new(ErrorKind::Unsupported, format!("the store has {why} for {:?}", info.name()))

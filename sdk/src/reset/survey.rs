@@ -234,8 +234,12 @@ impl Listed {
             return Condition::Replaced;
         }
         // A verdict on a checkpoint that has moved since says nothing.
-        if matches!(&self.judged, Some((at, None)) if split.checkpoint() == Some(at)) {
-            return Condition::Expired;
+        match self.judged.as_ref().filter(|(at, _)| split.checkpoint() == Some(at)) {
+            Some((_, None)) => return Condition::Expired,
+            Some((_, Some(place))) if *place.position() == Position::Beginning => {
+                return Condition::Readable;
+            }
+            _ => {}
         }
         // The beginning is wherever the log starts now.
         let Some(at) = split.checkpoint().filter(|at| *at.position() != Position::Beginning) else {

@@ -49,6 +49,9 @@ fn filters_pass_their_subjects_once_and_the_checkpoint_passes_the_others() {
             let seen = values(&tool.ok(["ingest", &url, "--name", "job"]).stdout);
             assert_eq!(seen, Vec::from_iter(wanted.iter().map(|n| &*written[*n])), "{filters}");
             assert_eq!(tool.ok(["status", "--json"]).json()[0]["next"], "10", "{filters}");
+            // It would pass over what the others want.
+            let other = format!("{}?subject=orders.ue.>", server.url());
+            tool.run(["ingest", &other, "--name", "job"]).expect_code(2);
         }
     }
 }

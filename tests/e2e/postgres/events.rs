@@ -202,5 +202,10 @@ async fn a_table_that_logs_whole_rows_has_the_key_that_is_unique_now() {
         db.sql(&format!("INSERT INTO items VALUES ({id}, 'a')"));
         assert_eq!(take(&mut consumer, 1).await[0]["key"], expected);
     }
+    db.sql("ALTER TABLE items DROP CONSTRAINT items_pkey, ADD PRIMARY KEY (id)");
+    db.sql("INSERT INTO items VALUES (4, 'a')");
+    take(&mut consumer, 1).await;
+    db.sql("ALTER TABLE items ADD other int; INSERT INTO items VALUES (5, 'a'); DROP TABLE items");
+    assert_eq!(take(&mut consumer, 1).await[0]["key"], json!({"id": 5}));
     consumer.close().await.unwrap();
 }

@@ -234,7 +234,8 @@ fn a_mistyped_url_moves_no_slot_and_makes_none() {
     let other = db.url().replace("publication=", "publication=empty_");
     tool.run(["ingest", &other, "--name", "job"]).expect_code(2).expect_stderr("holds the check");
     let other = db.url().replace("slot=", "slot=new_");
-    tool.run(["reset", "job", "--all-splits", "--to-latest", "--url", &other]);
+    tool.run(["ingest", &other, "--name", "job"]).expect_code(2);
+    tool.run(["reset", "job", "--all-splits", "--to-latest", "--url", &other]).expect_code(2);
     assert_eq!(db.sql("SELECT 1 FROM pg_replication_slots WHERE slot_name = 'new_@'"), "");
     assert_eq!(ingested(&tool, &db, &[]), "c");
     ingest(&crate::tool(), &db, &[]).expect_code(0).expect_stderr("exists already");

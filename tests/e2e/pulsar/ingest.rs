@@ -56,5 +56,6 @@ fn status_marks_an_expired_partition_and_auto_reset_goes_on_in_an_empty_one() {
     assert!(status().contains("expired"), "{}", status());
     assert_eq!(tool.ok(ingest).stdout, "");
     let written = topic.put(2);
+    assert!(!status().contains("expired"), "{}", status());
     assert_eq!(values(&tool.ok(ingest).stdout), written);
 }

@@ -1,6 +1,6 @@
 //! What the broker removes or replaces without a word.
 
-use leftoff::{Checkpoint, ErrorKind, Position};
+use leftoff::{Checkpoint, ErrorKind, Position, Reset};
 use leftoff_tests::{take, values, wait_until};
 
 use super::producer::{batch, lone};
@@ -132,8 +132,23 @@ async fn a_checkpoint_that_is_refused_never_moves_the_subscription() {
     let mut consumer = builder.start().await.unwrap();
     assert_eq!(take(&mut consumer, 1).await.unwrap_err().kind(), ErrorKind::Replaced);
     consumer.close().await.unwrap();
-    let backlog = &topic.admin("GET", "orders/stats", "")["subscriptions"]["hold"]["msgBacklog"];
-    assert_eq!(backlog, 3);
+    let backlog =
+        || topic.admin("GET", "orders/stats", "")["subscriptions"]["hold"]["msgBacklog"].take();
+    assert_eq!(backlog(), 3);
+
+    // Nor does one that a running consumer is reset to.
+    let job = Job::new();
+    let mut consumer = job.following(source()).start().await.unwrap();
+    let mut unacked = Vec::<leftoff::Ack>::new();
+    while unacked.iter().map(|ack| ack.records()).sum::<u64>() < 3 {
+        unacked.push(consumer.next().await.unwrap().unwrap().into_ack());
+    }
+    let foreign = Checkpoint::new(format!("after:{}.0", ids[2]).parse().unwrap());
+    let reset = Reset::new("test").set("orders", foreign.with_detail([1; 20]));
+    consumer.handle().reset(reset).await.unwrap();
+    assert_eq!(take(&mut consumer, 1).await.unwrap_err().kind(), ErrorKind::Replaced);
+    consumer.close().await.unwrap();
+    assert_eq!(backlog(), 3);
 
     let error = job.run_to_end(Topic::new(0).source()).await.unwrap_err();
     assert!(error.to_string().contains("holds the checkpoints of"), "{error}");

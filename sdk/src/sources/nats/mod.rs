@@ -22,7 +22,7 @@ use parking_lot::Mutex;
 use self::cursor::{Cursor, Halt};
 use self::settings::{Login, Settings};
 use self::stream::{Shared, Stream};
-use super::net::Secret;
+use super::net::{Secret, after_hosts};
 use super::{Tls, UrlOptions};
 use crate::source::{Capabilities, Known, Link, Source, SplitInfo, Target};
 use crate::{Checkpoint, Error, ErrorKind, Result, Split, SplitId};
@@ -103,7 +103,7 @@ impl Nats {
 impl Source for Nats {
     fn capabilities(&self) -> Capabilities {
         match self.settings.check() {
-            Ok(()) => Capabilities::new().with_url(self.settings.url()),
+            Ok(()) => Capabilities::new().with_url(self.settings.url()).bound_to(after_hosts),
             Err(_) => Capabilities::new(),
         }
     }

@@ -3,13 +3,15 @@
 //! `postgres-protocol`, from the tokio-postgres project, does the logins. tokio-postgres itself has
 //! no replication mode. pg_walstream has no client certificates, and its queries block the thread.
 //!
-//! `connection` and `login` speak the protocol, and `server`, `stream` and `snapshot` ask through
-//! them. `place`, `slot`, `pgoutput`, `decoder` and `event` do no I/O. `reader` drives them all.
+//! `connection` and `login` speak the protocol, and `server`, `keys`, `stream` and `snapshot` ask
+//! through them. `place`, `slot`, `pgoutput`, `decoder` and `event` do no I/O. `reader` drives
+//! them all.
 
 mod connection;
 mod decoder;
 mod event;
 mod failure;
+mod keys;
 mod login;
 mod password;
 mod pgoutput;
@@ -126,8 +128,7 @@ impl Postgres {
 impl Source for Postgres {
     fn capabilities(&self) -> Capabilities {
         let capabilities = Capabilities::new().wants_durable().locates_stored();
-        // The slot would confirm what another publication had passed over.
-        let capabilities = capabilities.bound_to(|url| url.split(['?', '&']).nth(1).unwrap_or(url));
+        let capabilities = capabilities.bound_to(settings::publication_and_slot);
         let capabilities = capabilities.list_every(Duration::from_secs(300));
         match self.settings.check() {
             Ok(()) => capabilities.with_url(self.settings.url()),

@@ -8,8 +8,8 @@ use tokio::sync::watch;
 use tokio::time::{self, Instant};
 
 use super::decoder::Decoder;
-use super::event::Table;
 use super::failure::unreachable;
+use super::keys::Keys;
 use super::pgoutput::Message;
 use super::place::{Cursor, Place, Start};
 use super::server::Server;
@@ -55,7 +55,7 @@ pub(super) async fn serve(settings: &Settings, link: &Link) {
             Command::Stop(_) | Command::Released(_) => {}
         }
     };
-    let mut reader = Reader { settings, link, durable, stream: None };
+    let mut reader = Reader { settings, link, durable, stream: None, keys: Keys::default() };
     let mut next = next_feed().await;
     while let Some(feed) = next {
         next = tokio::select! {
@@ -72,6 +72,7 @@ struct Reader<'a> {
     link: &'a Link,
     durable: Durable,
     stream: Option<Stream>,
+    keys: Keys<'a>,
 }
 
 impl<'a> Reader<'a> {
@@ -91,6 +92,7 @@ impl<'a> Reader<'a> {
     }
 
     async fn hang_up(&mut self) {
+        self.keys.hang_up();
         if let Some(stream) = self.stream.take() {
             stream.close().await;
         }
@@ -199,6 +201,7 @@ impl<'a> Reader<'a> {
         let stream = Stream::open(server, start.place().lsn, self.durable.clone()).await;
         // Now that we hold the slot, nobody can move it after this look.
         judge(&mut witness, start).await?;
+        self.keys.load(&mut witness, None).await?;
         self.stream = Some(stream?);
         Ok(())
     }
@@ -212,7 +215,7 @@ impl<'a> Reader<'a> {
         end: u64,
         mut snapshot: Option<&mut Snapshot>,
     ) -> Result<()> {
-        let Self { settings, link, stream: Some(stream), .. } = self else { return Ok(()) };
+        let Self { settings, link, stream: Some(stream), keys, .. } = self else { return Ok(()) };
         let stops = snapshot.is_some() || link.is_bounded();
         let mut decoder = Decoder::new(from, if stops { end } else { u64::MAX });
         let (mut sent, mut sent_at, mut is_behind) = (from, Instant::now(), snapshot.is_none());
@@ -222,7 +225,7 @@ impl<'a> Reader<'a> {
             while !decoder.is_done() {
                 let Some(mut message) = stream.buffered()? else { break };
                 if let Message::Table { table, marks_key: false } = &mut message {
-                    stream.during(mark_key(table, settings)).await?;
+                    stream.during(keys.mark(table, settings)).await?;
                 }
                 decoder.take(message, &mut changes)?;
             }
@@ -251,6 +254,7 @@ impl<'a> Reader<'a> {
             if decoder.is_done() {
                 return Ok(());
             }
+            keys.hang_up_if_idle();
             stream.fill().await?;
         }
     }
@@ -270,14 +274,4 @@ async fn judge(server: &mut Server<'_>, start: &Start) -> Result<Option<u32>, Tr
         Verdict::BeyondEnd => Err(Trouble::BeyondEnd { end: server.end }),
         Verdict::Expired { why, earliest } => Err(Trouble::Expired { why, earliest }),
     }
-}
-
-/// Marks the primary key, as the catalog has it now, in a table whose stream does not.
-async fn mark_key(table: &mut Table, settings: &Settings) -> Result<()> {
-    let names = Server::connect(settings).await?.key_of(table.id).await?;
-    let fits = names.iter().all(|name| table.index_of(name).is_some());
-    for column in &mut table.columns {
-        column.is_key = fits && names.contains(&column.name);
-    }
-    Ok(())
 }

@@ -113,14 +113,4 @@ impl<'a> Server<'a> {
         let [_, start] = self.connection.first(&format!("CREATE_REPLICATION_SLOT {how}")).await?;
         parse_lsn(&start).ok_or_else(garbled)
     }
-
-    /// The names of a table's key columns.
-    pub async fn key_of(&mut self, table: u32) -> Result<Vec<String>> {
-        let sql = format!(
-            "SELECT attname FROM pg_class c JOIN pg_attribute ON attrelid = c.oid
-             WHERE c.oid = {table}::oid AND attnum = ANY ({KEY_COLUMNS})"
-        );
-        let rows = self.connection.query(&sql).await?;
-        Ok(rows.iter().filter_map(|row| Some(row.first()?.text()?.into())).collect())
-    }
 }

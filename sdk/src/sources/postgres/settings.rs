@@ -110,6 +110,13 @@ impl Settings {
     }
 }
 
+/// That part of a stored URL. Another publication would pass over changes, and another slot would
+/// take the snapshot again.
+pub(super) fn publication_and_slot(url: &str) -> &str {
+    let query = url.split_once('?').map_or("", |(_, query)| query);
+    query.split("&sslmode=").next().unwrap_or(query)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -25,9 +25,9 @@ pub(super) struct Hold<'a> {
     name: &'a str,
     /// The entry of each durable checkpoint that the broker has yet to hear of.
     untold: Mutex<BTreeMap<SplitId, Option<EntryId>>>,
-    /// The entry that each split began this run at. Nobody has shown that it is one of this log's,
-    /// so it is never acked: that would let the broker delete whatever comes before it.
-    unproven: Mutex<BTreeMap<SplitId, Option<EntryId>>>,
+    /// Where each split began this run, or was last reset to. Nobody has shown that it is in this
+    /// log, so it is never acked: that would let the broker delete whatever comes before it.
+    unproven: Mutex<BTreeMap<SplitId, Checkpoint>>,
     news: Notify,
 }
 
@@ -40,8 +40,12 @@ impl<'a> Hold<'a> {
     pub fn note(&self, durable: Vec<(SplitId, Checkpoint)>) {
         for (split, at) in durable {
             let entry = Place::of(&at).ok().flatten().map(|place| place.id);
-            let first = *self.unproven.lock().entry(split.clone()).or_insert(entry);
-            self.untold.lock().insert(split, entry.filter(|_| entry != first));
+            let mut unproven = self.unproven.lock();
+            let first = unproven.entry(split.clone()).or_insert_with(|| at.clone());
+            if first.resets() != at.resets() {
+                *first = at.clone();
+            }
+            self.untold.lock().insert(split, entry.filter(|_| at.position() != first.position()));
         }
         self.news.notify_one();
     }

@@ -18,7 +18,7 @@ pub(super) async fn target(
         Target::Time(time) => at_time(cluster, split, *time).await.map(Some),
         Target::Stored(stored) => {
             let stored = resolve(cluster, split, stored).await?;
-            let Some(place) = Place::of(&stored)? else { return Ok(Some(stored)) };
+            let Some(place) = Place::of(&stored)? else { return Ok(Some(before(None))) };
             let is_readable = match oldest(cluster, split).await? {
                 Some(oldest) => oldest.id <= place.id,
                 None => is_last_written(cluster, split, place).await?,

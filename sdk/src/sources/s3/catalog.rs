@@ -95,7 +95,7 @@ pub(super) fn check_prefix(prefix: &str, known: &Known) -> Result<()> {
         None => Ok(()),
         Some(key) => Err(Error::invalid(format!("the prefix {prefix:?} leaves out {key:?}"))
             .with_hint(
-                "that object is stored under this --name: mend the URL, or use another name",
+                "mend the URL, or give up the stored objects outside it with `leftoff delete --split`",
             )),
     }
 }
