@@ -112,6 +112,7 @@ impl<M: Message> Relay<M> {
     }
 
     /// Whether the next run would not know of a wipe.
+    #[cfg(feature = "mqtt")]
     pub fn would_forget_wipe(&self) -> bool {
         let knows = |wipe: &Wipe| {
             self.durable.iter().any(|at| at.resets() > wipe.resets || !at.detail().is_empty())
@@ -142,6 +143,7 @@ impl<M: Message> Relay<M> {
         self.is_drained = true;
     }
 
+    #[cfg(feature = "pubsub")]
     pub fn is_drained(&self) -> bool {
         self.is_drained
     }
