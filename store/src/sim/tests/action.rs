@@ -9,7 +9,9 @@ use super::contents::Contents;
 use crate::disk::keys;
 use crate::dump::{DumpOptions, RestoreOptions};
 use crate::model::SplitRow;
-use crate::{Change, Checkpoint, Commit, Inherit, Lease, Reset, Result, Status, Store, plan};
+use crate::{
+    Change, Checkpoint, Commit, Inherit, Lease, Reset, Result, SplitId, Status, Store, plan,
+};
 
 pub type Name = &'static str;
 /// By source and split.
@@ -61,14 +63,22 @@ impl Backup {
         Arc::new(Self { dump: Value(dump), contents: Contents::of(store).unwrap() })
     }
 
-    /// All its state is back, and so is the position of each split that was active.
+    /// All its state is back, and so is the position of each split that was active. An unread child
+    /// waits instead, if `gc` had dropped a parent that a reset has added again since.
     fn assert_restored(&self, after: &Contents) {
         for (key, value) in &self.contents.0 {
             assert!(key[0] != keys::STATE || after.0.get(key) == Some(value), "state is missing");
             let Some((source, split)) = keys::parse_split(key) else { continue };
             let [dumped, restored] =
                 [&self.contents, after].map(|c| c.split(source, split).unwrap());
-            if dumped.status == Status::Active {
+            let is_live_again = |parent: &SplitId| {
+                self.contents.split(source, parent).is_none()
+                    && after.split(source, parent).is_some_and(|parent| !parent.is_over())
+            };
+            let waits = restored.status == Status::Waiting && !dumped.marks.read;
+            if dumped.status == Status::Active
+                && !(waits && dumped.parents.iter().any(is_live_again))
+            {
                 let position = |row: SplitRow| row.checkpoint.map(|c| c.position);
                 assert_eq!(position(restored), position(dumped), "{split} of {source}");
             }
