@@ -54,6 +54,7 @@ impl Folder {
     }
 
     pub fn copy(&self, from: &str, to: &str) {
+        super::await_tick();
         fs::copy(self.path(from), self.path(to)).unwrap();
     }
 
@@ -102,6 +103,7 @@ impl Folder {
             rest.nack();
         }
         consumer.close().await.unwrap();
+        super::await_tick();
         lines
     }
 
@@ -149,6 +151,7 @@ pub async fn try_run(builder: ConsumerBuilder) -> (Seen, Result<()>) {
         consumer.close().await
     };
     let result = result.await;
+    super::await_tick();
     (seen, result)
 }
 

@@ -72,6 +72,7 @@ impl Log {
         self.rotations += 1;
         let first = PathBuf::from(format!("{}.1", self.path.display()));
         if self.rotation == Rotation::CopyTruncate {
+            super::await_tick();
             fs::copy(&self.path, &first).unwrap();
             return self.file.set_len(0).unwrap();
         }

@@ -25,6 +25,14 @@ fn utf16(text: &str, big_endian: bool) -> Vec<u8> {
     text.encode_utf16().flat_map(bytes).collect()
 }
 
+/// A file's times come from a clock that lags by some milliseconds. After this, they are later than
+/// all that has happened so far, as they are outside a test.
+fn await_tick() {
+    let now = std::time::SystemTime::now();
+    let stamp = || tempfile::tempfile()?.metadata()?.created();
+    leftoff_tests::wait_until("the files' clock moves on", || stamp().map_or(true, |at| at > now));
+}
+
 fn append(path: impl AsRef<std::path::Path>, bytes: impl AsRef<[u8]>) {
     let mut file = std::fs::File::options().create(true).append(true).open(path).unwrap();
     file.write_all(bytes.as_ref()).unwrap();
