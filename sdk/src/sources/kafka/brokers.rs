@@ -52,6 +52,8 @@ struct Trouble {
 /// The source's topics, as they were `at` some time.
 pub(super) struct Topics {
     pub at: Instant,
+    /// When the question was put.
+    pub asked: Instant,
     identities: HashMap<Arc<str>, String>,
     /// Whether each has a leader.
     partitions: BTreeMap<Partition, bool>,
@@ -112,7 +114,7 @@ impl Brokers {
     }
 
     pub async fn topics(&self) -> Result<Topics> {
-        let names = &self.settings.topics;
+        let (names, asked) = (&self.settings.topics, Instant::now());
         let describe = |connection: Arc<Connection>| async move {
             let Connection { client, cluster_id, .. } = &*connection;
             let cluster_id = cluster_id.get_or_try_init(|| client.cluster_id()).await?.clone();
@@ -120,7 +122,7 @@ impl Brokers {
         };
         let (cluster_id, infos) = fresh(|| self.ask("list the topics", None, describe)).await?;
         let (at, (identities, partitions)) = (Instant::now(), Default::default());
-        let mut topics = Topics { at, identities, partitions };
+        let mut topics = Topics { at, asked, identities, partitions };
         for TopicInfo { name, id, partitions, failure } in infos {
             match failure {
                 Some(Failure { code: Code::UnknownTopicOrPartition, .. }) => {

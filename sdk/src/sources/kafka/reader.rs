@@ -27,6 +27,9 @@ use crate::{Checkpoint, Error, ErrorKind, Position, Result};
 /// first fetch after the deletion fails, and it then pauses for longer than this, unless it hears
 /// of a new leader first. Then the new topic must also have passed that offset within this time.
 const IDS_HOLD_FOR: Duration = Duration::from_millis(400);
+/// Re-creating a topic stops its messages for a while. So those that come after a pause this long
+/// wait for ids that were asked for later than they came.
+const QUIET: Duration = Duration::from_millis(25);
 /// How often the ends are read, which also finds new partitions and outages.
 const PROBE_EVERY: Duration = Duration::from_secs(2);
 /// A probe that is this late counts as an outage, without waiting for it to fail.
@@ -73,6 +76,10 @@ struct Reader {
     id_check: JoinSet<Result<Topics>>,
     probe: JoinSet<Result<Probe>>,
 
+    /// When messages were last taken, unless the pause since then has been noticed.
+    taken_at: Option<Instant>,
+    /// Ids that were asked for before this prove nothing.
+    ids_count_from: Instant,
     ids_hold_until: Instant,
     id_check_at: Instant,
     probe_at: Instant,
@@ -101,6 +108,8 @@ impl Reader {
             survey: JoinSet::new(),
             id_check: JoinSet::new(),
             probe: JoinSet::new(),
+            taken_at: Some(now),
+            ids_count_from: now,
             ids_hold_until: now,
             id_check_at: now,
             probe_at: now + PROBE_EVERY,
@@ -130,12 +139,16 @@ impl Reader {
             }
             self.hear_news();
             self.group.step()?;
-            let (has_room, now) = (self.link.has_room(), Instant::now());
+            let has_room = self.link.has_room();
+            let (has_work, now) = (has_room && !self.fetcher.messages.is_empty(), Instant::now());
+            if has_work && self.taken_at.take_if(|taken| now > *taken + QUIET).is_some() {
+                (self.ids_count_from, self.ids_hold_until, self.id_check_at) = (now, now, now);
+            }
             let ids_hold = now < self.ids_hold_until;
-            let has_work = has_room && !self.fetcher.messages.is_empty();
             self.ask(has_work, now);
             if has_work && ids_hold {
                 self.take_messages();
+                self.taken_at = Some(now);
                 // Lets the questions' tasks run.
                 tokio::task::yield_now().await;
             }
@@ -245,7 +258,9 @@ impl Reader {
         for (partition, how) in Vec::from_iter(self.reading.iter().filter_map(replacement)) {
             self.stop(&partition).into_iter().for_each(|cursor| cursor.feed.replaced(&how));
         }
-        self.ids_hold_until = self.ids_hold_until.max(topics.at + IDS_HOLD_FOR);
+        if topics.asked >= self.ids_count_from {
+            self.ids_hold_until = self.ids_hold_until.max(topics.at + IDS_HOLD_FOR);
+        }
         self.id_check_at = self.ids_hold_until - IDS_HOLD_FOR / 2;
         let count = topics.partitions().len();
         if ![0, count].contains(&std::mem::replace(&mut self.partition_count, count)) {
