@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::disk::keys;
 use crate::engine::{Cell, Transaction};
-use crate::model::{Edit, Listing, SplitRow, ids};
+use crate::model::{Edit, Listing, SplitRow, check_url, ids};
 use crate::plan::who;
 use crate::tables::{Note, SourceRows, SplitChanges};
 use crate::{Checkpoint, Error, HistoryKind, Inherit, Lease, Next, Result, SplitId, limits};
@@ -266,7 +266,7 @@ impl Runner<'_, '_> {
                 self.edit(|edit| edit.note_listing(&listing)).map(drop)
             }
             Step::Url(url) => {
-                limits::check("a URL", url.len(), limits::TEXT_BYTES)?;
+                check_url(&url)?;
                 tables.update_source(source, |info| info.url = Some(url))
             }
             Step::Seekable(seeks) => tables.update_source(source, |info| info.cannot_seek = !seeks),

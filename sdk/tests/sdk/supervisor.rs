@@ -184,3 +184,13 @@ async fn a_revoked_split_is_released_at_its_deadline_without_its_acks() {
     assert_eq!(reset.unwrap_err().kind(), ErrorKind::Unsupported);
     stage.close(consumer).await.unwrap();
 }
+
+#[tokio::test]
+async fn a_source_whose_url_holds_a_password_fails_and_stores_nothing() {
+    let mut stage = Stage::new(&["a"]);
+    stage.puppet.capabilities = Capabilities::new().with_url("mine://me:hunter2@host/log");
+    let read = async { stage.builder().start().await?.next().await };
+    let text = format!("{:#}", soon(read).await.unwrap_err());
+    assert!(text.contains("holds a password") && !text.contains("hunter2"), "{text}");
+    assert_eq!(stage.store.source("s").unwrap().splits().unwrap(), []);
+}

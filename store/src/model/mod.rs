@@ -9,6 +9,7 @@ mod lineage;
 mod position;
 mod reset;
 mod split;
+mod url;
 
 pub use checkpoint::{Checkpoint, Next, Phase};
 pub(crate) use cycle::find_cycle;
@@ -20,3 +21,4 @@ pub use position::{Position, Sequence};
 pub use reset::Reset;
 pub use split::{Inherit, SourceInfo, Split, SplitId, Status};
 pub(crate) use split::{Listed, Marks, SplitRow, ids, names, timestamp};
+pub(crate) use url::check_url;

@@ -153,6 +153,22 @@ fn a_restore_larger_than_any_message_reaches_a_running_store() {
 }
 
 #[test]
+fn a_password_in_a_url_reaches_neither_the_store_nor_the_error() {
+    let (scratch, secret) = (Scratch::new(), "postgres://me:hunter2@host/db");
+    scratch.source.commit(Commit::new().url("postgres://me@host/db")).unwrap();
+    let before = dump(&scratch);
+    let edited = before.replace("postgres://me@host/db", secret);
+
+    let restored = restore(&scratch, &edited, RestoreOptions::new().edited(true)).unwrap_err();
+    assert!(restored.to_string().starts_with("line 2: "), "{restored}");
+    for error in [restored, scratch.source.commit(Commit::new().url(secret)).unwrap_err()] {
+        let text = format!("{error:#} {error:?}");
+        assert!(text.contains("holds a password") && !text.contains("hunter2"), "{text}");
+    }
+    assert_eq!(dump(&scratch), before);
+}
+
+#[test]
 fn a_plan_makes_no_store_and_a_restore_makes_one() {
     let dir = tempfile::tempdir().unwrap();
     let (path, file) = (dir.path().join("new"), offsets().read(&b"t,0,3"[..]).unwrap());

@@ -16,7 +16,7 @@ use super::offsets::is_native;
 use super::record::Record;
 use super::text::{self, at_line, locate};
 use super::{Format, Offsets, Place, Progress, ReadOptions};
-use crate::model::SplitRow;
+use crate::model::{SplitRow, check_url};
 use crate::{Error, ErrorKind, Position, Result, SourceInfo, SplitId, Timestamp, limits};
 
 /// How to restore a file. The default merges all of a native dump into the store.
@@ -289,7 +289,7 @@ impl Restore {
         let bytes = match item {
             Item::Source(info) => {
                 let bytes = info.url.as_ref().map_or(0, String::len);
-                limits::check("a URL", bytes, limits::TEXT_BYTES)?;
+                info.url.as_deref().map_or(Ok(()), check_url)?;
                 if staged.info.replace(info).is_some() {
                     return Err(Error::invalid(format!("the source {source:?} is given twice")));
                 }
