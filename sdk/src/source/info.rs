@@ -42,7 +42,7 @@ impl Capabilities {
     }
 
     /// The URL that the store keeps, so that the `leftoff` command can find the source. It must
-    /// hold no secret: with a password in it, the consumer fails.
+    /// hold no secret. The consumer fails on one that it can see, as in `user:password@host`.
     pub fn with_url(self, url: impl Into<String>) -> Self {
         Self { url: Some(url.into()), ..self }
     }

@@ -12,16 +12,24 @@ pub(crate) fn check_url(url: &str) -> Result<()> {
     Ok(())
 }
 
-/// Finds `scheme://user:password@` and `?password=`. A file's path is no such URL.
+/// Looks in the usual places: `user:password@`, and a query key such as `sasl.password`.
 fn has_password(url: &str) -> bool {
-    let Some((_, rest)) = url.split_once("://").filter(|(scheme, _)| !scheme.contains([':', '/']))
-    else {
-        return false;
+    let in_address = |address: &str| {
+        let (authority, tail) = address.split_at(address.find(['/', '?']).unwrap_or(address.len()));
+        let (login, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
+        // A `/` or `?` in a password leaves its start where a port would be.
+        let is_no_port =
+            |(_, port): (_, &str)| !port.ends_with(']') && port.parse::<u16>().is_err();
+        login.contains(':')
+            || (tail.contains('@') && hosts.rsplit_once(':').is_some_and(is_no_port))
     };
-    let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
-    let authority = place.split_once('/').map_or(place, |(authority, _)| authority);
-    authority.rsplit_once('@').is_some_and(|(login, _)| login.contains(':'))
-        || query.split('&').any(|pair| pair.starts_with("password="))
+    let in_query = |(_, query): (_, &str)| {
+        let mut pairs = query.split('&').filter_map(|pair| pair.split_once('='));
+        pairs.any(|(key, _)| key.to_ascii_lowercase().ends_with("password"))
+    };
+    // A file's path may hold anything.
+    !url.starts_with("file:")
+        && (url.split("://").skip(1).any(in_address) || url.split_once('?').is_some_and(in_query))
 }
 
 #[cfg(test)]
@@ -30,10 +38,14 @@ mod tests {
 
     #[test]
     fn a_password_is_told_from_ports_users_and_paths() {
-        for url in ["x://u:p@h/d", "x://:p@h", "x://u:p@ss@h:1", "x://h/d?slot=s&password=p"] {
-            assert!(has_password(url), "{url}");
+        let logins = ["u:p@h/d", ":p@h", "u:p@ss@h:1", "u:p/q@h", "u:p?q@h", "a:1,x://u:p@b:2/s"];
+        let queries = ["h/d?slot=s&password=p", "h/t?sasl.password=p", "h?Password=p"];
+        for address in logins.iter().chain(&queries) {
+            assert!(has_password(&format!("x://{address}")), "{address}");
         }
-        for url in ["x://u@h:1,[::1]:2/d", "x://h:1/a:b@c", "x://h:1?k=a@b", "file:/x://u:p@h"] {
+        let hosts = ["x://u@h:1,[::1]:2/d", "x://[::1]/a@b", "x://example.com:project/s"];
+        let paths = ["x://h:1/a:b@c", "x://h:1?k=a@b&v=password=", "file:/x://u:p@h?password=p"];
+        for url in hosts.iter().chain(&paths) {
             assert!(!has_password(url), "{url}");
         }
     }
