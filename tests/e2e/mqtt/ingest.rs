@@ -117,7 +117,6 @@ fn no_command_claims_to_rewind_it_and_a_dump_moves_its_session_to_a_new_store() 
     for command in [
         "reset job --all-splits --to-earliest --execute",
         "reset job --all-splits --to-offset 0 --execute",
-        // The source is not asked here, as its URL is of no use.
         "restore old.jsonl --execute",
         &format!("ingest {url} --name other --start latest"),
     ] {

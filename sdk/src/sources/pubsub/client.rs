@@ -44,7 +44,7 @@ async fn environment(source: &PubSub) -> Result<Environment> {
     use auth::error::Error as Failure;
     use auth::token::DefaultTokenSourceProvider as Tokens;
     // The parser's error may quote the file.
-    let key = source.key_file.as_ref().map(|path| {
+    let key = source.credentials_file.as_ref().map(|path| {
         serde_json::from_slice::<auth::credentials::CredentialsFile>(&Tls::read(path)?).map_err(
             |_| {
                 Error::invalid(format!(

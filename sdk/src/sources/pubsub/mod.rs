@@ -34,7 +34,7 @@ const FORM: &str = "pubsub://project/subscription";
 pub struct PubSub {
     project: String,
     subscription: String,
-    key_file: Option<PathBuf>,
+    credentials_file: Option<PathBuf>,
     emulator: Option<String>,
 }
 
@@ -46,14 +46,14 @@ impl PubSub {
         Self {
             project: project.into(),
             subscription: subscription.into(),
-            key_file: None,
+            credentials_file: None,
             emulator,
         }
     }
 
     /// Logs in with this JSON file of credentials. No others are then looked for.
     pub fn credentials_file(self, path: impl Into<PathBuf>) -> Self {
-        Self { key_file: Some(path.into()), ..self }
+        Self { credentials_file: Some(path.into()), ..self }
     }
 
     /// Reads from the emulator at `host:port`, with no TLS and no login. It is never stored.
@@ -67,8 +67,8 @@ impl PubSub {
         let names = url.strip_prefix("pubsub://").and_then(|names| names.split_once('/'));
         let (project, subscription) =
             names.ok_or_else(|| Address::refuse("names no subscription", FORM))?;
-        let key_file = options.get("creds").map(Into::into);
-        let source = Self { key_file, ..Self::new(project, subscription) };
+        let credentials_file = options.get("creds").map(Into::into);
+        let source = Self { credentials_file, ..Self::new(project, subscription) };
         source.check().map(|()| source)
     }
 
