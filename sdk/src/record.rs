@@ -111,6 +111,12 @@ impl Chunk {
         self.bytes.len()
     }
 
+    /// Its records, for a test that has no consumer.
+    #[cfg(all(test, feature = "_lines"))]
+    pub(crate) fn iter(&self) -> Iter<'_> {
+        Iter { chunk: self, range: 0..self.len() }
+    }
+
     /// What it costs to hold, spare capacity included.
     pub(crate) fn memory_bytes(&self) -> usize {
         size_of::<Self>()
