@@ -228,7 +228,7 @@ fn locate(
     if !mark.head.is_in(0, head) {
         return Ok(None);
     }
-    let lines = Lines::new(head, 0);
+    let lines = Lines::new(head, Default::default());
     mark.head = Print::of_head(head);
     if *at == Target::Earliest {
         let end = (!content.is_gzip()).then_some(stamp.bytes);

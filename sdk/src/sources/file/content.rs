@@ -10,7 +10,7 @@ use rustix::fs::{Mode, OFlags};
 
 use super::mark::{CHECK_BYTES, HEAD_BYTES, Inode, Mark, Print};
 use super::pattern::is_absence;
-use crate::sources::lines::{Gunzip, Lines};
+use crate::sources::lines::{Lines, MAGIC_BYTES, Packing, Unpacker, packing};
 
 /// How much is read at once.
 pub(super) const READ_BYTES: usize = 256 << 10;
@@ -59,7 +59,7 @@ pub(super) struct Content {
 
 #[derive(Default)]
 struct Unpacking {
-    gunzip: Gunzip,
+    gunzip: Unpacker,
     /// How much of the file was unpacked.
     taken: u64,
     /// The offset of the buffer's first byte.
@@ -79,9 +79,9 @@ impl Content {
         if !Stamp::of(&file.metadata()?).is_same_file(stamp) {
             return Ok(None);
         }
-        let mut magic = [0; 2];
+        let mut magic = [0; MAGIC_BYTES];
         let count = read_at(&file, &mut magic, 0)?;
-        let gzip = Gunzip::recognises(&magic[..count]).then(Unpacking::default);
+        let gzip = (packing(&magic[..count]) == Packing::Packed).then(Unpacking::default);
         Ok(Some(Self { file, buffer: Vec::new(), gzip, synced: None }))
     }
 

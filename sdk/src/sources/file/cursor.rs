@@ -67,10 +67,6 @@ pub(super) fn step(
             });
         };
         let new = if is_last { new } else { &new[..new.len() - 1] };
-        if from == 0 {
-            // When it was opened it may have been too short to show its encoding.
-            *lines = lines.for_head(bytes);
-        }
         let (mut chunk, used) = match lines.split(new, mark.offset, is_end) {
             Ok(split) => split,
             Err(too_long) => return Ok(Step::TooLong(too_long)),

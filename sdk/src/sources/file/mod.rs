@@ -32,7 +32,7 @@ use self::pattern::Glob;
 use self::reader::Reader;
 use self::rotation::Kin;
 use super::UrlOptions;
-use super::lines::{DEFAULT_MAX_LINE_BYTES, MAX_LINE_SETTING, check_max_line_bytes};
+use super::lines::LineSettings;
 use crate::source::{Capabilities, Known, Link, Source, SplitInfo, Target};
 use crate::{Checkpoint, Error, ErrorKind, Result, SplitId};
 
@@ -66,7 +66,7 @@ pub struct Files {
 #[derive(Clone, Copy, Debug)]
 struct Settings {
     complete: bool,
-    max_line_bytes: usize,
+    lines: LineSettings,
     poll_interval: Duration,
     rotation_wait: Duration,
 }
@@ -83,7 +83,7 @@ impl Files {
     pub fn new(glob: impl AsRef<Path>) -> Self {
         let settings = Settings {
             complete: false,
-            max_line_bytes: DEFAULT_MAX_LINE_BYTES,
+            lines: LineSettings::default(),
             poll_interval: Duration::from_millis(100),
             rotation_wait: Duration::from_secs(5),
         };
@@ -104,7 +104,8 @@ impl Files {
     /// The longest line, up to 256 MiB. A longer one stops the consumer just before it. 16 MiB by
     /// default.
     pub fn max_line_bytes(self, max_line_bytes: usize) -> Self {
-        let settings = Settings { max_line_bytes, ..self.settings };
+        let mut settings = self.settings;
+        settings.lines.max_line_bytes = max_line_bytes;
         self.with(settings)
     }
 
@@ -148,12 +149,7 @@ impl Files {
         options.allow_only("files", &["-X", "--complete"])?;
         let mut files = Self::new(url.strip_prefix("file:").unwrap_or(url));
         for (key, value) in &options.settings {
-            if key != MAX_LINE_SETTING {
-                return Err(Error::invalid(format!("files have no setting {key:?}"))
-                    .with_hint(format!("their one setting is {MAX_LINE_SETTING}")));
-            }
-            let not_a_number = |_| Error::invalid(format!("{key} must be a number of bytes"));
-            files = files.max_line_bytes(value.parse().map_err(not_a_number)?);
+            files.settings.lines.set(key, value)?;
         }
         let files = files.complete(options.complete);
         files.shared()?;
@@ -161,7 +157,7 @@ impl Files {
     }
 
     fn shared(&self) -> Result<Arc<Shared>> {
-        check_max_line_bytes(self.settings.max_line_bytes)?;
+        self.settings.lines.check()?;
         let (glob, settings) = (self.glob.clone()?, self.settings);
         let new = || Shared { catalog: Mutex::new(Catalog::new(glob.clone())), glob, settings };
         Ok(self.shared.get_or_init(|| Arc::new(new())).clone())

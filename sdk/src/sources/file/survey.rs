@@ -19,7 +19,7 @@ use super::mark::{HEAD_BYTES, Inode, Mark, Print};
 use super::pattern::Glob;
 use super::rotation::{Kin, gzip_twin};
 use super::scan::{Entry, Scan, skipping};
-use crate::sources::lines::foreign_packing;
+use crate::sources::lines::{Packing, packing};
 use crate::{Result, SplitId};
 
 /// How much of two files is compared to tell whether one is a copy of the other.
@@ -363,8 +363,10 @@ impl Matching<'_> {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 Some("permission denied".into())
             }
-            Ok(Some((head, _))) => foreign_packing(head)
-                .map(|packing| format!("it is packed with {packing}, and only gzip is unpacked")),
+            Ok(Some((head, _))) => match packing(head) {
+                Packing::Foreign(name) => Some(format!("it is packed with {name}")),
+                _ => None,
+            },
             _ => None,
         };
         if let Some(why) = why_not {

@@ -277,7 +277,7 @@ impl Open {
         if !mark.head.is_in(0, head) {
             return Ok(None);
         }
-        let lines = Lines::new(head, shared.settings.max_line_bytes);
+        let lines = Lines::new(head, shared.settings.lines);
         if found.is_short {
             // From now on the copy is known by its own last bytes.
             mark.check = content.tail()?;
