@@ -99,6 +99,9 @@ impl Consumer {
     /// # Errors
     /// Only those that trying again can't mend. All that was read before has been handed over, and
     /// all that was acked is committed. Acks that are still held can be used until the close.
+    ///
+    /// If the source [holds](Event::Held) anything at the end of a bounded run, the first of those
+    /// errors comes in place of `None`.
     pub async fn next(&mut self) -> Result<Option<Batch>> {
         loop {
             match self.next_event().await? {
@@ -120,7 +123,12 @@ impl Consumer {
                 Ok(Some(Event::Batch(Batch { records, ack })))
             }
             Delivery::Event(event) => Ok(Some(event)),
-            Delivery::Drained => Ok(None),
+            Delivery::Drained(None) => Ok(None),
+            Delivery::Drained(Some(held)) => {
+                // If this fails, `close` tries again and says so.
+                let _ = self.job.blocking(Job::flush).await;
+                Err(held)
+            }
             Delivery::Failed(error) => {
                 // If this fails too, `close` tries again and says so.
                 let flush = self.job.blocking(Job::flush);

@@ -61,6 +61,24 @@ pub enum Event {
         /// can't seek does not know how many records were lost, and goes on at `from`.
         to: Option<Position>,
     },
+    /// Records may have been lost, and nothing can show whether. Reading goes on, and the history
+    /// gets an entry once the split's earlier batches are acked.
+    #[non_exhaustive]
+    PossibleGap {
+        /// The split.
+        split: SplitId,
+        /// The last position: any records that were lost came next.
+        at: Position,
+        /// What the source found.
+        reason: String,
+    },
+    /// The source can't read on in something, and goes on with all else. If that lasts, a bounded
+    /// run ends with an error. [`Handle::held`](crate::Handle::held) has the current list.
+    #[non_exhaustive]
+    Held {
+        /// What and why, with the way out as its hint. It may name a split.
+        error: Error,
+    },
     /// One of the monitor's checks failed.
     #[non_exhaustive]
     MonitorFailed {

@@ -144,6 +144,11 @@ impl Handle {
         self.hub.update(|state| state.progress())
     }
 
+    /// What the source can't read on in just now. See [`Event::Held`](crate::Event::Held).
+    pub fn held(&self) -> Vec<Error> {
+        self.hub.update(|state| state.held().to_vec())
+    }
+
     /// The offsets read in this run. They count records in Kafka, and bytes in a file.
     pub fn offsets_read(&self) -> u64 {
         self.hub.update(|state| state.meters.offsets_passed)

@@ -111,6 +111,13 @@ impl Chunk {
         self.bytes.len()
     }
 
+    pub(crate) fn first_offset(&self) -> Option<u64> {
+        match self.entries.first()?.place {
+            Place::Offsets { position, .. } => Some(position),
+            Place::Other(_) => None,
+        }
+    }
+
     /// What it costs to hold, spare capacity included.
     pub(crate) fn memory_bytes(&self) -> usize {
         size_of::<Self>()

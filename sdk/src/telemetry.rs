@@ -14,6 +14,8 @@ pub(crate) struct Meters {
     resets: Counter,
     skipped: Counter,
     expired: Counter,
+    possible_gaps: Counter,
+    held: Gauge,
     commit_time: Histogram,
     /// Offsets that the source has sent or passed over in this run.
     pub offsets_passed: u64,
@@ -35,6 +37,11 @@ impl Meters {
             "leftoff_skipped_records_total",
             "Records passed over, by cause"
         );
+        metrics::describe_counter!(
+            "leftoff_possible_gaps_total",
+            "Places where records may have been lost"
+        );
+        metrics::describe_gauge!("leftoff_held", "Splits and files that can't be read on in");
         metrics::describe_histogram!(
             "leftoff_commit_seconds",
             Unit::Seconds,
@@ -54,14 +61,24 @@ impl Meters {
             resets: metrics::counter!("leftoff_resets_total", "source" => label()),
             skipped: skipped("poison"),
             expired: skipped("expired"),
+            possible_gaps: metrics::counter!("leftoff_possible_gaps_total", "source" => label()),
+            held: metrics::gauge!("leftoff_held", "source" => label()),
             commit_time: metrics::histogram!("leftoff_commit_seconds", "source" => label()),
             offsets_passed: 0,
         };
+        meters.possible_gaps.increment(0);
+        meters.held(0);
         meters.consecutive_errors("store", 0);
         meters.consecutive_errors("source", 0);
         meters
     }
 
+    pub fn held(&self, count: usize) {
+        self.held.set(count as f64);
+    }
+
+    /// The `metrics` crate can't remove a series. A lane drops this handle when it ends, which a
+    /// recorder can take as the series' end.
     pub fn lag(&self, split: &SplitId) -> Gauge {
         metrics::gauge!("leftoff_lag", "source" => self.source.clone(), "split" => split.to_string())
     }
@@ -118,6 +135,13 @@ pub(crate) fn report(source: &str, meters: &Meters, event: &Event) {
             }
             let to = to.as_ref().map_or("its end".into(), Position::to_string);
             tracing::warn!(source, ?split, "gap: the records from {from} to {to} expired unread");
+        }
+        Event::PossibleGap { split, at, reason } => {
+            meters.possible_gaps.increment(1);
+            tracing::warn!(source, ?split, "possible gap at {at}: {reason}");
+        }
+        Event::Held { error } => {
+            tracing::error!(source, hint = error.hint(), "{}", error.summary());
         }
         Event::MonitorFailed { consecutive, error } => {
             tracing::warn!(source, consecutive, "a check failed: {}", error.summary());

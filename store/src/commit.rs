@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use crate::disk::keys;
 use crate::engine::{Cell, Transaction};
-use crate::model::{Edit, Listing, SplitRow, check_url, ids};
+use crate::history::Note;
+use crate::model::{Author, Edit, Listing, SplitRow, check_url, ids};
 use crate::plan::who;
-use crate::tables::{Note, SourceRows, SplitChanges};
+use crate::tables::{SourceRows, SplitChanges};
 use crate::{Checkpoint, Error, HistoryKind, Inherit, Lease, Next, Result, SplitId, limits};
 
 /// Changes to one source that take effect together or not at all, in the order given.
@@ -39,9 +40,11 @@ enum Step {
     Child(SplitId, Arc<[SplitId]>, Inherit, Option<Checkpoint>),
     Finish(Arc<Cell>),
     Delete(Vec<SplitId>, HistoryKind, String),
+    Gone(Vec<SplitId>),
     Skip(Arc<Cell>, Checkpoint, HistoryKind, String),
     Resume(SplitId, Checkpoint, String),
     Listing(Box<Listing>),
+    KeepTombstones(usize),
     Url(String),
     Seekable(bool),
     Started,
@@ -129,6 +132,12 @@ impl Commit {
         self.step(Step::Delete(ids(splits), HistoryKind::Delete, reason.into()))
     }
 
+    /// As [`delete`](Self::delete), for splits that left the source with nothing unread. That is
+    /// routine, so the history has no entry for it.
+    pub fn gone(self, splits: impl IntoIterator<Item = impl Into<SplitId>>) -> Self {
+        self.step(Step::Gone(ids(splits)))
+    }
+
     /// As [`delete`](Self::delete), for a split that left the source before it was read to its
     /// end. The history shows a gap.
     #[doc(hidden)]
@@ -146,6 +155,28 @@ impl Commit {
     #[doc(hidden)]
     pub fn gap(self, lease: &Lease, next: Checkpoint, reason: impl Into<String>) -> Self {
         self.step(Step::Skip(lease.cell.clone(), next, HistoryKind::Gap, reason.into()))
+    }
+
+    /// Advances to `next`, and says in the history that records may have been lost where the split
+    /// was. The entry is made even if the split does not move. It is no reset, and the lease goes
+    /// on.
+    ///
+    /// ```
+    /// use leftoff_store::{Commit, HistoryKind, Position, Store};
+    ///
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// let store = Store::open_or_create(&dir)?;
+    /// let logs = store.source("logs")?;
+    /// let lease = logs.acquire("app.log")?;
+    /// lease.commit(Position::Offset(80))?;
+    /// let next = Position::Offset(80).into();
+    /// logs.commit(Commit::new().possible_gap(&lease, next, "it was rotated away"))?;
+    /// let entry = store.snapshot()?.history().next().unwrap()?;
+    /// assert_eq!(entry.kind(), HistoryKind::PossibleGap);
+    /// # Ok::<(), leftoff_store::Error>(())
+    /// ```
+    pub fn possible_gap(self, lease: &Lease, next: Checkpoint, reason: impl Into<String>) -> Self {
+        self.step(Step::Skip(lease.cell.clone(), next, HistoryKind::PossibleGap, reason.into()))
     }
 
     /// Puts a known split at a checkpoint that a sink or a consumer group has kept, ending its
@@ -169,6 +200,12 @@ impl Commit {
     ) -> Self {
         let listing = Listing { splits: ids(splits), parents: ids(parents) };
         self.step(Step::Listing(Box::new(listing)))
+    }
+
+    /// Drops all but the newest `count` of the tombstones that [`gc`](crate::Change::gc) would
+    /// drop at any age. Give it after a [`listing`](Self::listing), which says what must stay.
+    pub fn keep_tombstones(self, count: usize) -> Self {
+        self.step(Step::KeepTombstones(count))
     }
 
     /// Records where the source is read from. The URL must hold no secret.
@@ -250,12 +287,10 @@ impl Runner<'_, '_> {
                 self.edit(|edit| edit.finish(&cell.split)).map(drop)
             }
             Step::Delete(splits, kind, reason) => {
-                let lists = tables.rows().source(source)?.is_some_and(|info| info.lists);
-                let delete =
-                    |edit: &mut Edit<'_>| splits.iter().try_for_each(|id| edit.delete(id, lists));
-                let ((), changes) = self.edit(delete)?;
+                let changes = self.delete(&splits)?;
                 self.record(kind, &reason, &changes)
             }
+            Step::Gone(splits) => self.delete(&splits).map(drop),
             Step::Skip(cell, next, kind, reason) => self.skip(cell, next, kind, &reason),
             Step::Resume(id, kept, reason) => match self.edit(|edit| edit.resume(&id, kept))? {
                 (true, changes) => self.record(HistoryKind::Resume, &reason, &changes),
@@ -265,6 +300,7 @@ impl Runner<'_, '_> {
                 tables.update_source(source, |info| info.lists = true)?;
                 self.edit(|edit| edit.note_listing(&listing)).map(drop)
             }
+            Step::KeepTombstones(count) => self.edit(|edit| edit.keep_tombstones(count)).map(drop),
             Step::Url(url) => {
                 check_url(&url)?;
                 tables.update_source(source, |info| info.url = Some(url))
@@ -285,6 +321,11 @@ impl Runner<'_, '_> {
         let changes = edit.into_changes();
         self.transaction.tables().write_splits(self.source, &changes)?;
         Ok((result, changes))
+    }
+
+    fn delete(&mut self, splits: &[SplitId]) -> Result<SplitChanges> {
+        let lists = self.transaction.tables().rows().source(self.source)?.is_some_and(|s| s.lists);
+        Ok(self.edit(|edit| splits.iter().try_for_each(|id| edit.delete(id, lists)))?.1)
     }
 
     fn skip(
@@ -309,6 +350,9 @@ impl Runner<'_, '_> {
         }
         let (source, now_ms) = (self.source, self.transaction.now_ms);
         let note = Note { source, kind, who: who(), reason, now_ms };
-        self.transaction.tables().record(&note, changes).map(drop)
+        let tables = self.transaction.tables();
+        let mut entry = tables.begin_entry(&note)?;
+        tables.add_splits(&mut entry, changes)?;
+        tables.end_entry(&entry, Author::Consumer).map(drop)
     }
 }

@@ -28,6 +28,7 @@ mod disk;
 pub mod dump;
 mod engine;
 mod error;
+mod history;
 mod lease;
 pub mod limits;
 mod model;

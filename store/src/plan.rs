@@ -5,9 +5,10 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use crate::disk::keys;
-use crate::model::{Edit, Graph, RowChange, ids};
+use crate::history::Note;
+use crate::model::{Author, Edit, Graph, RowChange, ids};
 use crate::snapshot::{require_source, require_split};
-use crate::tables::{Note, Rows, RowsMut, SourceRows, SplitChanges};
+use crate::tables::{Rows, RowsMut, SourceRows, SplitChanges};
 use crate::{
     Error, ErrorKind, HistoryEntry, HistoryKind, Inherit, Reset, Result, SourceInfo, SplitChange,
     SplitId, limits,
@@ -222,7 +223,7 @@ impl Change {
             if let Some(info) = &draft.info {
                 tables.change_source(&mut entry, |stored| stored.clone_from(info))?;
             }
-            history_id = Some(tables.end_entry(&entry)?);
+            history_id = Some(tables.end_entry(&entry, Author::Operator)?);
         }
         Ok(self.into_plan(drafts, history_id))
     }
@@ -307,7 +308,8 @@ fn require_entry(rows: &dyn Rows, id: u64) -> Result<HistoryEntry> {
     rows.read(&keys::history_entry(id))?.ok_or_else(|| {
         Error::new(ErrorKind::NotFound, format!("the history has no entry {id}")).with_hint(
             format!(
-                "`leftoff history` lists the entries; the last {} are kept",
+                "`leftoff history` lists the entries; it keeps the last {} of operators, and as many \
+                 of consumers",
                 limits::HISTORY_ENTRIES
             ),
         )

@@ -49,6 +49,13 @@ impl Snapshot {
         self.rows().splits(source)
     }
 
+    /// How many splits have been removed from a source: by `gc`, by
+    /// [`keep_tombstones`](crate::Commit::keep_tombstones), by an undo or by a restore. It never
+    /// goes back, and a dump carries it. Removals under format 1 were not counted.
+    pub fn dropped(&self, source: &str) -> Result<u64> {
+        self.rows().dropped(source)
+    }
+
     /// One split.
     ///
     /// # Errors

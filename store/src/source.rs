@@ -122,6 +122,14 @@ impl SourceStore {
         self.shared.read(|rows| rows.splits(&self.name).collect())
     }
 
+    /// [`splits`](Self::splits) and the count of [dropped](crate::Snapshot::dropped) ones, at one
+    /// moment.
+    pub fn splits_and_dropped(&self) -> Result<(Vec<Split>, u64)> {
+        self.shared.read(|rows| {
+            Ok((rows.splits(&self.name).collect::<Result<_>>()?, rows.dropped(&self.name)?))
+        })
+    }
+
     /// The splits that name this one as a parent.
     pub fn children(&self, split: impl AsRef<str>) -> Result<Vec<SplitId>> {
         self.shared.read(|rows| SourceRows { rows, source: &self.name }.children(split.as_ref()))

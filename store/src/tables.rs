@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use crate::disk::codec::{self, Stored};
 use crate::disk::keys;
-use crate::model::{Graph, HistorySpan, RowChange, SplitRow};
-use crate::{Error, HistoryEntry, HistoryKind, Result, SourceInfo, Split, SplitId, Status, limits};
+use crate::model::{Graph, RowChange, SplitRow};
+use crate::{Error, HistoryEntry, Result, SourceInfo, Split, SplitId, Status, limits};
 
 const PAGE_ROWS: usize = 1024;
 const PAGE_BYTES: usize = 256 << 10;
@@ -127,6 +127,11 @@ impl<'r> dyn Rows + 'r {
         self.named(keys::split(source, "")).map(|row| row.map(|(id, row)| Split { id, row }))
     }
 
+    /// How many splits have ever been removed from a source.
+    pub fn dropped(&self, source: &str) -> Result<u64> {
+        Ok(self.read(&keys::dropped(source))?.unwrap_or(0))
+    }
+
     pub fn state<'a>(
         &'a self,
         source: &str,
@@ -173,15 +178,6 @@ impl Graph for SourceRows<'_> {
 /// Splits before and after a change, by name.
 pub(crate) type SplitChanges = BTreeMap<SplitId, (Option<SplitRow>, Option<SplitRow>)>;
 
-/// The start of a history entry.
-pub(crate) struct Note<'a> {
-    pub source: &'a str,
-    pub kind: HistoryKind,
-    pub who: &'a str,
-    pub reason: &'a str,
-    pub now_ms: i64,
-}
-
 impl dyn RowsMut + '_ {
     pub fn rows(&self) -> &dyn Rows {
         self
@@ -212,22 +208,6 @@ impl dyn RowsMut + '_ {
         if before.as_ref() == Some(&after) { Ok(()) } else { self.put(keys::source(name), &after) }
     }
 
-    /// As [`Self::update_source`], with a line in `entry` if anything differs. Returns whether so.
-    pub fn change_source(
-        &mut self,
-        entry: &mut HistoryEntry,
-        change: impl FnOnce(&mut SourceInfo),
-    ) -> Result<bool> {
-        let mut replaced = None;
-        self.update_source(&entry.source, |info| {
-            let before = info.clone();
-            change(info);
-            replaced = (before != *info).then_some(before);
-        })?;
-        let Some(before) = replaced else { return Ok(false) };
-        self.add_change(entry, &RowChange::Source { before }).map(|()| true)
-    }
-
     pub fn write_state(&mut self, source: &str, key: &[u8], value: Option<&Vec<u8>>) -> Result<()> {
         limits::check("a key of application state", key.len(), limits::STATE_KEY_BYTES)?;
         let bytes = value.map_or(0, Vec::len);
@@ -235,7 +215,7 @@ impl dyn RowsMut + '_ {
         self.put_or_remove(keys::state(source, key), value)
     }
 
-    /// Writes splits, and keeps the indexes of children and of tombstones in step.
+    /// Writes splits, and keeps the indexes and the count of dropped splits in step.
     pub fn write_splits(&mut self, source: &str, changes: &SplitChanges) -> Result<()> {
         let is_tombstone = |row: &Option<SplitRow>| row.iter().any(|r| r.status == Status::Deleted);
         for (id, (before, after)) in changes {
@@ -254,60 +234,12 @@ impl dyn RowsMut + '_ {
                 new.iter().try_for_each(|parent| self.put(keys::child(source, parent, id), &()))?;
             }
         }
-        Ok(())
-    }
-
-    /// Adds a history entry for changes to splits, and returns its id.
-    pub fn record(&mut self, note: &Note<'_>, changes: &SplitChanges) -> Result<u64> {
-        let mut entry = self.begin_entry(note)?;
-        self.add_splits(&mut entry, changes)?;
-        self.end_entry(&entry)
-    }
-
-    /// Starts a history entry. It must be ended before another is begun.
-    pub fn begin_entry(&mut self, note: &Note<'_>) -> Result<HistoryEntry> {
-        limits::check("a reason", note.reason.len(), limits::TEXT_BYTES)?;
-        limits::check("the name of who made a change", note.who.len(), limits::TEXT_BYTES)?;
-        Ok(HistoryEntry {
-            id: self.history_span()?.next,
-            time_ms: note.now_ms,
-            source: note.source.into(),
-            kind: note.kind,
-            who: note.who.into(),
-            reason: note.reason.into(),
-            changes: 0,
-        })
-    }
-
-    pub fn add_splits(&mut self, entry: &mut HistoryEntry, changes: &SplitChanges) -> Result<()> {
-        changes.iter().try_for_each(|(id, versions)| {
-            let (before, after) = versions.clone();
-            self.add_change(entry, &RowChange::Split { id: id.clone(), before, after })
-        })
-    }
-
-    pub fn add_change(&mut self, entry: &mut HistoryEntry, change: &RowChange) -> Result<()> {
-        entry.changes += 1;
-        self.put(keys::history_change(entry.id, entry.changes - 1), change)
-    }
-
-    /// Stores the entry, drops the oldest ones past the bounds, and returns its id.
-    pub fn end_entry(&mut self, entry: &HistoryEntry) -> Result<u64> {
-        self.put(keys::history_entry(entry.id), entry)?;
-        let mut span = self.history_span()?;
-        (span.next, span.changes) = (entry.id + 1, span.changes + entry.changes);
-        while span.is_overfull() {
-            let key = keys::history_entry(span.first);
-            let changes = self.rows().read::<HistoryEntry>(&key)?.map_or(0, |old| old.changes);
-            self.set(key, None)?;
-            (0..changes).try_for_each(|n| self.set(keys::history_change(span.first, n), None))?;
-            (span.first, span.changes) = (span.first + 1, span.changes.saturating_sub(changes));
+        match changes.values().filter(|versions| matches!(versions, (Some(_), None))).count() {
+            0 => Ok(()),
+            removed => {
+                let dropped = self.rows().dropped(source)?.saturating_add(removed as u64);
+                self.put(keys::dropped(source), &dropped)
+            }
         }
-        self.put(keys::HISTORY_SPAN.to_vec(), &span)?;
-        Ok(entry.id)
-    }
-
-    fn history_span(&self) -> Result<HistorySpan> {
-        Ok(self.rows().read(keys::HISTORY_SPAN)?.unwrap_or(HistorySpan::EMPTY))
     }
 }

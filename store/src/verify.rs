@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::disk::codec::{self, Meta, Stored};
 use crate::disk::keys;
-use crate::model::{HistorySpan, RowChange, SplitRow, find_cycle};
+use crate::model::{Author, HistorySpan, RowChange, SplitRow, find_cycle};
 use crate::tables::Rows;
 use crate::{Error, ErrorKind, HistoryEntry, Result, Snapshot, SourceInfo, SplitId, Status};
 
@@ -77,7 +77,10 @@ pub(crate) fn check_row(key: &[u8], value: &[u8]) -> Result<()> {
     }
     match key {
         keys::META => check::<Meta>(key, value),
-        keys::HISTORY_SPAN => check::<HistorySpan>(key, value),
+        keys::FORMAT_1_SPAN | [keys::HISTORY_SPAN, _] => check::<HistorySpan>(key, value),
+        keys::NEXT_HISTORY_ID | [keys::HISTORY_QUEUE | keys::DROPPED, ..] => {
+            check::<u64>(key, value)
+        }
         [keys::STATE, ..] => check::<Vec<u8>>(key, value),
         [keys::HEARTBEAT, ..] => check::<i64>(key, value),
         [keys::HISTORY_CHANGE, ..] => check::<RowChange>(key, value),
@@ -187,7 +190,40 @@ impl Check<'_> {
         require(row.marks.settled || waits, format_args!("{split} waits, but no parent is left"))
     }
 
+    /// Each entry is in one queue, and each queue is what its span says.
+    fn history_queues(&self) -> Result<()> {
+        if self.rows.get(keys::FORMAT_1_SPAN)?.is_some() {
+            return Ok(());
+        }
+        let entries = self.rows.history().map(|entry| entry.map(|e| (e.id, e.changes)));
+        let mut entries = entries.collect::<Result<BTreeMap<_, _>>>()?;
+        let next_id = self.rows.read::<u64>(keys::NEXT_HISTORY_ID)?.unwrap_or(1);
+        let holds = entries.keys().all(|id| *id < next_id);
+        require(holds, format_args!("the history would use the id {next_id} twice"))?;
+        for author in Author::ALL {
+            let span = self.rows.read(&keys::history_span(author))?.unwrap_or(HistorySpan::EMPTY);
+            let mut found = HistorySpan { next: span.first, changes: 0, ..span };
+            for row in self.rows.walk(keys::history_queue(author)) {
+                let (key, value) = row?;
+                let id: u64 = codec::decode(&key, &value)?;
+                let is_next = key == keys::history_place(author, found.next);
+                let changes = entries.remove(&id).filter(|_| is_next).ok_or_else(|| {
+                    Error::damaged(format_args!("history entry {id} is wrongly queued"))
+                })?;
+                found.next = found.next.saturating_add(1);
+                found.changes = found.changes.saturating_add(changes);
+            }
+            require(found == span, format_args!("a queue of the history is wrongly counted"))?;
+        }
+        require(
+            entries.is_empty(),
+            format_args!("{} history entries are not queued", entries.len()),
+        )
+    }
+
     fn finish(mut self) -> Result<Verdict> {
+        let queues = self.history_queues();
+        self.verdict.problems.catch(queues)?;
         for (source, lineage) in &self.lineage {
             let parents_of = |id: &SplitId| Ok(lineage.get(id).cloned().unwrap_or_default());
             if let Some(cycle) = find_cycle(lineage.keys(), parents_of)? {
@@ -246,6 +282,9 @@ mod tests {
             (without(keys::source("s")), "is not a source"),
             (without(keys::history_change(1, 0)), "entry 1 has 0 of 1 changes"),
             (without(keys::history_entry(1)), "have no entry"),
+            (without(keys::history_entry(1)), "entry 1 is wrongly queued"),
+            (without(keys::history_place(Author::Operator, 1)), "is wrongly counted"),
+            (without(keys::NEXT_HISTORY_ID.into()), "would use the id 1 twice"),
             (with(keys::tombstone("s", "P")), "wrongly indexed as deleted"),
             (with(keys::child("s", "C", "P")), "wrongly indexed under"),
             (problems_after(keys::source("s"), |_, _| Some(vec![1; 9])), "fails its checksum"),

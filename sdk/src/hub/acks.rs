@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::lane::{Lane, Note, Stage};
+use super::lane::{Cause, Lane, Note, Stage};
 use super::{Closing, State, Waiter};
 use crate::progress::Progress;
 use crate::{Checkpoint, Commit, Error, ErrorKind, Event, Lease, LeaseEnd, Result, SplitId};
@@ -54,26 +54,23 @@ impl LaneCommit {
 
     pub fn add_to(&self, mut commit: Commit) -> Commit {
         let lease = &self.lease;
-        for Note { from, to, expired, reason } in self.notes.iter().cloned() {
+        for Note { from, to, cause, reason } in self.notes.iter().cloned() {
             commit = commit.advance(lease, from);
-            commit = if expired {
-                commit.gap(lease, to, reason)
-            } else {
-                commit.skip(lease, to, reason)
+            commit = match cause {
+                Cause::Skip => commit.skip(lease, to, reason),
+                Cause::Gap => commit.gap(lease, to, reason),
+                Cause::PossibleGap => commit.possible_gap(lease, to, reason),
             };
         }
         commit = commit.advance(lease, self.next.clone());
         match &self.closing {
             Some(Closing::Finish) => commit.finish(lease),
-            Some(Closing::Delete) => commit.delete([&self.split], "gone from the source"),
+            Some(Closing::Delete) => commit.gone([&self.split]),
             Some(Closing::Expire(reason)) => commit.expire(&self.split, reason),
             Some(Closing::Restart | Closing::Release(_)) | None => commit,
         }
     }
 }
-
-/// A reason is cut to this, so that a long one can't make the commit fail.
-const REASON_CHARACTERS: usize = 4096;
 
 impl State {
     fn lane_numbered(&mut self, split: &SplitId, number: u64) -> Option<&mut Lane> {
@@ -89,8 +86,7 @@ impl State {
         match (lane, verdict) {
             (Some(_), Verdict::Ack) => self.acknowledge(receipt),
             (Some(lane), Verdict::Skip(reason)) => {
-                let reason = reason.chars().take(REASON_CHARACTERS).collect();
-                let note = Note { from: from.clone(), to: next.clone(), expired: false, reason };
+                let note = Note::new(from.clone(), next.clone(), Cause::Skip, &reason);
                 lane.notes.insert(tickets.end, note);
                 self.meters.skipped(tickets.end - tickets.start);
                 self.acknowledge(receipt);
@@ -130,7 +126,9 @@ impl State {
             self.dirty.remove(split);
             return;
         }
-        let urgent = closing || lane.urgent_at.is_some_and(|ticket| frontier >= ticket);
+        let urgent = closing
+            || lane.has_possible_gap_by(frontier)
+            || lane.urgent_at.is_some_and(|ticket| frontier >= ticket);
         if self.dirty.is_empty() || urgent {
             self.wake(Waiter::Committer);
         }
@@ -215,8 +213,13 @@ impl State {
         lane.urgent_at.take_if(|ticket| frontier >= *ticket);
         (lane.committed, lane.durable, lane.in_doubt) = (frontier, next.clone(), None);
         lane.report_lag();
+        let recorded = lane.possible_gaps.partition_point(|after| *after <= frontier);
+        lane.possible_gaps.drain(..recorded);
         if !matches!(lane.stage, Stage::Lost | Stage::Idle) {
             self.tell_durable(split, next);
+        }
+        if recorded > 0 {
+            self.wake(Waiter::Application);
         }
     }
 
@@ -258,9 +261,10 @@ impl State {
         let Some(lane) = self.lanes.get_mut(&split) else { return };
         lane.lease = lease;
         let number = lane.number;
-        if let Some((frontier, next)) =
-            lane.in_doubt.take().filter(|d| stored.as_ref() == Some(&d.1))
-        {
+        // A commit that left the checkpoint as it was can't be told from none. It is made again,
+        // since a possible gap is better recorded twice than never.
+        let is_whole = |next: &Checkpoint| stored.as_ref() == Some(next) && *next != lane.durable;
+        if let Some((frontier, next)) = lane.in_doubt.take().filter(|(_, next)| is_whole(next)) {
             self.now_durable(&split, number, frontier, next);
         }
         self.review(&split);

@@ -2,7 +2,7 @@
 
 use tokio::time::Instant;
 
-use super::lane::{Lane, Note, Stage};
+use super::lane::{Cause, Lane, Note, Stage};
 use super::{Closing, Receipt, State, Waiter, backoff};
 use crate::source::{Chunk, SplitInfo};
 use crate::{Checkpoint, Error, ErrorKind, Event, Next, Position, Result, SplitId};
@@ -105,15 +105,17 @@ impl State {
 
     pub fn receive(&mut self, id: &FeedId, chunk: Chunk, next: Next) -> Result<()> {
         let (split, delivers_progress) = (&id.split, self.settings.delivers_progress);
-        let stopped =
-            || Error::new(ErrorKind::Closed, format!("the feed of {split:?} has stopped"));
-        let lane = self.lane_of_mut(id).ok_or_else(stopped)?;
+        let lane = self.lane_of_mut(id).ok_or_else(|| stopped(split))?;
         let next = next.over(Some(&lane.sent)).with_resets(lane.sent.resets());
         if let Err(error) = check_chunk(split, &chunk, &lane.sent, &next) {
             self.fail(error.clone());
             return Err(error);
         }
         lane.failures = 0;
+        if *lane.sent.position() == Position::Beginning {
+            lane.beginning = chunk.first_offset().or(next.position().offset());
+            lane.report_lag();
+        }
         if !chunk.is_empty() || next != lane.sent {
             let receipt = Receipt {
                 split: split.clone(),
@@ -131,6 +133,39 @@ impl State {
             }
         }
         self.health.reading_is_up();
+        Ok(())
+    }
+
+    /// Takes a ticket that is acked at once, so the gap is committed right after what came before.
+    pub fn pass_possible_gap(&mut self, id: &FeedId, reason: &str, next: Next) -> Result<()> {
+        let (split, delivers_progress) = (&id.split, self.settings.delivers_progress);
+        let lane = self.lane_of_mut(id).ok_or_else(|| stopped(split))?;
+        let from = lane.sent.clone();
+        let next = next.over(Some(&from)).with_resets(from.resets());
+        if let Err(error) = check_chunk(split, &Chunk::new(), &from, &next) {
+            self.fail(error.clone());
+            return Err(error);
+        }
+        let tickets = lane.progress.issue(1);
+        let note = Note::new(from.clone(), next.clone(), Cause::PossibleGap, reason);
+        let (at, reason) = (from.position().clone(), note.reason.clone());
+        lane.notes.insert(tickets.end, note);
+        lane.possible_gaps.push_back(tickets.end);
+        lane.progress.ack(tickets, next.clone());
+        lane.sent = next.clone();
+        // A sink's checkpoint wins at the next start, so it must move past the gap too.
+        let progress = (delivers_progress && next != from).then(|| Receipt {
+            split: split.clone(),
+            lane: lane.number,
+            tickets: lane.progress.issue(1),
+            has_records: false,
+            from: next.clone(),
+            next: next.clone(),
+        });
+        self.meters.passed(&from, &next);
+        self.announce(Event::PossibleGap { split: split.clone(), at, reason });
+        progress.into_iter().for_each(|receipt| self.enqueue(Chunk::new(), receipt));
+        self.review(split);
         Ok(())
     }
 
@@ -214,7 +249,7 @@ impl State {
         );
     }
 
-    /// The one place that may pass over records that were never read.
+    /// The one place that may pass over records that are known to be unread.
     ///
     /// The gap takes a ticket like a chunk. So reading resumes at once, and yet the records before
     /// the gap, which can never be read again, are committed before it is.
@@ -223,7 +258,7 @@ impl State {
         let from = lane.sent.clone();
         let to = to.with_resets(from.resets().saturating_add(1));
         let tickets = lane.progress.issue(1);
-        let note = Note { from: from.clone(), to: to.clone(), expired: true, reason };
+        let note = Note::new(from.clone(), to.clone(), Cause::Gap, &reason);
         lane.notes.insert(tickets.end, note);
         (lane.sent, lane.urgent_at) = (to.clone(), Some(tickets.end));
         lane.progress.ack(tickets, to.clone());
@@ -313,6 +348,10 @@ impl State {
     }
 }
 
+fn stopped(split: &SplitId) -> Error {
+    Error::new(ErrorKind::Closed, format!("the feed of {split:?} has stopped"))
+}
+
 fn check_chunk(split: &SplitId, chunk: &Chunk, sent: &Checkpoint, next: &Checkpoint) -> Result<()> {
     if chunk.len_bytes() > Chunk::MOST_BYTES {
         return Err(Error::invalid(format!("the source sent over 1 GiB of {split:?} at once")));
@@ -363,7 +402,7 @@ fn reset_command(source: &str, split: &SplitId, others_too: bool, to: &str) -> S
 }
 
 /// A name as one word of a shell command.
-fn word(name: &str) -> String {
+pub(crate) fn word(name: &str) -> String {
     if name.chars().all(|c| c.is_alphanumeric() || "-_.:/@+".contains(c)) {
         name.into()
     } else if name.chars().any(char::is_control) {

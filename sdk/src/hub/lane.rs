@@ -1,7 +1,7 @@
 //! A lane is one split under one lease: all that was sent, acked and committed since it was taken.
 //! It outlives its feeds, so a source that reconnects repeats nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use tokio::time::Instant;
 
@@ -60,13 +60,28 @@ impl Stage {
     }
 }
 
-/// Records that were passed over, for the history.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Cause {
+    Skip,
+    Gap,
+    PossibleGap,
+}
+
+/// Records that were passed over, or may have been, for the history.
 #[derive(Clone, Debug)]
 pub(crate) struct Note {
     pub from: Checkpoint,
     pub to: Checkpoint,
-    pub expired: bool,
+    pub cause: Cause,
     pub reason: String,
+}
+
+impl Note {
+    pub fn new(from: Checkpoint, to: Checkpoint, cause: Cause, reason: &str) -> Self {
+        /// A reason is cut to this, so that a long one can't make the commit fail.
+        const REASON_CHARACTERS: usize = 4096;
+        Self { from, to, cause, reason: reason.chars().take(REASON_CHARACTERS).collect() }
+    }
 }
 
 pub(super) struct Lane {
@@ -76,6 +91,8 @@ pub(super) struct Lane {
     pub progress: Progress<Checkpoint>,
     /// By the ticket after them.
     pub notes: BTreeMap<u64, Note>,
+    /// The keys of the notes that are possible gaps, in order.
+    pub possible_gaps: VecDeque<u64>,
     /// After the last chunk sent. A new feed starts here.
     pub sent: Checkpoint,
     /// The ticket after the last chunk handed over.
@@ -88,6 +105,8 @@ pub(super) struct Lane {
     /// Commit without waiting for the interval once this ticket is reached.
     pub urgent_at: Option<u64>,
     pub failures: u32,
+    /// The offset that [`Position::Beginning`] stands for, once a record has shown it.
+    pub beginning: Option<u64>,
     pub end: Option<u64>,
     pub lag: Option<metrics::Gauge>,
 }
@@ -101,6 +120,7 @@ impl Lane {
             stage: Stage::Resting,
             progress: Progress::new(),
             notes: BTreeMap::new(),
+            possible_gaps: VecDeque::new(),
             sent: start.clone(),
             delivered: 0,
             committed: 0,
@@ -108,6 +128,7 @@ impl Lane {
             in_doubt: None,
             urgent_at: None,
             failures: 0,
+            beginning: None,
             end: None,
             lag: None,
         }
@@ -126,6 +147,11 @@ impl Lane {
         }
     }
 
+    /// Whether a possible gap among the tickets below this one has yet to be committed.
+    pub fn has_possible_gap_by(&self, ticket: u64) -> bool {
+        self.possible_gaps.front().is_some_and(|after| *after <= ticket)
+    }
+
     /// Whether the chunk that starts at this ticket should still be handed over.
     pub fn delivers(&self, ticket: u64) -> bool {
         match self.stage {
@@ -138,7 +164,11 @@ impl Lane {
 
     /// The offsets between `from` and the split's end.
     pub fn behind(&self, from: &Checkpoint) -> Option<u64> {
-        Some(self.end?.saturating_sub(from.position().offset()?))
+        let from = match from.position() {
+            Position::Beginning => self.beginning,
+            position => position.offset(),
+        };
+        Some(self.end?.saturating_sub(from?))
     }
 
     pub fn report_lag(&self) {

@@ -24,6 +24,9 @@ impl State {
     pub(super) fn set_stage(&mut self, split: &SplitId, stage: Stage) {
         let Some(lane) = self.lanes.get_mut(split) else { return };
         let before = std::mem::replace(&mut lane.stage, stage.clone());
+        if matches!(stage, Stage::Lost | Stage::Idle) {
+            lane.lag = None;
+        }
         self.busy_lanes =
             self.busy_lanes + usize::from(stage.is_busy()) - usize::from(before.is_busy());
         if self.busy_lanes == 0 {
@@ -154,6 +157,19 @@ impl State {
         }
     }
 
+    /// The splits without a lane that anything is remembered of, and that `is_wanted` takes.
+    pub fn remembered(&self, is_wanted: impl Fn(&SplitId) -> bool) -> Vec<SplitId> {
+        let all = self.listed.iter().chain(&self.was_reset).chain(self.confirmed.keys());
+        all.filter(|split| is_wanted(split) && !self.lanes.contains_key(*split)).cloned().collect()
+    }
+
+    /// Forgets a split that has left the source, and that the store has deleted or dropped.
+    pub fn forget(&mut self, split: &SplitId) {
+        self.listed.remove(split);
+        self.was_reset.remove(split);
+        self.confirmed.remove(split);
+    }
+
     /// Whether the split's fate is in the hands of its feed, or of its acks.
     pub fn has_lane(&self, split: &SplitId) -> bool {
         self.lanes.get(split).is_some_and(|lane| !matches!(lane.stage, Stage::Lost | Stage::Idle))
@@ -164,6 +180,8 @@ impl State {
         match self.lanes.get(split).and_then(|lane| lane.lease.ended()) {
             None | Some(LeaseEnd::Interrupted) => {}
             Some(LeaseEnd::Finished | LeaseEnd::Deleted) => {
+                // For a recorder that keeps the series.
+                self.lanes.get(split).and_then(|lane| lane.lag.as_ref()).inspect(|lag| lag.set(0));
                 self.forget_lane(split);
                 self.announce(Event::Finished { split: split.clone() });
             }

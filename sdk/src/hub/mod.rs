@@ -6,6 +6,7 @@
 mod acks;
 mod feeds;
 mod health;
+mod holds;
 mod lane;
 mod lanes;
 mod queue;
@@ -18,6 +19,8 @@ use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;
 
 pub(crate) use acks::{LaneCommit, Receipt, Verdict};
+#[allow(unused_imports, reason = "only some sources suggest commands")]
+pub(crate) use feeds::word;
 pub(crate) use feeds::{FeedId, Order, expiry};
 pub(crate) use health::backoff;
 pub(crate) use lane::Closing;

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::lane::Stage;
+use super::lane::{Lane, Stage};
 use super::{Receipt, State, Waiter};
 use crate::source::Chunk;
 use crate::{Error, ErrorKind, Event, telemetry};
@@ -29,7 +29,8 @@ pub(crate) enum Delivery {
     /// Never a batch.
     Event(Event),
     Failed(Error),
-    Drained,
+    /// A bounded run has read all that it can. With it comes the first of what the source holds.
+    Drained(Option<Error>),
 }
 
 #[derive(Default)]
@@ -88,9 +89,25 @@ impl State {
         }
     }
 
+    /// Whether a possible gap before this chunk is being committed. A sink that kept the chunk's
+    /// checkpoint first would resume past the gap after a crash, and the history would lack it.
+    fn waits_for_history(&self, receipt: &Receipt) -> bool {
+        let is_committing = |lane: &Lane| {
+            let acked = lane.progress.frontier().min(receipt.tickets.start);
+            lane.number == receipt.lane && !lane.is_fenced() && lane.has_possible_gap_by(acked)
+        };
+        self.settings.delivers_progress
+            && !self.stopped
+            && self.lanes.get(&receipt.split).is_some_and(is_committing)
+    }
+
     pub fn deliver(&mut self) -> Option<Delivery> {
         while let Some(item) = self.queue.items.pop_front() {
             match &item {
+                Delivery::Chunk(_, receipt) if self.waits_for_history(receipt) => {
+                    self.queue.items.push_front(item);
+                    return None;
+                }
                 Delivery::Chunk(chunk, receipt) => {
                     let lane = self.lanes.get_mut(&receipt.split);
                     let lane = lane.filter(|lane| lane.number == receipt.lane);
@@ -111,7 +128,7 @@ impl State {
                         self.touch(split);
                     }
                 }
-                Delivery::Failed(_) | Delivery::Drained => {}
+                Delivery::Failed(_) | Delivery::Drained(_) => {}
             }
             return Some(item);
         }
@@ -120,7 +137,7 @@ impl State {
             None if self.stopped => {
                 Some(Delivery::Failed(Error::new(ErrorKind::Closed, "the consumer is closed")))
             }
-            None => self.is_drained().then_some(Delivery::Drained),
+            None => self.is_drained().then(|| Delivery::Drained(self.held().first().cloned())),
         }
     }
 }

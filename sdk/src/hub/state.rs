@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::health::Health;
+use super::holds::Holds;
 use super::lane::{Lane, Stage};
 use super::queue::Queue;
 use super::{Load, Order, Waiter};
@@ -45,6 +46,7 @@ pub(crate) struct State {
     pub health: Health,
     pub meters: Meters,
     pub(super) queue: Queue,
+    pub(super) holds: Holds,
 
     pub(super) lanes: HashMap<SplitId, Lane>,
     /// Leases that are done with. They are dropped outside the lock: the store's last handle closes
@@ -64,7 +66,7 @@ pub(crate) struct State {
     /// Numbers lanes, feeds and runs, so that a stale one is never taken for the current.
     pub(super) counter: u64,
 
-    /// The splits that the source has named, less those that `gc` has dropped.
+    /// The splits that the source has named, less those that have left it and are over.
     pub(super) listed: HashSet<SplitId>,
     /// The splits that the server gave us, each with its checkpoint until the store has that.
     pub(super) assigned: HashMap<SplitId, Option<Checkpoint>>,
@@ -95,6 +97,7 @@ impl State {
             health: Health::default(),
             meters: Meters::new(&settings.name),
             queue: Queue::default(),
+            holds: Holds::default(),
             lanes: HashMap::new(),
             retired: Vec::new(),
             interrupted: false,
@@ -191,7 +194,8 @@ impl State {
     pub(super) fn is_drained(&self) -> bool {
         let listing = self.wants_listing || self.is_listing;
         let working = self.supervisor_is_working || !self.work.is_empty();
-        self.settings.bounded && self.busy_lanes == 0 && !(listing || working || self.rebalancing)
+        let awaited = self.rebalancing || self.awaits_holds();
+        self.settings.bounded && self.busy_lanes == 0 && !(listing || working || awaited)
     }
 
     /// Stops reading for good. What was read is still handed over, and then the error.

@@ -17,7 +17,7 @@
 //! let store = Store::open_or_create(&dir)?;
 //! store.source("numbers")?.acquire("0")?.commit(Position::Offset(50))?;
 //!
-//! let stored = Known::from_iter(store.source("numbers")?.splits()?);
+//! let stored = Known::of(&store.source("numbers")?)?;
 //! let request = Request::new(Select::All, To::ShiftBy(-80)).reason("bad deploy");
 //! let survey = request.survey(&Generator::new().splits(1), &stored, Duration::from_secs(8)).await;
 //! let decision = request.decide(&stored, &survey)?;

@@ -129,7 +129,8 @@ impl Survey {
             let splits = match within(patience, source.list(stored)).await {
                 // A reset is the way out of that, so it has to see the new source.
                 Err(error) if error.kind() == ErrorKind::Replaced => {
-                    within(patience, source.list(&Known::default())).await?
+                    let all = stored.dropped().saturating_add(stored.iter().len() as u64);
+                    within(patience, source.list(&Known::default().with_dropped(all))).await?
                 }
                 splits => splits?,
             };

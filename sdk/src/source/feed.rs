@@ -70,6 +70,22 @@ impl Feed {
         self.hub.update(|state| state.receive(&self.id, chunk, next))
     }
 
+    /// Says that records may have been lost after those sent so far, and that nothing can show
+    /// whether. `how` says why. The feed goes on from `next`, which is often the same position
+    /// with another detail, so that a restart does not find the same gap again.
+    ///
+    /// It raises [`Event::PossibleGap`](crate::Event::PossibleGap). As soon as all that was sent
+    /// before is acked, `next` and an entry in the history are committed as one. It is no reset,
+    /// and [`OnExpired`](crate::OnExpired) has no say in it: for records that are known to be
+    /// lost, end the feed as [expired](Self::expired). It does not wait for room.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Closed`] if the feed has stopped, and [`ErrorKind::GoesBack`] if `next` does.
+    pub fn possible_gap(&self, how: impl fmt::Display, next: impl Into<Next>) -> Result<()> {
+        let (how, next) = (how.to_string(), next.into());
+        self.hub.update(|state| state.pass_possible_gap(&self.id, &how, next))
+    }
+
     /// Reports the split's end as an offset, from which lag and progress are worked out.
     pub fn set_end(&self, end: u64) {
         self.hub.update(|state| state.set_end(&self.id, end));
@@ -91,7 +107,8 @@ impl Feed {
         self.end(|state, split| state.close_lane(split, Closing::Finish, children));
     }
 
-    /// Ends it: the split no longer exists, and nothing was lost with it. It becomes a tombstone.
+    /// Ends it: the split no longer exists, and nothing was lost with it. It becomes a tombstone,
+    /// with no entry in the history.
     pub fn gone(self, children: Vec<SplitInfo>) {
         self.end(|state, split| state.close_lane(split, Closing::Delete, children));
     }

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use crate::{Checkpoint, Error, Inherit, Result, SourceInfo, Split, SplitId, Timestamp};
+use crate::{
+    Checkpoint, Error, Inherit, Result, Snapshot, SourceInfo, SourceStore, Split, SplitId,
+    Timestamp,
+};
 
 /// What a source can do.
 #[derive(Clone, Debug)]
@@ -17,6 +20,8 @@ pub struct Capabilities {
     pub(crate) locates_stored: bool,
     pub(crate) lists_in_pages: bool,
     pub(crate) list_interval: Duration,
+    pub(crate) kept_tombstones: Option<usize>,
+    pub(crate) reports_holds: bool,
 }
 
 impl Default for Capabilities {
@@ -38,6 +43,8 @@ impl Capabilities {
             locates_stored: false,
             lists_in_pages: false,
             list_interval: Duration::from_secs(30),
+            kept_tombstones: None,
+            reports_holds: false,
         }
     }
 
@@ -91,6 +98,22 @@ impl Capabilities {
     /// How often a following consumer lists it.
     pub fn list_every(self, list_interval: Duration) -> Self {
         Self { list_interval, ..self }
+    }
+
+    /// Keeps the store from growing as splits come and go. With each listing, the store drops all
+    /// but the newest `count` of the tombstones that [`gc`](crate::Change::gc) would let go. One
+    /// that is listed as present or as [kept](SplitInfo::kept) stays, and is not counted.
+    ///
+    /// A dropped split is forgotten: if its name is listed again, it is read from its beginning.
+    /// [`Known::dropped`] helps to make names that were never used.
+    pub fn keep_tombstones(self, count: usize) -> Self {
+        Self { kept_tombstones: Some(count), ..self }
+    }
+
+    /// Each call of its `read` calls [`Link::holding`](super::Link::holding), if only with an
+    /// empty list. A bounded run does not end before that, even if it has no feed left to read.
+    pub fn reports_holds(self) -> Self {
+        Self { reports_holds: true, ..self }
     }
 
     /// See [`with_url`](Self::with_url).
@@ -158,6 +181,7 @@ pub(crate) enum Presence {
     Present,
     Gone,
     Expired,
+    Kept,
 }
 
 /// One split, as its source describes it.
@@ -206,6 +230,14 @@ impl SplitInfo {
         Self { presence: Presence::Expired, ..self }
     }
 
+    /// Says that this known tombstone must stay: neither [`gc`](crate::Change::gc) nor
+    /// [`keep_tombstones`](Capabilities::keep_tombstones) drops it until a listing leaves it out.
+    /// In all else it is as if it were not listed. To keep a split that the same listing deletes,
+    /// name it twice: as [gone](Self::gone) and as kept.
+    pub fn kept(self) -> Self {
+        Self { presence: Presence::Kept, ..self }
+    }
+
     /// Its name.
     pub fn id(&self) -> &SplitId {
         &self.id
@@ -216,25 +248,57 @@ impl SplitInfo {
         &self.parents
     }
 
-    /// Whether it is neither [gone](Self::gone) nor [expired](Self::expired).
+    /// Whether it is not [gone](Self::gone), [expired](Self::expired) or [kept](Self::kept).
     pub fn is_present(&self) -> bool {
         self.presence == Presence::Present
     }
 }
 
 /// The splits that the store holds for a source, tombstones included.
+///
+/// Take it from a store with [`of`](Self::of) or [`in_snapshot`](Self::in_snapshot). One that is
+/// collected from splits has [dropped](Self::dropped) none.
 #[derive(Clone, Debug, Default)]
-pub struct Known(Vec<Split>);
+pub struct Known {
+    splits: Vec<Split>,
+    dropped: u64,
+}
 
 impl Known {
+    /// What an open store holds for a source now.
+    pub fn of(source: &SourceStore) -> Result<Self> {
+        let (splits, dropped) = source.splits_and_dropped()?;
+        Ok(Self::from_iter(splits).with_dropped(dropped))
+    }
+
+    /// What a snapshot holds for a source.
+    pub fn in_snapshot(snapshot: &Snapshot, source: &str) -> Result<Self> {
+        let known = snapshot.splits(source).collect::<Result<Self>>()?;
+        Ok(known.with_dropped(snapshot.dropped(source)?))
+    }
+
+    /// Sets the count of [dropped](Self::dropped) splits.
+    #[must_use]
+    pub fn with_dropped(self, dropped: u64) -> Self {
+        Self { dropped, ..self }
+    }
+
     /// One split.
     pub fn get(&self, id: &str) -> Option<&Split> {
-        self.0.binary_search_by(|split| split.id().as_str().cmp(id)).ok().map(|at| &self.0[at])
+        let found = self.splits.binary_search_by(|split| split.id().as_str().cmp(id));
+        found.ok().map(|at| &self.splits[at])
     }
 
     /// All of them, by name.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Split> {
-        self.0.iter()
+        self.splits.iter()
+    }
+
+    /// How many splits have ever been [removed](Snapshot::dropped) from this source. Added to the
+    /// number of those that are known, it gives a count that never goes back, and that rises with
+    /// each new split.
+    pub fn dropped(&self) -> u64 {
+        self.dropped
     }
 }
 
@@ -242,6 +306,6 @@ impl FromIterator<Split> for Known {
     fn from_iter<I: IntoIterator<Item = Split>>(splits: I) -> Self {
         let mut splits = Vec::from_iter(splits);
         splits.sort_by(|a, b| a.id().cmp(b.id()));
-        Self(splits)
+        Self { splits, dropped: 0 }
     }
 }

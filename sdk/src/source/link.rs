@@ -207,6 +207,17 @@ impl Link {
         self.tell(|state| state.health.reading_is_up());
     }
 
+    /// Gives the whole current list of what the source can't read on in, such as a damaged file,
+    /// while its other splits go on. An error may name a split, and should give the way out.
+    ///
+    /// Each error whose message was not in the last list raises [`Event::Held`]. A bounded run
+    /// reads all else, and then ends with the first error of the list. So call this before the
+    /// [`caught_up`](Feed::caught_up) of a held split, and if there may be no feed to hold the run
+    /// open, declare [`reports_holds`](super::Capabilities::reports_holds).
+    pub fn holding(&self, errors: Vec<Error>) {
+        self.tell(|state| state.hold(errors));
+    }
+
     /// Tells the application something that a person may want to know.
     pub fn notice(&self, message: impl Into<String>) {
         let message = message.into();

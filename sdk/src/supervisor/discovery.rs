@@ -1,6 +1,6 @@
 //! From what a source lists and what the store knows, to one commit. No I/O.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use crate::hub::{Settings, expiry};
 use crate::source::{Known, Presence, SplitInfo};
@@ -55,13 +55,31 @@ impl Discovery<'_> {
         self.remove_absent(&mut outcome, splits, &present, !matches!(scope, Scope::Some))?;
         if !matches!(scope, Scope::Some) {
             let parents = present.values().flat_map(|info| &info.parents);
-            outcome.add(|commit| commit.listing(present.keys().copied(), parents).started());
+            let staying = present.keys().copied().chain(self.spared(splits));
+            outcome.add(|commit| commit.listing(staying, parents).started());
+            if let Some(count) = self.settings.capabilities.kept_tombstones {
+                outcome.add(|commit| commit.keep_tombstones(count));
+            }
             outcome.add(|commit| commit.seekable(self.settings.capabilities.seekable));
             if let Some(url) = &self.settings.capabilities.url {
                 outcome.add(|commit| commit.url(url));
             }
         }
         Ok((outcome.commit, outcome.gaps))
+    }
+
+    /// The splits that are not present, and whose tombstones must outlast this listing.
+    fn spared<'s>(&'s self, splits: &'s [SplitInfo]) -> impl Iterator<Item = &'s SplitId> {
+        let kept = splits.iter().filter(|info| info.presence == Presence::Kept);
+        // A feed may have ended one of these while the source was asked, and then the source has
+        // had no chance to say that it must stay.
+        let named = HashSet::<_>::from_iter(splits.iter().map(|info| &info.id));
+        let unnamed = self.known.iter().filter(move |split| {
+            self.settings.capabilities.kept_tombstones.is_some()
+                && split.status() == Status::Active
+                && !named.contains(split.id())
+        });
+        kept.map(|info| &info.id).chain(unnamed.map(Split::id))
     }
 
     fn add_new(
@@ -160,7 +178,9 @@ impl Discovery<'_> {
         for (parents, inherit) in lineage.filter(|_| is_complete) {
             self.note_ancestors(&mut fates, parents, inherit, present);
         }
-        let declared = splits.iter().filter(|info| !info.is_present());
+        let is_declared =
+            |info: &&SplitInfo| matches!(info.presence, Presence::Gone | Presence::Expired);
+        let declared = splits.iter().filter(is_declared);
         fates.extend(declared.map(|info| (info.id.clone(), info.presence)));
 
         let mut gone = Vec::new();
@@ -177,13 +197,13 @@ impl Discovery<'_> {
                         let error = expiry(&self.settings.name, id, &at, None);
                         self.expire(outcome, id, at, error)?;
                     }
-                    Presence::Gone | Presence::Present => gone.push(id),
+                    Presence::Gone | Presence::Present | Presence::Kept => gone.push(id),
                 },
                 _ => {}
             }
         }
         if !gone.is_empty() {
-            outcome.add(|commit| commit.delete(gone, "gone from the source"));
+            outcome.add(|commit| commit.gone(gone));
         }
         Ok(())
     }

@@ -41,7 +41,7 @@ impl Job {
         let (known, started) = self
             .blocking(|job| {
                 let started = job.store.info()?.is_some_and(|info| info.is_started());
-                Ok((Known::from_iter(job.store.splits()?), started))
+                Ok((Known::of(&job.store)?, started))
             })
             .await?;
         let splits = match self.hub.update(|state| state.settings.capabilities.lists_in_pages) {
@@ -138,8 +138,10 @@ impl Job {
         };
         let discovery =
             Discovery { settings: &settings, known, kept: &kept, is_at_rest: &is_at_rest };
+        let is_complete = !matches!(scope, Scope::Some);
         let (commit, gaps) = discovery.plan(&splits, scope)?;
         self.write(commit)?;
+        let departed = if is_complete { self.departed(known, &splits) } else { Vec::new() };
         let is_first = !self.hub.update(|state| state.has_listed());
         let notice = is_first.then(|| unread_tombstones(known, &splits)).flatten();
         let present = splits.into_iter().filter(SplitInfo::is_present).map(|info| {
@@ -153,9 +155,23 @@ impl Job {
         self.hub.update(|state| {
             gaps.into_iter().for_each(|gap| state.announce(gap));
             notice.into_iter().for_each(|message| state.announce(Event::Notice { message }));
+            departed.iter().for_each(|split| state.forget(split));
             state.note_listed(present);
         });
         Ok(())
+    }
+
+    /// The splits that the hub remembers, though the source no longer has them and the store has
+    /// deleted or dropped them. One that can't be looked up is left for the next listing.
+    fn departed(&self, known: &Known, listed: &[SplitInfo]) -> Vec<SplitId> {
+        let present = listed.iter().filter(|info| info.is_present()).map(|info| &info.id);
+        let present = HashSet::<_>::from_iter(present);
+        let is_over = |split: Option<&Split>| split.is_none_or(|s| s.status() == Status::Deleted);
+        let was_over = |id: &SplitId| !present.contains(id) && is_over(known.get(id));
+        let mut departed = self.hub.update(|state| state.remembered(was_over));
+        // It may have been discovered or reset since the source was asked.
+        departed.retain(|id| self.store.find(id).is_ok_and(|split| is_over(split.as_ref())));
+        departed
     }
 }
 

@@ -13,7 +13,9 @@ use crate::{
     SourceInfo, Status,
 };
 
-const VERSION: u8 = 1;
+/// The format that wrote a row. Formats 1 and 2 lay out their fields alike, but an older `leftoff`
+/// that reads rows through the control socket has only this byte to refuse them by.
+const VERSION: u8 = super::FORMAT as u8;
 
 /// Bounds what a length read from bad bytes can make the decoder allocate.
 const DECODE_BYTES: usize = 64 << 20;
@@ -52,7 +54,7 @@ pub(crate) fn decode<T: Stored>(key: &[u8], bytes: &[u8]) -> Result<T> {
     let damaged = |how| Error::damaged(format_args!("the row \"{}\" {how}", key.escape_ascii()));
     match bytes.split_last_chunk() {
         Some((body, crc)) if *crc == checksum(key, body) => match body {
-            [VERSION, wire @ ..] => whole(wire).ok_or_else(|| damaged("can't be decoded")),
+            [1..=VERSION, wire @ ..] => whole(wire).ok_or_else(|| damaged("can't be decoded")),
             [newer, ..] if *newer > VERSION => {
                 Err(Error::newer("a row of the store", (*newer).into(), VERSION.into()))
             }
@@ -112,7 +114,8 @@ numbered!(Phase: 0 Snapshot, 1 Streaming);
 numbered!(Status: 0 Waiting, 1 Active, 2 Finished, 3 Deleted);
 numbered!(Inherit: 0 Continue, 1 Fresh);
 numbered!(Listed: 0 AsSplit, 1 AsParent, 2 No);
-numbered!(HistoryKind: 0 Reset, 1 Restore, 2 Delete, 3 Skip, 4 Gap, 5 Undo, 6 Resume);
+numbered!(HistoryKind: 0 Reset, 1 Restore, 2 Delete, 3 Skip, 4 Gap, 5 Undo, 6 Resume,
+    7 PossibleGap);
 
 #[derive(Encode, BorrowDecode)]
 pub(crate) enum WirePosition<'a> {
@@ -379,6 +382,19 @@ impl Stored for i64 {
     }
 
     fn from_wire(wire: i64) -> Option<Self> {
+        Some(wire)
+    }
+}
+
+/// A count, or the id of a history entry.
+impl Stored for u64 {
+    type Wire<'a> = u64;
+
+    fn to_wire(&self) -> u64 {
+        *self
+    }
+
+    fn from_wire(wire: u64) -> Option<Self> {
         Some(wire)
     }
 }

@@ -1,8 +1,8 @@
 //! The journal: a fixed-size file of frames, which makes a commit one write and one sync.
 //!
 //! Invariants:
-//! - Block 0 is the header, written once. Each frame starts on a block, so a torn write never
-//!   touches acknowledged data.
+//! - Block 0 is the header, written once, so its format is the one that the store was made in.
+//! - Each frame starts on a block, so a torn write never touches acknowledged data.
 //! - A frame is written only after the one before it was synced, so only the last can be torn.
 //! - A pass's number and salt are durable in redb before its first frame is written, and are
 //!   never used again after a failure. Nobody can know the salt of a later pass, so neither old
@@ -92,7 +92,8 @@ impl Journal {
 
     /// What the next fold must record.
     pub fn next_pass(&self) -> Meta {
-        Meta { pass: self.meta.pass.saturating_add(1), salt: super::random(), ..self.meta }
+        let pass = self.meta.pass.saturating_add(1);
+        Meta { format: FORMAT, pass, salt: super::random(), ..self.meta }
     }
 
     /// Starts a pass that a fold has made durable. Its first block gets an empty frame, which the

@@ -21,7 +21,7 @@ pub use os::OsDisk;
 pub(crate) use packed::Packed;
 
 /// The version of the whole store: its files, keys and frames.
-pub(crate) const FORMAT: u32 = 1;
+pub(crate) const FORMAT: u32 = 2;
 
 /// A number that nobody can predict, from the keys that the OS gives std's hash maps.
 fn random() -> u64 {

@@ -16,8 +16,7 @@ pub(super) fn read(
 ) -> Result<Option<Error>> {
     let (mut objects, mut tally) = (Objects { input, line: 1, text: Vec::new() }, Tally::default());
     let line = objects.next()?.ok_or_else(|| Error::invalid("the file is empty"))?;
-    check_header(line, &objects.text)?;
-    tally.add(&Record::header());
+    tally.add(&Record::header(check_header(line, &objects.text)?));
     loop {
         let last_line = objects.line;
         let line = objects.next()?.ok_or_else(|| cut(last_line, "its trailer is missing"))?;
@@ -52,7 +51,8 @@ fn cut(line: u64, how: &str) -> Error {
     at_line(line, format!("the dump is cut: {how}")).with_hint("copy it or dump it again")
 }
 
-fn check_header(line: u64, text: &[u8]) -> Result<()> {
+/// Returns the version. Version 2 only added to the records of version 1.
+fn check_header(line: u64, text: &[u8]) -> Result<u64> {
     // A later version's header may have any other fields.
     #[derive(Deserialize)]
     struct Header {
@@ -62,7 +62,7 @@ fn check_header(line: u64, text: &[u8]) -> Result<()> {
     let Header { format, version } =
         serde_json::from_slice(text).map_err(|error| bad_json(line, &error))?;
     match version.filter(|_| format.as_deref() == Some(FORMAT)) {
-        Some(Count(VERSION)) => Ok(()),
+        Some(Count(found @ 1..=VERSION)) => Ok(found),
         Some(Count(found)) if found > VERSION => {
             let found = u32::try_from(found).unwrap_or(u32::MAX);
             Err(Error::newer(&format!("line {line}: the dump"), found, VERSION as u32))

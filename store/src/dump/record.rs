@@ -19,7 +19,7 @@ use crate::{
 };
 
 pub(super) const FORMAT: &str = "leftoff-dump";
-pub(super) const VERSION: u64 = 1;
+pub(super) const VERSION: u64 = 2;
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "kebab-case", deny_unknown_fields)]
@@ -38,6 +38,8 @@ pub(super) enum Record {
         lists: bool,
         #[serde(default, skip_serializing_if = "is_default")]
         cannot_seek: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
+        dropped: Count,
     },
     Split(SplitRecord),
     State {
@@ -132,12 +134,13 @@ fn active() -> Status {
 }
 
 impl Record {
-    pub fn header() -> Self {
-        Self::Header { format: FORMAT.into(), version: Count(VERSION) }
+    pub fn header(version: u64) -> Self {
+        Self::Header { format: FORMAT.into(), version: Count(version) }
     }
 
-    pub fn source(SourceInfo { name, url, started, lists, cannot_seek }: SourceInfo) -> Self {
-        Self::Source { source: name, url, started, lists, cannot_seek }
+    pub fn source(info: SourceInfo, dropped: u64) -> Self {
+        let SourceInfo { name, url, started, lists, cannot_seek } = info;
+        Self::Source { source: name, url, started, lists, cannot_seek, dropped: Count(dropped) }
     }
 
     pub fn split(source: &str, id: SplitId, row: SplitRow) -> Self {

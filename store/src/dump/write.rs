@@ -3,7 +3,7 @@
 use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 
-use super::record::{Bytes, Count, Record, Tally};
+use super::record::{Bytes, Count, Record, Tally, VERSION};
 use super::{Format, Progress, offsets};
 use crate::disk::keys;
 use crate::tables::Rows;
@@ -96,9 +96,9 @@ fn native(
         progress.tell(tally.records.min(total), total);
         out.write_all(tally.add(&record)).map_err(unwritable)
     };
-    write(Record::header())?;
+    write(Record::header(VERSION))?;
     for info in sources {
-        write(Record::source(info.clone()))?;
+        write(Record::source(info.clone(), rows.dropped(&info.name)?))?;
         for split in rows.splits(&info.name) {
             let split = split?;
             write(Record::split(&info.name, split.id, split.row))?;

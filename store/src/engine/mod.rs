@@ -172,8 +172,10 @@ impl Live {
         let memory = Memory::new(unfolded, files.database.read()?);
         let mut live = Self { memory, files, scratch: Scratch::default() };
         // Even with no frames: what was just read may be in the page cache alone, and a torn
-        // frame must never be followed by good ones of the same pass.
-        live.fold(|_| Ok(())).map_err(|cause| match cause.kind() {
+        // frame must never be followed by good ones of the same pass. The fold records the
+        // current format, so an older store's rows are upgraded in the same commit.
+        let upgrade = |writer: &mut Writer<'_>| (writer as &mut dyn RowsMut).upgrade_history();
+        live.fold(upgrade).map_err(|cause| match cause.kind() {
             ErrorKind::OutcomeUnknown => {
                 let message = format!("can't write the store {}", directory.path().display());
                 let error = Error::new(ErrorKind::Io, message);

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Edit, Listed};
+use super::{Edit, Listed, SplitRow};
 use crate::{Result, SplitId};
 
 /// Every name in one complete listing of a source.
@@ -30,32 +30,52 @@ impl Edit<'_> {
 
     /// Drops the tombstones from `cutoff_ms` or before that nothing can need any more.
     pub fn gc(&mut self, cutoff_ms: i64) -> Result<()> {
-        for id in self.stored.tombstones()? {
-            let row = self.require(&id)?;
+        let unneeded = self.unneeded(self.stored.tombstones()?)?;
+        let mut old = unneeded.iter().filter(|(deleted_ms, _)| *deleted_ms <= cutoff_ms);
+        old.try_for_each(|(_, id)| self.drop_tombstone(id))
+    }
+
+    /// Drops all but the newest `count` of the tombstones that nothing can need any more.
+    pub fn keep_tombstones(&mut self, count: usize) -> Result<()> {
+        let tombstones = self.stored.tombstones()?;
+        if tombstones.len() <= count {
+            return Ok(());
+        }
+        let mut unneeded = self.unneeded(tombstones)?;
+        unneeded.sort_unstable();
+        unneeded.iter().rev().skip(count).try_for_each(|(_, id)| self.drop_tombstone(id))
+    }
+
+    /// Those of these tombstones that may be dropped, each with the time of its deletion.
+    fn unneeded(&self, tombstones: Vec<SplitId>) -> Result<Vec<(i64, SplitId)>> {
+        let mut unneeded = Vec::new();
+        for id in tombstones {
+            let marks = self.require(&id)?.marks;
+            if marks.listed == Listed::AsSplit || !marks.settled {
+                continue;
+            }
             let children = self.children(&id)?;
             // News of a childless tombstone's split may still be on its way.
-            let unlisted = match row.marks.listed {
-                Listed::AsSplit => false,
-                Listed::AsParent => row.marks.had_children || !children.is_empty(),
-                Listed::No => true,
-            };
-            if !(unlisted && row.marks.settled && row.marks.updated_ms <= cutoff_ms) {
+            if marks.listed == Listed::AsParent && !marks.had_children && children.is_empty() {
                 continue;
             }
             let inherited =
                 |all, child| Ok::<_, crate::Error>(all && self.require(child)?.marks.settled);
-            if !children.iter().try_fold(true, inherited)? {
-                continue;
+            if children.iter().try_fold(true, inherited)? {
+                unneeded.push((marks.updated_ms, id));
             }
-            self.set(&id, None)?;
-            for parent in &row.parents {
-                if let Some(mut parent_row) = self.get(parent)? {
-                    // An active parent's row belongs to its lease.
-                    if parent_row.is_over() {
-                        parent_row.marks.had_children = true;
-                        self.set(parent, Some(parent_row))?;
-                    }
-                }
+        }
+        Ok(unneeded)
+    }
+
+    fn drop_tombstone(&mut self, id: &SplitId) -> Result<()> {
+        let row = self.require(id)?;
+        self.set(id, None)?;
+        for parent in &row.parents {
+            // An active parent's row belongs to its lease.
+            if let Some(mut parent_row) = self.get(parent)?.filter(SplitRow::is_over) {
+                parent_row.marks.had_children = true;
+                self.set(parent, Some(parent_row))?;
             }
         }
         Ok(())

@@ -10,7 +10,7 @@ use crate::{SourceInfo, Split, SplitId, limits};
 
 /// What a history entry records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum HistoryKind {
     /// Splits were given new positions.
@@ -27,6 +27,8 @@ pub enum HistoryKind {
     Undo,
     /// A split went back to a checkpoint that a sink or a consumer group had kept.
     Resume,
+    /// Records may have been lost at a position, and nothing can show whether. Reading went on.
+    PossibleGap,
 }
 
 impl fmt::Display for HistoryKind {
@@ -39,6 +41,7 @@ impl fmt::Display for HistoryKind {
             Self::Gap => "gap",
             Self::Undo => "undo",
             Self::Resume => "resume",
+            Self::PossibleGap => "possible gap",
         })
     }
 }
@@ -145,7 +148,22 @@ pub(crate) enum RowChange {
     Source { before: SourceInfo },
 }
 
-/// The entries that are kept: `first..next`, with `changes` lines between them.
+/// Who made a history entry. The history's bounds apply to each author apart, so that nothing a
+/// consumer records can take an undo from an operator. The numbers are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Author {
+    /// A [`Change`](crate::Change) or a restore.
+    Operator = 0,
+    /// A step of a [`Commit`](crate::Commit).
+    Consumer = 1,
+}
+
+impl Author {
+    pub const ALL: [Self; 2] = [Self::Operator, Self::Consumer];
+}
+
+/// One author's entries that are kept: those at the places `first..next` of its queue, with
+/// `changes` lines between them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct HistorySpan {
     pub first: u64,

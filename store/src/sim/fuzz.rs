@@ -95,6 +95,7 @@ pub fn values(input: &[u8]) {
     check::<Meta>(&row);
     check::<Vec<u8>>(&row);
     check::<i64>(&row);
+    check::<u64>(&row);
     check::<Change>(&row);
 }
 

@@ -197,7 +197,7 @@ impl Reset {
 
         // The store may have moved on while the source was asked.
         let snapshot = admin.snapshot()?;
-        let mut stored = snapshot.splits(source).collect::<Result<Known>>()?;
+        let mut stored = Known::in_snapshot(&snapshot, source)?;
         let member = self.locator.group_member(&snapshot.source(source)?)?;
         if let Some(member) = &member {
             survey.failure().cloned().map_or(Ok(()), Err)?;
@@ -218,7 +218,7 @@ impl Reset {
     fn survey(&self, admin: &Admin, request: &Request) -> Result<Survey> {
         let snapshot = admin.snapshot()?;
         let info = snapshot.source(&self.source)?;
-        let stored = snapshot.splits(&self.source).collect::<Result<Known>>()?;
+        let stored = Known::in_snapshot(&snapshot, &self.source)?;
         drop(snapshot);
         client::block_on(async {
             Ok(match self.locator.find(&info)? {

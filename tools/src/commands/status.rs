@@ -178,7 +178,7 @@ impl Status {
         };
         sources.sort_by(|a, b| natural::order(a.name(), b.name()));
         let look = |info: SourceInfo| {
-            let splits = Arc::new(snapshot.splits(info.name()).collect::<Result<_>>()?);
+            let splits = Arc::new(Known::in_snapshot(&snapshot, info.name())?);
             Ok(Look { info, splits, survey: None })
         };
         sources.into_iter().map(look).collect()

@@ -27,7 +27,7 @@ impl Kafka {
             |split: &Split| Some(committed.get(&Partition::of(split.id())?)?.checkpoint.clone());
         let moved =
             |split: &Split| moved(split).map_or_else(|| split.clone(), |at| split.moved_to(at));
-        Ok(stored.iter().map(moved).collect())
+        Ok(Known::from_iter(stored.iter().map(moved)).with_dropped(stored.dropped()))
     }
 
     /// Makes a reset or an undo in a store, and returns once the [group](Self::group) has it too.

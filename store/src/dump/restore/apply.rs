@@ -8,8 +8,9 @@ use std::collections::HashSet;
 use super::rules::{self, Rules, SplitLine};
 use super::{Line, ROW_BYTES, Restore, Staged, Wanted, row_weight_bytes};
 use crate::disk::{codec, keys};
-use crate::model::{Edit, RowChange, SplitRow};
-use crate::tables::{Note, Page, Rows, RowsMut, SourceRows, SplitChanges};
+use crate::history::Note;
+use crate::model::{Author, Edit, RowChange, SplitRow};
+use crate::tables::{Page, Rows, RowsMut, SourceRows, SplitChanges};
 use crate::{
     Error, HistoryEntry, HistoryKind, Result, Snapshot, SourceInfo, SplitChange, SplitId, Store,
 };
@@ -58,7 +59,8 @@ impl SourcePlan {
         self.state_changes
     }
 
-    /// Whether the source's own [`SourceInfo`] changes: its URL, or whether it has started.
+    /// Whether the source's own record changes: its URL, whether it has started, or its count of
+    /// [dropped](Snapshot::dropped) splits.
     pub fn changes_info(&self) -> bool {
         self.changes_info
     }
@@ -177,9 +179,14 @@ impl Pass<'_> {
             self.state(tables)?;
         }
         self.splits(tables, Rules { replace, state_changes: self.plan.state_changes > 0, now_ms })?;
+        // The count never goes back, so it is in no history entry, and an undo leaves it.
+        if self.staged.dropped > tables.rows().dropped(self.source)? {
+            tables.put(keys::dropped(self.source), &self.staged.dropped)?;
+            self.plan.changes_info = true;
+        }
         self.plan.first_changes.sort_by(|a, b| a.id.cmp(&b.id));
         if self.entry.changes > 0 {
-            self.plan.history_id = Some(tables.end_entry(&self.entry)?);
+            self.plan.history_id = Some(tables.end_entry(&self.entry, Author::Operator)?);
         }
         Ok(self.plan)
     }

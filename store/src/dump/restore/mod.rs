@@ -99,10 +99,11 @@ impl RestoreOptions {
         let (now_ms, mut others) = (crate::engine::now_ms(), Vec::new());
         let mismatch = super::read::read(input, |line, record| {
             let (source, item) = match record {
-                Record::Source { source, url, started, lists, cannot_seek } => (
-                    source.clone(),
-                    Item::Source(SourceInfo { name: source, url, started, lists, cannot_seek }),
-                ),
+                Record::Source { source, url, started, lists, cannot_seek, dropped } => {
+                    let name = source.clone();
+                    let info = SourceInfo { name, url, started, lists, cannot_seek };
+                    (source, Item::Source(info, dropped.0))
+                }
                 Record::Split(mut split) => {
                     let id = split.split.take().unwrap_or_else(|| "".into());
                     let source = std::mem::take(&mut split.source);
@@ -115,7 +116,8 @@ impl RestoreOptions {
             if self.source.as_ref().is_none_or(|only| *only == source) {
                 return restore.push(&source, line, item);
             }
-            others.extend((others.len() < 20 && matches!(item, Item::Source(_))).then_some(source));
+            others
+                .extend((others.len() < 20 && matches!(item, Item::Source(..))).then_some(source));
             Ok(())
         })?;
         if let Some(mismatch) = mismatch.filter(|_| !self.edited) {
@@ -183,6 +185,7 @@ struct Staged {
     line: u64,
     /// Only a native dump has this, and only it speaks of state.
     info: Option<SourceInfo>,
+    dropped: u64,
     splits: Vec<Line<SplitId, Wanted>>,
     state: Vec<Line<Vec<u8>, Vec<u8>>>,
 }
@@ -194,7 +197,8 @@ struct Line<K, V> {
 }
 
 enum Item {
-    Source(SourceInfo),
+    /// With its count of dropped splits.
+    Source(SourceInfo, u64),
     Split(SplitId, Wanted),
     State(Vec<u8>, Vec<u8>),
 }
@@ -287,7 +291,8 @@ impl Restore {
             }
         };
         let bytes = match item {
-            Item::Source(info) => {
+            Item::Source(info, dropped) => {
+                staged.dropped = dropped;
                 let bytes = info.url.as_ref().map_or(0, String::len);
                 info.url.as_deref().map_or(Ok(()), check_url)?;
                 if staged.info.replace(info).is_some() {

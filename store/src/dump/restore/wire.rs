@@ -16,6 +16,7 @@ pub(crate) enum WireItem<'a> {
     Row { id: &'a str, row: WireSplit<'a> },
     Offset { id: &'a str, next: Option<WirePosition<'a>>, finished: bool, parents: Vec<&'a str> },
     State { key: &'a [u8], value: &'a [u8] },
+    SourceWithDropped { url: Option<&'a str>, started: bool, flags: u8, dropped: u64 },
 }
 
 impl Restore {
@@ -28,7 +29,11 @@ impl Restore {
         for (source, staged) in &self.sources {
             let info = staged.info.iter().map(|info| {
                 let (_, url, started, flags) = info.to_wire();
-                (staged.line, WireItem::Source { url, started, flags }, 0)
+                let item = match staged.dropped {
+                    0 => WireItem::Source { url, started, flags },
+                    dropped => WireItem::SourceWithDropped { url, started, flags, dropped },
+                };
+                (staged.line, item, 0)
             });
             let splits = staged.splits.iter().map(|Line { number, key: id, value }| {
                 let item = match value {
@@ -71,7 +76,10 @@ impl WireItem<'_> {
     fn into_item(self, source: &str) -> Option<Item> {
         Some(match self {
             Self::Source { url, started, flags } => {
-                Item::Source(SourceInfo::from_wire((source, url, started, flags))?)
+                Item::Source(SourceInfo::from_wire((source, url, started, flags))?, 0)
+            }
+            Self::SourceWithDropped { url, started, flags, dropped } => {
+                Item::Source(SourceInfo::from_wire((source, url, started, flags))?, dropped)
             }
             Self::Row { id, row } => Item::Split(id.into(), Wanted::Row(SplitRow::from_wire(row)?)),
             Self::Offset { id, next, finished, parents } => {

@@ -14,6 +14,10 @@ pub(super) fn choose(key: &[u8], mut copies: Vec<Copy>) -> Option<Copy> {
     if keys::parse_split(key).is_some() {
         return choose_split(key, copies);
     }
+    if key.first() == Some(&keys::DROPPED) {
+        // The count never goes back, so the highest is the latest.
+        return copies.into_iter().max_by_key(|copy| codec::decode::<u64>(key, &copy.value).ok());
+    }
     let is_ordered = copies.iter().all(|copy| copy.pass.is_some());
     let agree = copies.windows(2).all(|pair| pair[0].value == pair[1].value);
     copies.sort_by_key(|copy| copy.pass);

@@ -337,7 +337,10 @@ fn name(key: &[u8]) -> String {
         Some(keys::SPLIT) => format!("the split {own:?} of {source:?}"),
         Some(keys::STATE) => format!("the state {own:?} of {source:?}"),
         Some(keys::SOURCE) => format!("the source {source:?}"),
-        Some(keys::HISTORY_CHANGE | keys::HISTORY_ENTRY) => "a row of the history".into(),
+        Some(keys::DROPPED) => format!("the count of the dropped splits of {source:?}"),
+        Some(
+            keys::HISTORY_CHANGE | keys::HISTORY_ENTRY | keys::HISTORY_QUEUE | keys::HISTORY_SPAN,
+        ) => "a row of the history".into(),
         _ => format!("the row \"{}\"", key[..key.len().min(300)].escape_ascii()),
     }
 }
