@@ -6,3 +6,4 @@ mod ingest;
 mod objects;
 mod rig;
 mod server;
+mod text;

@@ -191,7 +191,9 @@ fn an_object_that_cannot_be_read_stops_the_run_until_it_is_skipped() {
     let packed = gzip(b"whole\nhalf", 1);
     for (body, cause, expected) in [
         (&packed[..packed.len() - 2], "cut short", &["whole"][..]),
-        (b"\x28\xb5\x2f\xfd\n", "zstd", &[]),
+        (&[&b"\x28\xb5\x2f\xfd"[..], &[0xff; 20]].concat(), "zstd is damaged", &[]),
+        (b"\x04\x22\x4d\x18\n", "lz4", &[]),
+        (&gzip(b"PK\x03\x04\n", 1), "holds zip", &[]),
         (b"whole\nmuch too long\n", "max.line.bytes", &["whole"]),
     ] {
         let bucket = Bucket::new();

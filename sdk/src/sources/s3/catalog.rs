@@ -9,6 +9,9 @@ use super::wire::Object;
 use crate::source::{Known, SplitInfo, Target};
 use crate::{Checkpoint, Error, ErrorKind, Result, Split, SplitId, Status};
 
+/// Until an object is read, only its key can warn that its size is not the length of its text.
+const PACKED_SUFFIXES: [&str; 5] = [".gz", ".zst", ".zstd", ".xz", ".bz2"];
+
 /// The objects of the last listing.
 #[derive(Default)]
 pub(super) struct Catalog(HashMap<SplitId, Entry>);
@@ -78,12 +81,12 @@ impl Catalog {
 
 impl Entry {
     fn new(object: &Object, stored: Option<&Checkpoint>) -> Self {
-        let is_gzip = object.version.key.ends_with(".gz")
-            || stored.and_then(Mark::of).is_some_and(|mark| mark.is_gzip);
+        let is_packed = PACKED_SUFFIXES.iter().any(|suffix| object.version.key.ends_with(suffix))
+            || stored.and_then(Mark::of).is_some_and(|mark| mark.is_packed);
         let read_to = stored.filter(|at| is_end(at)).and_then(|at| at.position().offset());
         let etag = object.version.etag.clone();
-        let mark = Mark { etag, modified_ms: object.modified_ms, is_gzip };
-        Self { mark, end: read_to.or((!is_gzip).then_some(object.bytes)) }
+        let mark = Mark { etag, modified_ms: object.modified_ms, is_packed };
+        Self { mark, end: read_to.or((!is_packed).then_some(object.bytes)) }
     }
 }
 
@@ -130,7 +133,7 @@ mod tests {
     }
 
     fn mark() -> Mark {
-        Mark { etag: "e".into(), modified_ms: 1, is_gzip: false }
+        Mark { etag: "e".into(), modified_ms: 1, is_packed: false }
     }
 
     fn listed(objects: Vec<Object>, commit: Commit) -> Vec<(String, Presence)> {
@@ -186,5 +189,8 @@ mod tests {
             (Position::Offset(0), false),
         ];
         assert_eq!(Vec::from_iter(found), expected);
+        for key in ["b.zst", "b.xz", "b.bz2"] {
+            assert_eq!(Entry::new(&object(key, "e", 1), None).end, None);
+        }
     }
 }

@@ -42,12 +42,13 @@ fn escape(text: &str, marks: &str) -> String {
     escaped
 }
 
-/// A checkpoint's identity: `ETAG MODIFIED_MS`, and ` gzip` once that is known.
+/// A checkpoint's identity: `ETAG MODIFIED_MS`, and ` gzip` once it is known to be packed. That one
+/// word stands for every packing, so that the stored format stays as it is.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Mark {
     pub etag: String,
     pub modified_ms: i64,
-    pub is_gzip: bool,
+    pub is_packed: bool,
 }
 
 impl Mark {
@@ -56,11 +57,11 @@ impl Mark {
         let rest = text.strip_suffix(" gzip");
         let (etag, modified_ms) = rest.unwrap_or(text).rsplit_once(' ')?;
         let modified_ms = modified_ms.parse().ok()?;
-        Some(Self { etag: etag.into(), modified_ms, is_gzip: rest.is_some() })
+        Some(Self { etag: etag.into(), modified_ms, is_packed: rest.is_some() })
     }
 
     fn checkpoint(&self, position: Position) -> Checkpoint {
-        let gzip = if self.is_gzip { " gzip" } else { "" };
+        let gzip = if self.is_packed { " gzip" } else { "" };
         Checkpoint::new(position).with_identity(format!("{} {}{gzip}", self.etag, self.modified_ms))
     }
 
@@ -111,7 +112,7 @@ mod tests {
 
     #[test]
     fn the_stored_bytes_stay_as_they_are() {
-        let mark = Mark { etag: "9f-2".into(), modified_ms: 1500, is_gzip: true };
+        let mark = Mark { etag: "9f-2".into(), modified_ms: 1500, is_packed: true };
         let end = mark.end_at(7);
         assert_eq!((end.identity(), end.detail()), (&b"9f-2 1500 gzip"[..], &b"end 7"[..]));
         assert_eq!(Mark::of(&end), Some(mark.clone()));

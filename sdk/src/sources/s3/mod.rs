@@ -21,7 +21,7 @@ use tokio::sync::OnceCell;
 use self::catalog::Catalog;
 use self::client::Client;
 use super::aws::{self, Access};
-use super::lines::{DEFAULT_MAX_LINE_BYTES, MAX_LINE_SETTING, check_max_line_bytes};
+use super::lines::LineSettings;
 use super::net::Address;
 use super::{Tls, UrlOptions};
 use crate::source::{Capabilities, Known, Link, Source, SplitInfo, Target};
@@ -33,7 +33,7 @@ const CONCURRENT_READS: &str = "concurrent.reads";
 const POLL_INTERVAL: &str = "poll.interval.ms";
 const LONGEST_KEY_BYTES: usize = 1024;
 
-/// The lines of the objects in a bucket, gzip too.
+/// The lines of the objects in a bucket, plain or packed with gzip, zstd, xz or bzip2.
 ///
 /// A split is one version of an object, named `KEY@ETAG`, and a position is a byte offset in its
 /// text. A record is a line less its newline, CR and byte order mark, with no key, timestamp or
@@ -59,7 +59,9 @@ struct Settings {
     tls: Option<Tls>,
     concurrent_reads: usize,
     poll_interval: Duration,
-    max_line_bytes: usize,
+    lines: LineSettings,
+    /// Why the last label given for the encoding was refused.
+    bad_encoding: Option<Error>,
 }
 
 impl S3 {
@@ -73,7 +75,8 @@ impl S3 {
             tls: None,
             concurrent_reads: 8,
             poll_interval: Duration::from_secs(10),
-            max_line_bytes: DEFAULT_MAX_LINE_BYTES,
+            lines: LineSettings::default(),
+            bad_encoding: None,
         };
         let (client, catalog) = Default::default();
         Self { settings, client, catalog, found_nothing: Once::new() }
@@ -139,13 +142,25 @@ impl S3 {
     /// The longest line, up to 256 MiB. A longer one stops the consumer just before it. 16 MiB by
     /// default.
     pub fn max_line_bytes(mut self, bytes: usize) -> Self {
-        self.settings.max_line_bytes = bytes;
+        self.settings.lines.max_line_bytes = bytes;
+        self
+    }
+
+    /// The encoding of the objects that have no byte order mark, as a [WHATWG label] such as
+    /// `utf-16le` or `shift_jis`. Their lines become UTF-8. By default bytes pass as they are.
+    ///
+    /// A label that is unknown, or whose lines can't be decoded one by one, fails the consumer's
+    /// start.
+    ///
+    /// [WHATWG label]: https://encoding.spec.whatwg.org/#names-and-labels
+    pub fn encoding(mut self, label: impl AsRef<str>) -> Self {
+        self.settings.bad_encoding = self.settings.lines.set("encoding", label.as_ref()).err();
         self
     }
 
     pub(super) fn from_url(url: &str, options: &UrlOptions) -> Result<Self> {
-        let own = [ANONYMOUS, CONCURRENT_READS, MAX_LINE_SETTING, POLL_INTERVAL];
-        options.allow_settings("S3", &[&own, &Tls::KEYS])?;
+        let own = [ANONYMOUS, CONCURRENT_READS, POLL_INTERVAL];
+        options.allow_settings("S3", &[&own, &LineSettings::KEYS, &Tls::KEYS])?;
         let address = Address::parse(url, FORM, &["region"])?;
         if address.user.is_some() || address.password.is_some() {
             return Err(Error::invalid("an S3 URL takes no login")
@@ -161,8 +176,10 @@ impl S3 {
         if let Some(reads) = number(CONCURRENT_READS)? {
             source = source.concurrent_reads(reads);
         }
-        if let Some(bytes) = number(MAX_LINE_SETTING)? {
-            source = source.max_line_bytes(bytes);
+        for key in LineSettings::KEYS {
+            if let Some(value) = options.get(key) {
+                source.settings.lines.set(key, value)?;
+            }
         }
         if let Some(interval_ms) = number(POLL_INTERVAL)? {
             source = source.poll_interval(Duration::from_millis(interval_ms as u64));
@@ -186,7 +203,8 @@ impl S3 {
 impl Settings {
     /// A bad name is not repeated, since it may be a secret in the wrong place.
     fn check(&self) -> Result<()> {
-        check_max_line_bytes(self.max_line_bytes)?;
+        self.lines.check()?;
+        self.bad_encoding.clone().map_or(Ok(()), Err)?;
         let why = if !aws::is_name(&self.bucket) || self.bucket.starts_with('.') {
             "a bucket's name is letters, digits, _ . or -, with no host or port"
         } else if self.prefix.len() > LONGEST_KEY_BYTES || self.prefix.contains('\0') {

@@ -14,6 +14,7 @@ use super::client::{Client, Found, Part, back_off};
 use super::mark::{Mark, Version, is_end};
 use super::text::{Flaw, HEAD_BYTES, Step, Text};
 use crate::source::{Command, Feed, Link};
+use crate::sources::lines::LineSettings;
 use crate::{Error, ErrorKind, Position, Result, SplitId};
 
 /// A range is fetched whole, so no connection has to outlast back-pressure.
@@ -23,7 +24,7 @@ struct Reader {
     link: Link,
     client: Arc<Client>,
     catalog: Arc<Mutex<Catalog>>,
-    max_line_bytes: usize,
+    lines: LineSettings,
     has_relisted: AtomicBool,
 }
 
@@ -41,8 +42,8 @@ pub(super) async fn read(
     catalog: Arc<Mutex<Catalog>>,
     settings: &Settings,
 ) -> Result<()> {
-    let (max_line_bytes, has_relisted) = (settings.max_line_bytes, AtomicBool::new(false));
-    let reader = Arc::new(Reader { link, client, catalog, max_line_bytes, has_relisted });
+    let (lines, has_relisted) = (settings.lines, AtomicBool::new(false));
+    let reader = Arc::new(Reader { link, client, catalog, lines, has_relisted });
     let mut waiting = BTreeMap::<(Option<i64>, SplitId), Feed>::new();
     let (mut tasks, mut running) = (JoinSet::new(), HashMap::<SplitId, AbortHandle>::new());
     loop {
@@ -92,7 +93,7 @@ impl Reader {
             Position::Beginning | Position::Time(_) => 0,
             _ => return feed.replaced("the checkpoint is not a byte offset"),
         };
-        let unknown = || Mark { etag: version.etag.clone(), modified_ms: 0, is_gzip: false };
+        let unknown = || Mark { etag: version.etag.clone(), modified_ms: 0, is_packed: false };
         let outcome =
             self.send_lines(&feed, &version, mark.unwrap_or_else(unknown), &mut next).await;
         let (name, split) = (self.client.name(&version.key), feed.split().clone());
@@ -143,14 +144,14 @@ impl Reader {
     ) -> Result<(), Cut> {
         let first = 0..if *sent == 0 { RANGE_BYTES } else { HEAD_BYTES as u64 };
         let Part { mut bytes, size } = self.fetch(version, first).await?;
-        let mut text = Text::new(&bytes, size, *sent, self.max_line_bytes).map_err(Cut::Flawed)?;
+        let mut text = Text::new(&bytes, size, *sent, self.lines).map_err(Cut::Flawed)?;
         if text.first_byte() > 0 {
             bytes.clear();
         }
         let mut fetched = text.first_byte() + bytes.len() as u64;
-        let mark = Mark { is_gzip: text.is_gzip(), ..mark };
+        let mark = Mark { is_packed: text.is_packed(), ..mark };
         // An end makes a gauge, which is not worth it for an object that is over at once.
-        if !text.is_gzip() && size > RANGE_BYTES {
+        if !text.is_packed() && size > RANGE_BYTES {
             feed.set_end(size);
         }
         let mut input = &bytes[..];
@@ -164,6 +165,12 @@ impl Reader {
                         return Ok(());
                     }
                 }
+                Step::Hole(Range { start, end }) => {
+                    let name = self.client.name(&version.key);
+                    let how = format!("{name} has {} zero bytes at byte {start}", end - start);
+                    feed.possible_gap(how, mark.at(end)).map_err(Cut::Failed)?;
+                    *sent = end;
+                }
                 Step::Busy => tokio::task::yield_now().await,
                 Step::Hungry => {
                     drop(bytes);
@@ -176,8 +183,8 @@ impl Reader {
         }
     }
 
-    /// Waits out an outage here. Failing the feed would unpack a gzip object from its start again,
-    /// and have every waiting feed take its turn to fail.
+    /// Waits out an outage here. Failing the feed would unpack a packed object from its start
+    /// again, and have every waiting feed take its turn to fail.
     async fn fetch(&self, version: &Version, range: Range<u64>) -> Result<Part, Cut> {
         let mut failures = 0;
         loop {
