@@ -162,6 +162,7 @@ impl Handle {
 
 impl fmt::Debug for Handle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Handle").finish_non_exhaustive()
+        let split_entries = self.hub.update(|state| state.split_entries());
+        f.debug_struct("Handle").field("split_entries", &split_entries).finish_non_exhaustive()
     }
 }

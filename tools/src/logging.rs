@@ -1,4 +1,4 @@
-//! Logs on stderr, one plain line each, above the progress bar if there is one.
+//! Logs on stderr, one plain line each and an error's way out, above the progress bar if there is one.
 
 use std::fmt::{self, Write};
 use std::sync::OnceLock;
@@ -9,7 +9,7 @@ use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-use crate::output::{label, plain, say};
+use crate::output::{hint_lines, label, plain, say};
 
 static BAR: OnceLock<ProgressBar> = OnceLock::new();
 
@@ -58,11 +58,11 @@ struct Lines {
     with_time: bool,
 }
 
-impl<S: Subscriber> Layer<S> for Lines {
-    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+impl Lines {
+    fn text(&self, event: &Event<'_>) -> String {
         let mut fields = Fields::default();
         event.record(&mut fields);
-        let Fields { mut message, others } = fields;
+        let Fields { mut message, others, hint } = fields;
         if !others.is_empty() {
             let _ = write!(message, " ({})", others.join(", "));
         }
@@ -70,6 +70,13 @@ impl<S: Subscriber> Layer<S> for Lines {
         if self.with_time {
             line = format!("{:.3} {line}", jiff::Timestamp::now());
         }
+        line + &hint_lines(hint.as_deref())
+    }
+}
+
+impl<S: Subscriber> Layer<S> for Lines {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let line = self.text(event);
         match BAR.get() {
             Some(bar) => bar.suspend(|| say(line)),
             None => say(line),
@@ -81,9 +88,17 @@ impl<S: Subscriber> Layer<S> for Lines {
 struct Fields {
     message: String,
     others: Vec<String>,
+    hint: Option<String>,
 }
 
 impl Visit for Fields {
+    fn record_str(&mut self, field: &Field, value: &str) {
+        match field.name() {
+            "hint" => self.hint = Some(value.into()),
+            _ => self.record_debug(field, &value),
+        }
+    }
+
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
         match field.name() {
             "message" => self.message = format!("{value:?}"),
@@ -91,5 +106,40 @@ impl Visit for Fields {
             "source" => {}
             name => self.others.push(format!("{name}={value:?}")),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+
+    struct Capture(mpsc::Sender<String>);
+
+    impl<S: Subscriber> Layer<S> for Capture {
+        fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+            let text = Lines { with_time: false }.text(event);
+            self.0.send(console::strip_ansi_codes(&text).into()).unwrap();
+        }
+    }
+
+    #[test]
+    fn a_logged_error_shows_its_way_out_aimed_at_the_store_in_use() {
+        crate::output::suggest_store("/var/state".as_ref());
+        let (sender, lines) = mpsc::channel();
+        tracing::subscriber::with_default(
+            tracing_subscriber::registry().with(Capture(sender)),
+            || {
+                let hint = Some("skip it:  leftoff reset app --execute\nor mend \x1b[2Jit");
+                tracing::error!(source = "app", hint, "a.gz is damaged");
+            },
+        );
+        let expected = [
+            "error: a.gz is damaged",
+            "  skip it:  leftoff --store /var/state reset app --execute",
+            r"  or mend \u{1b}[2Jit",
+        ];
+        assert_eq!(lines.try_recv().unwrap(), expected.join("\n"));
     }
 }

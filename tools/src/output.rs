@@ -15,6 +15,10 @@ static STORE_FLAG: OnceLock<String> = OnceLock::new();
 #[error("its reader has closed it")]
 struct ClosedPipe;
 
+#[derive(Debug, thiserror::Error)]
+#[error("it was shown above")]
+struct Shown;
+
 /// Runs `write` on a buffered stdout.
 pub(crate) fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
@@ -70,14 +74,28 @@ pub(crate) fn is_closed_pipe(error: &Error) -> bool {
     std::error::Error::source(error).is_some_and(|cause| cause.is::<ClosedPipe>())
 }
 
+/// An error that has been logged already, and now only decides the exit code.
+pub(crate) fn shown(error: Error) -> Error {
+    error.with_cause(Shown)
+}
+
+pub(crate) fn was_shown(error: &Error) -> bool {
+    std::error::Error::source(error).is_some_and(|cause| cause.is::<Shown>())
+}
+
+/// An error's way out, as the lines that follow its own. Each starts with a newline.
+pub(crate) fn hint_lines(hint: Option<&str>) -> String {
+    hint.into_iter().flat_map(str::lines).map(|line| format!("\n  {}", suggestion(line))).collect()
+}
+
 /// Prints an error and gives its exit code.
 pub(crate) fn report(error: &Error) -> ExitCode {
     if is_closed_pipe(error) {
         return ExitCode::SUCCESS;
     }
-    say(format_args!("{}: {}", label(Level::ERROR), plain(&error.summary())));
-    for line in error.hint().into_iter().flat_map(str::lines) {
-        say(format_args!("  {}", suggestion(line)));
+    if !was_shown(error) {
+        let hint = hint_lines(error.hint());
+        say(format_args!("{}: {}{hint}", label(Level::ERROR), plain(&error.summary())));
     }
     error.kind().exit_code().into()
 }

@@ -163,6 +163,12 @@ impl State {
         all.filter(|split| is_wanted(split) && !self.lanes.contains_key(*split)).cloned().collect()
     }
 
+    /// How many entries it has for single splits.
+    pub fn split_entries(&self) -> usize {
+        let of_server = self.assigned.len() + self.confirmed.len() + self.durable.len();
+        self.lanes.len() + self.listed.len() + self.was_reset.len() + of_server
+    }
+
     /// Forgets a split that has left the source, and that the store has deleted or dropped.
     pub fn forget(&mut self, split: &SplitId) {
         self.listed.remove(split);

@@ -19,6 +19,8 @@ pub struct Puppet {
     pub capabilities: Capabilities,
     /// What `list` answers.
     pub splits: Arc<Mutex<Result<Vec<SplitInfo>>>>,
+    /// What the last `list` was given.
+    pub known: Arc<Mutex<Known>>,
     runs: mpsc::UnboundedSender<Run>,
 }
 
@@ -27,7 +29,8 @@ impl Source for Puppet {
         self.capabilities.clone()
     }
 
-    async fn list(&self, _: &Known) -> Result<Vec<SplitInfo>> {
+    async fn list(&self, known: &Known) -> Result<Vec<SplitInfo>> {
+        *self.known.lock() = known.clone();
         self.splits.lock().clone()
     }
 
@@ -75,7 +78,12 @@ impl Stage {
     pub fn on(store: Store, splits: &[&str]) -> Self {
         let (sender, runs) = mpsc::unbounded_channel();
         let splits = Arc::new(Mutex::new(Ok(splits.iter().copied().map(SplitInfo::new).collect())));
-        let puppet = Puppet { capabilities: Capabilities::new(), splits, runs: sender };
+        let puppet = Puppet {
+            capabilities: Capabilities::new(),
+            splits,
+            known: Arc::default(),
+            runs: sender,
+        };
         Self { store, puppet, runs, run: None, _dir: None }
     }
 
@@ -124,6 +132,17 @@ impl Stage {
             drop(end);
         };
         soon(async { tokio::join!(consumer.close(), obey).0 }).await
+    }
+
+    /// Has the source list these, and waits until the store has taken that listing.
+    pub async fn list(&self, splits: impl IntoIterator<Item = SplitInfo>) {
+        *self.puppet.splits.lock() = Ok(splits.into_iter().collect());
+        // A listing begins only once the one before it is recorded.
+        for _ in 0..2 {
+            *self.puppet.known.lock() = Known::default().with_dropped(u64::MAX);
+            self.link().relist();
+            until(|| self.puppet.known.lock().dropped() != u64::MAX).await;
+        }
     }
 
     pub fn stored(&self, split: &str) -> Option<u64> {

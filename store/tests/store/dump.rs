@@ -150,11 +150,11 @@ fn assert_refused(file: &str, edited: bool, kind: ErrorKind, cause: &str) {
 }
 
 #[test]
-fn a_dump_of_version_1_keeps_its_text_and_its_checksum() {
+fn a_dump_of_version_1_keeps_its_records_and_its_checksum() {
     let golden = include_str!("../fixtures/format-1/every-field.jsonl");
     let scratch = Scratch::new();
     restore(&scratch, golden, RestoreOptions::new()).unwrap();
-    assert_eq!(content(&dump(&scratch)), content(golden));
+    assert_eq!(content(&dump(&scratch))[1..], content(golden)[1..]);
     scratch.expect("P", Status::Deleted, Some("9007199254740993"));
     assert_eq!(scratch.source.get("raw").unwrap().unwrap(), [0, 255]);
 }
@@ -226,7 +226,7 @@ fn a_bad_dump_is_refused_with_its_line_and_leaves_no_store() {
         "line 4: this split is given another value on line 3",
     );
     for (from, to, kind, cause) in [
-        ("\"version\":1", "\"version\":2,\"more\":[]", NewerFormat, "has format 2"),
+        ("\"version\":2", "\"version\":3,\"more\":[]", NewerFormat, "has format 3"),
         (big, "\"-1\"", InvalidInput, "line 4: \"-1\" is not a position"),
         (big, "-1", InvalidInput, "line 4: invalid type: integer `-1`"),
         (big, "1.5", InvalidInput, "line 4: invalid type: floating point"),

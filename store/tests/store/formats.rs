@@ -7,13 +7,16 @@ use std::path::{Path, PathBuf};
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
-use leftoff_store::dump::RestoreOptions;
+use leftoff_store::dump::{DumpOptions, RestoreOptions};
+use leftoff_store::internals::sim::SimDisk;
+use leftoff_store::internals::{Access, Disk};
 use leftoff_store::{
-    Admin, Change, Checkpoint, Commit, HistoryKind, Inherit, Phase, Position, Reset, Status,
+    Admin, Change, Checkpoint, Commit, HistoryKind, Inherit, Phase, Position, Reset, Status, limits,
 };
 use tempfile::TempDir;
 
-use crate::dump::{content, dump, restore};
+use crate::dump::{content, dump, restore, text};
+use crate::history::{flood, history};
 use crate::support::{Scratch, at};
 
 const FILES: [&str; 2] = ["state.redb", "journal"];
@@ -26,20 +29,22 @@ const KINDS: [&str; 6] = [
     "beginning",
 ];
 
-fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/format-1/{name}.gz"))
+const FORMATS: [u8; 2] = [1, 2];
+
+fn fixture(format: u8, name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/format-{format}/{name}.gz"))
 }
 
-fn unpack(name: &str) -> Vec<u8> {
+fn unpack(format: u8, name: &str) -> Vec<u8> {
     let mut bytes = Vec::new();
-    GzDecoder::new(File::open(fixture(name)).unwrap()).read_to_end(&mut bytes).unwrap();
+    GzDecoder::new(File::open(fixture(format, name)).unwrap()).read_to_end(&mut bytes).unwrap();
     bytes
 }
 
-fn store_of(prefix: &str) -> TempDir {
+fn store_of(format: u8, prefix: &str) -> TempDir {
     let dir = TempDir::new().unwrap();
     for name in FILES {
-        fs::write(dir.path().join(name), unpack(&format!("{prefix}-{name}"))).unwrap();
+        fs::write(dir.path().join(name), unpack(format, &format!("{prefix}-{name}"))).unwrap();
     }
     dir
 }
@@ -49,7 +54,7 @@ fn streaming() -> Checkpoint {
 }
 
 /// All that `write_the_fixtures` put in, the history aside.
-fn expect_whole(scratch: &Scratch) {
+fn expect_whole(format: u8, scratch: &Scratch) {
     KINDS.iter().for_each(|kind| scratch.expect(kind, Status::Active, Some(kind)));
     scratch.expect("T", Status::Deleted, Some("at:3.1200"));
     scratch.expect("t1", Status::Finished, Some("at:3.1300"));
@@ -61,7 +66,9 @@ fn expect_whole(scratch: &Scratch) {
     assert_eq!(scratch.source.scan("").unwrap(), [(b"rows".into(), vec![0, 255])]);
     assert_eq!(scratch.source.info().unwrap().unwrap().url(), Some("gen:"));
 
-    let released = String::from_utf8(unpack("dump.jsonl")).unwrap();
+    assert_eq!(scratch.source.splits_and_dropped().unwrap().1, u64::from(format > 1));
+
+    let released = String::from_utf8(unpack(format, "dump.jsonl")).unwrap();
     assert_eq!(content(&dump(scratch))[1..], content(&released)[1..]);
     // It still works as a store.
     scratch.source.delete("t2").unwrap();
@@ -70,43 +77,88 @@ fn expect_whole(scratch: &Scratch) {
 }
 
 #[test]
-fn a_closed_and_a_crashed_store_of_format_1_open_whole() {
-    for name in ["closed", "crashed"] {
-        let dir = store_of(name);
+fn a_closed_and_a_crashed_store_of_each_format_open_whole() {
+    use HistoryKind::{Delete, PossibleGap, Reset, Skip};
+    for (format, name) in FORMATS.into_iter().flat_map(|f| [(f, "closed"), (f, "crashed")]) {
+        let dir = store_of(format, name);
         Admin::new(&dir).verify().unwrap().into_result().unwrap();
         let scratch = Scratch::at(dir);
-        let snapshot = scratch.store.snapshot().unwrap();
-        let history = Vec::from_iter(snapshot.history().map(Result::unwrap));
+        let history = history(&scratch);
         let kinds = Vec::from_iter(history.iter().map(|entry| entry.kind()));
-        assert_eq!(kinds, [HistoryKind::Delete, HistoryKind::Reset, HistoryKind::Skip]);
-        expect_whole(&scratch);
+        assert_eq!(kinds, [Delete, Reset, Skip, PossibleGap][..if format == 1 { 3 } else { 4 }]);
+        expect_whole(format, &scratch);
         scratch.store.change(Change::undo(history[1].id())).unwrap();
         scratch.reopen().expect("busy", Status::Active, Some("20"));
     }
 }
 
 #[test]
-fn the_crashed_fixture_has_its_last_commits_in_the_journal_alone() {
-    let dir = store_of("crashed");
-    let mut journal = fs::read(dir.path().join("journal")).unwrap();
-    journal[4096..].fill(0);
-    fs::write(dir.path().join("journal"), journal).unwrap();
-    Scratch::at(dir).expect("busy", Status::Active, Some("10"));
+fn the_crashed_fixtures_have_their_last_commits_in_the_journal_alone() {
+    for format in FORMATS {
+        let dir = store_of(format, "crashed");
+        let mut journal = fs::read(dir.path().join("journal")).unwrap();
+        journal[4096..].fill(0);
+        fs::write(dir.path().join("journal"), journal).unwrap();
+        Scratch::at(dir).expect("busy", Status::Active, Some("10"));
+    }
 }
 
 #[test]
-fn a_dump_of_format_1_restores_whole() {
-    let (scratch, file) = (Scratch::new(), String::from_utf8(unpack("dump.jsonl")).unwrap());
-    restore(&scratch, &file, RestoreOptions::new()).unwrap();
-    expect_whole(&scratch);
+fn a_dump_of_each_format_restores_whole() {
+    for format in FORMATS {
+        let (scratch, file) = (Scratch::new(), unpack(format, "dump.jsonl"));
+        restore(&scratch, str::from_utf8(&file).unwrap(), RestoreOptions::new()).unwrap();
+        expect_whole(format, &scratch);
+    }
 }
 
 #[test]
-#[ignore = "run once for a new format, with its folder in `fixture`"]
+fn a_reset_from_format_1_outlasts_any_number_of_skips_and_its_id_is_not_used_again() {
+    let scratch = Scratch::at(store_of(1, "crashed"));
+    flood(&scratch, limits::HISTORY_ENTRIES as usize);
+    let ids = Vec::from_iter(history(&scratch).iter().map(|entry| entry.id()));
+    assert_eq!(ids, Vec::from_iter((1..=2).chain(4..4 + limits::HISTORY_ENTRIES)));
+    scratch.store.change(Change::undo(2)).unwrap();
+    scratch.expect("busy", Status::Active, Some("20"));
+}
+
+#[test]
+fn an_upgrade_that_is_cut_short_at_any_moment_loses_nothing() {
+    let disk = SimDisk::new(0);
+    disk.create_dir(Path::new("/s")).unwrap();
+    for name in FILES {
+        let file = disk.open(&Path::new("/s").join(name), Access::Create).unwrap();
+        file.write_at(0, &unpack(1, &format!("crashed-{name}"))).unwrap();
+        file.sync().unwrap();
+    }
+    ["/s", "/"].iter().for_each(|dir| disk.sync_dir(Path::new(dir)).unwrap());
+    let released = String::from_utf8(unpack(1, "dump.jsonl")).unwrap();
+    let records = |dump: &str| Vec::from_iter(dump.lines().skip(1).map(str::to_owned));
+    let mut expected = records(&released);
+    expected.pop();
+
+    let (_store, moments) = disk.record(|| disk.options(2).open("/s").unwrap());
+    assert!(moments.len() > 3);
+    for (index, moment) in moments.iter().enumerate() {
+        let cuts = (0..4).map(|seed| moment.after_power_cut(4 * index as u64 + seed));
+        for disk in cuts.chain([moment.after_kill(0)]) {
+            let snapshot = disk.options(2).open("/s").unwrap().snapshot().unwrap();
+            assert_eq!(snapshot.verify().unwrap().problems(), [""; 0]);
+            let mut found = records(&text(&snapshot, &DumpOptions::new()).unwrap());
+            found.pop();
+            assert_eq!(found, expected, "moment {index}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "run once for a new format, with its number in `FORMATS` and its folder made"]
 fn write_the_fixtures() {
     let pack = |name: &str, bytes: &[u8]| {
-        let mut file =
-            GzEncoder::new(File::create_new(fixture(name)).unwrap(), Compression::best());
+        let mut file = GzEncoder::new(
+            File::create_new(fixture(FORMATS[FORMATS.len() - 1], name)).unwrap(),
+            Compression::best(),
+        );
         file.write_all(bytes).and_then(|()| file.try_finish()).unwrap();
     };
     let pack_store = |prefix: &str, dir: &Path| {
@@ -117,6 +169,8 @@ fn write_the_fixtures() {
     let scratch = Scratch::new();
     KINDS.iter().for_each(|kind| scratch.commit(kind, kind));
     scratch.commit("busy", "10");
+    let dropped = Commit::new().add("old", None).gone(["old"]).listing([""; 0], [""; 0]);
+    scratch.source.commit(dropped.keep_tombstones(0)).unwrap();
     let first = Commit::new()
         .add("T", Some(streaming()))
         .add("copying", Some(Checkpoint::new(at("5")).with_phase(Phase::Snapshot)))
@@ -137,6 +191,7 @@ fn write_the_fixtures() {
     source.reset(Reset::new("bad deploy").set("busy", Position::Offset(15))).unwrap();
     let busy = source.acquire("busy").unwrap();
     source.commit(Commit::new().skip(&busy, at("16").into(), "poison")).unwrap();
+    source.commit(Commit::new().possible_gap(&busy, at("16").into(), "rotated away")).unwrap();
     (17..30).for_each(|next| busy.commit(Position::Offset(next)).unwrap());
     let last = Commit::new().advance(&busy, at("30")).put("rows", [0, 255]).remove("removed");
     source.commit(last).unwrap();

@@ -3,6 +3,7 @@
 mod commits;
 mod dump;
 mod formats;
+mod history;
 mod lineage;
 mod lineage_model;
 mod offsets;
@@ -11,3 +12,4 @@ mod resets;
 mod restore;
 mod salvage;
 mod support;
+mod tombstones;

@@ -3,9 +3,10 @@
 use std::fs::File;
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::process::Command;
 
 use leftoff::{Admin, Change, Position, Reset};
-use leftoff_tests::Tool;
+use leftoff_tests::{Running, Tool};
 
 use super::{committed, new_records, ranges, start};
 use crate::tool;
@@ -77,9 +78,41 @@ fn metrics_are_served_as_prometheus_text() {
         "HTTP/1.1 200 OK",
         "# TYPE leftoff_commit_seconds histogram",
         r#"leftoff_records_total{source="g"} 100"#,
+        r#"leftoff_possible_gaps_total{source="g"} 0"#,
+        r#"leftoff_held{source="g"} 0"#,
+        "# TYPE leftoff_lag gauge",
         r#"leftoff_consecutive_errors{source="g",of="store"} 0"#,
     ] {
         assert!(response.lines().any(|found| found == line), "no {line} in {response}");
     }
     assert!(get(address, "/other").starts_with("HTTP/1.1 404"));
+}
+
+#[test]
+fn a_finished_split_leaves_the_metrics_and_its_children_stay() {
+    let tool = tool();
+    let mut running =
+        start(&tool, "splits=1&records=50&split-at=20", "--follow --metrics 127.0.0.1:0");
+    running.wait_until("it serves", |running| running.stderr().contains("/metrics"));
+    let stderr = running.stderr();
+    let address = stderr.split('/').nth(2).unwrap();
+    running.wait_until("only the children have a lag", |_| {
+        let response = get(address, "/metrics");
+        let lags = response.lines().filter(|line| line.starts_with("leftoff_lag{"));
+        lags.eq(["0.0", "0.1"].map(|id| format!(r#"leftoff_lag{{source="g",split="{id}"}} 0"#)))
+    });
+}
+
+#[test]
+fn the_soft_limit_of_open_files_is_raised_to_the_hard_one() {
+    let tool = tool();
+    let ingest = tool.command(["ingest", "gen:?records=1", "--name", "g", "--follow"]);
+    let mut shell = Command::new("sh");
+    shell.args(["-c", r#"ulimit -S -n 100 && ulimit -H -n 300 && exec "$@""#, "sh"]);
+    shell.arg(ingest.get_program()).args(ingest.get_args()).arg("--store").arg(tool.store());
+    let mut running = Running::start(&mut shell);
+    running.wait_until("it reads", |running| !running.stdout().is_empty());
+    let limits = std::fs::read_to_string(format!("/proc/{}/limits", running.pid())).unwrap();
+    let expected = ["Max", "open", "files", "300", "300", "files"];
+    assert!(limits.lines().any(|line| line.split_whitespace().eq(expected)), "{limits}");
 }

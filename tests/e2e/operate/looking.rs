@@ -233,3 +233,23 @@ fn no_command_makes_a_store_and_an_unknown_source_gets_the_nearest_name() {
     }
     assert!(!empty.store().exists());
 }
+
+#[test]
+fn history_shows_a_possible_gap_with_its_split_position_and_reason() {
+    let fill = |source: &SourceStore| {
+        add(source, &[("a", "80")]);
+        let lease = source.acquire("a").unwrap();
+        let gap =
+            |commit: Commit, to| commit.possible_gap(&lease, Position::Offset(to).into(), "why");
+        source.commit([80, 592].into_iter().fold(Commit::new(), gap)).unwrap();
+    };
+    stopped_and_running(fill, |tool| {
+        let text = ok(tool, "history");
+        assert!(text.stdout.contains("  possible gap of s by "), "{text}");
+        expect_line(&text, "a 80 80 records may be lost here");
+        expect_line(&text, "a 80 592 skips 512, where records may be lost");
+        let json = ok(tool, "history --json").json();
+        assert_eq!(fields(&json, &["kind", "reason"]), "possible-gap why, possible-gap why");
+        assert_eq!(fields(&json[1]["changes"], &["split", "before", "after"]), "a 80 592");
+    });
+}

@@ -91,6 +91,16 @@ impl Entry {
         }
     }
 
+    fn effect(&self, change: &SplitChange) -> String {
+        match (self.entry.kind(), change.distance()) {
+            (HistoryKind::PossibleGap, Some(1..)) => {
+                format!("{}, where records may be lost", effect(change))
+            }
+            (HistoryKind::PossibleGap, _) => "records may be lost here".into(),
+            _ => effect(change),
+        }
+    }
+
     fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let entry = &self.entry;
         let (id, time, kind) = (entry.id(), entry.time(), entry.kind());
@@ -107,7 +117,7 @@ impl Entry {
         let mut table = Table::new([" ", "SPLIT", "BEFORE", "AFTER", "EFFECT"]);
         for change in &self.changes {
             let [before, after] = Moved::of(change).cells();
-            table.push(["", change.split(), &before, &after, &effect(change)]);
+            table.push(["", change.split(), &before, &after, &self.effect(change)]);
         }
         table.write(out)?;
         if self.not_shown > 0 {

@@ -102,7 +102,8 @@ impl Restore {
                 plan.state_changes()
             ));
             if plan.changes_info() {
-                say("  The source's own record changes: its URL, or whether it has started.");
+                say("  The source's own record changes: its URL, whether it has started, or its \
+                     count of dropped splits.");
             }
             if !plan.already_read().is_empty() {
                 let names = plan.already_read().iter().map(|name| plain(name));
@@ -115,7 +116,8 @@ impl Restore {
                 say(format_args!("  {}", way_back(id)));
             }
         }
-        match (self.execute, plans.iter().any(|plan| plan.history_id().is_some())) {
+        let changes = |plan: &SourcePlan| plan.history_id().is_some() || plan.changes_info();
+        match (self.execute, plans.iter().any(changes)) {
             (true, true) => say(format_args!("Restored the {format} file.")),
             (true, false) => say("Nothing changed: the store already holds what the file says."),
             (false, _) => say(format_args!(

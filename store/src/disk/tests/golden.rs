@@ -1,4 +1,4 @@
-//! The bytes of format 1, as `docs/guarantees.md` gives them. A change here is a new format.
+//! The bytes of format 2, as `docs/guarantees.md` gives them. A change here is a new format.
 
 use std::fmt::Debug;
 
@@ -7,7 +7,7 @@ use crate::disk::codec::{self, Stored};
 use crate::disk::frame::{self, Payload, Step};
 use crate::disk::journal::{self, BLOCK_BYTES};
 use crate::disk::keys;
-use crate::model::{HistorySpan, Listed, Marks, RowChange, SplitRow};
+use crate::model::{Author, HistorySpan, Listed, Marks, RowChange, SplitRow};
 use crate::{
     Checkpoint, HistoryEntry, HistoryKind, Inherit, Phase, Position, SourceInfo, Status, Timestamp,
 };
@@ -26,6 +26,10 @@ fn assert_row<T: Stored + Debug + PartialEq>(key: &[u8], value: T, golden: &str)
     let bytes = codec::encode(key, &value);
     assert_hex(&bytes, golden);
     assert_eq!(codec::decode::<T>(key, &bytes).unwrap(), value);
+
+    let in_format_1 = [&[1], &bytes[1..bytes.len() - 4]].concat();
+    let crc = crc32fast::hash(&[key, &in_format_1].concat()).to_le_bytes();
+    assert_eq!(codec::decode::<T>(key, &[&in_format_1[..], &crc].concat()).unwrap(), value);
 }
 
 #[track_caller]
@@ -47,7 +51,10 @@ fn checkpoint() -> Checkpoint {
 
 #[test]
 fn keys_keep_their_bytes() {
-    assert_eq!([keys::META, keys::HISTORY_SPAN], [b"m", b"g"]);
+    assert_eq!([keys::META, keys::FORMAT_1_SPAN, keys::NEXT_HISTORY_ID], [b"m", b"g", b"i"]);
+    assert_eq!(keys::dropped("o"), b"ro");
+    assert_eq!(Author::ALL.map(keys::history_span), [b"e\0", b"e\x01"]);
+    assert_hex(&keys::history_place(Author::Consumer, 7), "71 01 0000000000000007");
     assert_eq!(keys::source("o"), b"no");
     assert_eq!(keys::heartbeat("o"), b"bo");
     assert_eq!(keys::split("o", "p"), b"so\0p");
@@ -79,7 +86,7 @@ fn enums_keep_their_numbers() {
     assert_numbered_from_zero([Status::Waiting, Status::Active, Status::Finished, Status::Deleted]);
     assert_numbered_from_zero([Inherit::Continue, Inherit::Fresh]);
     assert_numbered_from_zero([Listed::AsSplit, Listed::AsParent, Listed::No]);
-    assert_numbered_from_zero([Reset, Restore, Delete, Skip, Gap, Undo, Resume]);
+    assert_numbered_from_zero([Reset, Restore, Delete, Skip, Gap, Undo, Resume, PossibleGap]);
 }
 
 #[test]
@@ -102,16 +109,17 @@ fn a_sources_rows_keep_their_bytes() {
     assert_row(
         &keys::split("o", "p"),
         split,
-        "01 03 01 01fb2c01 01 026964 0165 0201610162 01 02 fd00a0d25039030000 0a 02 e7a34e6b",
+        "02 03 01 01fb2c01 01 026964 0165 0201610162 01 02 fd00a0d25039030000 0a 02 949a6678",
     );
-    assert_row(&keys::split("o", "p"), SplitRow::root(None), "01 01 00 00 00 00 00 01 00 b5050f66");
+    assert_row(&keys::split("o", "p"), SplitRow::root(None), "02 01 00 00 00 00 00 01 00 7039825f");
     let url = Some("gen:".into());
     let source = SourceInfo { name: "o".into(), url, started: true, ..SourceInfo::default() };
-    assert_row(&keys::source("o"), source, "01 016f 010467656e3a 01 00 fbabe99b");
-    assert_row(&keys::state("o", b"k"), b"v".to_vec(), "01 0176 ddda9704");
-    assert_row(&keys::heartbeat("o"), TIME_MS, "01 fd00a0d25039030000 06b1c05b");
-    assert_row(&keys::child("o", "a", "p"), (), "01 8fed3205");
-    assert_row(&keys::tombstone("o", "p"), (), "01 271f0df1");
+    assert_row(&keys::source("o"), source, "02 016f 010467656e3a 01 00 facd0b02");
+    assert_row(&keys::state("o", b"k"), b"v".to_vec(), "02 0176 8464d106");
+    assert_row(&keys::dropped("o"), 300u64, "02 fb2c01 77e2e4b1");
+    assert_row(&keys::heartbeat("o"), TIME_MS, "02 fd00a0d25039030000 050af7b0");
+    assert_row(&keys::child("o", "a", "p"), (), "02 35bc3b9c");
+    assert_row(&keys::tombstone("o", "p"), (), "02 9d4e0468");
 }
 
 #[test]
@@ -123,24 +131,24 @@ fn the_history_keeps_its_bytes() {
     assert_row(
         &keys::history_entry(7),
         entry,
-        "01 07 fd00a0d25039030000 016f 04 026d65 03776879 fc70110100 473554e3",
+        "02 07 fd00a0d25039030000 016f 04 026d65 03776879 fc70110100 bfd80311",
     );
     let added =
         RowChange::Split { id: "p".into(), before: None, after: Some(SplitRow::root(None)) };
     assert_row(
         &keys::history_change(7, 1),
         added,
-        "01 00 0170 00 01 01 00 00 00 00 00 01 00 67b202af",
+        "02 00 0170 00 01 01 00 00 00 00 00 01 00 bc9763d3",
     );
     let state = RowChange::State { key: b"k".into(), before: Some(b"v".into()) };
-    assert_row(&keys::history_change(7, 1), state, "01 01 016b 010176 87a64d3e");
+    assert_row(&keys::history_change(7, 1), state, "02 01 016b 010176 1abca50f");
     let before = SourceInfo { name: "o".into(), url: None, started: true, ..SourceInfo::default() };
     let source = RowChange::Source { before };
-    assert_row(&keys::history_change(7, 1), source, "01 02 016f 00 01 00 40fd1f8f");
+    assert_row(&keys::history_change(7, 1), source, "02 02 016f 00 01 00 dde7f7be");
     assert_row(
-        keys::HISTORY_SPAN,
+        &keys::history_span(Author::Consumer),
         HistorySpan { first: 1, next: 8, changes: 250 },
-        "01 01 08 fa 18c0ffc1",
+        "02 01 08 fa 4c25e1ea",
     );
 }
 
@@ -149,7 +157,7 @@ fn the_last_fold_keeps_its_bytes() {
     assert_row(
         keys::META,
         META,
-        "01 01 000102030405060708090a0b0c0d0e0f 03 fd8877665544332211 29 a7b9f928",
+        "02 02 000102030405060708090a0b0c0d0e0f 03 fd8877665544332211 29 ecd52f8f",
     );
 }
 
@@ -158,8 +166,8 @@ fn a_new_journal_is_its_header_and_zeros() {
     let image = formatted();
     assert_hex(
         &image[..48],
-        "6c6566746f6666206a6f75726e616c0a 01000000 \
-         000102030405060708090a0b0c0d0e0f 0080000000000000 8279f366",
+        "6c6566746f6666206a6f75726e616c0a 02000000 \
+         000102030405060708090a0b0c0d0e0f 0080000000000000 a57e2d64",
     );
     assert_eq!(image[48..], vec![0; 8 * BLOCK_BYTES - 48]);
 }

@@ -12,7 +12,7 @@ use super::{Access, Disk};
 use crate::sim::SimDisk;
 
 const META: Meta = Meta {
-    format: 1,
+    format: 2,
     id: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15],
     pass: 3,
     salt: 0x1122_3344_5566_7788,

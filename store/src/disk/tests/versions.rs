@@ -17,7 +17,7 @@ fn closed_store() -> SimDisk {
 #[track_caller]
 fn assert_newer(error: &Error, what: &str) {
     assert_eq!(error.kind(), ErrorKind::NewerFormat);
-    assert_eq!(error.to_string(), format!("{what} has format 2, and this leftoff reads up to 1"));
+    assert_eq!(error.to_string(), format!("{what} has format 3, and this leftoff reads up to 2"));
 }
 
 #[track_caller]
@@ -31,7 +31,7 @@ fn assert_refused_unchanged(disk: &SimDisk) {
 fn a_newer_journal_is_refused_by_name_whatever_the_other_file_holds() {
     let disk = closed_store();
     let mut header = disk.image().read("/s/journal").unwrap()[..44].to_vec();
-    header[16] = 2;
+    header[16] = 3;
     header.extend(crc32fast::hash(&header).to_le_bytes());
     disk.open(Path::new("/s/journal"), Access::Write).unwrap().write_at(0, &header).unwrap();
     assert_refused_unchanged(&disk);
@@ -45,7 +45,7 @@ fn a_newer_state_file_is_refused_by_name() {
     let file = disk.open(Path::new("/s/state.redb"), Access::Write).unwrap();
     let database = Database::open(file, Access::Write).unwrap();
     database.release().unwrap();
-    let meta = Meta { format: 2, ..files::read_meta(&database.read().unwrap()).unwrap() };
+    let meta = Meta { format: 3, ..files::read_meta(&database.read().unwrap()).unwrap() };
     database.write(|rows| (rows as &mut dyn RowsMut).put(keys::META.to_vec(), &meta)).unwrap();
     database.close().unwrap();
     assert_refused_unchanged(&disk);
@@ -53,7 +53,7 @@ fn a_newer_state_file_is_refused_by_name() {
 
 #[test]
 fn a_newer_row_is_refused_by_name() {
-    let row = [&[2], &crc32fast::hash(b"key\x02").to_le_bytes()[..]].concat();
+    let row = [&[3], &crc32fast::hash(b"key\x03").to_le_bytes()[..]].concat();
     assert_newer(&codec::decode::<()>(b"key", &row).unwrap_err(), "a row of the store");
 }
 
@@ -67,4 +67,20 @@ fn a_row_with_any_bit_flipped_or_under_another_key_is_damage_and_not_a_newer_row
         flipped[bit / 8] ^= 1 << (bit % 8);
         assert_eq!(kind(b"key", &flipped), ErrorKind::Damaged);
     }
+}
+
+#[test]
+fn a_store_of_format_1_is_of_format_2_once_it_has_been_opened() {
+    let disk = closed_store();
+    let database = || {
+        let file = disk.open(Path::new("/s/state.redb"), Access::Write).unwrap();
+        Database::open(file, Access::Write).unwrap()
+    };
+    let old = database();
+    old.release().unwrap();
+    let meta = Meta { format: 1, ..files::read_meta(&old.read().unwrap()).unwrap() };
+    old.write(|rows| (rows as &mut dyn RowsMut).put(keys::META.to_vec(), &meta)).unwrap();
+    old.close().unwrap();
+    disk.options(2).open("/s").unwrap().close().unwrap();
+    assert_eq!(files::read_meta(&database().read().unwrap()).unwrap().format, 2);
 }

@@ -32,12 +32,15 @@ pub enum Action {
 pub enum Part {
     Advance(Name, Checkpoint),
     Gap(Name, Checkpoint),
+    PossibleGap(Name, Checkpoint),
     State(Name, Option<Value>),
     Heartbeat,
     Lineage(Vec<Name>, Vec<Name>, Inherit),
     Finish(Name),
     Delete(Name),
+    Gone(Name),
     Listing(Vec<Name>),
+    KeepTombstones(usize),
 }
 
 #[derive(Clone)]
@@ -69,6 +72,7 @@ impl Backup {
         for (key, value) in &self.contents.0 {
             assert!(key[0] != keys::STATE || after.0.get(key) == Some(value), "state is missing");
             let Some((source, split)) = keys::parse_split(key) else { continue };
+            assert!(after.dropped(source) >= self.contents.dropped(source), "{source}");
             let [dumped, restored] =
                 [&self.contents, after].map(|c| c.split(source, split).unwrap());
             let is_live_again = |parent: &SplitId| {
@@ -159,7 +163,9 @@ impl Action {
                 }
             },
             Self::Commit(source, parts) => reach.extend(parts.iter().map(|part| match part {
-                Part::Advance(split, next) | Part::Gap(split, next) => {
+                Part::Advance(split, next)
+                | Part::Gap(split, next)
+                | Part::PossibleGap(split, next) => {
                     is_at(source, split, next);
                     keys::split(source, split)
                 }
@@ -190,6 +196,11 @@ impl Action {
                 _ => true,
             };
             assert!(may_differ, "{self:?} changed {}", key.escape_ascii());
+            if let Some((source, _)) = keys::parse_split(key) {
+                let removed = |key: &&Vec<u8>| !after.0.contains_key(*key);
+                let count = before.split_keys(source).filter(removed).count() as u64;
+                assert!(after.dropped(source) >= before.dropped(source) + count, "{self:?}");
+            }
         }
     }
 }
@@ -199,12 +210,15 @@ impl Part {
         match self.clone() {
             Self::Advance(split, next) => commit.advance(lease(split), next),
             Self::Gap(split, next) => commit.gap(lease(split), next, "simulated"),
+            Self::PossibleGap(split, next) => commit.possible_gap(lease(split), next, "simulated"),
             Self::State(key, Some(value)) => commit.put(key, value.0),
             Self::State(key, None) => commit.remove(key),
             Self::Heartbeat => commit.heartbeat(),
             Self::Lineage(parents, children, inherit) => commit.lineage(parents, children, inherit),
             Self::Finish(split) => commit.finish(lease(split)),
             Self::Delete(split) => commit.delete([split], "simulated"),
+            Self::Gone(split) => commit.gone([split]),
+            Self::KeepTombstones(count) => commit.keep_tombstones(count),
             Self::Listing(splits) => commit.listing(splits, [""; 0]),
         }
     }

@@ -54,6 +54,15 @@ impl Contents {
         self.get(&keys::split(source, split))
     }
 
+    pub fn split_keys(&self, source: &str) -> impl Iterator<Item = &Vec<u8>> {
+        let prefix = keys::split(source, "");
+        self.0.keys().filter(move |key| key.starts_with(&prefix))
+    }
+
+    pub fn dropped(&self, source: &str) -> u64 {
+        self.get(&keys::dropped(source)).unwrap_or(0)
+    }
+
     /// The keys whose rows differ, or that only one side has.
     pub fn differences<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a Vec<u8>> {
         let only_theirs = other.0.keys().filter(|key| !self.0.contains_key(*key));

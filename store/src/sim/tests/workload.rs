@@ -11,7 +11,6 @@ use crate::disk::codec::{self, Meta};
 use crate::disk::frame::Payload;
 use crate::disk::journal::{self, BLOCK_BYTES};
 use crate::disk::keys;
-use crate::model::HistorySpan;
 use crate::{Checkpoint, Inherit, Position, Store};
 
 const SOURCES: [Name; 2] = ["orders", "tablets"];
@@ -54,8 +53,8 @@ impl Workload<'_> {
                 Action::Reset(source, splits.map(|split| (split, self.checkpoint(0))).collect())
             }
             28..33 => {
-                let span = self.contents.get::<HistorySpan>(keys::HISTORY_SPAN);
-                Action::Undo(self.rng.u64(1..=span.map_or(1, |span| span.next)))
+                let next_id = self.contents.get(keys::NEXT_HISTORY_ID).unwrap_or(1);
+                Action::Undo(self.rng.u64(1..=next_id))
             }
             33 => Action::DeleteAll(source),
             34..36 => Action::Gc,
@@ -89,6 +88,7 @@ impl Workload<'_> {
             parts.push(match self.rng.u8(..20) {
                 0 => Part::Advance(split, self.checkpoint(0)),
                 1 => Part::Gap(split, self.checkpoint(stored)),
+                2 => Part::PossibleGap(split, self.checkpoint(stored)),
                 _ => Part::Advance(split, self.checkpoint(stored)),
             });
         }
@@ -104,6 +104,8 @@ impl Workload<'_> {
             5 => Some(Part::Delete(self.split(source))),
             6 => Some(Part::Listing(self.some(&SPLITS, 8))),
             7 => Some(Part::Heartbeat),
+            8 => Some(Part::Gone(self.split(source))),
+            9 => Some(Part::KeepTombstones(self.rng.usize(..2))),
             _ => None,
         });
         parts

@@ -4,13 +4,16 @@
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use leftoff::{Error, Result};
-use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use metrics_exporter_prometheus::PrometheusBuilder;
+
+use super::recorder::Figures;
 
 const COMMIT_SECONDS: [f64; 10] = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 5.0];
-/// Samples pile up until they are scraped or tidied.
+/// Samples and ended series pile up until they are scraped or tidied.
 const TIDY_EVERY: Duration = Duration::from_secs(5);
 const MOST_REQUEST_BYTES: usize = 16 << 10;
 /// Clients are served one at a time, so none may take long.
@@ -27,16 +30,16 @@ pub(super) fn serve(address: SocketAddr) -> Result<()> {
     let listener = TcpListener::bind(address).map_err(|cause| {
         failed().with_cause(cause).with_hint("give --metrics a free port of this machine")
     })?;
-    let figures = PrometheusBuilder::new()
-        .set_buckets(&COMMIT_SECONDS)
-        .and_then(PrometheusBuilder::install_recorder)
-        .map_err(|cause| failed().with_cause(cause))?;
+    let exporter = PrometheusBuilder::new().set_buckets(&COMMIT_SECONDS);
+    let exporter = exporter.map_err(|cause| failed().with_cause(cause))?.build_recorder();
+    let figures = Arc::new(Figures::new(exporter));
+    metrics::set_global_recorder(figures.clone()).map_err(|cause| failed().with_cause(cause))?;
     tracing::info!("serving http://{}/metrics", listener.local_addr().unwrap_or(address));
     let tidied = figures.clone();
     tokio::spawn(async move {
         loop {
             tokio::time::sleep(TIDY_EVERY).await;
-            tidied.run_upkeep();
+            tidied.tidy();
         }
     });
     let listen = move || {
@@ -53,7 +56,7 @@ pub(super) fn serve(address: SocketAddr) -> Result<()> {
     spawned.map(drop).map_err(|cause| Error::io("can't start a thread for metrics", cause))
 }
 
-fn answer(mut client: &TcpStream, figures: &PrometheusHandle) -> io::Result<()> {
+fn answer(mut client: &TcpStream, figures: &Figures) -> io::Result<()> {
     client.set_read_timeout(Some(SLOWEST_CLIENT))?;
     client.set_write_timeout(Some(SLOWEST_CLIENT))?;
     let request = read_head(client)?;

@@ -1,5 +1,6 @@
 //! `leftoff ingest`.
 
+mod descriptors;
 mod destination;
 mod format;
 mod metrics;
@@ -7,8 +8,11 @@ mod out;
 mod preflight;
 mod progress;
 mod pump;
+mod recorder;
 mod signals;
 mod stream;
+#[cfg(test)]
+mod tests;
 
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
@@ -131,6 +135,7 @@ struct Started {
 
 impl Ingest {
     pub fn run(self, store: &Path) -> Result<()> {
+        descriptors::raise_limit();
         client::block_on(async {
             let (stop, health) = (Stop::on_signal()?, SinkHealth::default());
             // Start-up may be left at any point, as a crash would leave it.
@@ -144,6 +149,7 @@ impl Ingest {
             };
             let worth_saying = match &result {
                 Ok(()) => true,
+                Err(error) if output::was_shown(error) => true,
                 Err(error) => records > 0 && !output::is_closed_pipe(error),
             };
             if worth_saying && !logging::is_quiet() {
@@ -234,7 +240,9 @@ async fn read(started: Started, health: SinkHealth, stop: &Stop) -> (u64, Result
         tracing::warn!("every commit is kept, but the store did not close: {}", error.summary());
     }
     let result = match pumped {
-        Err(error) if output::is_closed_pipe(&error) => closed.and(Err(error)),
+        Err(error) if output::is_closed_pipe(&error) || output::was_shown(&error) => {
+            closed.and(Err(error))
+        }
         pumped => pumped.and(closed),
     };
     (sink.records(), result)

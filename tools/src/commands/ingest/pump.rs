@@ -11,6 +11,8 @@ use leftoff::{Batch, Consumer, Error, ErrorKind, Event, Result};
 use parking_lot::Mutex;
 use tokio::time::{self, Instant};
 
+use crate::output;
+
 /// The most acks in one commit.
 const MOST_BATCHES: usize = 50_000;
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -127,7 +129,11 @@ impl<'a> Pump<'a> {
             () = out_of_patience => Ok(()),
         };
         self.sink.give_back();
-        pumped.and(drained).and(self.sink.finish())
+        let finished = drained.and(self.sink.finish());
+        match pumped {
+            Err(error) if output::was_shown(&error) => finished.and(Err(error)),
+            pumped => pumped.and(finished),
+        }
     }
 
     /// Cancel-safe.
@@ -142,11 +148,15 @@ impl<'a> Pump<'a> {
             let step = tokio::select! {
                 biased;
                 Some(done) = async { Some(self.committing.as_mut()?.await) } => self.end_commit(done),
-                event = consumer.next_event(), if has_room => match event? {
-                    Some(event) => self.handle(event),
-                    None if self.held.is_none() && self.committing.is_none() => return Ok(()),
+                event = consumer.next_event(), if has_room => match event {
+                    Ok(Some(event)) => self.handle(event),
+                    Err(error) if !is_held_by_source(consumer, &error) => return Err(error),
+                    // The consumer has logged each error that the source holds.
+                    end if self.held.is_none() && self.committing.is_none() => {
+                        return end.map(drop).map_err(output::shown);
+                    }
                     // The last commit may release children, or be refused, so this is not the end.
-                    None => self.drain().await,
+                    _ => self.drain().await,
                 },
                 () = time::sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => Ok(()),
             };
@@ -237,6 +247,11 @@ impl<'a> Pump<'a> {
         self.pause = (self.pause * 2).min(LONGEST_PAUSE);
         Ok(())
     }
+}
+
+/// Whether this is the error that ends a bounded run once all else has been read.
+fn is_held_by_source(consumer: &Consumer, error: &Error) -> bool {
+    consumer.handle().held().iter().any(|held| held.to_string() == error.to_string())
 }
 
 /// A split was reset or taken away while its records were on their way. Nothing is broken.
