@@ -75,7 +75,7 @@ impl dyn RowsMut + '_ {
     }
 
     /// Puts an entry last in its author's queue, and returns the span for the caller to store.
-    fn enqueue(&mut self, entry: &HistoryEntry, author: Author) -> Result<HistorySpan> {
+    pub fn enqueue(&mut self, entry: &HistoryEntry, author: Author) -> Result<HistorySpan> {
         let span = self.rows().read(&keys::history_span(author))?.unwrap_or(HistorySpan::EMPTY);
         self.put(keys::history_place(author, span.next), &entry.id)?;
         let changes = span.changes.saturating_add(entry.changes);
@@ -91,32 +91,5 @@ impl dyn RowsMut + '_ {
         self.set(key, None)?;
         (0..changes).try_for_each(|n| self.set(keys::history_change(id, n), None))?;
         Ok(changes)
-    }
-
-    /// Gives the history of a store of format 1 its queues. It leaves any other store as it is.
-    pub fn upgrade_history(&mut self) -> Result<()> {
-        let Some(ids) = self.rows().read::<HistorySpan>(keys::FORMAT_1_SPAN)? else {
-            return Ok(());
-        };
-        for entry in self.rows().history().collect::<Result<Vec<_>>>()? {
-            let author = author_in_format_1(&entry);
-            let span = self.enqueue(&entry, author)?;
-            self.put(keys::history_span(author), &span)?;
-        }
-        self.put(keys::NEXT_HISTORY_ID.to_vec(), &ids.next)?;
-        self.set(keys::FORMAT_1_SPAN.to_vec(), None)
-    }
-}
-
-/// Format 1 did not say who deleted a split, but its consumers always gave the same reason.
-fn author_in_format_1(entry: &HistoryEntry) -> Author {
-    match entry.kind {
-        HistoryKind::Delete if entry.reason == "gone from the source" => Author::Consumer,
-        HistoryKind::Reset | HistoryKind::Restore | HistoryKind::Delete | HistoryKind::Undo => {
-            Author::Operator
-        }
-        HistoryKind::Skip | HistoryKind::Gap | HistoryKind::PossibleGap | HistoryKind::Resume => {
-            Author::Consumer
-        }
     }
 }

@@ -39,6 +39,7 @@ mod snapshot;
 mod source;
 mod store;
 mod tables;
+mod upgrade;
 mod verify;
 
 pub use commit::Commit;

@@ -25,6 +25,8 @@ const CONFIG: Configuration<LittleEndian, Varint, Limit<DECODE_BYTES>> =
 /// A value that has a stored form.
 pub(crate) trait Stored: Sized {
     type Wire<'a>: Encode + BorrowDecode<'a, ()>;
+    /// The version byte that it is written with.
+    const VERSION: u8 = VERSION;
 
     fn to_wire(&self) -> Self::Wire<'_>;
     /// `None` if the bytes decoded, but to something that is never written.
@@ -33,7 +35,7 @@ pub(crate) trait Stored: Sized {
 
 pub(crate) fn encode<T: Stored>(key: &[u8], value: &T) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(48);
-    bytes.push(VERSION);
+    bytes.push(T::VERSION);
     append(&mut bytes, value.to_wire());
     let crc = checksum(key, &bytes);
     bytes.extend_from_slice(&crc);
@@ -44,7 +46,7 @@ pub(crate) fn encode<T: Stored>(key: &[u8], value: &T) -> Vec<u8> {
 pub(crate) fn append_row<T: Stored>(out: &mut Vec<u8>, key: &[u8], value: &T) {
     let start = out.len();
     out.extend_from_slice(key);
-    out.push(VERSION);
+    out.push(T::VERSION);
     append(out, value.to_wire());
     let crc = checksum(&[], &out[start..]);
     out.extend_from_slice(&crc);
@@ -350,6 +352,9 @@ pub(crate) struct Meta {
 
 impl Stored for Meta {
     type Wire<'a> = (u32, [u8; 16], u64, u64, u64);
+    /// Every release must be able to read the store's format from this row, or its salvage would
+    /// take a newer store for a damaged one.
+    const VERSION: u8 = 1;
 
     fn to_wire(&self) -> Self::Wire<'_> {
         (self.format, self.id, self.pass, self.salt, self.sequence)

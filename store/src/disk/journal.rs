@@ -70,6 +70,11 @@ impl Journal {
         self.meta.id
     }
 
+    /// The store's format as of the last fold.
+    pub fn store_format(&self) -> u32 {
+        self.meta.format
+    }
+
     /// The longest payload that still fits.
     pub fn room_bytes(&self) -> usize {
         (self.bytes - self.end).saturating_sub(HEAD_BYTES)

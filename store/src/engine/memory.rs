@@ -112,6 +112,10 @@ impl Memory {
         Ok(())
     }
 
+    pub fn is_folded(&self, key: &[u8]) -> Result<bool> {
+        Ok(self.folded.get(key)?.is_some())
+    }
+
     fn leased(&self, key: &[u8]) -> Option<Vec<u8>> {
         self.cells.get(key).map(|cell| codec::encode(key, &cell.state.lock().row))
     }

@@ -174,7 +174,8 @@ impl Live {
         // Even with no frames: what was just read may be in the page cache alone, and a torn
         // frame must never be followed by good ones of the same pass. The fold records the
         // current format, so an older store's rows are upgraded in the same commit.
-        let upgrade = |writer: &mut Writer<'_>| (writer as &mut dyn RowsMut).upgrade_history();
+        let format = live.files.journal.store_format();
+        let upgrade = |writer: &mut Writer<'_>| crate::upgrade::upgrade(writer, format);
         live.fold(upgrade).map_err(|cause| match cause.kind() {
             ErrorKind::OutcomeUnknown => {
                 let message = format!("can't write the store {}", directory.path().display());
@@ -210,4 +211,30 @@ impl Live {
 
 fn journal_failed(cause: std::io::Error) -> Error {
     Error::io("can't write the journal", cause)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::disk::journal::DEFAULT_BYTES;
+    use crate::sim::SimDisk;
+
+    #[test]
+    fn rows_that_come_and_go_between_two_folds_take_no_memory() {
+        let disk = Arc::new(SimDisk::new(0));
+        let directory = Directory::lock(disk, Path::new("/s"), Access::Create).unwrap();
+        directory.create(DEFAULT_BYTES).unwrap();
+        let (mut engine, _) = Engine::open(directory).unwrap();
+        for value in [Some(vec![1]), None] {
+            let set = |transaction: &mut Transaction<'_>| {
+                transaction.set(keys::state("s", b"key"), value.clone()).unwrap();
+            };
+            engine.commit(&mut Effects::default(), set).unwrap();
+            let unfolded = &engine.live.as_ref().unwrap().memory.unfolded;
+            assert_eq!(unfolded.0.len(), usize::from(value.is_some()));
+        }
+    }
 }

@@ -174,11 +174,16 @@ impl Rows for Transaction<'_> {
 impl RowsMut for Transaction<'_> {
     /// Writing a split other than by an advance ends its lease.
     fn set(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) -> Result<()> {
+        // A row that came and went since the last fold has nothing to hide, and takes no memory.
+        let is_unfolded = value.is_some() || self.memory.is_folded(&key)?;
         self.fence(&key, |key| {
             LeaseEnd::because_of(value.as_ref().and_then(|v| codec::decode(key, v).ok()).as_ref())
         });
         self.scratch.payload.set(&key, value.as_deref());
-        let unfolded = self.memory.unfolded.0.insert(key.clone(), value);
+        let unfolded = match is_unfolded {
+            true => self.memory.unfolded.0.insert(key.clone(), value),
+            false => self.memory.unfolded.0.remove(&key),
+        };
         self.scratch.undo.push(Undo::Set { key, unfolded });
         Ok(())
     }

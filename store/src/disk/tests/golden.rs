@@ -157,7 +157,7 @@ fn the_last_fold_keeps_its_bytes() {
     assert_row(
         keys::META,
         META,
-        "02 02 000102030405060708090a0b0c0d0e0f 03 fd8877665544332211 29 ecd52f8f",
+        "01 02 000102030405060708090a0b0c0d0e0f 03 fd8877665544332211 29 80be272a",
     );
 }
 
