@@ -110,6 +110,28 @@ maven_fill() {
         org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies
 }
 
+# pip_install VARIABLE NAME REQUIREMENTS: sets VARIABLE to a virtual environment that has them.
+pip_install() {
+    need python3 has python3
+    cached "$1" "$2" "$(python3 --version && cat "$3")" pip_fill "$3"
+}
+
+pip_fill() {
+    need python3-venv python3 -c 'import ensurepip'
+    python3 -m venv "$2"
+    "$2/bin/pip" install --quiet --disable-pip-version-check --requirement "$1"
+}
+
+# The programs that rotate and pack logs in the file source's tests.
+need_rotators() {
+    # Debian keeps logrotate in a folder that only root's path has. The tests look there too.
+    need logrotate env PATH="$PATH:/usr/sbin" logrotate --version
+    need xz-utils has xz
+    need zstd has zstd
+    need bzip2 has bzip2
+    need python3 has python3
+}
+
 has_header() { cc -E -x c - <<<"#include <$1>"; }
 
 # What rdkafka needs to build librdkafka.
