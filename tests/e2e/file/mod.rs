@@ -1,13 +1,20 @@
 //! The file source, on real files.
 
+mod churn;
 mod command;
 mod conformance;
 mod folder;
 mod globs;
+mod held;
 mod identity;
 mod kills;
+mod moves;
+mod odd_bytes;
 mod packed;
+mod rig;
 mod rotation;
+mod selection;
+mod stalls;
 mod text;
 
 use std::io::Write;
