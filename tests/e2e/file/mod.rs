@@ -13,6 +13,7 @@ mod odd_bytes;
 mod packed;
 mod rig;
 mod rotation;
+mod rotators;
 mod selection;
 mod stalls;
 mod text;
