@@ -17,6 +17,7 @@ mod rotators;
 mod selection;
 mod stalls;
 mod text;
+mod upgrade;
 
 use std::io::Write;
 
