@@ -40,8 +40,10 @@ impl Locator {
             return Ok(Err(unknown("no URL").with_hint("say where the source is with --url")));
         };
         match AnySource::from_url(url, &UrlOptions::new()) {
-            // Settings are for servers, and one `status` may cover local sources too.
-            Ok(local) if !url.contains("://") => Ok(Ok(local)),
+            // One `status` may cover local sources beside the server that the settings are for.
+            Ok(local) if url.starts_with("file:") || !url.contains("://") => {
+                Ok(Ok(AnySource::from_url(url, &options).unwrap_or(local)))
+            }
             Ok(_) => AnySource::from_url(url, &options).map(Ok),
             Err(_) => Ok(AnySource::from_url(url, &options).map_err(|cause| {
                 let hint = cause.hint().unwrap_or("say where the source is with --url").to_owned();

@@ -19,7 +19,7 @@ use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;
 
 pub(crate) use acks::{LaneCommit, Receipt, Verdict};
-#[allow(unused_imports, reason = "only some sources suggest commands")]
+#[cfg(feature = "file")]
 pub(crate) use feeds::word;
 pub(crate) use feeds::{FeedId, Order, expiry};
 pub(crate) use health::backoff;

@@ -1,6 +1,7 @@
 //! Choosing a source by its URL.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use super::Generator;
@@ -16,6 +17,10 @@ pub struct UrlOptions {
     pub(super) group: Option<String>,
     pub(super) mirror_to: Option<String>,
     pub(super) complete: bool,
+    pub(super) follow: bool,
+    pub(super) more_paths: Vec<PathBuf>,
+    pub(super) exclusions: Vec<PathBuf>,
+    pub(super) outputs: Vec<PathBuf>,
 }
 
 impl UrlOptions {
@@ -45,6 +50,30 @@ impl UrlOptions {
         Self { complete, ..self }
     }
 
+    /// Adds a path or a glob to those that files are read from.
+    pub fn also(mut self, glob: impl Into<PathBuf>) -> Self {
+        self.more_paths.push(glob.into());
+        self
+    }
+
+    /// Leaves out the files that a glob matches.
+    pub fn exclude(mut self, glob: impl Into<PathBuf>) -> Self {
+        self.exclusions.push(glob.into());
+        self
+    }
+
+    /// Says that the source will be followed, so that files which don't exist yet are waited for.
+    /// Any source takes this.
+    pub fn follow(self, follow: bool) -> Self {
+        Self { follow, ..self }
+    }
+
+    /// Names a file that the records are written to, so that it is never read. Any source takes this.
+    pub fn written_to(mut self, output: impl Into<PathBuf>) -> Self {
+        self.outputs.push(output.into());
+        self
+    }
+
     /// Refuses the options that are set and not among `allowed`, by their names in the command.
     pub(super) fn allow_only(&self, source: &str, allowed: &[&str]) -> Result<()> {
         let given = [
@@ -52,6 +81,8 @@ impl UrlOptions {
             ("--group", self.group.is_some()),
             ("--mirror-to", self.mirror_to.is_some()),
             ("--complete", self.complete),
+            ("--exclude", !self.exclusions.is_empty()),
+            ("a second path", !self.more_paths.is_empty()),
         ];
         match given.iter().find(|(name, is_set)| *is_set && !allowed.contains(name)) {
             Some((name, _)) => Err(Error::invalid(format!("{name} does not apply to {source}"))),
@@ -87,6 +118,10 @@ impl fmt::Debug for UrlOptions {
             .field("group", &self.group)
             .field("mirror_to", &self.mirror_to)
             .field("complete", &self.complete)
+            .field("follow", &self.follow)
+            .field("more_paths", &self.more_paths)
+            .field("exclusions", &self.exclusions)
+            .field("outputs", &self.outputs)
             .finish()
     }
 }

@@ -1,97 +1,132 @@
-//! Reading one open file, a chunk at a time.
+//! Reading a text from an offset, a chunk at a time.
 
 use std::io;
 
-use super::content::{Content, READ_BYTES};
-use super::mark::{CHECK_BYTES, HEAD_BYTES, Mark, Print, UNKNOWN_END};
+use super::disk::Disk;
+use super::print::{CHECK_BYTES, Print};
+use super::text::{Ending, READ_BYTES, Text};
 use crate::source::Chunk;
-use crate::sources::lines::{Lines, TooLong};
+use crate::sources::lines::{HOLE_BYTES, Lines, TooLong};
 
 pub(super) enum Step {
-    /// Lines to send. The mark is now after them.
-    Lines(Chunk),
-    /// On the way to the offset in a gzip file.
+    /// Lines, perhaps none, and the print of the bytes up to the offset after them.
+    Lines(Chunk, Print),
+    /// A hole starts at the offset, and text goes on here.
+    Hole(u64),
+    /// On the way to the offset in a packed file.
     Seeking,
-    /// No whole line is left. So many bytes come after the last.
-    End {
-        held_bytes: usize,
-    },
-    /// The file does not hold the bytes that were read from it.
-    Changed,
-    /// An operator has put the offset past the file's end, which is here.
+    /// The offset is in the midst of a line, which does not end before this.
+    Passing(u64),
+    /// No whole line is left. `None` if the text goes on past the limit.
+    End(Option<Ending>),
+    /// The offset is past the text's end, which is here.
     Beyond(u64),
     TooLong(TooLong),
 }
 
-/// Reads on from `mark`, and moves it; after [`Step::Changed`] the mark is of no use.
-/// A plain file is read up to the line that `size` falls in.
-/// `has_ended` says that its last line needs no newline.
-pub(super) fn step(
-    content: &mut Content,
-    mark: &mut Mark,
-    lines: &mut Lines,
-    size: u64,
-    has_ended: bool,
-) -> io::Result<Step> {
-    // The bytes before the offset come in the same read as those after it, so they show whether
-    // the file was emptied at any time since the last one.
-    let mut from = mark.offset.saturating_sub(CHECK_BYTES as u64);
-    if mark.check.len > 0 {
-        from = from.min(mark.check.start);
+pub(super) struct Cursor<'a> {
+    pub lines: &'a Lines,
+    pub offset: u64,
+    /// Where to stop.
+    pub limit: u64,
+    /// The file's last line needs no newline.
+    pub is_complete: bool,
+    pub max_line_bytes: usize,
+}
+
+impl Cursor<'_> {
+    /// Where the bytes start that the next print may cover, and how many come before the offset.
+    fn before(&self) -> (u64, usize) {
+        let before = self.offset.min(CHECK_BYTES as u64);
+        (self.offset - before, before as usize)
     }
-    if from < HEAD_BYTES as u64 {
-        from = 0;
-    }
-    if content.approach(from)? {
-        return Ok(Step::Seeking);
-    }
-    let is_gzip = content.is_gzip();
-    let size = if is_gzip { UNKNOWN_END } else { size };
-    let before = usize::try_from(mark.offset - from).unwrap_or(usize::MAX);
-    let proof = mark.check.end().max(HEAD_BYTES as u64).saturating_sub(from);
-    let mut ahead = size.saturating_sub(mark.offset).min(READ_BYTES as u64) as usize;
-    loop {
-        let want = before.saturating_add(ahead).max(proof.try_into().unwrap_or(usize::MAX));
-        // One byte more shows whether the file ends here.
-        let count = content.bytes(from, want.saturating_add(1))?.len();
-        let is_last = count <= want;
-        let is_end = is_last && if is_gzip { content.is_whole_gzip() } else { has_ended };
-        let bytes = content.last_read(count);
-        if !mark.check.is_in(from, bytes) || (from == 0 && !mark.head.is_in(0, bytes)) {
-            return Ok(Step::Changed);
+
+    /// Reads the lines at the offset, which is at the start of one.
+    pub fn read<D: Disk>(&self, text: &mut Text<'_, D>) -> io::Result<Step> {
+        let (from, before) = self.before();
+        if text.approach(from)? {
+            return Ok(Step::Seeking);
         }
-        let Some(new) = bytes.get(before..) else {
-            return Ok(match mark.check.len {
-                0 => Step::Beyond(content.tail()?.end()),
-                _ => Step::End { held_bytes: 0 },
-            });
+        let left = self.limit.saturating_sub(self.offset);
+        let mut ahead = READ_BYTES;
+        loop {
+            let want = before + left.min(ahead as u64) as usize;
+            let count = text.bytes(from, want)?.len();
+            let ending = (count < want).then(|| text.ending());
+            let bytes = text.last_read(count);
+            let new = bytes.get(before..).unwrap_or_default();
+            let hole = self.lines.hole(new, self.offset);
+            if hole == Some(0) {
+                return self.pass_hole(text);
+            }
+            let is_last = match &ending {
+                Some(Ending::Open) => self.is_complete,
+                ending => *ending == Some(Ending::Whole),
+            };
+            // What is left of a file that was made at its full size is no line.
+            if ending.is_some() && new.iter().all(|byte| *byte == 0) {
+                return Ok(Step::End(ending));
+            }
+            let is_end = hole.is_some() || is_last;
+            let new = &new[..hole.unwrap_or(new.len())];
+            let split = match self.lines.split(new, self.offset, false) {
+                Ok((_, 0)) if is_end => self.lines.split(new, self.offset, true),
+                split => split,
+            };
+            match split {
+                Err(too_long) => return Ok(Step::TooLong(too_long)),
+                Ok((_, 0)) if ending.is_some() || left <= ahead as u64 => {
+                    return Ok(Step::End(ending));
+                }
+                Ok((_, 0)) => {
+                    let most = self.max_line_bytes + 2 * HOLE_BYTES;
+                    ahead = (ahead * 2).min(most).max(ahead + HOLE_BYTES);
+                }
+                Ok((chunk, used)) => {
+                    return Ok(Step::Lines(chunk, Print::of_tail(from, &bytes[..before + used])));
+                }
+            }
+        }
+    }
+
+    fn pass_hole<D: Disk>(&self, text: &mut Text<'_, D>) -> io::Result<Step> {
+        let Some(more) = text.after_zeros(self.offset)? else {
+            return Ok(Step::End(Some(text.ending())));
         };
-        let new = if is_last { new } else { &new[..new.len() - 1] };
-        let (mut chunk, used) = match lines.split(new, mark.offset, is_end) {
-            Ok(split) => split,
-            Err(too_long) => return Ok(Step::TooLong(too_long)),
+        // Now that there is text beyond it, it may turn out to have been filled.
+        let zeros = Print::of(self.offset, &[0; HOLE_BYTES]);
+        Ok(match text.is_packed || text.has(zeros)? {
+            true => Step::Hole(more - more % self.lines.unit() as u64),
+            false => Step::Seeking,
+        })
+    }
+
+    /// Finds the start of the first line from an offset that an operator gave. `passed` is the last
+    /// answer of [`Step::Passing`], or 0.
+    pub fn align<D: Disk>(&self, text: &mut Text<'_, D>, passed: u64) -> io::Result<Step> {
+        let at = Self { offset: self.offset.max(passed), ..*self };
+        let (from, before) = at.before();
+        if text.approach(from)? {
+            return Ok(Step::Seeking);
+        }
+        let count = text.bytes(from, before + READ_BYTES)?.len();
+        let bytes = text.last_read(count);
+        let ending = (count < before + READ_BYTES).then(|| text.ending());
+        if count < before {
+            let is_beyond = matches!(ending, Some(Ending::Open | Ending::Whole));
+            return Ok(if is_beyond { Step::Beyond(text.len()) } else { Step::End(ending) });
+        }
+        let last = before.saturating_sub(self.lines.unit());
+        let is_last = ending == Some(Ending::Whole) || (ending.is_some() && self.is_complete);
+        let newline =
+            self.lines.first_end(&bytes[last..], from + last as u64).map(|end| last + end);
+        let start = match newline {
+            _ if at.offset == 0 || bytes[..before].ends_with(&[0; HOLE_BYTES]) => before,
+            Some(end) => end,
+            None if is_last => count,
+            None if ending.is_some() => return Ok(Step::End(ending)),
+            None => return Ok(Step::Passing(from + count as u64)),
         };
-        if used == 0 && !is_last && mark.offset < size {
-            ahead = new.len().max(READ_BYTES / 2) * 2;
-            continue;
-        }
-        let earlier = (mark.head, mark.check);
-        if from == 0 {
-            mark.head = Print::of_head(bytes);
-        }
-        mark.check = Print::of_tail(from, &bytes[..before + used]);
-        mark.offset += used as u64;
-        let held_bytes = new.len() - used;
-        let is_drained = is_last && lines.end(&new[used..], mark.offset).is_none();
-        mark.end = Some(if is_drained && (is_end || !is_gzip) { mark.offset } else { size });
-        // It may have been emptied and have grown again in the midst of that very read.
-        if !is_gzip && used > 0 && !(content.has(&earlier.0)? && content.has(&earlier.1)?) {
-            return Ok(Step::Changed);
-        }
-        if used == 0 {
-            return Ok(Step::End { held_bytes: if is_last { held_bytes } else { 0 } });
-        }
-        chunk.detail_for_all(&mark.detail());
-        return Ok(Step::Lines(chunk));
+        Ok(Step::Lines(Chunk::new(), Print::of_tail(from, &bytes[..start])))
     }
 }

@@ -1,155 +1,303 @@
-//! What a checkpoint says about a file, and its bytes in the store.
+//! What a checkpoint says about a file, and its bytes in the store. No I/O.
+//!
+//! The identity and the detail each start with a version and a byte of flags. Numbers of eight
+//! bytes follow, little-endian. The identity of version 2 then has two lists of digests, each after
+//! a byte that counts them, and four paths with a NUL between them.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::Path;
+use std::sync::Arc;
 
-use xxhash_rust::xxh3::xxh3_64;
+use super::disk::Inode;
+use super::name::log_of;
+use super::print::{HEAD_BYTES, Print};
+use crate::{Checkpoint, Error, Position, Result, SplitId};
 
-use crate::{Checkpoint, Position};
+const VERSION: u8 = 2;
+/// The most digests in each of a mark's lists.
+pub(super) const MOST_DIGESTS: usize = 8;
 
-/// How much of a file's start is hashed.
-pub(super) const HEAD_BYTES: usize = 4096;
-/// How much is hashed of what comes before the offset.
-pub(super) const CHECK_BYTES: usize = 1024;
-/// The end of a gzip file that has not been unpacked that far.
-pub(super) const UNKNOWN_END: u64 = u64::MAX;
-
-const VERSION: u8 = 1;
-
-/// A file on a disk. Numbers are reused, which the time of birth shows where there is one. The
-/// device is left out, as its number may change at a reboot.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Inode {
-    pub number: u64,
-    pub born_ns: u64,
-}
-
-/// A hash of some bytes of a file.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) struct Print {
-    pub start: u64,
-    pub len: usize,
-    hash: u64,
-}
-
-impl Print {
-    pub fn of(start: u64, bytes: &[u8]) -> Self {
-        Self { start, len: bytes.len(), hash: xxh3_64(bytes) }
-    }
-
-    /// The print of a file's head, from bytes that start where it does.
-    pub fn of_head(bytes: &[u8]) -> Self {
-        Self::of(0, &bytes[..bytes.len().min(HEAD_BYTES)])
-    }
-
-    /// The print of the last of `bytes`, which start at `from`.
-    pub fn of_tail(from: u64, bytes: &[u8]) -> Self {
-        let skipped = bytes.len().saturating_sub(CHECK_BYTES);
-        Self::of(from + skipped as u64, &bytes[skipped..])
-    }
-
-    pub fn end(&self) -> u64 {
-        self.start + self.len as u64
-    }
-
-    /// Whether `bytes`, which start at `from`, hold what was hashed.
-    pub fn is_in(&self, from: u64, bytes: &[u8]) -> bool {
-        let rest = self.start.checked_sub(from).and_then(|at| bytes.get(at.try_into().ok()?..));
-        let own = rest.and_then(|rest| rest.get(..self.len));
-        self.len == 0 || own.is_some_and(|own| xxh3_64(own) == self.hash)
-    }
-}
-
-/// All that is known of one life of a file. Offsets and prints are of unpacked bytes, so they
-/// still hold once the file is gzipped.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// All that is known of one split's file. Offsets and prints are of unpacked bytes, so they still
+/// hold once the file is packed.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Mark {
     pub offset: u64,
-
-    // The identity.
-    pub inode: Inode,
-    pub head: Print,
-    /// Where it was last seen, from the glob's base. Empty for a checkpoint with no identity.
-    pub path: PathBuf,
-    /// That path did not match the glob: rotation took it there, or a link led to it.
-    pub has_strayed: bool,
-    /// Its folder's inode number, and when it was first seen in that folder. Rotated files that
-    /// were written later are its successors; a folder that was copied has times that say nothing.
-    pub folder: u64,
-    pub since_ns: u64,
-
-    // The detail, which a reset to a bare position drops.
-    /// Bytes that were read last. They end past the offset if a batch was acked part-way.
-    pub check: Print,
-    /// How far its lines are known to go.
-    pub end: Option<u64>,
-    /// The size on disk of the gzip file that was read, or 0.
+    pub identity: Identity,
+    /// The bytes that were read last. They end past the offset if a batch was acked part-way.
+    /// `None` if an operator gave the offset, which may then be anywhere.
+    pub check: Option<Print>,
+    /// The last whole lines that a look has seen.
+    pub seen: Print,
+    /// It is packed, and its text may go on past what was read and seen.
+    pub has_more: bool,
+    /// The size on disk of the packed file that was read to its end, or 0.
     pub packed_bytes: u64,
+    /// The time of the last look that found it.
+    pub found_ns: u64,
     /// It could not be found. If it turns up, a new split goes on from here.
     pub is_lost: bool,
+    /// A possible gap that is not in the history yet.
+    pub gap: Option<Gap>,
+}
+
+/// The part of a mark that outlasts a reset. Its paths are absolute.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Identity {
+    /// Rises from split to split, so that it orders them whatever becomes of their files.
+    pub generation: u64,
+    pub inode: Inode,
+    pub head: Print,
+    /// The inode number of its log's folder, which shows that the folder was copied.
+    pub folder: u64,
+    /// The base of the glob that matched it, which the other paths are stored from.
+    pub base: Arc<Path>,
+    /// The path that the glob matched: its own, a link's, or that of its log.
+    pub matched: Arc<Path>,
+    /// The path that its writer opens.
+    pub log: Arc<Path>,
+    /// Where it was last seen.
+    pub path: Arc<Path>,
+    pub older: Older,
+    /// The digests of files that hold only a first part of it.
+    pub copies: Vec<u64>,
+}
+
+/// The rotated files of a log that no glob matches, and that are from before it was followed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Older {
+    /// The newest of them.
+    Digests(Vec<u64>),
+    WrittenBy(u64),
+}
+
+/// Why lines may have been lost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Gap {
+    /// The file has a successor, and is itself nowhere.
+    Nowhere = 1,
+    /// The file, or the copy that is left of it, lacks bytes that a look had seen.
+    Cut,
+    /// The file held too little to tell it from its successors.
+    Alike,
+    /// A file of an unrelated name may be a generation between it and its successor.
+    Unrelated,
+}
+
+impl Identity {
+    /// For a file at `path` of which nothing is known.
+    pub fn at(base: &Arc<Path>, path: Arc<Path>) -> Self {
+        let log = Some(log_of(&path)).filter(|log| log.as_os_str() != path.as_os_str());
+        Self {
+            generation: 0,
+            inode: Inode::default(),
+            head: Print::at(0),
+            folder: 0,
+            base: base.clone(),
+            matched: path.clone(),
+            log: log.map_or_else(|| path.clone(), Arc::from),
+            path,
+            older: Older::WrittenBy(u64::MAX),
+            copies: Vec::new(),
+        }
+    }
+
+    /// The same file in a copy of its folder, or on a disk that is mounted elsewhere.
+    pub fn moved_to(&self, base: &Arc<Path>) -> Self {
+        let [matched, log, path] =
+            [&self.matched, &self.log, &self.path].map(|path| base.join(self.stored(path)).into());
+        Self { base: base.clone(), matched, log, path, ..self.clone() }
+    }
+
+    fn stored<'a>(&self, path: &'a Path) -> &'a Path {
+        path.strip_prefix(&self.base).unwrap_or(path)
+    }
+
+    fn encode(&self) -> Vec<u8> {
+        let Self { generation, inode, head, folder, .. } = *self;
+        let (flag, older) = match &self.older {
+            Older::Digests(digests) => (0, &digests[..]),
+            Older::WrittenBy(time_ns) => (1, std::slice::from_ref(time_ns)),
+        };
+        let [start, len, hash] = numbers_of(head);
+        let mut bytes = vec![VERSION, flag];
+        put(&mut bytes, &[generation, inode.number, inode.born_ns, start, len, hash, folder]);
+        for digests in [older, &self.copies] {
+            bytes.push(digests.len() as u8);
+            put(&mut bytes, digests);
+        }
+        bytes.extend(self.base.as_os_str().as_bytes());
+        // A path that is the same as the one before it is left out.
+        let mut before = self.base.as_os_str();
+        for path in [&self.matched, &self.log, &self.path] {
+            bytes.push(0);
+            if std::mem::replace(&mut before, path.as_os_str()) != path.as_os_str() {
+                bytes.extend(self.stored(path).as_os_str().as_bytes());
+            }
+        }
+        bytes
+    }
+
+    fn decode(flag: u8, mut bytes: &[u8]) -> Option<Self> {
+        let [generation, number, born_ns, start, len, hash, folder] = take(&mut bytes)?;
+        let mut list = || {
+            let count = usize::from(*bytes.split_off_first()?);
+            let digests = (0..count).map(|_| take(&mut bytes).map(|[digest]| digest));
+            digests.collect::<Option<Vec<_>>>().filter(|_| count <= MOST_DIGESTS)
+        };
+        let (older, copies) = (list()?, list()?);
+        let older =
+            if flag == 0 { Older::Digests(older) } else { Older::WrittenBy(*older.first()?) };
+        let mut paths = bytes.split(|byte| *byte == 0).map(path_of);
+        let base = Arc::<Path>::from(paths.next()?);
+        let mut after = |before: &Arc<Path>| match paths.next()? {
+            same if same.as_os_str().is_empty() => Some(before.clone()),
+            path => Some(base.join(path).into()),
+        };
+        let matched = after(&base)?;
+        let log = after(&matched)?;
+        let path = after(&log)?;
+        let (inode, head) = (Inode { number, born_ns }, print(start, len, hash)?);
+        Some(Self { generation, inode, head, folder, base, matched, log, path, older, copies })
+    }
+
+    /// Version 1 has one path, from a base that it does not name. The split's name starts with that
+    /// base as the user gave it.
+    fn decode_version_1(named: &Path, has_left_glob: bool, mut bytes: &[u8]) -> Option<Self> {
+        let [number, born_ns, len, hash, folder, since_ns] = take(&mut bytes)?;
+        let path = path_of(bytes);
+        let depth = if path.is_absolute() { 1 } else { path.components().count() };
+        let base = Arc::from(named.ancestors().nth(depth).unwrap_or(Path::new("/")));
+        let known = Self::at(&base, base.join(path).into());
+        Some(Self {
+            generation: since_ns,
+            inode: Inode { number, born_ns },
+            head: print(0, len, hash)?,
+            folder,
+            matched: if has_left_glob { named.into() } else { known.path.clone() },
+            older: Older::WrittenBy(since_ns),
+            ..known
+        })
+    }
 }
 
 impl Mark {
-    /// Whether the prints cover enough to know the file by, wherever it is. Short files are often
-    /// alike: a header row, say.
-    pub fn is_distinctive(&self) -> bool {
-        self.head.len == HEAD_BYTES
+    /// At the start of a file.
+    pub fn new(identity: Identity) -> Self {
+        Self {
+            offset: 0,
+            identity,
+            check: Some(Print::at(0)),
+            seen: Print::at(0),
+            has_more: false,
+            packed_bytes: 0,
+            found_ns: 0,
+            is_lost: false,
+            gap: None,
+        }
     }
 
-    pub fn is_read_to_its_end(&self) -> bool {
-        self.end.is_some_and(|end| end <= self.offset)
+    /// How far the file must go to hold all that was read.
+    pub fn read_end(&self) -> u64 {
+        self.check.map_or(0, |check| check.end())
     }
 
-    /// Whether it rests on bytes that were not synced for the sake of `earlier`.
-    pub fn needs_sync(&self, earlier: &Self) -> bool {
-        // A listing syncs nothing, so a mark with no check has had no sync.
-        let was_synced = earlier.check.len > 0 && earlier.inode == self.inode;
-        self != earlier && self.extent() > if was_synced { earlier.extent() } else { 0 }
+    /// Whether it knows no byte of the file.
+    pub fn is_blank(&self) -> bool {
+        self.identity.head.is_empty() && self.read_end() == 0
     }
 
-    /// How many bytes it knows the file to have.
-    fn extent(&self) -> u64 {
-        let end = self.end.filter(|end| *end != UNKNOWN_END).unwrap_or(0);
-        end.max(self.head.end()).max(self.check.end())
+    /// Whether lines are known to come after the offset, or an operator has said that some do.
+    pub fn has_unread(&self) -> bool {
+        self.has_more || self.check.is_none() || self.seen.end() > self.offset
     }
 
     pub fn checkpoint(&self) -> Checkpoint {
-        let Self { inode, head, .. } = self;
-        let numbers =
-            [inode.number, inode.born_ns, head.len as u64, head.hash, self.folder, self.since_ns];
-        let mut identity = encode(self.has_strayed, &numbers);
-        identity.extend(self.path.as_os_str().as_bytes());
         let checkpoint = Checkpoint::new(Position::Offset(self.offset));
-        checkpoint.with_identity(identity).with_detail(self.detail())
+        checkpoint.with_identity(self.identity.encode()).with_detail(self.detail())
     }
 
     pub fn detail(&self) -> Vec<u8> {
-        let (check, end) = (self.check, self.end.unwrap_or(UNKNOWN_END));
-        encode(self.is_lost, &[check.start, check.len as u64, check.hash, end, self.packed_bytes])
+        let flags = [self.is_lost, self.has_more, self.check.is_none()];
+        let gap = self.gap.map_or(0, |gap| gap as u8);
+        let flags = flags.into_iter().rev().fold(gap, |bits, flag| bits << 1 | u8::from(flag));
+        let mut bytes = vec![VERSION, flags];
+        put(&mut bytes, &numbers_of(self.check.unwrap_or_default()));
+        put(&mut bytes, &numbers_of(self.seen));
+        put(&mut bytes, &[self.packed_bytes, self.found_ns]);
+        bytes
     }
 
-    /// `None` for a checkpoint that some other kind of source wrote.
-    pub fn from_checkpoint(checkpoint: &Checkpoint) -> Option<Self> {
-        let offset = match checkpoint.position() {
+    /// `working_folder` is what a relative name starts from.
+    ///
+    /// # Errors
+    /// Some other kind of source wrote the checkpoint.
+    pub fn of(
+        id: &SplitId,
+        checkpoint: Option<&Checkpoint>,
+        working_folder: &Path,
+    ) -> Result<Self> {
+        let start = Checkpoint::new(Position::Beginning);
+        Self::decode(id, checkpoint.unwrap_or(&start), working_folder).ok_or_else(|| {
+            Error::invalid(format!("the checkpoint of {id:?} is not that of a file"))
+                .with_split(id)
+                .with_hint("give these files a source name of their own")
+        })
+    }
+
+    fn decode(id: &str, checkpoint: &Checkpoint, working_folder: &Path) -> Option<Self> {
+        let named = || working_folder.join(without_number(id).map_or(id, |(path, _)| path));
+        let identity = match checkpoint.identity() {
+            [] => Identity::at(&Path::new("/").into(), named().into()),
+            [1, flag, bytes @ ..] => Identity::decode_version_1(&named(), *flag != 0, bytes)?,
+            [VERSION, flag, bytes @ ..] => Identity::decode(*flag, bytes)?,
+            _ => return None,
+        };
+        let mut mark = Self::new(identity);
+        mark.offset = match checkpoint.position() {
             Position::Beginning => 0,
             position => position.offset()?,
         };
-        let mut mark = Self { offset, ..Self::default() };
-        if !checkpoint.identity().is_empty() {
-            let (has_strayed, [number, born_ns, len, hash, folder, since_ns], path) =
-                decode(checkpoint.identity())?;
-            let (inode, head) = (Inode { number, born_ns }, print(0, len, hash)?);
-            let path = OsStr::from_bytes(path).into();
-            mark = Self { inode, head, path, has_strayed, folder, since_ns, ..mark };
+        match checkpoint.detail() {
+            [] => mark.check = None,
+            [1, is_lost, bytes @ ..] => {
+                let [start, len, hash, end, packed_bytes] = take(&mut &*bytes)?;
+                mark.check = Some(print(start, len, hash)?);
+                (mark.has_more, mark.is_lost) = (end == u64::MAX, *is_lost != 0);
+                // Its end was the file's size, which may take in half a line or unwritten space.
+                mark.seen = Print::at(if mark.has_more { 0 } else { end });
+                mark.packed_bytes = packed_bytes;
+            }
+            [VERSION, flags, bytes @ ..] => {
+                let [a, b, c, start, len, hash, packed_bytes, found_ns] = take(&mut &*bytes)?;
+                mark.check = Some(print(a, b, c)?).filter(|_| flags & 4 == 0);
+                (mark.is_lost, mark.has_more) = (flags & 1 != 0, flags & 2 != 0);
+                let gaps = [Gap::Nowhere, Gap::Cut, Gap::Alike, Gap::Unrelated];
+                mark.gap = gaps.into_iter().find(|gap| *gap as u8 == flags >> 3);
+                (mark.seen, mark.packed_bytes) = (print(start, len, hash)?, packed_bytes);
+                mark.found_ns = found_ns;
+            }
+            _ => return None,
         }
-        if !checkpoint.detail().is_empty() {
-            let (is_lost, [start, len, hash, end, packed_bytes], _) = decode(checkpoint.detail())?;
-            let check = print(start, len, hash)?;
-            mark = Self { check, end: Some(end), packed_bytes, is_lost, ..mark };
+        if let Older::WrittenBy(since_ns) = mark.identity.older {
+            mark.found_ns = if mark.found_ns == 0 { since_ns } else { mark.found_ns };
         }
         Some(mark)
     }
+}
+
+/// The path and the number in a name such as `app.log#2`.
+pub(super) fn without_number(id: &str) -> Option<(&str, u64)> {
+    let (path, number) = id.rsplit_once('#')?;
+    Some((path, number.parse::<u32>().ok()?.into()))
+}
+
+fn path_of(bytes: &[u8]) -> &Path {
+    OsStr::from_bytes(bytes).as_ref()
+}
+
+fn numbers_of(print: Print) -> [u64; 3] {
+    [print.start, print.len as u64, print.hash]
 }
 
 fn print(start: u64, len: u64, hash: u64) -> Option<Print> {
@@ -157,42 +305,93 @@ fn print(start: u64, len: u64, hash: u64) -> Option<Print> {
     is_sane.then_some(Print { start, len: len as usize, hash })
 }
 
-fn encode(flag: bool, numbers: &[u64]) -> Vec<u8> {
-    let numbers = numbers.iter().flat_map(|number| number.to_le_bytes());
-    [VERSION, flag.into()].into_iter().chain(numbers).collect()
+fn put(bytes: &mut Vec<u8>, numbers: &[u64]) {
+    bytes.extend(numbers.iter().flat_map(|number| number.to_le_bytes()));
 }
 
-fn decode<const N: usize>(bytes: &[u8]) -> Option<(bool, [u64; N], &[u8])> {
-    let [VERSION, flag, bytes @ ..] = bytes else { return None };
-    let (numbers, rest) = bytes.split_at_checked(8 * N)?;
-    let (numbers, _) = numbers.as_chunks();
-    Some((*flag != 0, std::array::from_fn(|at| u64::from_le_bytes(numbers[at])), rest))
+fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u64; N]> {
+    let (numbers, _) = bytes.split_off(..8 * N)?.as_chunks();
+    Some(std::array::from_fn(|at| u64::from_le_bytes(numbers[at])))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    #[test]
-    fn the_stored_bytes_stay_as_they_are() {
-        const HASH: u64 = 0x4bea_afaf_fdda_c41e;
-        let bytes = |numbers: &[u64]| Vec::from_iter(numbers.iter().flat_map(|n| n.to_le_bytes()));
-        let stored = Checkpoint::new(Position::Offset(104))
-            .with_identity([&[1, 0], &*bytes(&[7, 8, 4, HASH, 9, 10]), b"app.log"].concat())
-            .with_detail([&[1, 1], &*bytes(&[100, 4, HASH, 200, 50])].concat());
-        let mark = Mark {
-            offset: 104,
+    const HASH: u64 = 0x4bea_afaf_fdda_c41e;
+
+    fn bytes(numbers: &[u64]) -> Vec<u8> {
+        numbers.iter().flat_map(|number| number.to_le_bytes()).collect()
+    }
+
+    fn decoded(stored: &Checkpoint) -> Result<Mark> {
+        Mark::of(&"logs/app.log#2".into(), Some(stored), "/srv".as_ref())
+    }
+
+    fn example() -> Mark {
+        let at =
+            Identity::at(&Path::new("/srv/logs").into(), Path::new("/srv/logs/app.log").into());
+        let identity = Identity {
             inode: Inode { number: 7, born_ns: 8 },
-            head: Print::of_head(b"one\n"),
-            path: "app.log".into(),
-            has_strayed: false,
+            head: Print::of_head(0, b"one\n"),
             folder: 9,
-            since_ns: 10,
-            check: Print::of_tail(100, b"one\n"),
-            end: Some(200),
-            packed_bytes: 50,
-            is_lost: true,
+            path: Path::new("/srv/logs/app.log.1").into(),
+            ..at
         };
-        assert_eq!((mark.checkpoint(), Mark::from_checkpoint(&stored)), (stored, Some(mark)));
+        let check = Some(Print::of_tail(100, b"one\n"));
+        Mark {
+            offset: 104,
+            check,
+            packed_bytes: 50,
+            found_ns: 10,
+            is_lost: true,
+            ..Mark::new(identity)
+        }
+    }
+
+    #[test]
+    fn the_bytes_of_version_1_are_read() {
+        let stored = Checkpoint::new(Position::Offset(104))
+            .with_identity([&[1, 1], &*bytes(&[7, 8, 4, HASH, 9, 10]), b"app.log.1"].concat())
+            .with_detail([&[1, 1], &*bytes(&[100, 4, HASH, 200, 50])].concat());
+        let mut mark = Mark { seen: Print::at(200), ..example() };
+        (mark.identity.generation, mark.identity.older) = (10, Older::WrittenBy(10));
+        assert_eq!(decoded(&stored).unwrap(), mark);
+        assert_eq!(decoded(&mark.checkpoint()).unwrap(), mark);
+    }
+
+    #[test]
+    fn the_bytes_of_version_2_stay_as_they_are() {
+        let (numbers, paths) =
+            (bytes(&[3, 7, 8, 0, 4, HASH, 9]), b"/srv/logs\0app.log\0\0app.log.1");
+        let identity = [&[2, 0], &*numbers, &[2], &bytes(&[11, 12]), &[1], &bytes(&[13]), paths];
+        let stored = Checkpoint::new(Position::Offset(104))
+            .with_identity(identity.concat())
+            .with_detail([&[2, 0b10011], &*bytes(&[100, 4, HASH, 196, 4, HASH, 50, 10])].concat());
+        let seen = Print::of_tail(196, b"one\n");
+        let mut mark = Mark { seen, has_more: true, gap: Some(Gap::Cut), ..example() };
+        mark.identity.generation = 3;
+        (mark.identity.older, mark.identity.copies) = (Older::Digests(vec![11, 12]), vec![13]);
+        assert_eq!((mark.checkpoint(), decoded(&stored).unwrap()), (stored, mark));
+    }
+
+    #[test]
+    fn bytes_that_are_cut_or_changed_cause_no_panic() {
+        let (whole, mut rng) = (example().checkpoint(), fastrand::Rng::with_seed(1));
+        let refused = (0..5000).filter(|_| {
+            let [identity, detail] = [whole.identity(), whole.detail()].map(|bytes| {
+                let mut bytes = bytes.to_vec();
+                let at = rng.usize(..bytes.len());
+                if rng.bool() {
+                    bytes[at] = rng.u8(..)
+                } else {
+                    bytes.truncate(at)
+                }
+                bytes
+            });
+            let mark = decoded(&whole.clone().with_identity(identity).with_detail(detail));
+            mark.map(|mark| (mark.has_unread(), mark.checkpoint())).is_err()
+        });
+        assert!((1..5000).contains(&refused.count()));
     }
 }

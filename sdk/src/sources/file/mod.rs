@@ -1,54 +1,83 @@
-//! Lines from the files that a glob matches.
+//! Lines from the files that globs match.
 //!
-//! - `pattern` and `scan` say which files there are, and `survey` which split each one is.
-//! - `catalog` keeps those answers and names new splits. `mark` is what the store keeps.
-//! - `reader` takes the feeds in turn, `track` is one of them, and `cursor` reads its `content`.
-//!
-//! A split is never finished while its file exists, as a writer may append to it under any name.
+//! - `matcher` says which file is which split, and `tracker` what to look at and read next.
+//! - `scan` finds files, `table` holds them open, and `sample` says what is in one.
+//! - `text` and `cursor` read a file. `mark` is what the store keeps of it.
+//! - All of those reach files through `disk` alone, and are given the time. `os` and `driver` add
+//!   the real ones and a thread. `sim` adds simulated ones, and an oracle.
 
-mod catalog;
-mod content;
 mod cursor;
+mod disk;
+mod driver;
 mod mark;
+mod matcher;
+mod name;
+mod os;
 mod pattern;
-mod reader;
-mod rotation;
+mod print;
+mod sample;
 mod scan;
-mod survey;
 #[cfg(test)]
-mod tests;
-mod track;
+mod sim;
+mod table;
+mod text;
+mod tracker;
 
+use std::collections::{HashMap, HashSet};
 use std::fmt;
-use std::os::unix::fs::MetadataExt;
+use std::hash::{BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use self::catalog::Catalog;
-use self::pattern::Glob;
-use self::reader::Reader;
-use self::rotation::Kin;
+use self::disk::Disk;
+use self::driver::Driver;
+use self::name::log_of;
+use self::os::Os;
+use self::pattern::Selection;
+use self::scan::Scan;
+use self::tracker::{Stored, Tracker};
 use super::UrlOptions;
 use super::lines::LineSettings;
 use crate::source::{Capabilities, Known, Link, Source, SplitInfo, Target};
-use crate::{Checkpoint, Error, ErrorKind, Result, SplitId};
+use crate::{Checkpoint, Error, ErrorKind, Result, Split, SplitId};
 
-/// The lines of the files that a path or a glob matches, through rotation, truncation and gzip.
+/// How many tombstones the store keeps, besides those whose folder is missing or empty.
+const KEPT_TOMBSTONES: usize = 1000;
+const ROTATED_TO_SETTING: &str = "rotated.to";
+
+/// These iterate in the same order in every run, so that a simulation replays.
+type Map<K, V> = HashMap<K, V, BuildHasherDefault<DefaultHasher>>;
+type Set<K> = HashSet<K, BuildHasherDefault<DefaultHasher>>;
+
+#[derive(Clone, Copy, Debug)]
+struct Now {
+    /// From a clock that never steps.
+    steady: Duration,
+    /// From the clock that gives files their times.
+    wall_ns: u64,
+}
+
+/// The lines of the files that paths or globs match, through rotation, truncation and packing.
 ///
-/// A split is one life of a file, named by its path at first sight, and a position is a byte
-/// offset. A record is a line less its newline, CR and byte order mark; UTF-16 becomes UTF-8.
+/// A split is one file, whatever it comes to be called, and is named by its path at first sight. A
+/// position is a byte offset in its unpacked text. A record is a line less its newline, CR and byte
+/// order mark. gzip, zstd, xz and bzip2 are known by their first bytes.
 ///
-/// A listing fails with [`ErrorKind::NotFound`] if at first nothing matches. So to check a glob
-/// before making a store, [`list`](Source::list) it with an empty [`Known`].
+/// A file that can't be read on [holds](crate::Event::Held) its own split alone. Lines that may
+/// have been lost are a [possible gap](crate::Event::PossibleGap).
+///
+/// A listing fails with [`ErrorKind::NotFound`] if at first nothing matches, unless the source is
+/// to [wait](Self::wait_for_matches). So to check a glob before making a store,
+/// [`list`](Source::list) it with an empty [`Known`].
 ///
 /// ```no_run
 /// # async fn example(store: leftoff::Store) -> leftoff::Result<()> {
 /// use leftoff::{Consumer, sources::Files};
 ///
-/// let source = Files::new("/var/log/app/*.log");
+/// let source = Files::new("/var/log/app/*.log").also("/var/log/syslog").exclude("debug*");
 /// let mut consumer = Consumer::builder(&store, "app", source).start().await?;
 /// while let Some(batch) = consumer.next().await? {
 ///     println!("{} lines from {}", batch.len(), batch.split());
@@ -58,117 +87,191 @@ use crate::{Checkpoint, Error, ErrorKind, Result, SplitId};
 /// ```
 #[must_use]
 pub struct Files {
-    glob: Result<Arc<Glob>>,
+    selection: Selection,
     settings: Settings,
-    shared: OnceLock<Arc<Shared>>,
+    /// The first call that was given something wrong.
+    mistake: Option<Error>,
+    driver: OnceLock<Arc<Mutex<Driver>>>,
 }
 
 #[derive(Clone, Copy, Debug)]
 struct Settings {
-    complete: bool,
     lines: LineSettings,
+    complete: bool,
+    waits_for_matches: bool,
     poll_interval: Duration,
     rotation_wait: Duration,
 }
 
-struct Shared {
-    glob: Arc<Glob>,
-    settings: Settings,
-    catalog: Mutex<Catalog>,
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            lines: LineSettings::default(),
+            complete: false,
+            waits_for_matches: false,
+            poll_interval: Duration::from_millis(100),
+            rotation_wait: Duration::from_secs(5),
+        }
+    }
 }
 
 impl Files {
     /// Reads a path, or a glob with `*`, `?`, `[a-z]` and `**`. A path that exists is taken letter
     /// for letter, and a relative one starts from the working folder of this moment.
     pub fn new(glob: impl AsRef<Path>) -> Self {
-        let settings = Settings {
-            complete: false,
-            lines: LineSettings::default(),
-            poll_interval: Duration::from_millis(100),
-            rotation_wait: Duration::from_secs(5),
-        };
-        Self { glob: Glob::new(glob.as_ref()).map(Arc::new), settings, shared: OnceLock::new() }
+        Self::of_nothing().also(glob)
     }
 
-    fn with(self, settings: Settings) -> Self {
-        Self { settings, shared: OnceLock::new(), ..self }
+    fn of_nothing() -> Self {
+        let (selection, settings, mistake, driver) = Default::default();
+        Self { selection, settings, mistake, driver }
+    }
+
+    fn try_with(mut self, change: impl FnOnce(&mut Self) -> Result<()>) -> Self {
+        let mistake = change(&mut self).err();
+        Self { mistake: self.mistake.or(mistake), driver: OnceLock::new(), ..self }
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Self)) -> Self {
+        change(&mut self);
+        Self { driver: OnceLock::new(), ..self }
+    }
+
+    /// Reads another path or glob too. A file that several match is read once.
+    pub fn also(self, glob: impl AsRef<Path>) -> Self {
+        self.try_with(|files| files.selection.include(&Os::new(), glob.as_ref()))
+    }
+
+    /// Leaves out what a glob matches. One with no slash is matched against a file's name, in any
+    /// folder. A split that rotation takes to such a name is still read to its end.
+    pub fn exclude(self, glob: impl AsRef<Path>) -> Self {
+        self.try_with(|files| files.selection.exclude(&Os::new(), glob.as_ref()))
+    }
+
+    /// Names a folder that rotation moves files to, as logrotate's `olddir` does. A relative one
+    /// starts from each log's own folder. The folders just below that are looked in anyway.
+    pub fn rotated_to(self, folder: impl Into<PathBuf>) -> Self {
+        self.with(|files| files.selection.rotated_to.push(folder.into()))
+    }
+
+    /// Names a file that the lines are written to, so that it is never taken for a copy of a log.
+    pub fn written_to(self, output: impl Into<PathBuf>) -> Self {
+        self.with(|files| files.selection.outputs.push(output.into()))
+    }
+
+    /// Waits, with a notice, if at first nothing matches. By default that is an error.
+    pub fn wait_for_matches(self, wait: bool) -> Self {
+        self.with(|files| files.settings.waits_for_matches = wait)
     }
 
     /// Says that the files are finished, so that a last line needs no newline. By default such a
     /// line is held, as its writer may be in the midst of it.
     pub fn complete(self, complete: bool) -> Self {
-        let settings = Settings { complete, ..self.settings };
-        self.with(settings)
+        self.with(|files| files.settings.complete = complete)
     }
 
-    /// The longest line, up to 256 MiB. A longer one stops the consumer just before it. 16 MiB by
+    /// The encoding of files that have no byte order mark, by its [WHATWG label], such as
+    /// `utf-16le` or `shift_jis`. Their lines become UTF-8. By default bytes pass as they are.
+    ///
+    /// [WHATWG label]: https://encoding.spec.whatwg.org/#names-and-labels
+    pub fn encoding(self, label: impl AsRef<str>) -> Self {
+        self.try_with(|files| files.settings.lines.set("encoding", label.as_ref()))
+    }
+
+    /// The longest line, up to 256 MiB. A longer one holds its split just before it. 16 MiB by
     /// default.
     pub fn max_line_bytes(self, max_line_bytes: usize) -> Self {
-        let mut settings = self.settings;
-        settings.lines.max_line_bytes = max_line_bytes;
-        self.with(settings)
+        self.with(|files| files.settings.lines.max_line_bytes = max_line_bytes)
     }
 
     /// How often to look for new lines and files, from a millisecond to an hour. 100 ms by default,
     /// and longer where there are so many files that looking would take over a tenth of the time.
     pub fn poll_interval(self, interval: Duration) -> Self {
-        let poll_interval = interval.clamp(Duration::from_millis(1), Duration::from_secs(3600));
-        let settings = Settings { poll_interval, ..self.settings };
-        self.with(settings)
+        let interval = interval.clamp(Duration::from_millis(1), Duration::from_secs(3600));
+        self.with(|files| files.settings.poll_interval = interval)
     }
 
-    /// How long a rotated file must be left alone before a last line with no newline is taken as
-    /// whole: its writer may not have heard of the rotation yet. 5 seconds by default.
+    /// How long a rotated or deleted file must be left alone before a last line with no newline is
+    /// taken as whole: its writer may not have heard of the rotation yet. 5 seconds by default.
     pub fn rotation_wait(self, rotation_wait: Duration) -> Self {
-        let settings = Settings { rotation_wait, ..self.settings };
-        self.with(settings)
+        self.with(|files| files.settings.rotation_wait = rotation_wait)
     }
 
     /// Whether a file at `path` would be read, now or once it exists, by any link. A program that
     /// writes what it reads should refuse such an output.
     pub fn would_read(&self, path: impl AsRef<Path>) -> bool {
-        let Ok(glob) = &self.glob else { return false };
         let Ok(path) = std::path::absolute(path) else { return false };
-        let (real, real_base) = (resolve(&path), resolve(&glob.base));
-        let is_match = |path: &Path, base: &Path| {
-            let below = path.strip_prefix(base);
-            below.is_ok_and(|path| glob.matches(path) || glob.matches(&Kin::of(path).family))
+        let (disk, selection, real) = (Os::new(), &self.selection, resolve(&path));
+        let is_read = |path: &Path| {
+            let is_rotated = name::Name::of(path).is_rotated();
+            selection.matches(path)
+                || (is_rotated && !selection.excludes(path) && selection.matches(&log_of(path)))
         };
-        let inode = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
-        let own = inode(&path);
-        let is_linked = |other: &PathBuf| match own {
-            Some(_) => inode(&glob.base.join(other)) == own,
-            None => resolve(&glob.base.join(other)) == real,
+        let is_read_below = |base: &Path| {
+            real.strip_prefix(resolve(base)).is_ok_and(|below| is_read(&base.join(below)))
         };
-        is_match(&path, &glob.base)
-            || is_match(&real, &real_base)
-            || glob.walk().is_ok_and(|(matches, _)| matches.iter().any(is_linked))
+        let mut scan = Scan::new(&disk, selection);
+        let mut matches = selection.globs.iter().flat_map(|glob| scan.walk(glob));
+        let id = |path: &Path| disk.stat(path).ok().map(|stamp| stamp.id());
+        let own = id(&path);
+        let is_linked =
+            |other: &Path| if own.is_some() { id(other) == own } else { resolve(other) == real };
+        is_read(&path)
+            || selection.globs.iter().any(|glob| is_read_below(&glob.base))
+            || matches.any(|(other, _)| !selection.excludes(&other) && is_linked(&other))
     }
 
-    pub(super) fn from_url(url: &str, options: &UrlOptions) -> Result<Self> {
-        options.allow_only("files", &["-X", "--complete"])?;
-        let mut files = Self::new(url.strip_prefix("file:").unwrap_or(url));
+    /// The source for a path, a glob or a `file:` URL.
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidInput`] for an option or a setting that files don't have.
+    pub fn from_url(url: &str, options: &UrlOptions) -> Result<Self> {
+        options.allow_only("files", &["-X", "--complete", "--exclude", "a second path"])?;
+        let mut files = match url.strip_prefix("file:") {
+            Some(url) => {
+                Self::of_nothing().try_with(|files| files.selection.add_url(&Os::new(), url))
+            }
+            None => Self::new(url),
+        };
+        files = options.more_paths.iter().fold(files, Self::also);
+        files = options.exclusions.iter().fold(files, Self::exclude);
+        files = options.outputs.iter().fold(files, Self::written_to);
         for (key, value) in &options.settings {
-            files.settings.lines.set(key, value)?;
+            files = match key.as_str() {
+                ROTATED_TO_SETTING => std::env::split_paths(value).fold(files, Self::rotated_to),
+                key if LineSettings::KEYS.contains(&key) => {
+                    files.try_with(|files| files.settings.lines.set(key, value))
+                }
+                _ => {
+                    let keys = LineSettings::KEYS.join(", ");
+                    return Err(Error::invalid(format!("files have no setting {key:?}"))
+                        .with_hint(format!("their settings are {keys} and {ROTATED_TO_SETTING}")));
+                }
+            };
         }
-        let files = files.complete(options.complete);
-        files.shared()?;
+        let files = files.complete(options.complete).wait_for_matches(options.follow);
+        files.driver()?;
         Ok(files)
     }
 
-    fn shared(&self) -> Result<Arc<Shared>> {
+    fn driver(&self) -> Result<Arc<Mutex<Driver>>> {
+        self.mistake.clone().map_or(Ok(()), Err)?;
         self.settings.lines.check()?;
-        let (glob, settings) = (self.glob.clone()?, self.settings);
-        let new = || Shared { catalog: Mutex::new(Catalog::new(glob.clone())), glob, settings };
-        Ok(self.shared.get_or_init(|| Arc::new(new())).clone())
+        let new = || {
+            let (selection, here) = (Arc::new(self.selection.clone()), std::env::current_dir());
+            let here = here.unwrap_or_else(|_| "/".into());
+            let tracker = Tracker::new(Arc::new(Os::new()), selection, self.settings, here);
+            Arc::new(Mutex::new(Driver::new(tracker, &self.settings)))
+        };
+        Ok(self.driver.get_or_init(new).clone())
     }
 
     async fn blocking<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Shared) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&mut Driver) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let shared = self.shared()?;
-        let done = tokio::task::spawn_blocking(move || work(&shared)).await;
+        let driver = self.driver()?;
+        let done = tokio::task::spawn_blocking(move || work(&mut driver.lock())).await;
         done.unwrap_or_else(|cause| Err(crate::supervisor::died("a look at the files", cause)))
     }
 }
@@ -188,16 +291,19 @@ fn resolve(path: &Path) -> PathBuf {
 
 impl Source for Files {
     fn capabilities(&self) -> Capabilities {
-        let capabilities = Capabilities::new().identity_may_change();
-        match self.glob.as_ref().ok().and_then(|glob| glob.absolute()) {
-            Some(glob) => capabilities.with_url(format!("file:{glob}")),
+        let capabilities = Capabilities::new().identity_may_change().reports_holds();
+        let capabilities = capabilities.keep_tombstones(KEPT_TOMBSTONES);
+        match self.selection.url().filter(|_| self.mistake.is_none()) {
+            Some(url) => capabilities.with_url(url),
             None => capabilities,
         }
     }
 
     async fn list(&self, known: &Known) -> Result<Vec<SplitInfo>> {
-        let known = known.clone();
-        self.blocking(move |shared| shared.catalog.lock().list(&known)).await
+        let row =
+            |split: &Split| (split.id().clone(), (split.status(), split.checkpoint().cloned()));
+        let stored = Stored { splits: known.iter().map(row).collect(), dropped: known.dropped() };
+        self.blocking(move |driver| driver.list(&stored)).await
     }
 
     async fn locate(&self, splits: &[SplitId], at: Target) -> Result<Vec<Option<Checkpoint>>> {
@@ -206,37 +312,33 @@ impl Source for Files {
                 .with_hint("give earliest, latest or a byte offset"));
         }
         let splits = splits.to_vec();
-        self.blocking(move |shared| {
-            let locate =
-                |id: &SplitId| shared.catalog.lock().locate(id, &at, shared.settings.complete);
-            splits.iter().map(locate).collect()
-        })
-        .await
+        self.blocking(move |driver| driver.locate(&splits, &at)).await
     }
 
     async fn read(&self, link: Link) -> Result<()> {
-        let (done, result) = tokio::sync::oneshot::channel();
-        let wanted = Arc::new(());
-        let watch = Arc::downgrade(&wanted);
-        let reader = Reader::new(self.shared()?, link, move || watch.strong_count() > 0);
+        let (driver, (done, result)) = (self.driver()?, tokio::sync::oneshot::channel());
+        let read = move || {
+            driver::read(&driver, &link, || !done.is_closed());
+            done.send(())
+        };
         std::thread::Builder::new()
             .name("leftoff-files".into())
-            .spawn(move || done.send(reader.run()))
+            .spawn(read)
             .map_err(|cause| Error::io("the thread that reads files can't be started", cause))?;
-        let panicked = |_| Err(Error::new(ErrorKind::Closed, "the reader of files panicked"));
-        result.await.unwrap_or_else(panicked)
+        result.await.map_err(|_| Error::new(ErrorKind::Closed, "the reader of files panicked"))
     }
 }
 
 impl Clone for Files {
     fn clone(&self) -> Self {
-        Self { glob: self.glob.clone(), settings: self.settings, shared: OnceLock::new() }
+        let (selection, mistake) = (self.selection.clone(), self.mistake.clone());
+        Self { selection, settings: self.settings, mistake, driver: OnceLock::new() }
     }
 }
 
 impl fmt::Debug for Files {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let glob = self.glob.as_ref().map(|glob| &glob.text);
-        f.debug_struct("Files").field("glob", &glob).field("settings", &self.settings).finish()
+        let globs = Vec::from_iter(self.selection.globs.iter().map(|glob| &glob.text));
+        f.debug_struct("Files").field("globs", &globs).field("settings", &self.settings).finish()
     }
 }

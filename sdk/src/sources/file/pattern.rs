@@ -1,13 +1,12 @@
-//! A glob, and the paths that it matches.
+//! Globs, and the paths that they match.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, DirEntry};
-use std::io;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use glob::{MatchOptions, Pattern};
-use rustix::io::Errno;
 
+use super::disk::Disk;
 use crate::{Error, Result};
 
 /// As in a shell, a wildcard does not match a leading dot.
@@ -17,12 +16,15 @@ const OPTIONS: MatchOptions = MatchOptions {
     require_literal_leading_dot: true,
 };
 
-/// What a store's folder holds. The first is in every store.
-const STORE_FILES: [&str; 5] =
-    ["state.redb", "journal", "control.sock", "last-cut", "last-cut.tmp"];
+/// In a URL these come before each further glob, and each exclusion. A glob as it is stored never
+/// holds `//`.
+const ALSO: &str = "//+";
+const EXCEPT: &str = "//-";
+/// And this before each folder that rotation moves files to.
+const ROTATED_TO: &str = "//>";
 
-#[derive(Debug)]
-enum Part {
+#[derive(Clone, Debug)]
+pub(super) enum Part {
     Name(OsString),
     Wild(Pattern),
     /// `**`
@@ -42,7 +44,12 @@ impl Part {
         }
     }
 
-    fn matches(&self, name: &OsStr) -> bool {
+    /// The one name that it matches, if it has no wildcard.
+    pub fn name(&self) -> Option<&OsStr> {
+        if let Self::Name(name) = self { Some(name) } else { None }
+    }
+
+    pub fn matches(&self, name: &OsStr) -> bool {
         match self {
             Self::Name(own) => own == name,
             Self::Wild(pattern) => {
@@ -54,20 +61,20 @@ impl Part {
 }
 
 /// A fixed folder, the base, and a pattern for the paths below it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Glob {
     /// As the user gave it.
     pub text: PathBuf,
     /// The base as the user gave it, which splits are named from.
-    pub given_base: PathBuf,
-    pub base: PathBuf,
-    parts: Vec<Part>,
+    given_base: PathBuf,
+    pub base: Arc<Path>,
+    pub parts: Vec<Part>,
 }
 
 impl Glob {
     /// As much of `text` as names something that exists is taken letter for letter.
-    pub fn new(text: &Path) -> Result<Self> {
-        let existing = text.ancestors().find(|path| path.symlink_metadata().is_ok());
+    pub fn new(disk: &impl Disk, text: &Path) -> Result<Self> {
+        let existing = text.ancestors().find(|path| disk.stat(path).is_ok());
         let existing = existing.map_or(0, |path| path.components().count());
         let parts = text.components().enumerate().filter(|(_, part)| *part != Component::CurDir);
         let mut parts = Vec::from_iter(parts.map(|(at, part)| match at < existing {
@@ -88,13 +95,13 @@ impl Glob {
         let mut base = std::path::absolute(Path::new(".").join(&given_base))
             .map_err(|cause| Error::io("the working folder can't be found", cause))?;
         if base.components().any(|part| part == Component::ParentDir) {
-            base = base.canonicalize().unwrap_or(base);
+            base = disk.resolve(&base).unwrap_or(base);
         }
-        Ok(Self { text: text.into(), given_base, base, parts })
+        Ok(Self { text: text.into(), given_base, base: PathBuf::from_iter(&base).into(), parts })
     }
 
     /// The same glob for any working folder, unless its path is not UTF-8.
-    pub fn absolute(&self) -> Option<String> {
+    fn absolute(&self) -> Option<String> {
         let mut text = Pattern::escape(self.base.to_str()?.trim_end_matches('/'));
         for part in &self.parts {
             text.push('/');
@@ -107,79 +114,112 @@ impl Glob {
         Some(text)
     }
 
-    /// Whether it matches a path from the base, which need not exist.
+    /// Whether it matches an absolute path, which need not exist.
     pub fn matches(&self, path: &Path) -> bool {
-        fn matches(parts: &[Part], names: &[&OsStr]) -> bool {
-            let ([part, later @ ..], [name, deeper @ ..]) = (parts, names) else {
-                return parts.is_empty() && names.is_empty();
-            };
-            match part {
-                Part::Folders => {
-                    matches(later, names) || (part.matches(name) && matches(parts, deeper))
+        fn matches(parts: &[Part], mut names: std::path::Iter<'_>) -> bool {
+            let all = names.clone();
+            match (parts, names.next()) {
+                ([part @ Part::Folders, later @ ..], Some(name)) => {
+                    matches(later, all) || (part.matches(name) && matches(parts, names))
                 }
-                _ => part.matches(name) && matches(later, deeper),
+                ([part, later @ ..], Some(name)) => part.matches(name) && matches(later, names),
+                (parts, name) => parts.is_empty() && name.is_none(),
             }
         }
-        path.is_relative() && matches(&self.parts, &Vec::from_iter(path))
+        path.strip_prefix(&self.base).is_ok_and(|below| matches(&self.parts, below.iter()))
+    }
+}
+
+#[derive(Clone, Debug)]
+enum Exclusion {
+    /// It has no slash, and matches a file's name in any folder.
+    Name(Part, String),
+    Path(Glob),
+}
+
+/// Which files a source reads.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Selection {
+    pub globs: Vec<Glob>,
+    exclusions: Vec<Exclusion>,
+    /// Folders that rotation moves files to. One that is relative starts from each log's folder.
+    pub rotated_to: Vec<PathBuf>,
+    /// Files that the reader writes, which hold its lines and are no copies of their files.
+    pub outputs: Vec<PathBuf>,
+}
+
+impl Selection {
+    pub fn include(&mut self, disk: &impl Disk, glob: &Path) -> Result<()> {
+        Glob::new(disk, glob).map(|glob| self.globs.push(glob))
     }
 
-    /// The paths from the base that match, some of which may not exist, and the folders that we
-    /// have no permission to look in.
-    pub fn walk(&self) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
-        let (mut found, mut closed) = (Vec::new(), Vec::new());
-        let mut work = vec![(PathBuf::new(), &self.parts[..])];
-        while let Some((path, parts)) = work.pop() {
-            let [part, later @ ..] = parts else {
-                found.push(path);
-                continue;
-            };
-            if let Part::Name(name) = part {
-                work.push((path.join(name), later));
-                continue;
-            }
-            let entries = match entries(&self.base.join(&path)) {
-                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                    closed.push(path);
-                    continue;
-                }
-                entries => entries.map_err(|cause| unlistable(&self.base.join(&path), cause))?,
-            };
-            for entry in entries.iter().filter(|entry| part.matches(&entry.file_name())) {
-                let below = path.join(entry.file_name());
-                match part {
-                    // Links to folders are not followed here, so there is no loop to fall into.
-                    Part::Folders if !entry.file_type().is_ok_and(|kind| kind.is_dir()) => {}
-                    Part::Folders => work.push((below, parts)),
-                    _ => work.push((below, later)),
-                }
-            }
-            if matches!(part, Part::Folders) {
-                work.push((path, later));
+    pub fn exclude(&mut self, disk: &impl Disk, glob: &Path) -> Result<()> {
+        self.exclusions.push(match glob.to_str().filter(|text| !text.contains('/')) {
+            Some("") => return Err(Error::invalid("the glob to exclude is empty")),
+            Some(name) => Exclusion::Name(Part::parse(name.as_ref()), name.into()),
+            None => Exclusion::Path(Glob::new(disk, glob)?),
+        });
+        Ok(())
+    }
+
+    /// Adds all that a URL names, less its `file:`.
+    pub fn add_url(&mut self, disk: &impl Disk, url: &str) -> Result<()> {
+        let starts = [ALSO, EXCEPT, ROTATED_TO].map(|separator| url.match_indices(separator));
+        let mut starts = Vec::from_iter(starts.into_iter().flatten().map(|(at, _)| at));
+        starts.extend([0, url.len()]);
+        starts.sort_unstable();
+        for pair in starts.windows(2) {
+            let text = &url[pair[0]..pair[1]];
+            match text.split_at_checked(ALSO.len()) {
+                Some((ALSO, glob)) => self.include(disk, glob.as_ref())?,
+                Some((EXCEPT, glob)) => self.exclude(disk, glob.as_ref())?,
+                Some((ROTATED_TO, folder)) => self.rotated_to.push(folder.into()),
+                _ => self.include(disk, text.as_ref())?,
             }
         }
-        found.sort();
-        Ok((found, closed))
+        Ok(())
     }
-}
 
-/// What a folder holds, less a store's own files. Nothing if it is gone.
-pub(super) fn entries(folder: &Path) -> io::Result<Vec<DirEntry>> {
-    let mut entries: Vec<DirEntry> = match fs::read_dir(folder) {
-        Err(error) if is_absence(&error) => return Ok(Vec::new()),
-        entries => entries?.collect::<io::Result<_>>()?,
-    };
-    if entries.iter().any(|entry| entry.file_name() == STORE_FILES[0]) {
-        entries.retain(|entry| !STORE_FILES.iter().any(|name| entry.file_name() == *name));
+    /// The URL that gives this selection in any working folder, unless a path is not UTF-8.
+    pub fn url(&self) -> Option<String> {
+        let globs = self.globs.iter().map(Glob::absolute).collect::<Option<Vec<_>>>()?;
+        let mut url = format!("file:{}", globs.join(ALSO));
+        for exclusion in &self.exclusions {
+            url += EXCEPT;
+            url += &match exclusion {
+                Exclusion::Name(_, text) => text.clone(),
+                Exclusion::Path(glob) => glob.absolute()?,
+            };
+        }
+        for folder in &self.rotated_to {
+            url += ROTATED_TO;
+            url += PathBuf::from_iter(folder).to_str()?;
+        }
+        Some(url)
     }
-    Ok(entries)
-}
 
-/// Whether the error says that the path leads to nothing.
-pub(super) fn is_absence(error: &io::Error) -> bool {
-    let errno = Errno::from_io_error(error);
-    matches!(errno, Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::NAMETOOLONG))
-}
+    /// The first glob that matches an absolute path, unless the path is excluded.
+    pub fn glob_of(&self, path: &Path) -> Option<&Glob> {
+        self.globs.iter().find(|glob| glob.matches(path)).filter(|_| !self.excludes(path))
+    }
 
-pub(super) fn unlistable(folder: &Path, cause: io::Error) -> Error {
-    Error::io(format!("the folder {} can't be listed", folder.display()), cause)
+    pub fn matches(&self, path: &Path) -> bool {
+        self.glob_of(path).is_some()
+    }
+
+    /// A folder that is excluded takes all below it along.
+    pub fn excludes(&self, path: &Path) -> bool {
+        self.exclusions.iter().any(|exclusion| match exclusion {
+            Exclusion::Name(part, _) => part.matches(path.file_name().unwrap_or_default()),
+            Exclusion::Path(glob) => path.ancestors().any(|path| glob.matches(path)),
+        })
+    }
+
+    /// An absolute path as the user would write it.
+    pub fn shown(&self, path: &Path) -> PathBuf {
+        let mut globs = self.glob_of(path).into_iter().chain(&self.globs);
+        let shown =
+            globs.find_map(|glob| Some(glob.given_base.join(path.strip_prefix(&glob.base).ok()?)));
+        shown.unwrap_or_else(|| path.into())
+    }
 }

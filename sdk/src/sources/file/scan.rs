@@ -1,163 +1,361 @@
-//! The files on disk at one moment: those that the glob matches, and others beside them.
+//! Finding files: those that a glob matches, and those that rotation may have made of them.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
-use std::fs;
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
 
-use super::content::{Content, Stamp};
-use super::pattern::{Glob, entries, is_absence, unlistable};
-use super::rotation::Kin;
-use crate::{Error, Result};
+use super::disk::{Disk, FileId, Kind, Listed, Stamp, is_absence};
+use super::name::{Name, Role};
+use super::pattern::{Glob, Part, Selection};
+use super::{Map, Set};
+
+/// What a store's folder holds. The first is in every store.
+const STORE_FILES: [&str; 5] =
+    ["state.redb", "journal", "control.sock", "last-cut", "last-cut.tmp"];
 
 /// A regular file, under one of its names.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Entry {
-    /// From the glob's base. For a symbolic link it is the target, as rotation happens there.
-    pub path: PathBuf,
-    /// The path that a person knows it by.
-    pub shown: PathBuf,
-    pub kin: Kin,
-    pub stamp: Stamp,
-    /// Its folder's inode number.
-    pub folder: u64,
-    pub is_match: bool,
+    /// Absolute. For a symbolic link it is the target, as rotation happens there.
+    pub path: Arc<Path>,
+    pub name: Name,
+    /// The log that its name makes it a generation of.
+    pub log: Arc<Path>,
+    /// Its path or a link's, if a glob matches that.
+    pub matched: Option<Arc<Path>>,
+    pub reach: Reach,
 }
 
 impl Entry {
-    /// `None` if it has moved since the scan.
-    pub fn open(&self, glob: &Glob) -> io::Result<Option<Content>> {
-        Content::open(&glob.base.join(&self.path), &self.stamp)
+    /// Its path, less what packing or a backup added.
+    pub fn stem(&self) -> &OsStr {
+        self.name.unpacked(&self.path)
     }
 
-    pub fn unreadable(&self, cause: io::Error) -> Error {
-        Error::io(format!("{} can't be read", self.shown.display()), cause)
-    }
-
-    /// Sorts older files first. The file with the family's own name is the newest even if a writer
-    /// has touched a rotated one since.
-    pub fn age(&self) -> impl Ord + use<'_> {
-        let Kin { is_rotated, number, .. } = self.kin;
-        (!is_rotated, self.stamp.written_ns, std::cmp::Reverse(number), &self.path)
+    pub fn has_packed_name(&self) -> bool {
+        self.stem() != self.path.as_os_str()
     }
 }
+
+/// How a file was found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Reach {
+    /// By a glob, beside its log, or where a split last had it.
+    Near,
+    /// By its rotated name, in a folder just below its log's.
+    Below,
+    /// By its rotated name, in a folder that a setting names.
+    Setting,
+    /// In the search for a split's file. Nothing about its name speaks for it.
+    Search,
+}
+
+/// The names of logs, by folder.
+pub(super) type Logs = BTreeMap<OsString, Set<OsString>>;
+
+type Listing = Result<Rc<[Listed]>, Rc<io::Error>>;
 
 /// Each file is in it once, however many links it has.
-pub(super) struct Scan<'a> {
-    pub glob: &'a Glob,
-    pub files: Vec<Entry>,
-    /// Matches that can't be read, each with the reason.
-    pub skipped: Vec<String>,
-    by_path: HashMap<PathBuf, usize>,
-    by_inode: HashMap<(u64, u64), usize>,
-    folders: HashMap<PathBuf, u64>,
+pub(super) struct Scan<'a, D> {
+    disk: &'a D,
+    selection: &'a Selection,
+    pub files: Vec<(Entry, Stamp)>,
+    /// Matches that are FIFOs, sockets or devices.
+    pub special: Vec<PathBuf>,
+    /// Files that can't be examined.
+    pub closed_files: Vec<(PathBuf, io::Error)>,
+    /// Folders that a wildcard can't be matched in.
+    pub closed_folders: Vec<PathBuf>,
+    /// The globs that match no regular file.
+    pub unmatched: Vec<&'a Path>,
+    by_id: Map<FileId, usize>,
+    by_path: Map<OsString, Option<usize>>,
+    listings: Map<OsString, Listing>,
 }
 
-impl<'a> Scan<'a> {
-    pub fn of_matches(glob: &'a Glob) -> Result<Self> {
-        let (files, skipped, by_path, by_inode, folders) = Default::default();
-        let mut scan = Self { glob, files, skipped, by_path, by_inode, folders };
-        let (paths, closed) = glob.walk()?;
-        closed.iter().for_each(|folder| scan.skip(folder, "permission denied"));
-        paths.into_iter().try_for_each(|path| scan.add(path, true))?;
-        Ok(scan)
+/// The names that came, went or changed their file during a look.
+#[derive(Default)]
+pub(super) struct Moves {
+    logs: Set<PathBuf>,
+    /// Where a setting sends files, a name may be that of any folder's log.
+    names: Set<OsString>,
+}
+
+impl Moves {
+    pub fn is_empty(&self) -> bool {
+        self.logs.is_empty()
     }
 
-    /// Adds the rotated files of these families, where we may list their folders.
-    pub fn add_families(&mut self, families: &HashSet<&Path>) -> Result<()> {
-        for folder in BTreeSet::from_iter(families.iter().filter_map(|family| family.parent())) {
-            let paths = match self.others_in(folder) {
-                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => continue,
-                paths => paths.map_err(|cause| unlistable(&self.glob.base.join(folder), cause))?,
+    pub fn concern(&self, log: &Path) -> bool {
+        !self.is_empty()
+            && (self.logs.contains(log) || self.names.contains(log.file_name().unwrap_or_default()))
+    }
+}
+
+pub(super) fn add_log(logs: &mut Logs, log: &Path) {
+    let (Some(folder), Some(name)) = (log.parent(), log.file_name()) else { return };
+    if !logs.get(folder.as_os_str()).is_some_and(|names| names.contains(name)) {
+        logs.entry(folder.into()).or_default().insert(name.into());
+    }
+}
+
+impl<'a, D: Disk> Scan<'a, D> {
+    pub fn new(disk: &'a D, selection: &'a Selection) -> Self {
+        let (files, special, closed_files, closed_folders, unmatched, by_id, by_path, listings) =
+            Default::default();
+        Self {
+            disk,
+            selection,
+            files,
+            special,
+            closed_files,
+            closed_folders,
+            unmatched,
+            by_id,
+            by_path,
+            listings,
+        }
+    }
+
+    pub fn has(&self, id: &FileId) -> bool {
+        self.by_id.contains_key(id)
+    }
+
+    pub fn add_matches(&mut self) {
+        for glob in &self.selection.globs {
+            let mut has_match = false;
+            for (path, kind) in self.walk(glob) {
+                has_match |= !self.selection.excludes(&path)
+                    && self.add(path, kind, true, Reach::Near).is_some();
+            }
+            self.unmatched.extend((!has_match).then_some(&*glob.text));
+        }
+    }
+
+    /// The paths that match, some of which may not exist.
+    pub fn walk(&mut self, glob: &Glob) -> Vec<(PathBuf, Kind)> {
+        let mut found = Vec::new();
+        let mut work = vec![(glob.base.to_path_buf(), Kind::Folder, &glob.parts[..])];
+        while let Some((path, kind, parts)) = work.pop() {
+            let [part, later @ ..] = parts else {
+                found.push((path, kind));
+                continue;
             };
-            let is_kin = |path: &PathBuf| families.contains(Kin::of(path).family.as_path());
-            paths.into_iter().filter(is_kin).try_for_each(|path| self.add(path, false))?;
+            let Ok(listing) = self.list(&path) else {
+                // A folder that can't be listed may still let a name through.
+                match part.name() {
+                    Some(name) => work.push((path.join(name), Kind::Link, later)),
+                    None => self.closed_folders.push(path),
+                }
+                continue;
+            };
+            match part.name() {
+                Some(name) => {
+                    let listed = listing.binary_search_by(|listed| (*listed.name).cmp(name));
+                    // Not every name that works is listed: `..`, or one in another case.
+                    let kind = listed.map_or(Kind::Link, |at| listing[at].kind);
+                    work.push((path.join(name), kind, later));
+                }
+                None => {
+                    for listed in listing.iter().rev().filter(|listed| part.matches(&listed.name)) {
+                        let rest = match (part, listed.kind) {
+                            (Part::Folders, Kind::Folder) => parts,
+                            // Links to folders are not followed here, so there is no loop.
+                            (Part::Folders, _) => continue,
+                            (_, Kind::File | Kind::Special) if !later.is_empty() => continue,
+                            _ => later,
+                        };
+                        work.push((path.join(&listed.name), listed.kind, rest));
+                    }
+                }
+            }
+            if matches!(part, Part::Folders) {
+                work.push((path, kind, later));
+            }
         }
-        Ok(())
+        found
     }
 
-    /// Adds every file of these folders. One that can't be listed is an error, since a file in it
-    /// would be taken for deleted.
-    pub fn add_folders(&mut self, folders: BTreeSet<&Path>) -> Result<()> {
-        for folder in folders {
-            let paths = self.others_in(folder);
-            let paths = paths.map_err(|cause| unlistable(&self.glob.base.join(folder), cause))?;
-            paths.into_iter().try_for_each(|path| self.add(path, false))?;
+    /// Adds the files beside these logs that have their names, rotated or not.
+    pub fn add_generations(&mut self, logs: &Logs) {
+        for (folder, names) in logs {
+            let folder = Path::new(folder);
+            for listed in self.list(folder).iter().flat_map(|listing| listing.iter()) {
+                let path = folder.join(&listed.name);
+                if !self.by_path.contains_key(path.as_os_str())
+                    && names.contains(&Name::of(&path).log)
+                {
+                    self.add(path, listed.kind, false, Reach::Near);
+                }
+            }
         }
-        Ok(())
     }
 
-    fn others_in(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
-        let entries = entries(&self.glob.base.join(folder))?;
-        let paths = entries.iter().map(|entry| folder.join(entry.file_name()));
-        Ok(paths.filter(|path| !self.by_path.contains_key(path)).collect())
+    /// Adds their rotated files from other folders. A folder that has a file of the log's own name
+    /// has a log of its own, whose generations those are.
+    pub fn add_moved_generations(&mut self, logs: &Logs) {
+        for (home, names) in logs {
+            for (folder, reach) in self.folders_around(home.as_ref()) {
+                let Ok(listing) = self.list(&folder) else { continue };
+                for listed in listing.iter().filter(|listed| listed.kind == Kind::File) {
+                    let name = Name::of(listed.name.as_ref());
+                    let has_log = || listing.binary_search_by(|l| l.name.cmp(&name.log)).is_ok();
+                    if !name.is_rotated() || !names.contains(&name.log) || has_log() {
+                        continue;
+                    }
+                    if let Some(at) = self.add(folder.join(&listed.name), Kind::File, false, reach)
+                    {
+                        let entry = &mut self.files[at].0;
+                        (entry.log, entry.reach) = (Path::new(home).join(name.log).into(), reach);
+                    }
+                }
+            }
+        }
     }
 
-    pub fn at(&self, path: &Path) -> Option<usize> {
-        self.by_path.get(path).copied()
+    pub fn add_path(&mut self, path: &Path) {
+        if !self.by_path.contains_key(path.as_os_str()) {
+            self.add(path.into(), Kind::File, false, Reach::Near);
+        }
     }
 
-    /// The inode number of the folder that `path` is in, or 0.
-    pub fn folder_of(&mut self, path: &Path) -> u64 {
-        let folder = path.parent().unwrap_or(path);
-        self.folders.get(folder).copied().unwrap_or_else(|| {
-            let number = fs::metadata(self.glob.base.join(folder)).map_or(0, |found| found.ino());
-            self.folders.insert(folder.into(), number);
-            number
+    /// Adds those of the files in and around `home` that are `wanted`.
+    pub fn search(&mut self, home: &Path, wanted: impl Fn(&Stamp) -> bool) {
+        let around = self.folders_around(home).into_iter().map(|(folder, _)| folder);
+        for folder in [home.to_path_buf()].into_iter().chain(around) {
+            let Ok(listing) = self.list(&folder) else { continue };
+            for listed in listing.iter().filter(|listed| listed.kind == Kind::File) {
+                let path = folder.join(&listed.name);
+                if !self.by_path.contains_key(path.as_os_str())
+                    && let Some(stamp) = self.disk.stat(&path).ok().filter(&wanted)
+                {
+                    self.insert(path.into(), stamp, None, Reach::Search);
+                }
+            }
+        }
+    }
+
+    fn folders_around(&mut self, home: &Path) -> Vec<(PathBuf, Reach)> {
+        let named = self.selection.rotated_to.iter().map(|folder| home.join(folder));
+        let mut folders = Vec::from_iter(named.map(|folder| (folder, Reach::Setting)));
+        for listed in self.list(home).iter().flat_map(|listing| listing.iter()) {
+            if listed.kind == Kind::Folder {
+                let folder = home.join(&listed.name);
+                if !self.selection.rotated_to.iter().any(|named| home.join(named) == folder) {
+                    folders.push((folder, Reach::Below));
+                }
+            }
+        }
+        folders
+    }
+
+    /// Why a folder that exists can't be listed.
+    pub fn failure_in(&self, folder: &Path) -> Option<&io::Error> {
+        self.listings.get(folder.as_os_str())?.as_ref().err().map(|error| &**error)
+    }
+
+    /// Lists each folder again. A scan is not atomic, so it says nothing sure of a log in which a
+    /// name has changed meanwhile.
+    pub fn moves(&self) -> Moves {
+        let mut moves = Moves::default();
+        for (folder, before) in &self.listings {
+            let folder = Path::new(folder);
+            let [before, after] =
+                [before.clone(), list(self.disk, folder)].map(Result::unwrap_or_default);
+            if before == after {
+                continue;
+            }
+            let gone = before.iter().filter(|listed| after.binary_search(listed).is_err());
+            let new = after.iter().filter(|listed| before.binary_search(listed).is_err());
+            for listed in gone.chain(new) {
+                let Name { log, role, .. } = Name::of(listed.name.as_ref());
+                moves.logs.insert(folder.join(&log));
+                if role != Role::Current {
+                    moves.logs.extend(folder.parent().map(|above| above.join(&log)));
+                    moves.names.extend(self.selection.rotated_to.first().map(|_| log));
+                }
+            }
+        }
+        moves
+    }
+
+    fn list(&mut self, folder: &Path) -> Listing {
+        let known = self.listings.get(folder.as_os_str()).cloned();
+        known.unwrap_or_else(|| {
+            let listing = list(self.disk, folder);
+            self.listings.insert(folder.into(), listing.clone());
+            listing
         })
     }
 
-    fn skip(&mut self, path: &Path, why: &str) {
-        self.skipped.push(skipping(&self.glob.given_base.join(path), why));
-    }
-
-    fn add(&mut self, name: PathBuf, is_match: bool) -> Result<()> {
-        let (path, metadata) = match self.resolve(&name) {
-            Ok(found) => found,
-            Err(error) if is_absence(&error) => return Ok(()),
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                self.skip(&name, "permission denied");
-                return Ok(());
+    fn add(&mut self, path: PathBuf, kind: Kind, is_match: bool, reach: Reach) -> Option<usize> {
+        if let Some(at) = self.by_path.get(path.as_os_str()) {
+            return *at;
+        }
+        let found = self.disk.stat(&path).and_then(|stamp| {
+            let is_link = kind == Kind::Link && stamp.kind == Kind::File;
+            Ok((stamp, is_link.then(|| self.target(&path)).transpose()?.flatten()))
+        });
+        let at = match found {
+            Ok((stamp, target)) if stamp.kind == Kind::File => {
+                let path = Arc::<Path>::from(&*path);
+                let matched = is_match.then(|| path.clone());
+                Some(self.insert(target.map_or(path, Arc::from), stamp, matched, reach))
             }
-            Err(cause) => {
-                let shown = self.glob.given_base.join(name);
-                return Err(Error::io(format!("{} can't be examined", shown.display()), cause));
+            Ok((stamp, _)) => {
+                self.special
+                    .extend((is_match && stamp.kind == Kind::Special).then(|| path.clone()));
+                None
+            }
+            Err(error) => {
+                self.closed_files.extend((!is_absence(&error)).then(|| (path.clone(), error)));
+                None
             }
         };
-        if !metadata.is_file() {
-            if is_match && !metadata.is_dir() {
-                self.skip(&name, "it is not a regular file");
-            }
-            return Ok(());
-        }
-        let next = self.files.len();
-        let at = *self.by_inode.entry((metadata.dev(), metadata.ino())).or_insert(next);
-        self.by_path.insert(path.clone(), at);
-        if at == next {
-            let (shown, stamp) = (self.glob.given_base.join(name), Stamp::of(&metadata));
-            let (kin, folder) = (Kin::of(&path), self.folder_of(&path));
-            self.files.push(Entry { path, shown, kin, stamp, folder, is_match });
-        }
-        Ok(())
+        self.by_path.insert(path.into(), at);
+        at
     }
 
-    /// Follows a symbolic link.
-    fn resolve(&self, name: &Path) -> io::Result<(PathBuf, fs::Metadata)> {
-        let absolute = self.glob.base.join(name);
-        let metadata = fs::symlink_metadata(&absolute)?;
-        if !metadata.is_symlink() {
-            return Ok((name.into(), metadata));
+    /// Where a link leads, by way of its own folder's name if it stays below that.
+    fn target(&self, link: &Path) -> io::Result<Option<PathBuf>> {
+        let Some(folder) = link.parent() else { return Ok(None) };
+        let (target, real_folder) = (self.disk.resolve(link)?, self.disk.resolve(folder)?);
+        Ok(Some(folder.join(target.strip_prefix(real_folder).unwrap_or(&target))))
+    }
+
+    fn insert(
+        &mut self,
+        path: Arc<Path>,
+        stamp: Stamp,
+        matched: Option<Arc<Path>>,
+        reach: Reach,
+    ) -> usize {
+        let at = *self.by_id.entry(stamp.id()).or_insert(self.files.len());
+        if at == self.files.len() {
+            let name = Name::of(&path);
+            let log = match name.role {
+                Role::Current => path.clone(),
+                _ => path.with_file_name(&name.log).into(),
+            };
+            self.files.push((Entry { path, name, log, matched, reach }, stamp));
         }
-        let metadata = fs::metadata(&absolute)?;
-        if !metadata.is_file() {
-            return Ok((name.into(), metadata));
-        }
-        let (target, base) = (absolute.canonicalize()?, self.glob.base.canonicalize()?);
-        Ok((target.strip_prefix(base).unwrap_or(&target).into(), metadata))
+        at
     }
 }
 
-pub(super) fn skipping(path: &Path, why: &str) -> String {
-    format!("{} is not read: {why}", path.display())
+/// What a folder holds, sorted, less a store's own files. Nothing if it is gone.
+fn list(disk: &impl Disk, folder: &Path) -> Listing {
+    let mut listing = match disk.list(folder) {
+        Err(error) if is_absence(&error) => Vec::new(),
+        listing => listing?,
+    };
+    let is = |listed: &Listed, name: &str| listed.name == OsStr::new(name);
+    if listing.iter().any(|listed| is(listed, STORE_FILES[0])) {
+        listing.retain(|listed| !STORE_FILES.iter().any(|name| is(listed, name)));
+    }
+    listing.sort_unstable();
+    Ok(listing.into())
 }

@@ -126,10 +126,12 @@ fn resolve(path: &Path, links_left: u32) -> io::Result<PathBuf> {
 /// Refuses an output that the source would read, which would grow for ever.
 fn refuse_input(source: &AnySource, shown: &str, path: &Path) -> Result<()> {
     let capabilities = source.capabilities();
-    let glob = capabilities.url().and_then(|url| url.strip_prefix("file:"));
-    if glob.is_some_and(|glob| sources::Files::new(glob).would_read(path)) {
-        return Err(Error::invalid(format!("{shown} is also an input"))
-            .with_hint("write to a file that the input's path or glob does not match"));
+    let url = capabilities.url().filter(|url| url.starts_with("file:"));
+    let files = url.map(|url| sources::Files::from_url(url, &sources::UrlOptions::new()));
+    if files.transpose()?.is_some_and(|files| files.would_read(path)) {
+        return Err(Error::invalid(format!("{shown} is also an input")).with_hint(
+            "write to a file that the input's path or glob does not match, or --exclude it",
+        ));
     }
     Ok(())
 }

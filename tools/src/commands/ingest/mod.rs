@@ -21,6 +21,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use leftoff::source::AnySource;
+use leftoff::sources::UrlOptions;
 use leftoff::{Consumer, Error, ErrorKind, Monitor, OnExpired, Result, Source, Start, Store};
 
 use self::destination::Destination;
@@ -39,9 +40,13 @@ pub(crate) struct Ingest {
     /// A path or glob, kafka://host:9092/topic, gen:?splits=4&records=1000, or another source's URL
     url: String,
 
-    /// What a shell makes of a glob with no quotes
-    #[arg(hide = true)]
-    more_urls: Vec<std::ffi::OsString>,
+    /// More paths or globs, which are read as one source with the first
+    #[arg(value_name = "PATH")]
+    more_paths: Vec<PathBuf>,
+
+    /// Leave out the files that this matches; with no slash, by their names. May be repeated
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<PathBuf>,
 
     /// The name that the store keeps this source's checkpoints under
     #[arg(long, value_name = "SOURCE")]
@@ -51,7 +56,7 @@ pub(crate) struct Ingest {
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
 
-    /// Go on reading as records arrive, and wait for a source that is out of reach
+    /// Go on reading as records arrive, and wait for a source that is out of reach or has no files yet
     #[arg(long)]
     follow: bool,
 
@@ -207,12 +212,14 @@ impl Ingest {
     }
 
     fn source(&self) -> Result<AnySource> {
-        if !self.more_urls.is_empty() {
-            let count = self.more_urls.len() + 1;
-            return Err(Error::invalid(format!("ingest takes one URL or glob, and got {count}"))
-                .with_hint("quote a glob, so that the shell leaves it alone: 'logs/*.log'"));
+        if self.more_paths.iter().any(|path| path.to_string_lossy().contains("://")) {
+            return Err(Error::invalid("ingest takes one URL, or any number of paths and globs")
+                .with_hint("give each URL a run and a --name of its own"));
         }
-        let mut options = self.client.options()?.complete(self.complete);
+        let options = self.client.options()?.complete(self.complete).follow(self.follow);
+        let options = options.written_to(self.out.as_deref().unwrap_or("/dev/stdout".as_ref()));
+        let options = self.more_paths.iter().fold(options, UrlOptions::also);
+        let mut options = self.exclude.iter().fold(options, UrlOptions::exclude);
         if let Some(group) = &self.group {
             options = options.group(group);
         }

@@ -1,0 +1,112 @@
+//! Where lines may have been lost with nothing to show whether they were.
+
+use super::super::mark::Gap;
+use super::super::name::Role;
+use super::super::scan::Reach;
+use super::{Matching, Sighting, Standing, Subject, Use, Verdict};
+
+impl Matching<'_> {
+    pub(super) fn gap(&mut self, subject: usize) -> Option<Gap> {
+        let Subject { mark, standing, own, .. } = self.subjects[subject];
+        if standing != Standing::Live || mark.is_lost {
+            return None;
+        }
+        let file = match self.verdicts[subject] {
+            Verdict::Nowhere => return self.was_rotated_out(subject).then_some(Gap::Nowhere),
+            Verdict::Short(file) => {
+                let len = self.evidence.tail(file).end();
+                return (mark.seen.end() > mark.offset.max(len)).then_some(Gap::Cut);
+            }
+            Verdict::In(file) => file,
+            Verdict::Parked(_) | Verdict::Superseded | Verdict::Unreadable(_) => return None,
+        };
+        let found = &self.files[file];
+        let is_stand_in =
+            !found.is_named || (own != Some(file) && found.entry.name.role == Role::Backup);
+        if mark.seen.end() > mark.offset && !self.has_seen(subject, file) {
+            Some(Gap::Cut)
+        } else if is_stand_in && !self.copies.contains_key(&file) && self.was_rotated_out(subject) {
+            Some(Gap::Nowhere)
+        } else if self.may_be_a_successor(subject, file) {
+            Some(Gap::Alike)
+        } else {
+            self.may_hide_a_generation(subject, file).then_some(Gap::Unrelated)
+        }
+    }
+
+    /// Whether the subject's file, which is gone, was its log's newest and has a successor.
+    fn was_rotated_out(&self, subject: usize) -> bool {
+        let Subject { mark, log, is_watched, .. } = self.subjects[subject];
+        let is_newest = self.subjects_of[log].last() == Some(&subject);
+        let mut new = self.files_of[log].iter().filter(|file| self.uses[**file] == Use::New);
+        match is_watched {
+            // Its own end is known, but a generation may have come and gone since the last look.
+            true => is_newest && new.any(|file| self.files[*file].is_rotated()),
+            false if mark.identity.path == mark.identity.log => {
+                self.current[log].is_some() || new.next().is_some() || !is_newest
+            }
+            false => is_newest && new.next().is_some(),
+        }
+    }
+
+    /// Whether the subject knew too little of its file to tell it from the one that it took. The
+    /// rotation may have gone on until its own was deleted, unless an older one is still there.
+    fn may_be_a_successor(&mut self, subject: usize, file: usize) -> bool {
+        let Subject { mark, log, own, is_relocated, .. } = self.subjects[subject];
+        let found = &self.files[file];
+        let was_current = mark.identity.path == mark.identity.log;
+        if own == Some(file)
+            || !was_current
+            || is_relocated
+            || found.log != log
+            || !found.is_rotated()
+        {
+            return false;
+        }
+        let (older, newer) = self.files_of[log].split_at(self.rank[file]);
+        let is_generation = |other: &&usize| {
+            let other = **other;
+            self.files[other].is_named
+                && self.uses[other] != Use::Copy
+                && !self.are_twins(file, other)
+        };
+        let next = newer.iter().find(is_generation).copied();
+        let Some(next) = next.filter(|_| !older.iter().any(|other| is_generation(&other))) else {
+            return false;
+        };
+        // A rename would have kept the inode, and copying or packing once leaves one rotated file.
+        let was_renamed = own.is_none() && !found.is_packed();
+        (was_renamed || self.files[next].is_rotated())
+            && self.bears_out(subject, next)
+            && self.has_seen(subject, next)
+    }
+
+    /// Whether the subject's file has just got a name that says nothing, and another such file was
+    /// made since, and last written between it and its successor.
+    fn may_hide_a_generation(&self, subject: usize, file: usize) -> bool {
+        let Subject { mark, log, .. } = self.subjects[subject];
+        let found = &self.files[file];
+        let has_moved = mark.identity.path == mark.identity.log && found.is_named;
+        if !has_moved || (found.log == log && found.entry.name.role != Role::Backup) {
+            return false;
+        }
+        let Some(successor) = self.current[log].map(|current| self.files[current].stamp) else {
+            return false;
+        };
+        let until_ns = match successor.inode.born_ns {
+            born_ns if born_ns >= found.stamp.written_ns => born_ns,
+            _ => successor.written_ns,
+        };
+        let is_between = |Sighting { stamp, .. }: &Sighting| {
+            stamp.bytes > 0
+                && stamp.made_ns() >= mark.found_ns
+                && (found.stamp.written_ns..=until_ns).contains(&stamp.written_ns)
+        };
+        self.files.iter().zip(&self.uses).any(|(other, used)| {
+            let is_backup = other.log == log && other.entry.name.role == Role::Backup;
+            *used == Use::Free
+                && (other.entry.reach == Reach::Search || is_backup)
+                && is_between(other)
+        })
+    }
+}

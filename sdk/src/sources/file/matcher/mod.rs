@@ -1,0 +1,414 @@
+//! Which file is which split. No I/O and no clock: what a look found goes in, and verdicts come out.
+//!
+//! Content decides, and names and inodes only say where to look and what is likely. In turn:
+//!
+//! 1. Rotated files from before a log was followed are set aside.
+//! 2. `claims`: each split takes a file that bears out its hashes, or else a copy that stops short.
+//! 3. `newcomers`: each file that is left is a copy of a claimed one, or is new. A split that knows
+//!    no byte of its file takes the oldest new file of its log.
+//! 4. `gaps`: what the verdicts leave unexplained is a possible gap.
+//!
+//! No file is taken twice. Where two histories leave the same bytes, the choice is the one that
+//! repeats lines rather than loses them.
+
+mod claims;
+mod gaps;
+mod newcomers;
+
+use std::ffi::OsStr;
+use std::sync::Arc;
+
+use super::Map;
+use super::disk::Stamp;
+use super::mark::{Gap, MOST_DIGESTS, Mark, Older};
+use super::name::{Age, Role};
+use super::print::Print;
+use super::scan::{Entry, Reach};
+
+/// How many files are tried for each question, so that a folder of look-alikes costs no square.
+const MOST_TRIED: usize = 64;
+
+/// What the matcher may ask about a file's text. Files are known by their indexes.
+pub(super) trait Evidence {
+    fn has(&mut self, file: usize, print: Print) -> bool;
+    /// The print of its last bytes, which ends where it does.
+    fn tail(&mut self, file: usize) -> Print;
+    fn digest(&mut self, file: usize) -> u64;
+    /// A verdict is void if the file has meanwhile grown to `len`.
+    fn rely_on_shorter(&mut self, file: usize, len: u64);
+}
+
+/// A file, as a look found it.
+pub(super) struct Sighting {
+    pub entry: Arc<Entry>,
+    pub stamp: Stamp,
+    /// Its log's index.
+    pub log: usize,
+    /// It has a name that the look found. Otherwise `entry` has the last one known.
+    pub is_named: bool,
+    pub is_excluded: bool,
+    /// An earlier look has decided what it is.
+    pub is_judged: bool,
+    /// Stands in for its digest while it can't be read.
+    pub digest_of_stamp: u64,
+    /// `None` if it can't be read.
+    pub content: Option<Content>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Content {
+    pub head: Print,
+    pub is_distinctive: bool,
+    pub is_empty: bool,
+    pub is_packed: bool,
+    /// It is packed and long, and was written a moment ago, so it is not worth unpacking yet.
+    pub is_being_packed: bool,
+}
+
+/// A split whose file is looked for.
+pub(super) struct Subject<'a> {
+    pub mark: &'a Mark,
+    pub log: usize,
+    pub standing: Standing,
+    /// The file that has its inode.
+    pub own: Option<usize>,
+    /// That file has been held open since it was last found to be this split's.
+    pub is_watched: bool,
+    /// That file has only grown since it last bore out the mark.
+    pub is_verified: bool,
+    /// That file has no name, was read to its end, and has been quiet for long enough.
+    pub is_spent: bool,
+    /// Its log's folder is another one than it was, so inodes say nothing.
+    pub is_relocated: bool,
+    /// A glob matches its log's own name, so the log's rotated files are read too.
+    pub follows_log: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Standing {
+    Live,
+    /// An operator ended it. It only keeps its file from being taken for a new one.
+    Deleted,
+    /// Its file was gone. One that bears it out goes on from its offset.
+    Lost,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    In(usize),
+    /// All that is left of it is this copy, which stops before what was read last.
+    Short(usize),
+    /// It knows no byte of its file, which so far is a copy of another.
+    Parked(usize),
+    /// It knew no byte of its file, which has turned out to be another split's.
+    Superseded,
+    /// It is, or may be, in this file, which can't be read.
+    Unreadable(usize),
+    Nowhere,
+}
+
+impl Verdict {
+    pub fn file(self) -> Option<usize> {
+        match self {
+            Self::In(file) | Self::Short(file) | Self::Parked(file) => Some(file),
+            Self::Superseded | Self::Unreadable(_) | Self::Nowhere => None,
+        }
+    }
+}
+
+pub(super) struct Newcomer {
+    pub file: usize,
+    /// The lost split that it goes on from.
+    pub resumes: Option<usize>,
+}
+
+pub(super) struct Outcome {
+    /// One for each subject.
+    pub verdicts: Vec<(Verdict, Option<Gap>)>,
+    /// Oldest first.
+    pub newcomers: Vec<Newcomer>,
+    /// For a file that has a split, those that hold only a first part of it.
+    pub copies: Map<usize, Vec<usize>>,
+    /// For a log, the digests of the newest rotated files that are left unread.
+    pub older: Map<usize, Vec<u64>>,
+    /// Files that would be new if they could be read.
+    pub refused: Vec<usize>,
+    /// For each log, the file that has its own name.
+    pub current: Vec<Option<usize>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Use {
+    Free,
+    /// By this subject.
+    Claimed(usize),
+    New,
+    Copy,
+    Older,
+}
+
+/// `subjects` are oldest first. Logs are numbered from 0 to `logs`.
+pub(super) fn decide(
+    subjects: &[Subject<'_>],
+    files: &[Sighting],
+    logs: usize,
+    evidence: &mut dyn Evidence,
+) -> Outcome {
+    let mut matching = Matching::new(subjects, files, logs, evidence);
+    matching.set_aside_older();
+    matching.claim();
+    let (newcomers, refused) = matching.admit();
+    let gaps = Vec::from_iter((0..subjects.len()).map(|subject| matching.gap(subject)));
+    let older = matching.older();
+    let Matching { verdicts, copies, current, .. } = matching;
+    let verdicts = verdicts.into_iter().zip(gaps).collect();
+    Outcome { verdicts, newcomers, copies, older, refused, current }
+}
+
+struct Matching<'a> {
+    subjects: &'a [Subject<'a>],
+    files: &'a [Sighting],
+    evidence: &'a mut dyn Evidence,
+    /// Each log's subjects, and its files, oldest first.
+    subjects_of: Vec<Vec<usize>>,
+    files_of: Vec<Vec<usize>>,
+    current: Vec<Option<usize>>,
+    /// Each file's place among those of its log.
+    rank: Vec<usize>,
+    /// The files with a distinctive head.
+    by_head: Map<Print, Vec<usize>>,
+    /// Files by their paths, less what packing or a backup added.
+    by_stem: Map<&'a OsStr, Vec<usize>>,
+    uses: Vec<Use>,
+    verdicts: Vec<Verdict>,
+    copies: Map<usize, Vec<usize>>,
+}
+
+impl<'a> Matching<'a> {
+    fn new(
+        subjects: &'a [Subject<'a>],
+        files: &'a [Sighting],
+        logs: usize,
+        evidence: &'a mut dyn Evidence,
+    ) -> Self {
+        let mut new = Self {
+            subjects,
+            files,
+            evidence,
+            subjects_of: vec![Vec::new(); logs],
+            files_of: vec![Vec::new(); logs],
+            current: vec![None; logs],
+            rank: vec![0; files.len()],
+            by_head: Map::default(),
+            by_stem: Map::default(),
+            uses: vec![Use::Free; files.len()],
+            verdicts: vec![Verdict::Nowhere; subjects.len()],
+            copies: Map::default(),
+        };
+        subjects.iter().enumerate().for_each(|(at, s)| new.subjects_of[s.log].push(at));
+        for (at, file) in files.iter().enumerate() {
+            new.files_of[file.log].push(at);
+            new.by_stem.entry(file.stem()).or_default().push(at);
+            if let Some(content) = file.content.filter(|content| content.is_distinctive) {
+                new.by_head.entry(content.head).or_default().push(at);
+            }
+            if file.is_current() {
+                new.current[file.log] = Some(at);
+            }
+        }
+        for members in new.files_of.iter_mut().filter(|members| members.len() > 1) {
+            sort_oldest_first(members, files);
+            members.iter().enumerate().for_each(|(rank, file)| new.rank[*file] = rank);
+        }
+        new
+    }
+
+    /// The rotated files of a log that no glob matches, oldest first.
+    fn unmatched(&self, log: usize) -> Vec<usize> {
+        let is_unmatched = |file: &&usize| {
+            let Sighting { entry, is_named, .. } = &self.files[**file];
+            *is_named && entry.name.is_rotated() && entry.matched.is_none()
+        };
+        self.files_of[log].iter().filter(is_unmatched).copied().collect()
+    }
+
+    /// Sets aside the files that each log's newest split knows to be from before its time.
+    fn set_aside_older(&mut self) {
+        let mut is_owned = vec![false; self.files.len()];
+        let standing = self.subjects.iter().filter(|subject| subject.standing != Standing::Lost);
+        standing.filter_map(|subject| subject.own).for_each(|own| is_owned[own] = true);
+        for log in 0..self.files_of.len() {
+            let mut files = self.unmatched(log);
+            files.retain(|file| !is_owned[*file]);
+            let mut known =
+                self.subjects_of[log].iter().map(|s| &self.subjects[*s].mark.identity.older);
+            match known.next_back().filter(|_| !files.is_empty()) {
+                None => files.clear(),
+                Some(Older::WrittenBy(time_ns)) => {
+                    let first = known.filter_map(|older| match older {
+                        Older::WrittenBy(time_ns) => Some(time_ns),
+                        Older::Digests(_) => None,
+                    });
+                    let time_ns = *first.fold(time_ns, Ord::min);
+                    let is_unknown = time_ns == u64::MAX;
+                    files.retain(|file| self.files[*file].stamp.written_ns <= time_ns);
+                    // A time alone must not hide the packed or copied file that a split goes on in.
+                    files.retain(|file| is_unknown || !self.has_head_of_a_subject(log, *file));
+                }
+                Some(Older::Digests(digests)) => self.keep_listed(&mut files, digests),
+            }
+            files.into_iter().for_each(|file| self.uses[file] = Use::Older);
+        }
+    }
+
+    fn has_head_of_a_subject(&mut self, log: usize, file: usize) -> bool {
+        let heads = self.subjects_of[log].iter().map(|s| self.subjects[*s].mark.identity.head);
+        heads.rev().take(MOST_TRIED).any(|head| !head.is_empty() && self.evidence.has(file, head))
+    }
+
+    /// Each digest accounts for one file, as a later generation may have the same bytes.
+    fn keep_listed(&mut self, files: &mut Vec<usize>, digests: &[u64]) {
+        let (mut left, mut listed) = (digests.to_vec(), Vec::<usize>::new());
+        for (at, file) in files.iter().enumerate() {
+            let is_twin = listed.last().is_some_and(|last| self.are_twins(*last, *file));
+            if left.is_empty() && !is_twin {
+                break;
+            }
+            let own = [self.evidence.digest(*file), self.files[*file].digest_of_stamp];
+            let found = left.iter().position(|digest| own.contains(digest));
+            if found.is_some() && listed.is_empty() && digests.len() == MOST_DIGESTS {
+                listed.extend(&files[..at]);
+            }
+            if found.map(|found| left.remove(found)).is_some() || is_twin {
+                listed.push(*file);
+            }
+        }
+        *files = listed;
+    }
+
+    fn older(&mut self) -> Map<usize, Vec<u64>> {
+        let mut older = Map::default();
+        for log in 0..self.files_of.len() {
+            let mut files = self.unmatched(log);
+            files.retain(|file| self.uses[*file] == Use::Older);
+            files.dedup_by(|later, earlier| self.are_twins(*earlier, *later));
+            let newest = &files[files.len().saturating_sub(MOST_DIGESTS)..];
+            if !newest.is_empty() {
+                older.insert(log, newest.iter().map(|file| self.evidence.digest(*file)).collect());
+            }
+        }
+        older
+    }
+
+    /// Whether their names differ only by what packing or a backup adds.
+    fn are_twins(&self, one: usize, other: usize) -> bool {
+        self.files[one].stem() == self.files[other].stem()
+    }
+
+    /// Whether `whole` holds all of `part`, as far as their first and last bytes can show.
+    fn is_prefix(&mut self, part: usize, whole: usize) -> bool {
+        let Some(content) = self.files[part].content else { return false };
+        if !self.evidence.has(whole, content.head) {
+            return false;
+        }
+        if content.is_being_packed {
+            return self.evidence.digest(part) == self.evidence.digest(whole);
+        }
+        let tail = self.evidence.tail(part);
+        self.evidence.has(whole, tail)
+    }
+
+    /// Whether their names make `copy` likely to be made from `original`. This decides for short
+    /// files, which are often alike by chance: every generation may start with the same header.
+    fn is_named_as_copy(&self, original: usize, copy: usize) -> bool {
+        let (from, to) = (&self.files[original], &self.files[copy]);
+
+        match (&from.entry.name.role, &to.entry.name.role) {
+            _ if from.log != to.log => false,
+            _ if self.are_twins(original, copy) => true,
+            (Role::Backup, _) | (_, Role::Backup) => true,
+            (role, _) if !from.is_named => {
+                from.stamp.is_deleted && (*role == Role::Current || to.is_packed())
+            }
+            (Role::Current, Role::Rotated(_)) => {
+                // A rename would have put another file at the log's name, born after the old one.
+                let has_stayed =
+                    self.subjects_of[from.log].iter().rev().take(MOST_TRIED).any(|s| {
+                        let Subject { own, mark, .. } = self.subjects[*s];
+                        let may_be_reused = !self.is_sure(*s, original) && to.is_packed();
+                        own == Some(original)
+                            && mark.identity.path == from.entry.path
+                            && !may_be_reused
+                    });
+                let born_ns = to.stamp.inode.born_ns;
+                let is_younger = born_ns >= from.stamp.inode.born_ns
+                    && (born_ns != 0 || self.is_distinctive(copy));
+                has_stayed || (is_younger && !to.is_packed())
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether this is the subject's file of before, and not another that was given its inode.
+    fn is_sure(&self, subject: usize, file: usize) -> bool {
+        let Subject { own, is_watched, mark, .. } = self.subjects[subject];
+        own == Some(file) && (is_watched || mark.identity.inode.born_ns != 0)
+    }
+
+    fn is_distinctive(&self, file: usize) -> bool {
+        self.files[file].content.is_some_and(|content| content.is_distinctive)
+    }
+}
+
+impl Sighting {
+    fn stem(&self) -> &OsStr {
+        self.entry.stem()
+    }
+
+    fn is_current(&self) -> bool {
+        self.is_named && self.entry.name.role == Role::Current
+    }
+
+    fn is_rotated(&self) -> bool {
+        self.entry.name.is_rotated() && self.entry.reach != Reach::Search
+    }
+
+    fn is_packed(&self) -> bool {
+        self.content.is_some_and(|content| content.is_packed)
+    }
+
+    fn is_empty(&self) -> bool {
+        self.content.is_some_and(|content| content.is_empty)
+    }
+}
+
+/// Numbers or dates order a log's files if all of its rotated names have them, and otherwise times
+/// do. A file with no name left is the oldest, as rotation deletes that one.
+fn sort_oldest_first(members: &mut [usize], files: &[Sighting]) {
+    let age = |file: &usize| match &files[*file].entry.name.role {
+        Role::Rotated(age) if files[*file].is_named => Some(age),
+        _ => None,
+    };
+    let mut kinds = members.iter().filter_map(age).map(std::mem::discriminant);
+    let first = kinds.next().filter(|first| *first != std::mem::discriminant(&Age::Unknown));
+    let by_name = first.is_some_and(|first| kinds.all(|kind| kind == first));
+    members.sort_by_key(|at| {
+        let file = &files[*at];
+        let class = match file.entry.name.role {
+            _ if !file.is_named => 0,
+            Role::Rotated(_) => 1,
+            Role::Backup => 2,
+            Role::Current => 3,
+        };
+        let Stamp { written_ns, inode, .. } = file.stamp;
+        let named = age(at).filter(|_| by_name);
+        (
+            class,
+            named,
+            named.is_some() && file.is_packed(),
+            written_ns,
+            inode.born_ns,
+            &file.entry.path,
+        )
+    });
+}

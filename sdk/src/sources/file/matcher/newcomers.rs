@@ -1,0 +1,226 @@
+//! What becomes of the files that no split has claimed by their bytes.
+
+use std::cmp::Reverse;
+
+use super::super::disk::Inode;
+use super::super::name::Role;
+use super::super::scan::Reach;
+use super::super::{Map, Set};
+use super::{MOST_TRIED, Matching, Newcomer, Standing, Subject, Use, Verdict};
+
+impl Matching<'_> {
+    /// The new files, oldest first, and those that would be new if they could be read.
+    pub(super) fn admit(&mut self) -> (Vec<Newcomer>, Vec<usize>) {
+        let subjects = self.subjects;
+        let is_blank =
+            |s: &usize| subjects[*s].standing != Standing::Lost && subjects[*s].mark.is_blank();
+        let blank = Vec::from_iter((0..subjects.len()).filter(is_blank));
+        let expected = Set::from_iter(blank.iter().filter_map(|subject| subjects[*subject].own));
+        let mut refused = Vec::new();
+        for log in 0..self.files_of.len() {
+            self.sort_out(log, &expected, &mut refused);
+        }
+        let resumed = self.resume_lost();
+        blank.into_iter().for_each(|subject| self.place_blank(subject, &resumed));
+        let newcomers = self.oldest_first().into_iter();
+        let newcomer = |file| Newcomer { file, resumes: resumed.get(&file).copied() };
+        (newcomers.map(newcomer).collect(), refused)
+    }
+
+    /// Finds each free file of a log to be a copy, new, or from before the log was followed.
+    fn sort_out(&mut self, log: usize, expected: &Set<usize>, refused: &mut Vec<usize>) {
+        let files = self.files;
+        let mut free = self.files_of[log].clone();
+        free.retain(|file| self.uses[*file] == Use::Free);
+        if free.is_empty() {
+            return;
+        }
+        // An original comes before what may be its copy.
+        free.sort_by_key(|file| {
+            let role = &files[*file].entry.name.role;
+            (*role == Role::Backup, *role != Role::Current, files[*file].is_packed())
+        });
+        let mut unrotated = self.files_of[log].clone();
+        unrotated.retain(|file| !files[*file].is_named || !files[*file].entry.name.is_rotated());
+        let has_generations = self.may_have_new_generations(log);
+        for file in free {
+            let found = &files[file];
+            let is_generation = found.is_rotated() && found.entry.matched.is_none();
+            let is_wanted = match is_generation {
+                _ if expected.contains(&file) => true,
+                _ if !found.is_named && found.is_judged => continue,
+                true => has_generations && !found.is_excluded && self.is_in_reach(log, file),
+                false if found.entry.matched.is_some() => true,
+                false => continue,
+            };
+            match self.original_of(file, &unrotated) {
+                Some(original) => self.note_copy(original, file),
+                None if !is_wanted => self.uses[file] = Use::Older,
+                None if found.content.is_none() => refused.push(file),
+                // An empty file with a rotated name may be the start of a copy.
+                None if found.is_empty() && found.entry.name.role != Role::Current => {}
+                None => self.uses[file] = Use::New,
+            }
+        }
+    }
+
+    /// Whether a log is followed, and may have been rotated since it was last seen.
+    fn may_have_new_generations(&self, log: usize) -> bool {
+        let subjects =
+            self.subjects_of[log].iter().map(|s| (&self.subjects[*s], self.verdicts[*s]));
+        let mut live = subjects.clone().filter(|(subject, _)| subject.standing == Standing::Live);
+        let is_in_place = |(subject, verdict): (&Subject<'_>, Verdict)| {
+            verdict.file().is_some_and(|file| self.files[file].is_current())
+                && subject.mark.identity.path == subject.mark.identity.log
+        };
+        let has_not_rotated = live.next().is_some_and(is_in_place) && live.next().is_none();
+        subjects.into_iter().any(|(subject, _)| subject.follows_log) && !has_not_rotated
+    }
+
+    /// A folder below may hold another log of the same name, so it counts only once a split has
+    /// gone there, or may have.
+    fn is_in_reach(&self, log: usize, file: usize) -> bool {
+        let entry = &self.files[file].entry;
+        entry.reach != Reach::Below
+            || self.subjects_of[log].iter().any(|subject| {
+                let Subject { mark, standing, .. } = self.subjects[*subject];
+                match self.verdicts[*subject].file() {
+                    Some(file) => {
+                        self.files[file].entry.path.parent() == entry.path.parent()
+                            || !self.files[file].is_named
+                    }
+                    None => {
+                        standing == Standing::Live
+                            || mark.identity.path.parent() == entry.path.parent()
+                    }
+                }
+            })
+    }
+
+    /// The file with a split, or about to get one, that this one is a copy of.
+    fn original_of(&mut self, file: usize, unrotated: &[usize]) -> Option<usize> {
+        let found = &self.files[file];
+        let content = found.content.filter(|content| !content.is_empty)?;
+        let alike = self.by_head.get(&content.head).filter(|_| content.is_distinctive);
+        let is_claimed = |other: &&usize| matches!(self.uses[**other], Use::Claimed(_));
+        let alike = alike.into_iter().flatten().filter(is_claimed).take(MOST_TRIED);
+        let is_rotated = found.is_named && found.entry.name.is_rotated();
+        let others = if is_rotated { unrotated } else { &self.files_of[found.log] };
+        let named = self.by_stem.get(found.stem()).into_iter().flatten().chain(others.iter().rev());
+        let named = named.take(MOST_TRIED).filter(|other| {
+            (is_claimed(other) || self.uses[**other] == Use::New)
+                && self.is_named_as_copy(**other, file)
+        });
+        for other in Vec::from_iter(named.chain(alike).copied()) {
+            if self.is_prefix(file, other) {
+                return Some(other);
+            }
+            if self.uses[other] == Use::New && self.is_prefix(other, file) {
+                let len = self.evidence.tail(file).end();
+                self.evidence.rely_on_shorter(other, len);
+                // Two new files, and the one that came first is the part.
+                if self.are_twins(other, file) && !self.files[other].is_empty()
+                    || !self.files[other].is_named
+                {
+                    self.note_copy(file, other);
+                }
+            }
+        }
+        None
+    }
+
+    fn note_copy(&mut self, original: usize, copy: usize) {
+        self.uses[copy] = Use::Copy;
+        self.copies.entry(original).or_default().push(copy);
+    }
+
+    /// For each new file that a lost split knows, that split.
+    fn resume_lost(&mut self) -> Map<usize, usize> {
+        let (subjects, mut resumed) = (self.subjects, Map::default());
+        if !self.uses.contains(&Use::New) {
+            return resumed;
+        }
+        let (mut lost, going_on): (Vec<_>, Vec<_>) =
+            (0..subjects.len()).partition(|s| subjects[*s].standing == Standing::Lost);
+        // A split that goes on from a lost one has its generation.
+        let generation = |subject: &usize| subjects[*subject].mark.identity.generation;
+        let mut generations = Set::from_iter(going_on.iter().map(generation));
+        lost.sort_by_key(|subject| Reverse(subjects[*subject].mark.offset));
+        for subject in lost.into_iter().filter(|subject| !subjects[*subject].mark.is_blank()) {
+            let Subject { mark, own, .. } = subjects[subject];
+            let is_same_inode = |own: &usize| {
+                mark.identity.inode != Inode::default()
+                    && (self.is_sure(subject, *own)
+                        || self.files[*own].entry.path == mark.identity.path)
+            };
+            let alike = self.by_head.get(&mark.identity.head).into_iter().flatten().copied();
+            let is_open =
+                |file: &usize| self.uses[*file] == Use::New && !resumed.contains_key(file);
+            let files = own.filter(is_same_inode).into_iter().chain(alike).filter(is_open);
+            let files = Vec::from_iter(files.take(MOST_TRIED));
+            let file = files
+                .into_iter()
+                .find(|file| self.bears_out(subject, *file) && self.has_seen(subject, *file));
+            if let Some(file) = file.filter(|_| generations.insert(generation(&subject))) {
+                resumed.insert(file, subject);
+            }
+        }
+        resumed
+    }
+
+    /// A split that knows no byte of its file has the first lines that its log got afterwards.
+    fn place_blank(&mut self, subject: usize, resumed: &Map<usize, usize>) {
+        let Subject { mark, log, own, standing, is_relocated, is_spent, .. } =
+            self.subjects[subject];
+        let (files, known) = (self.files, &mark.identity);
+        let is_open = |file: &usize| match self.uses[*file] {
+            Use::New => !resumed.contains_key(file),
+            Use::Free => {
+                own == Some(*file)
+                    || (own.is_none_or(|own| !files[own].is_named) && files[*file].is_empty())
+            }
+            _ => false,
+        };
+        let is_at_path =
+            |file: &usize| files[*file].is_named && files[*file].entry.path == known.path;
+        let kept = own.filter(|_| !is_spent).filter(is_open);
+        let may_have_moved =
+            standing == Standing::Live && mark.offset == 0 && known.path == known.log;
+        let is_final = |own: &usize| {
+            !may_have_moved || (self.is_sure(subject, *own) && !files[*own].is_current())
+        };
+        let generations = self.files_of[log].iter().copied().filter(is_open);
+        let mut generations = generations.filter(|file| self.is_in_order(subject, *file));
+        let is_its = |file: &usize| {
+            let is_copy = files[*file].is_packed() || own.is_some_and(|own| files[own].is_named);
+            own != Some(*file) && files[*file].is_rotated() && (is_copy || is_relocated)
+        };
+        // With no inode to go by, as when an operator made the split, its path is all that there is.
+        let by_path = generations.clone().find(is_at_path).filter(|_| is_relocated);
+        let oldest = generations.find(|file| !is_spent || own != Some(*file));
+        let oldest = oldest.filter(|_| may_have_moved).filter(is_its);
+        let verdict = match (kept.filter(is_final).or(oldest).or(kept).or(by_path), own) {
+            (Some(file), _) if files[file].content.is_none() => Verdict::Unreadable(file),
+            (Some(file), _) => Verdict::In(file),
+            (None, Some(own)) if self.uses[own] == Use::Copy && files[own].is_current() => {
+                return self.verdicts[subject] = Verdict::Parked(own);
+            }
+            (None, Some(own)) if !is_spent && self.is_sure(subject, own) => Verdict::Superseded,
+            (None, Some(own)) if !is_spent && is_at_path(&own) => Verdict::Superseded,
+            (None, _) => Verdict::Nowhere,
+        };
+        self.give(subject, verdict);
+    }
+
+    /// The new files by their times, except that each log's keep their own order.
+    fn oldest_first(&self) -> Vec<usize> {
+        let is_new = |file: &usize| self.uses[*file] == Use::New;
+        let mut by_time = Vec::from_iter((0..self.files.len()).filter(is_new));
+        by_time.sort_by_key(|file| {
+            (self.files[*file].stamp.written_ns, self.files[*file].entry.path.as_os_str())
+        });
+        let mut of_log =
+            Vec::from_iter(self.files_of.iter().map(|files| files.iter().copied().filter(is_new)));
+        by_time.into_iter().filter_map(|file| of_log[self.files[file].log].next()).collect()
+    }
+}

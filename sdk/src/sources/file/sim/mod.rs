@@ -1,0 +1,294 @@
+//! The real source on a simulated machine, beside an oracle that knows every line.
+//!
+//! `history` says what happens, `log` and `world` do it on the file system of `fs`, `reader` plays
+//! the consumer and the store, and `oracle` judges. A history that fails is shrunk and printed.
+//!
+//! `LEFTOFF_SIM_HISTORIES` says how many to run, and `LEFTOFF_SIM_SEED` from which seed on.
+
+mod fs;
+mod history;
+mod log;
+mod oracle;
+mod reader;
+mod world;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use self::fs::NodeId;
+use self::history::{History, Naming, Setup, Step};
+use self::oracle::{Check, number_of};
+use self::reader::Reader;
+use self::world::{SimDisk, World};
+
+/// A reader that is not at rest after this many rounds never will be.
+const MOST_ROUNDS: usize = 400;
+
+struct Simulation<'a> {
+    setup: &'a Setup,
+    disk: SimDisk,
+    reader: Reader,
+    /// The files that the running reader has had the chance to hold open.
+    held: BTreeSet<NodeId>,
+}
+
+impl<'a> Simulation<'a> {
+    fn new(setup: &'a Setup) -> Self {
+        let disk = SimDisk(Arc::new(Mutex::new(World::new(setup))));
+        Self { setup, reader: Reader::new(disk.clone(), setup), disk, held: BTreeSet::new() }
+    }
+
+    fn world(&self) -> MutexGuard<'_, World> {
+        self.disk.0.lock()
+    }
+
+    fn run(&mut self, steps: &[Step]) -> Check {
+        let matched = self.lines_in(|path, _| self.reader.matches(path));
+        let logs = matched.iter().enumerate();
+        logs.for_each(|(log, lines)| self.world().logs[log].ledger.note_first_start(lines));
+        self.start()?;
+        for step in steps.iter().chain([&Step::Drain]) {
+            if self.reader.trace.is_some() {
+                let files = self.describe_files();
+                self.reader.trace.as_mut().unwrap().extend([files, format!("* {step:?}")]);
+            }
+            self.step(*step)?;
+        }
+        Ok(())
+    }
+
+    fn describe_files(&self) -> String {
+        let fs = &self.world().fs;
+        let file = |(path, node): (&String, &NodeId)| {
+            let stamp = fs.stamp(*node);
+            format!("{path} (inode {}, {} bytes)", stamp.inode.number, stamp.bytes)
+        };
+        format!("on disk: {}", Vec::from_iter(fs.names.iter().map(file)).join(", "))
+    }
+
+    fn step(&mut self, step: Step) -> Check {
+        self.world().pass(Duration::from_millis(1));
+        if !self.reader.is_up() || self.setup.descriptors < 99 {
+            self.world().logs.iter_mut().for_each(|log| log.ledger.note_blindness());
+        }
+        match step {
+            Step::World { log, act, after_calls } => {
+                let mut world = self.world();
+                let is_now = after_calls == 0 && world.pending.is_empty();
+                world.pending.push_back((after_calls, log, act));
+                if is_now || !self.reader.is_up() && world.pending.len() > 6 {
+                    world.act_now();
+                }
+            }
+            // Names that give no order leave that to the times.
+            Step::StepClock { .. }
+                if self
+                    .setup
+                    .logs
+                    .iter()
+                    .any(|log| matches!(log.naming, Naming::Days | Naming::Unrelated)) => {}
+            Step::StepClock { seconds } => {
+                let mut world = self.world();
+                world.settle();
+                world.fs.wall_ns =
+                    world.fs.wall_ns.saturating_add_signed(i64::from(seconds) * 1_000_000_000);
+            }
+            Step::Wait { ms } => self.world().pass(Duration::from_millis(ms.into())),
+            Step::CutPower { keeps } => {
+                self.kill();
+                let World { logs, fs, .. } = &mut *self.world();
+                logs.iter_mut().for_each(|log| log.cut_power(keeps, fs));
+            }
+            Step::Look => self.look()?,
+            Step::LookAt { log } => {
+                let path = self.world().logs[log].path.clone();
+                self.reader.look(Some(&path))?;
+            }
+            Step::List => self.reader.list()?,
+            Step::Read { steps } => (0..steps).try_for_each(|_| self.reader.read().map(drop))?,
+            Step::Ack { records } => self.reader.ack(records)?,
+            Step::Nack => self.reader.nack()?,
+            Step::Reset { split } => self.reader.reset(split)?,
+            Step::Kill => self.kill(),
+            Step::Start => self.start()?,
+            Step::RunOnce => self.run_once()?,
+            Step::Drain => self.drain()?,
+        }
+        Ok(())
+    }
+
+    fn kill(&mut self) {
+        self.reader.kill();
+        self.held.clear();
+        self.world().logs.iter_mut().for_each(|log| log.ledger.note_blindness());
+    }
+
+    fn start(&mut self) -> Check {
+        if self.reader.is_up() { Ok(()) } else { self.reader.start(false) }
+    }
+
+    fn look(&mut self) -> Check {
+        let before = self.world().fs.moves;
+        let files = self.world().fs.names.clone();
+        let is_used = |node: &NodeId| !self.world().fs.nodes[*node].bytes.is_empty();
+        let files = Vec::from_iter(
+            files.into_iter().filter(|(path, node)| self.is_in_reach(path) && is_used(node)),
+        );
+        self.reader.look(None)?;
+        if self.reader.is_up() && self.world().fs.moves == before && self.setup.descriptors > 99 {
+            self.held.extend(files.into_iter().map(|(_, node)| node));
+            self.world().logs.iter_mut().for_each(|log| log.ledger.note_calm_look());
+        }
+        Ok(())
+    }
+
+    /// Whether the manual promises that a file of this name is found.
+    fn is_in_reach(&self, path: &str) -> bool {
+        let name = path.rsplit('/').next().unwrap();
+        let log = self.setup.logs[usize::from(name.starts_with('b') || name.contains("-bx"))];
+        let is_backup = name.starts_with('.') || name.ends_with('~') || name.ends_with(".log.tmp");
+        self.reader.matches(path) || name[1..] == *".log" || (log.is_traceable() && !is_backup)
+    }
+
+    /// One turn of the reader's loop, with an output that takes everything.
+    fn round(&mut self, pause: Duration) -> Check {
+        self.world().pass(pause);
+        self.look()?;
+        self.reader.list()?;
+        for _ in 0..100_000 {
+            let has_more = self.reader.read()?;
+            self.reader.ack(u16::MAX)?;
+            if !has_more {
+                return Ok(());
+            }
+        }
+        Err("the reader never stops reading".into())
+    }
+
+    fn run_once(&mut self) -> Check {
+        self.kill();
+        self.reader.start(true)?;
+        for round in 0..MOST_ROUNDS {
+            if self.reader.is_at_end() {
+                self.kill();
+                return Ok(());
+            }
+            self.round(Duration::from_millis(if round < 4 { 20 } else { 900 }))?;
+        }
+        Err("a run that should stop at the end does not".into())
+    }
+
+    fn drain(&mut self) -> Check {
+        self.world().settle();
+        self.start()?;
+        // Each pause outlasts one of the reader's waits. A file out of sight takes the longest.
+        let has_far = self.setup.logs.iter().any(|log| !log.is_traceable());
+        for pause in [0, 6, 6, if has_far { 400 } else { 0 }] {
+            self.round(Duration::from_secs(pause))?;
+            for round in 0.. {
+                match round {
+                    _ if self.reader.is_idle() => break,
+                    MOST_ROUNDS => return Err("the reader never comes to rest".into()),
+                    _ => self.round(Duration::from_millis(400))?,
+                }
+            }
+        }
+        let reachable = self.lines_in(|path, node| {
+            self.held.contains(&node) || (!path.is_empty() && self.is_in_reach(path))
+        });
+        let on_disk = self.lines_in(|path, _| !path.is_empty());
+        self.held.clear();
+        let mut world = self.world();
+        let logs = world.logs.iter_mut().zip(reachable.iter().zip(&on_disk));
+        logs.into_iter().try_for_each(|(log, (reachable, on_disk))| {
+            let mut reachable = reachable.clone();
+            reachable.retain(|number| !log.is_unfinished(*number));
+            log.ledger
+                .check_at_rest(&reachable, on_disk)
+                .map_err(|why| format!("{}: {why}", log.path))
+        })
+    }
+
+    /// For each log, the lines of the files that are `wanted`. A file with no name has an empty path.
+    fn lines_in(&self, wanted: impl Fn(&str, NodeId) -> bool) -> Vec<Vec<usize>> {
+        let fs = &self.world().fs;
+        let mut lines = vec![Vec::new(); self.setup.logs.len()];
+        for (id, node) in fs.nodes.iter().enumerate() {
+            let path = fs.names.iter().find(|(_, node)| **node == id).map_or("", |(path, _)| path);
+            if wanted(path, id) {
+                let text = node.unpacked.as_ref().unwrap_or(&node.bytes);
+                let numbers = text.split(|byte| *byte == b'\n').filter_map(number_of);
+                numbers.for_each(|(log, number)| lines[log].push(number));
+            }
+        }
+        lines
+    }
+}
+
+fn check(history: &History) -> Check {
+    Simulation::new(&history.setup).run(&history.steps)
+}
+
+/// Leaves out all that it can of a history that fails.
+fn shrink(mut history: History) -> History {
+    loop {
+        let before = history.steps.len();
+        for at in (0..before).rev() {
+            let mut shorter = history.clone();
+            shorter.steps.remove(at);
+            if check(&shorter).is_err() {
+                history = shorter;
+            }
+        }
+        if history.steps.len() == before {
+            return history;
+        }
+    }
+}
+
+fn report(seed: u64) -> String {
+    let history = shrink(History::random(seed));
+    let mut simulation = Simulation::new(&history.setup);
+    simulation.reader.trace = Some(Vec::new());
+    let failure = simulation.run(&history.steps).unwrap_err();
+    let mut trace = simulation.reader.trace.take().unwrap();
+    trace.push(simulation.describe_files());
+    let mut last_files = String::new();
+    trace.retain(|line| {
+        !line.starts_with("on disk") || std::mem::replace(&mut last_files, line.clone()) != *line
+    });
+    format!("LEFTOFF_SIM_SEED={seed}: {failure}\n{:?}\n  {}\n", history.setup, trace.join("\n  "))
+}
+
+#[test]
+fn no_history_loses_repeats_or_reorders_a_line() {
+    let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
+    let (first, count) = (setting("LEFTOFF_SIM_SEED", 0), setting("LEFTOFF_SIM_HISTORIES", 300));
+    let (next, failures) = (AtomicU64::new(first), Mutex::new(Vec::new()));
+    let work = || {
+        while failures.lock().len() < setting("LEFTOFF_SIM_FAILURES", 1) as usize {
+            let seed = next.fetch_add(1, Ordering::Relaxed);
+            if seed >= first + count {
+                break;
+            }
+            if check(&History::random(seed)).is_err() {
+                let report = report(seed);
+                failures.lock().push(report);
+            }
+        }
+    };
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
+    let (ran, failures) = (next.into_inner().min(first + count) - first, failures.into_inner());
+    assert!(
+        failures.is_empty(),
+        "{} of {ran} histories failed\n\n{}",
+        failures.len(),
+        failures.join("\n")
+    );
+    println!("{ran} histories");
+}

@@ -1,0 +1,372 @@
+//! What a user expects of one log. It knows every line, and nothing of how the source works.
+//!
+//! - No line comes twice, or before one that was written earlier.
+//! - Once the reader has nothing left to do, it has given every line that is on disk within reach,
+//!   or in a file that it had the chance to hold open.
+//! - Each other line lies in a recorded gap, or in a case that the manual lists as unknowable.
+//! - Each gap has a cause.
+
+use std::collections::BTreeSet;
+
+use super::history::{Habits, Naming, Writer};
+
+pub(super) const SAME_LINE: &[u8] = b"= same line\n";
+
+pub(super) type Check = Result<(), String>;
+
+struct Line {
+    generation: usize,
+    /// How many headers, and how many identical lines, come between the line before and this one.
+    headers_before: usize,
+    same_before: usize,
+    /// The split that it was last given by.
+    given_by: Option<String>,
+    /// It was given before a reset, or is from before the first start.
+    is_optional: bool,
+    /// Its file was cut back to a prefix that holds it, which makes that another file.
+    may_repeat: bool,
+    is_torn: bool,
+    /// It was written to a file that was rotated already.
+    is_late: bool,
+    /// No file kept it: it was cut off, or written between a copy and its truncation.
+    is_removed: bool,
+    /// The reader has made a call since it was written.
+    may_be_seen: bool,
+    is_accounted_for: bool,
+}
+
+#[derive(Default)]
+struct Generation {
+    lines: usize,
+    /// The reader has made a call while it had no line of its own.
+    was_seen_bare: bool,
+    /// The reader has come to rest since it was rotated.
+    is_done: bool,
+}
+
+pub(super) struct Ledger {
+    name: char,
+    habits: Habits,
+    header_lines: usize,
+    lines: Vec<Line>,
+    generations: Vec<Generation>,
+    /// What was written since the last line of its own, and what was given since the last one given.
+    written: [usize; 2],
+    given: [usize; 2],
+    last_given: Option<usize>,
+    /// Where the last copy ended.
+    copied: usize,
+    unseen: usize,
+    torn: usize,
+    was_reset: bool,
+    /// These are all since the reader last came to rest.
+    gaps: usize,
+    expiries: usize,
+    holes: usize,
+    was_cut: bool,
+    was_mirrored: bool,
+    was_blind: bool,
+    rotations_unseen: usize,
+}
+
+/// The log and the number of a line that has one.
+pub(super) fn number_of(line: &[u8]) -> Option<(usize, usize)> {
+    let start = line.iter().position(|byte| *byte != 0)?;
+    let [log @ b'a'..=b'z', digits @ .., b' '] = line.get(start..start + 7)? else { return None };
+    Some((usize::from(log - b'a'), str::from_utf8(digits).ok()?.parse().ok()?))
+}
+
+fn numbers_in(text: &[u8]) -> impl Iterator<Item = usize> {
+    text.split(|byte| *byte == b'\n').filter_map(|line| Some(number_of(line)?.1))
+}
+
+/// What the log's programs do.
+impl Ledger {
+    pub fn new(name: char, habits: Habits, header_lines: usize) -> Self {
+        Self {
+            name,
+            habits,
+            header_lines,
+            lines: Vec::new(),
+            generations: vec![Generation::default()],
+            written: [0; 2],
+            given: [0; 2],
+            last_given: None,
+            copied: usize::MAX,
+            unseen: 0,
+            torn: 0,
+            was_reset: false,
+            gaps: 0,
+            expiries: 0,
+            holes: 0,
+            was_cut: false,
+            was_mirrored: false,
+            was_blind: false,
+            rotations_unseen: 0,
+        }
+    }
+
+    fn text_of(&self, number: usize) -> Vec<u8> {
+        let mut text = format!("{}{number:05} ", self.name).into_bytes();
+        text.extend((0..self.habits.line_bytes - 8).map(|at| b"._-~"[(at * at / 7 + number) % 4]));
+        text
+    }
+
+    pub fn new_line(&mut self, is_late: bool) -> Vec<u8> {
+        let [headers_before, same_before] = std::mem::take(&mut self.written);
+        self.generations.last_mut().unwrap().lines += 1;
+        self.lines.push(Line {
+            generation: self.generations.len() - 1,
+            headers_before,
+            same_before,
+            given_by: None,
+            is_optional: false,
+            may_repeat: false,
+            is_torn: false,
+            is_late,
+            is_removed: false,
+            may_be_seen: false,
+            is_accounted_for: false,
+        });
+        [self.text_of(self.lines.len() - 1), vec![b'\n']].concat()
+    }
+
+    pub fn same_line(&mut self) -> &'static [u8] {
+        self.written[1] += 1;
+        SAME_LINE
+    }
+
+    pub fn note_header(&mut self) {
+        self.written[0] += self.header_lines;
+    }
+
+    pub fn tear_last_line(&mut self) {
+        self.lines.last_mut().unwrap().is_torn = true;
+        self.torn += 1;
+    }
+
+    pub fn withdraw_last_line(&mut self) {
+        self.lines.last_mut().unwrap().is_removed = true;
+    }
+
+    pub fn note_hole(&mut self) {
+        self.holes += 1;
+    }
+
+    pub fn note_cut(&mut self, kept: &[u8]) {
+        let generation = self.generations.len() - 1;
+        let own = self.lines.iter_mut().filter(|line| line.generation == generation);
+        own.for_each(|line| line.is_removed = true);
+        self.begin_generation();
+        for number in numbers_in(kept) {
+            let line = &mut self.lines[number];
+            (line.is_removed, line.may_repeat, line.generation) = (false, true, generation + 1);
+            self.generations[generation + 1].lines += 1;
+        }
+        self.was_cut = true;
+    }
+
+    pub fn note_power_cut(&mut self, lost: &[u8]) {
+        numbers_in(lost).for_each(|number| self.lines[number].is_removed = true);
+        // Identical lines and holes may have gone too.
+        self.lines.last_mut().into_iter().for_each(|line| line.is_torn = true);
+    }
+
+    pub fn is_last(&self, number: usize) -> bool {
+        number + 1 == self.lines.len()
+    }
+
+    pub fn note_mirror(&mut self) {
+        self.was_mirrored = true;
+    }
+
+    pub fn note_copy(&mut self) {
+        self.copied = self.lines.len();
+    }
+
+    pub fn note_rotation(&mut self) {
+        let copied = std::mem::replace(&mut self.copied, usize::MAX).min(self.lines.len());
+        self.lines[copied..].iter_mut().for_each(|line| line.is_removed = true);
+        self.rotations_unseen += 1;
+        self.was_blind |= self.rotations_unseen > 1;
+    }
+
+    pub fn begin_generation(&mut self) {
+        self.generations.push(Generation::default());
+    }
+}
+
+/// What the reader does.
+impl Ledger {
+    /// `matched` is the text of the files that the glob matches at the first start.
+    pub fn note_first_start(&mut self, matched: &[usize]) {
+        for (number, line) in self.lines.iter_mut().enumerate() {
+            line.is_accounted_for = !matched.contains(&number);
+        }
+        (self.was_blind, self.rotations_unseen) = (false, 0);
+        self.generations.iter_mut().rev().skip(1).for_each(|generation| generation.is_done = true);
+    }
+
+    pub fn note_call(&mut self) {
+        let generation = self.generations.last_mut().unwrap();
+        generation.was_seen_bare |= generation.lines <= 1;
+        self.lines[self.unseen..].iter_mut().for_each(|line| line.may_be_seen = true);
+        self.unseen = self.lines.len();
+    }
+
+    /// A whole look has passed with no name changing.
+    pub fn note_calm_look(&mut self) {
+        self.rotations_unseen = 0;
+    }
+
+    /// The reader can't hold every file open: it is down, or lacks descriptors.
+    pub fn note_blindness(&mut self) {
+        self.was_blind = true;
+    }
+
+    pub fn note_reset(&mut self, split: &str) {
+        for line in self.lines.iter_mut().filter(|line| line.given_by.as_deref() == Some(split)) {
+            (line.given_by, line.is_optional, line.is_accounted_for) = (None, true, false);
+            self.generations[line.generation].is_done = false;
+        }
+        self.was_reset = true;
+    }
+
+    pub fn note_gap(&mut self, is_expiry: bool) {
+        *(if is_expiry { &mut self.expiries } else { &mut self.gaps }) += 1;
+    }
+
+    pub fn give(&mut self, split: &str, record: &[u8]) -> Check {
+        let shown = || record[..record.len().min(30)].escape_ascii().to_string();
+        let text = &record[record.iter().position(|byte| *byte != 0).unwrap_or(0)..];
+        let Some((_, number)) = number_of(record) else {
+            match text {
+                [b'#', ..] if text.len() == 99 => self.given[0] += 1,
+                _ if text == &SAME_LINE[..SAME_LINE.len() - 1] => self.given[1] += 1,
+                // The rest of a line that a truncation cut in two.
+                _ if self.torn > 0 && text.iter().all(|byte| b"._-~".contains(byte)) => {}
+                _ => return Err(format!("{split} gave \"{}\", which nobody wrote", shown())),
+            }
+            return Ok(());
+        };
+        let whole = self.text_of(number);
+        let line = self.lines.get_mut(number).ok_or("a line from the future")?;
+        if text != whole && !(line.is_torn && whole.starts_with(text)) {
+            return Err(format!("{split} gave only a part of line {number}: \"{}\"", shown()));
+        }
+        match line.given_by.replace(split.into()) {
+            _ if line.may_repeat || line.is_optional => return Ok(()),
+            Some(earlier) => {
+                return Err(format!("line {number} is repeated: {earlier}, then {split}"));
+            }
+            None if line.is_accounted_for && !line.may_be_seen => {
+                return Err(format!(
+                    "line {number} is from before the first start, and not matched"
+                ));
+            }
+            None => {}
+        }
+        let (given, last) = (std::mem::take(&mut self.given), self.last_given.replace(number));
+        match last {
+            Some(last) if last > number && self.habits.naming != Naming::Unrelated => {
+                Err(format!("line {number} came after line {last}"))
+            }
+            Some(last) if last + 1 == number => self.check_between(number, given),
+            _ => Ok(()),
+        }
+    }
+
+    /// Checks the headers and the identical lines that came between a line and the one before it.
+    fn check_between(&self, number: usize, [headers, same]: [usize; 2]) -> Check {
+        let (before, line) = (&self.lines[number - 1], &self.lines[number]);
+        let generations =
+            &self.generations[before.generation.min(line.generation)..=line.generation];
+        let is_unsure = self.was_reset
+            || before.is_torn
+            || before.is_removed
+            || before.is_late
+            || before.may_repeat;
+        // A header alone can't be told from the next file's.
+        let has_bare =
+            generations.len() > 2 || generations.iter().any(|generation| generation.was_seen_bare);
+        if !is_unsure && (same != line.same_before || (headers != line.headers_before && !has_bare))
+        {
+            let expected = [line.headers_before, line.same_before];
+            return Err(format!(
+                "{:?} headers and same lines before line {number}, not {expected:?}",
+                [headers, same]
+            ));
+        }
+        Ok(())
+    }
+
+    /// The reader has come to rest. These are the lines that are on disk within its reach, or in files
+    /// that it could have held open, and those that are anywhere.
+    pub fn check_at_rest(&mut self, reachable: &[usize], on_disk: &[usize]) -> Check {
+        if self.habits.writer == Writer::Heartbeat && !self.was_reset && self.given != self.written
+        {
+            return Err(format!("{} heartbeats of {}", self.given[1], self.written[1]));
+        }
+        let is_missing = |line: &Line| line.given_by.is_none() && !line.is_accounted_for;
+        if let Some(number) = reachable.iter().find(|number| is_missing(&self.lines[**number])) {
+            return Err(format!("line {number} is lost, though it was within reach"));
+        }
+        let missing = |at: &usize| is_missing(&self.lines[*at]);
+        let missing = Vec::from_iter((0..self.lines.len()).filter(missing));
+        let silent = missing.iter().find(|number| !self.is_unknowable(**number, on_disk));
+        if let Some(number) = silent.filter(|_| self.gaps + self.expiries == 0) {
+            return Err(format!("line {number} is lost, and no gap is recorded"));
+        }
+        if self.expiries > 0
+            && !self.was_reset
+            && !missing.iter().any(|number| self.lines[*number].may_be_seen)
+        {
+            return Err("an expiry, though no line that was seen is lost".into());
+        }
+        if self.gaps > self.holes && !self.has_cause_for_gap(&missing, reachable) {
+            return Err("a possible gap with no cause".into());
+        }
+        // The last line may be half written, and come later.
+        let last = self.lines.len().wrapping_sub(1);
+        let settled = missing.iter().filter(|number| **number != last || !on_disk.contains(number));
+        settled.for_each(|number| self.lines[*number].is_accounted_for = true);
+        self.generations.iter_mut().rev().skip(1).for_each(|generation| generation.is_done = true);
+        (self.gaps, self.expiries, self.was_cut, self.was_mirrored, self.was_blind) =
+            Default::default();
+        Ok(())
+    }
+
+    /// The manual's list of what no reader could know.
+    fn is_unknowable(&self, number: usize, on_disk: &[usize]) -> bool {
+        let line = &self.lines[number];
+        let is_unfinished = number + 1 == self.lines.len() && on_disk.contains(&number);
+        let was_bare = |generation: &Generation| !generation.is_done && generation.was_seen_bare;
+        let follows_bare = self.generations[..=line.generation].iter().any(was_bare);
+        let left = on_disk.iter().map(|number| self.lines[*number].generation);
+        let left = BTreeSet::from_iter(left.filter(|at| at + 1 < self.generations.len()));
+        line.is_optional || is_unfinished
+            // Written and removed between two looks.
+            || line.is_removed
+            // Written to a rotated file, which was gone before the next look.
+            || line.is_late
+            // A file with no more than its header, and no rotated file left to show how many followed.
+            || (follows_bare && (left.len() < 2 || !self.habits.is_traceable()))
+            // Whole generations that came and went between two looks, and left nothing in sight.
+            || (!self.habits.is_traceable() || self.habits.keeps == 0) && self.was_blind
+    }
+
+    fn has_cause_for_gap(&self, missing: &[usize], reachable: &[usize]) -> bool {
+        let is_gone = |(at, generation): (usize, &Generation)| {
+            let is_left = reachable.iter().any(|number| self.lines[*number].generation == at);
+            !generation.is_done && !is_left
+        };
+        let rotated = &self.generations[..self.generations.len() - 1];
+        let has_lost_a_file = rotated.iter().enumerate().any(is_gone);
+        let has_bare =
+            rotated.iter().any(|generation| !generation.is_done && generation.was_seen_bare);
+        let has_seen_loss = missing.iter().any(|number| self.lines[*number].may_be_seen);
+        has_seen_loss
+            || self.was_cut
+            || (self.was_blind && (has_lost_a_file || has_bare || !self.habits.is_traceable()))
+    }
+}

@@ -1,0 +1,428 @@
+//! The files that looks have found: their samples, and the descriptors that hold them.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::io::Errno;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::disk::{Disk, FileId, Stamp, is_absence};
+use super::matcher::Evidence;
+use super::print::Print;
+use super::sample::{Sample, Tail, digest};
+use super::scan::Entry;
+use super::text::{Text, Window};
+use super::{Map, Now};
+use crate::sources::lines::{HOLE_BYTES, LineSettings};
+
+/// The coarsest step of a file's times. A write this soon after another may leave them as they were.
+const TIME_STEP: Duration = Duration::from_secs(2);
+/// How many answers are kept for each file.
+const MOST_ANSWERS: usize = 16;
+
+pub(super) struct File<D: Disk> {
+    pub entry: Arc<Entry>,
+    pub stamp: Stamp,
+    /// The last scan found it. If not, only its descriptor holds it, and `entry` is out of date.
+    pub is_named: bool,
+    /// `None` until it has been opened.
+    pub sample: Option<Result<Sample, Refusal>>,
+    /// The sample is of an earlier stamp.
+    pub is_stale: bool,
+    /// Changes whenever the file does anything but grow.
+    pub version: u64,
+    /// Its descriptor has been open since before this look.
+    pub is_watched: bool,
+    /// A look has decided what it is.
+    pub is_judged: bool,
+    /// All that was sampled is durable.
+    pub is_synced: bool,
+    /// A packed file that may grow goes on from here, and is not unpacked again.
+    window: Option<Window>,
+    /// Reading failed where sampling may not, so the next sample fails with this.
+    fault: Option<io::Error>,
+    open: Option<D::File>,
+    /// When a change was last seen, and how old it was by then.
+    changed: (Duration, Duration),
+    may_hide_a_write: bool,
+    digest: Option<u64>,
+    answers: Vec<(Print, bool)>,
+}
+
+/// Why a file can't be read.
+#[derive(Debug)]
+pub(super) enum Refusal {
+    Packing(&'static str),
+    Io(io::Error),
+}
+
+pub(super) struct Table<D: Disk> {
+    disk: Arc<D>,
+    pub files: Map<FileId, File<D>>,
+    settings: LineSettings,
+    window: Window,
+    versions: u64,
+}
+
+impl<D: Disk> File<D> {
+    pub fn sample(&self) -> Option<&Sample> {
+        self.sample.as_ref()?.as_ref().ok()
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.open.is_some()
+    }
+
+    pub fn close(&mut self) {
+        (self.open, self.is_watched) = (None, false);
+    }
+
+    /// For how long nothing had happened to it at `now`.
+    pub fn quiet_for(&self, now: Duration) -> Duration {
+        now.saturating_sub(self.changed.0) + self.changed.1
+    }
+
+    /// Stands in for the digest of a file that can't be read.
+    pub fn digest_of_stamp(&self) -> u64 {
+        xxh3_64_with_seed(&self.stamp.bytes.to_le_bytes(), self.stamp.written_ns)
+    }
+
+    fn restamp(&mut self, stamp: Stamp, now: Now) {
+        if std::mem::replace(&mut self.stamp, stamp) != stamp {
+            (self.is_stale, self.changed) = (true, (now.steady, Duration::ZERO));
+        }
+    }
+}
+
+impl<D: Disk> Table<D> {
+    pub fn new(disk: Arc<D>, settings: LineSettings) -> Self {
+        Self { disk, files: Map::default(), settings, window: Window::default(), versions: 0 }
+    }
+
+    /// Takes a scan's word for a file.
+    pub fn note(&mut self, entry: Entry, stamp: Stamp, now: Now) {
+        if let Some(file) = self.files.get_mut(&stamp.id()) {
+            if *file.entry != entry {
+                file.entry = Arc::new(entry);
+            }
+            file.is_named = true;
+            return file.restamp(stamp, now);
+        }
+        let age = Duration::from_nanos(now.wall_ns.saturating_sub(stamp.changed_ns));
+        let file = File {
+            entry: Arc::new(entry),
+            stamp,
+            is_named: true,
+            sample: None,
+            is_stale: true,
+            version: 0,
+            is_watched: false,
+            is_judged: false,
+            is_synced: false,
+            window: None,
+            fault: None,
+            open: None,
+            changed: (now.steady, age),
+            may_hide_a_write: false,
+            digest: None,
+            answers: Vec::new(),
+        };
+        self.files.insert(stamp.id(), file);
+    }
+
+    /// Asks for a file's stamp again, through its descriptor if it has one. False if it is gone.
+    pub fn restat(&mut self, id: &FileId, now: Now) -> bool {
+        let stamp = self.live_stamp(id);
+        stamp.zip(self.files.get_mut(id)).map(|(stamp, file)| file.restamp(stamp, now)).is_some()
+    }
+
+    pub fn live_stamp(&self, id: &FileId) -> Option<Stamp> {
+        let file = self.files.get(id)?;
+        let stamp = match &file.open {
+            Some(open) => self.disk.stat_open(open),
+            None => self.disk.stat(&file.entry.path),
+        };
+        stamp.ok().filter(|stamp| stamp.id() == *id)
+    }
+
+    /// Whether a file needs a new sample. This reads one whose stamp may not show a write.
+    pub fn has_changed(&mut self, id: &FileId, now: Now) -> bool {
+        let Some(file) = self.files.get_mut(id) else { return true };
+        let sample = match &file.sample {
+            _ if file.is_stale => return true,
+            // A change of permissions shows in the stamp, and the end of a fault does not.
+            Some(Err(Refusal::Io(error))) => {
+                return error.kind() != io::ErrorKind::PermissionDenied;
+            }
+            Some(Ok(sample)) if file.may_hide_a_write || sample.has_unwritten_space() => sample,
+            _ => return false,
+        };
+        let (guard, end) = (sample.guard, sample.tail.text.end());
+        let is_padded = sample.has_unwritten_space();
+        file.may_hide_a_write = file.quiet_for(now.steady) < TIME_STEP;
+        let is_same = self.with_bytes(id, |bytes| {
+            let is_blank = |space: &[u8]| space.iter().all(|byte| *byte == 0);
+            Ok(bytes.has(guard)? && (!is_padded || is_blank(bytes.bytes(end, HOLE_BYTES)?)))
+        });
+        let file = self.files.get_mut(id).filter(|_| !is_same.unwrap_or(false));
+        file.map(|file| (file.is_stale, file.changed) = (true, (now.steady, Duration::ZERO)))
+            .is_some()
+    }
+
+    /// Takes a new sample. False if the file is no longer where it was found.
+    pub fn resample(&mut self, id: &FileId, now: Now) -> bool {
+        let Some(file) = self.files.get_mut(id) else { return false };
+        let (before, settings) = (file.sample.take().and_then(Result::ok), self.settings);
+        let fault = file.fault.take();
+        let taken = self.with_file(id, |disk, open, window| {
+            fault.map_or(Ok(()), Err)?;
+            let stamp = disk.stat_open(open)?;
+            let sample = Sample::take(disk, open, stamp.bytes, settings, window)?;
+            let mut bytes = Text { disk, file: open, size: stamp.bytes, is_packed: false, window };
+            let has_grown = match (&before, &sample) {
+                (Some(before), Ok(now)) if before.is_packed == now.is_packed => {
+                    let has_head = before.head == now.head || before.is_packed;
+                    bytes.has(before.guard)? && (has_head || bytes.has(before.head)?)
+                }
+                _ => false,
+            };
+            Ok((stamp, sample, has_grown))
+        });
+        let Some(file) = self.files.get_mut(id) else { return false };
+        let (sample, has_grown) = match taken {
+            Err(error) if is_absence(&error) => return false,
+            Err(error) => (Err(Refusal::Io(error)), false),
+            Ok((stamp, sample, has_grown)) => {
+                file.restamp(stamp, now);
+                (sample.map_err(Refusal::Packing), has_grown)
+            }
+        };
+        let is_same = |before: &Sample| {
+            sample.as_ref().is_ok_and(|now| (before.size, before.guard) == (now.size, now.guard))
+        };
+        // A rename changes the stamp and no byte, so a packed file keeps its measured tail.
+        let same = before.filter(|before| has_grown && is_same(before));
+        if same.is_none() {
+            (file.digest, file.is_synced) = (None, false);
+            file.answers.clear();
+        }
+        if !has_grown {
+            self.versions += 1;
+            (file.version, file.window, file.is_judged) = (self.versions, None, false);
+        }
+        file.sample = Some(same.map_or(sample, Ok));
+        file.may_hide_a_write = file.quiet_for(now.steady) < TIME_STEP;
+        file.is_stale = false;
+        true
+    }
+
+    /// Whether a file still holds what was sampled, and so held it at every read since.
+    pub fn is_intact(&mut self, id: &FileId) -> bool {
+        let Some(sample) = self.files.get(id).and_then(File::sample) else { return true };
+        let guard = sample.guard;
+        let head = Some(sample.head).filter(|head| !sample.is_packed && head.start < guard.start);
+        let holds = self
+            .with_bytes(id, |bytes| Ok(bytes.has(head.unwrap_or_default())? && bytes.has(guard)?));
+        let file = self.files.get_mut(id).filter(|_| !holds.unwrap_or(false));
+        file.map(|file| file.is_stale = true).is_none()
+    }
+
+    /// Makes all that was sampled durable. Otherwise a power cut could keep a checkpoint and lose
+    /// the bytes that it knows the file by, and the file would be read again from 0.
+    pub fn sync(&mut self, id: &FileId) {
+        let Some(file) = self.files.get_mut(id).filter(|file| !file.is_synced) else { return };
+        let path = file.entry.path.clone();
+        let synced = self.with_file(id, |disk, open, _| Ok(disk.sync(open)));
+        // The lines are there to be read either way, and a second try would prove nothing.
+        if let Ok(Err(error)) = &synced {
+            let path = path.display();
+            tracing::warn!("{path} can't be synced, so a power cut may repeat it: {error}");
+        }
+        self.files.get_mut(id).into_iter().for_each(|file| file.is_synced = synced.is_ok());
+    }
+
+    /// Has the next look sample a file again, as reading it gave other bytes, or a `fault`.
+    pub fn distrust(&mut self, id: &FileId, fault: Option<io::Error>) {
+        let Some(file) = self.files.get_mut(id) else { return };
+        (file.is_stale, file.window) = (true, None);
+        file.fault = fault.filter(|fault| !is_absence(fault));
+    }
+
+    pub fn drop_window(&mut self, id: &FileId) {
+        self.files.get_mut(id).into_iter().for_each(|file| file.window = None);
+    }
+
+    /// Opens a file, and leaves it open if there is a descriptor to spare.
+    pub fn hold(&mut self, id: &FileId) {
+        let _ = self.with_file(id, |_, _, _| Ok(()));
+    }
+
+    /// Reads a file's text as it was sampled, going on from its own window if it has one.
+    pub fn read<T>(
+        &mut self,
+        id: &FileId,
+        read: impl FnOnce(&mut Text<'_, D>, &Sample) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let file = self.files.get_mut(id).ok_or(Errno::NOENT)?;
+        let is_packed = file.sample().is_some_and(|sample| sample.is_packed);
+        let mut own = is_packed.then(|| file.window.take().unwrap_or_default());
+        let result = self.with_text(id, own.as_mut(), read);
+        self.files.get_mut(id).into_iter().for_each(|file| file.window = own.take());
+        result
+    }
+
+    fn with_text<T>(
+        &mut self,
+        id: &FileId,
+        own: Option<&mut Window>,
+        read: impl FnOnce(&mut Text<'_, D>, &Sample) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let sample = self.files.get(id).and_then(File::sample).ok_or(Errno::NOENT)?.clone();
+        self.with_file(id, |disk, file, shared| {
+            let (size, is_packed, window) = (sample.size, sample.is_packed, own.unwrap_or(shared));
+            read(&mut Text { disk, file, size, is_packed, window }, &sample)
+        })
+    }
+
+    /// Reads the bytes on disk, as they are now.
+    fn with_bytes<T>(
+        &mut self,
+        id: &FileId,
+        read: impl FnOnce(&mut Text<'_, D>) -> io::Result<T>,
+    ) -> io::Result<T> {
+        self.with_file(id, |disk, file, window| {
+            read(&mut Text { disk, file, size: u64::MAX, is_packed: false, window })
+        })
+    }
+
+    fn with_file<T>(
+        &mut self,
+        id: &FileId,
+        work: impl FnOnce(&D, &D::File, &mut Window) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let file = self.files.get_mut(id).ok_or(Errno::NOENT)?;
+        let was_open = file.open.is_some();
+        let open = match &mut file.open {
+            Some(open) => open,
+            closed => {
+                let open = self.disk.open(&file.entry.path)?;
+                if self.disk.stat_open(&open)?.id() != *id {
+                    return Err(Errno::NOENT.into());
+                }
+                closed.insert(open)
+            }
+        };
+        let result = work(&*self.disk, open, &mut self.window);
+        self.window.clear();
+        if !was_open && self.disk.spare_descriptors() < 0 {
+            file.close();
+        }
+        result
+    }
+
+    /// How a file's whole text ends, which for a packed one means unpacking it.
+    pub fn tail(&mut self, id: &FileId) -> io::Result<Tail> {
+        let sampled = self.files.get(id).and_then(File::sample).ok_or(Errno::NOENT)?;
+        if sampled.tail.ending.is_some() {
+            return Ok(sampled.tail.clone());
+        }
+        let tail = self.with_text(id, None, |text, s| Tail::scan(text, &s.lines, 0, u64::MAX))?;
+        if let Some(Some(Ok(sample))) = self.files.get_mut(id).map(|file| &mut file.sample) {
+            sample.tail = tail.clone();
+        }
+        Ok(tail)
+    }
+}
+
+/// Answers the matcher's questions, and notes what the answers rest on.
+pub(super) struct Inquiry<'a, D: Disk> {
+    table: &'a mut Table<D>,
+    ids: &'a [FileId],
+    /// The files that were read.
+    read: Vec<usize>,
+    /// Files that count as shorter than so many bytes.
+    shorter: Vec<(usize, u64)>,
+    has_failed: bool,
+}
+
+impl<'a, D: Disk> Inquiry<'a, D> {
+    pub fn new(table: &'a mut Table<D>, ids: &'a [FileId]) -> Self {
+        Self { table, ids, read: Vec::new(), shorter: Vec::new(), has_failed: false }
+    }
+
+    fn noting<T>(&mut self, file: usize, answer: io::Result<T>) -> Option<T> {
+        self.read.push(file);
+        self.has_failed |= answer.is_err();
+        answer.ok()
+    }
+
+    /// Whether the answers are all true of one moment.
+    pub fn holds(mut self) -> bool {
+        self.read.sort_unstable();
+        self.read.dedup();
+        let is_shorter = |(file, len): &(usize, u64)| {
+            let id = &self.ids[*file];
+            let sampled = self.table.files.get(id).and_then(File::sample).map(|sample| sample.size);
+            self.table
+                .live_stamp(id)
+                .is_some_and(|now| now.bytes < *len || Some(now.bytes) == sampled)
+        };
+        let are_shorter = self.shorter.iter().all(is_shorter);
+        let broken = self.read.iter().filter(|file| !self.table.is_intact(&self.ids[**file]));
+        broken.count() == 0 && are_shorter && !self.has_failed
+    }
+}
+
+impl<D: Disk> Evidence for Inquiry<'_, D> {
+    fn has(&mut self, file: usize, print: Print) -> bool {
+        let id = &self.ids[file];
+        let Some(known) = self.table.files.get(id) else { return false };
+        let Some(Sample { head, tail, .. }) = known.sample() else { return false };
+        if print.is_empty() {
+            let len = known.sample().filter(|sample| !sample.is_packed).map(|sample| sample.size);
+            return print.start <= len.unwrap_or(tail.text.end())
+                || print.start <= self.tail(file).end();
+        }
+        let sampled = [*head, tail.lines, tail.text].map(|own| (own, own == print));
+        let same_bytes =
+            |(own, _): &&(Print, bool)| (own.start, own.len) == (print.start, print.len);
+        let asked = known.answers.iter().find(|(asked, _)| *asked == print);
+        match sampled.iter().find(same_bytes).or(asked) {
+            Some((_, answer)) => return *answer,
+            None if known.sample().is_some_and(|s| !s.is_packed && s.size < print.end()) => {
+                return false;
+            }
+            None => {}
+        }
+        let answer = self.table.with_text(id, None, |text, _| text.has(print));
+        let Some(answer) = self.noting(file, answer) else { return false };
+        if let Some(known) = self.table.files.get_mut(id) {
+            known.answers.truncate(MOST_ANSWERS - 1);
+            known.answers.insert(0, (print, answer));
+        }
+        answer
+    }
+
+    fn tail(&mut self, file: usize) -> Print {
+        let tail = self.table.tail(&self.ids[file]);
+        self.has_failed |= tail.is_err();
+        tail.map_or(Print::at(0), |tail| tail.text)
+    }
+
+    fn digest(&mut self, file: usize) -> u64 {
+        let id = &self.ids[file];
+        let Some(known) = self.table.files.get(id) else { return 0 };
+        if known.digest.is_some() || known.sample().is_none() {
+            return known.digest.unwrap_or_else(|| known.digest_of_stamp());
+        }
+        let found = self.table.with_text(id, None, digest);
+        let found = self.noting(file, found);
+        self.table.files.get_mut(id).into_iter().for_each(|known| known.digest = found);
+        found.unwrap_or_default()
+    }
+
+    fn rely_on_shorter(&mut self, file: usize, len: u64) {
+        self.shorter.push((file, len));
+    }
+}

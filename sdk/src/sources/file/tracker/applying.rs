@@ -1,0 +1,367 @@
+//! Acting on a look's verdicts, for the logs that held still during it.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use super::super::disk::{Disk, FileId};
+use super::super::mark::{Identity, MOST_DIGESTS, Mark, Older};
+use super::super::matcher::{Evidence, Newcomer, Standing, Verdict};
+use super::super::name::Role;
+use super::super::sample::Sample;
+use super::super::scan::{Reach, Scan};
+use super::super::table::Inquiry;
+use super::super::{Now, Set};
+use super::listing::coverage;
+use super::looking::{COPY_WAIT, Findings};
+use super::track::{Key, Place, Search, State, Track};
+use super::{Effect, FeedEffect, Tracker};
+
+/// While other names change, a file is missed this often in a row before it counts as gone.
+const MOST_MISSES: u8 = 3;
+
+impl<D: Disk> Tracker<D> {
+    /// `is_whole` says that the look was at everything.
+    pub(super) fn apply(
+        &mut self,
+        found: &mut Findings,
+        scan: &Scan<'_, D>,
+        is_whole: bool,
+        now: Now,
+    ) {
+        for at in 0..found.keys.len() {
+            let log = found.subjects[at].0;
+            found.is_unsettled[log] |= !found.is_unsettled[log] && self.must_wait(found, at, now);
+        }
+        // A bounded run reads each log as far as its first settled look saw it go.
+        let is_open = |(log, _): &(Arc<_>, _)| {
+            !self.is_bounded() || self.awaited.as_ref().is_none_or(|logs| logs.contains(log))
+        };
+        let is_open = Vec::from_iter(found.logs.iter().map(is_open));
+        let mut placed = Vec::new();
+        for (at, key) in found.keys.iter().enumerate() {
+            let log = found.subjects[at].0;
+            if !found.is_unsettled[log] {
+                self.place(found, at, scan, now);
+                placed.push((*key, log));
+            }
+        }
+        for newcomer in &found.outcome.newcomers {
+            let log = found.files[newcomer.file].log;
+            if !found.is_unsettled[log] && is_open[log] {
+                placed.push((self.admit(found, newcomer, now), log));
+            }
+        }
+        placed.retain(|(_, log)| is_open[*log]);
+        placed.sort_unstable();
+        placed.dedup();
+        let (has_delays, awaited) = self.set_limits(&placed, found, now);
+        self.is_undecided = has_delays || found.is_unsettled.contains(&true);
+        if is_whole {
+            let awaited = found.logs.iter().zip(awaited).filter(|(_, is_awaited)| *is_awaited);
+            let mut awaited = Set::from_iter(awaited.map(|((log, _), _)| log.clone()));
+            awaited.retain(|log| self.awaited.as_ref().is_none_or(|before| before.contains(log)));
+            self.awaited = Some(awaited);
+            self.note_troubles(found, scan);
+            self.keep_files(found, now);
+        }
+        if self.run.is_some() && self.tracks.values().any(|track| track.id.is_none()) {
+            self.relist(false, now.steady);
+        }
+    }
+
+    /// Whether a verdict is too early, as a further search or a little time may change it.
+    fn must_wait(&mut self, found: &Findings, at: usize, now: Now) -> bool {
+        let (verdict, own) = (found.outcome.verdicts[at].0, found.subjects[at].1);
+        let Some(track) = self.tracks.get_mut(&found.keys[at]) else { return false };
+        let file = |at: usize| &self.table.files[&found.ids[at]];
+        let has_no_file = verdict == Verdict::Nowhere;
+        if let Some(unmoved) = track.unmoved.take_if(|_| has_no_file) {
+            track.mark.identity = unmoved;
+            (track.is_selected, track.follows_log) = coverage(&self.selection, &track.mark);
+            track.search = Search::Wanted;
+            return track.standing() != Standing::Lost;
+        }
+        if track.standing() == Standing::Lost {
+            return false;
+        }
+        let is_doubtful = match verdict {
+            Verdict::Nowhere | Verdict::Short(_) => true,
+            Verdict::In(at) if !found.files[at].is_named => true,
+            Verdict::In(at) => own != Some(at) && found.files[at].entry.name.role == Role::Backup,
+            _ => false,
+        };
+        let is_deleted = own.is_some_and(|own| file(own).stamp.is_deleted);
+        if is_doubtful && !is_deleted && track.search == Search::NotYet {
+            track.search = Search::Wanted;
+            return true;
+        }
+        let is_missed = has_no_file && found.has_moves && !is_deleted && track.misses < MOST_MISSES;
+        track.misses = if is_missed { track.misses + 1 } else { 0 };
+
+        let (mark, wait) = (&track.mark, self.settings.rotation_wait);
+        let is_recent = |at: usize, wait| file(at).quiet_for(now.steady) < wait;
+        // A copy that is written over the file starts with nothing, and then with the same head.
+        let may_be_refilled = |at: &usize| {
+            let is_part = |sample: &Sample| {
+                let has_head = sample.is_distinctive && sample.head == mark.identity.head;
+                sample.size == 0 || (has_head && sample.size < mark.read_end())
+            };
+            !mark.is_blank()
+                && is_recent(*at, COPY_WAIT.min(wait))
+                && file(*at).sample().is_some_and(is_part)
+        };
+        let current = found.outcome.current[found.subjects[at].0];
+        let is_refilling = has_no_file
+            && mark.identity.path == mark.identity.log
+            && current.as_ref().is_some_and(may_be_refilled);
+        let since = is_refilling.then(|| track.awaited_since.unwrap_or(now.steady));
+        track.awaited_since = since;
+
+        // Packing may have read its last byte long before its output shows where that was.
+        let has_grown = verdict.file().and_then(|at| file(at).sample()).is_some_and(|sample| {
+            !sample.is_packed && sample.tail.text.end() > track.limit.max(mark.offset)
+        });
+        let is_being_packed = |original: usize| {
+            let stem = |at: usize| found.files[at].entry.stem();
+            found.packing.iter().any(|at| {
+                *at != original
+                    && (stem(*at) == stem(original)
+                        || file(original).entry.name.role == Role::Current
+                            && found.files[*at].log == found.files[original].log)
+            })
+        };
+        is_missed
+            || since.is_some_and(|since| now.steady < since + wait)
+            || (has_grown && verdict.file().is_some_and(is_being_packed))
+    }
+
+    fn place(&mut self, found: &Findings, at: usize, scan: &Scan<'_, D>, now: Now) {
+        let (key, (verdict, gap)) = (found.keys[at], found.outcome.verdicts[at]);
+        let Some(track) = self.tracks.get_mut(&key) else { return };
+        if track.standing() == Standing::Lost {
+            track.search = Search::NotYet;
+            return;
+        }
+        let was_held = track.place == Place::Unreadable;
+        track.unmoved = None;
+        if track.search == Search::Wanted {
+            track.search = Search::Done;
+        }
+        track.mark.gap = track.mark.gap.or(gap);
+        track.is_told &= gap.is_none();
+        let (log, own) = found.subjects[at];
+        let own = own.map(|own| &found.files[own]);
+        match verdict {
+            Verdict::In(file) => self.settle((key, log), found, file, false, now),
+            Verdict::Short(file) => self.settle((key, log), found, file, true, now),
+            Verdict::Parked(file) => {
+                (track.place, track.file) = (Place::Parked, Some(found.ids[file]))
+            }
+            Verdict::Unreadable(file) => {
+                track.place = Place::Unreadable;
+                self.troubles.refused.push(found.ids[file]);
+            }
+            Verdict::Nowhere
+                if self.troubles.note_hidden(&track.mark.identity, scan, &self.selection) =>
+            {
+                (track.place, track.file, track.search) = (Place::Unreadable, None, Search::NotYet);
+                track.mark.gap.take_if(|_| gap.is_some());
+            }
+            Verdict::Nowhere | Verdict::Superseded => {
+                track.lose(own.is_some_and(|own| own.is_named || own.stamp.is_deleted));
+                track.file.take_if(|_| own.is_none_or(|own| own.is_named));
+                self.troubles.are_stale |= track.flaw.take().is_some();
+                if !track.is_selected && self.run.is_some() && track.state == State::Active {
+                    self.relist(false, now.steady);
+                }
+            }
+        }
+        self.troubles.are_stale |= was_held;
+    }
+
+    /// Puts a track in a file.
+    fn settle(
+        &mut self,
+        (key, log): (Key, usize),
+        found: &Findings,
+        at: usize,
+        is_short: bool,
+        now: Now,
+    ) {
+        let (id, sighting) = (found.ids[at], &found.files[at]);
+        let entry = &sighting.entry;
+        let copies =
+            found.outcome.copies.get(&at).into_iter().flatten().chain(is_short.then_some(&at));
+        let mut inquiry = Inquiry::new(&mut self.table, &found.ids);
+        let copies =
+            Vec::from_iter(copies.rev().take(MOST_DIGESTS).map(|copy| inquiry.digest(*copy)));
+        let Some(track) = self.tracks.get_mut(&key) else { return };
+        if sighting.content.is_some_and(|content| content.is_packed)
+            && track.file != Some(id)
+            && track.mark.identity.inode != id.1
+            && !track.mark.has_unread()
+        {
+            // Until its end is known, it would count as having unread lines.
+            let _ = self.table.tail(&id);
+        }
+        let file = &self.table.files[&id];
+        let Some(sample) = file.sample() else { return };
+        let before = track.mark.clone();
+        track.learn(sample, &file.stamp, is_short);
+        let known = &mut track.mark.identity;
+        let mut log = log;
+        if sighting.is_named {
+            known.path = entry.path.clone();
+            track.search = if is_short { track.search } else { Search::NotYet };
+        }
+        if let Some(matched) = entry.matched.as_ref().filter(|_| sighting.is_named) {
+            // A file that was renamed to another log's name is that log now.
+            let has_left = entry.name.role == Role::Current && found.outcome.current[log].is_none();
+            if has_left || !track.is_selected {
+                (log, known.log, known.matched) =
+                    (sighting.log, entry.log.clone(), matched.clone());
+                (track.is_selected, track.follows_log) = coverage(&self.selection, &track.mark);
+            }
+        }
+        let known = &mut track.mark.identity;
+        (known.folder, known.copies) = (found.logs[log].1, copies);
+        if track.is_selected && (known.path == known.log || found.outcome.current[log].is_none())
+            || matches!(known.older, Older::WrittenBy(_))
+        {
+            known.older =
+                Older::Digests(found.outcome.older.get(&log).cloned().unwrap_or_default());
+        }
+        let has_successor =
+            found.outcome.current[log].is_some() || entry.matched.as_ref() != Some(&known.matched);
+        let is_retired = !sighting.is_named
+            || entry.matched.is_none()
+            || (known.path != known.log && has_successor);
+        track.place = Place::In { file: id, is_short, is_retired };
+        if (track.file, track.proven_version) != (Some(id), Some(file.version)) {
+            self.troubles.are_stale |= track.flaw.take().is_some();
+            (track.file, track.proven_version, track.drained) =
+                (Some(id), Some(file.version), None);
+        }
+        track.is_told &= track.mark == before;
+        track.mark.found_ns = now.wall_ns;
+        if let Some(id) =
+            track.id.clone().filter(|_| track.has_feed && track.mark.seen != before.seen)
+        {
+            let end = FeedEffect::SetEnd(track.mark.seen.end().max(track.mark.offset));
+            self.effects.push_back(Effect::Feed(id, end));
+        }
+    }
+
+    fn admit(&mut self, found: &Findings, newcomer: &Newcomer, now: Now) -> Key {
+        let (log, entry) = (found.files[newcomer.file].log, &found.files[newcomer.file].entry);
+        let resumed = newcomer.resumes.map(|subject| found.keys[subject]);
+        let key = match resumed.filter(|key| self.tracks[key].is_wanted()) {
+            // It is back before its feed was ended.
+            Some(key) => key,
+            None => {
+                // A generation that no glob matches is read for the sake of one that does.
+                let followers =
+                    found.keys.iter().zip(&found.subjects).rev().filter(|(_, (of, _))| *of == log);
+                let mut followers =
+                    followers.map(|(key, _)| &self.tracks[key]).filter(|track| track.follows_log);
+                let matched = entry
+                    .matched
+                    .clone()
+                    .or_else(|| Some(followers.next()?.mark.identity.matched.clone()));
+                let matched = matched.unwrap_or_else(|| entry.log.clone());
+                let glob = self.selection.glob_of(&matched).or(self.selection.globs.first());
+                let at =
+                    Identity::at(glob.map_or(&entry.log, |glob| &glob.base), entry.path.clone());
+                let newest =
+                    self.tracks.last_key_value().map_or(0, |((generation, _), _)| *generation);
+                let generation =
+                    resumed.map_or(newest.saturating_add(1), |(generation, _)| generation);
+                let identity = Identity { generation, matched, log: entry.log.clone(), ..at };
+                let mark = match resumed {
+                    Some(key) => Mark { identity, gap: None, ..self.tracks[&key].mark.clone() },
+                    None => Mark::new(identity),
+                };
+                let mut track = Track::new(None, mark, State::New, now.steady);
+                track.follows_log = coverage(&self.selection, &track.mark).1;
+                self.insert(track)
+            }
+        };
+        self.settle((key, log), found, newcomer.file, false, now);
+        key
+    }
+
+    /// Lets each track be read as far as it was seen to go. But a writer may have added to an old
+    /// file since its sample, and then have gone on in the new one before that was sampled. Then the
+    /// new lines wait for the next look.
+    ///
+    /// Returns whether any do, and for each log whether a bounded run must look at it again.
+    fn set_limits(
+        &mut self,
+        placed: &[(Key, usize)],
+        found: &Findings,
+        now: Now,
+    ) -> (bool, Vec<bool>) {
+        let (mut is_late, mut awaited) =
+            (vec![false; found.logs.len()], found.is_unsettled.clone());
+        let mut has_delays = false;
+        for (key, log) in placed {
+            let Some(track) = self.tracks.get_mut(key) else { continue };
+            let Place::In { file, is_retired, .. } = track.place else { continue };
+            let is_packed = self.table.files[&file].sample().is_some_and(|sample| sample.is_packed);
+            let seen = if is_packed { u64::MAX } else { track.mark.seen.end() };
+            let earlier = track.next_limit.replace(seen);
+            track.limit = if is_late[*log] { earlier.unwrap_or(0).min(seen) } else { seen };
+            has_delays |= track.limit != seen;
+            awaited[*log] |= track.limit != seen && earlier.is_none();
+            is_late[*log] |= is_retired
+                && !is_packed
+                && self.table.restat(&file, now)
+                && self.table.has_changed(&file, now);
+        }
+        (has_delays, awaited)
+    }
+
+    /// Forgets the files that nothing needs, and gives the descriptors to those most at risk.
+    fn keep_files(&mut self, found: &Findings, now: Now) {
+        let owned = Set::from_iter(self.tracks.values().filter_map(|track| track.file));
+        let copies = Set::from_iter(found.outcome.copies.values().flatten());
+        for (at, (id, sighting)) in found.ids.iter().zip(&found.files).enumerate() {
+            let Some(file) = self.table.files.get_mut(id) else { continue };
+            let is_settled = !found.is_unsettled[sighting.log];
+            file.is_judged |= is_settled;
+            if owned.contains(id) {
+            } else if file.entry.reach == Reach::Search || (is_settled && !file.is_named) {
+                self.table.files.remove(id);
+            } else if is_settled && !copies.contains(&at) {
+                file.close();
+            }
+        }
+        let is_unread = |track: &&Track| track.is_wanted() && track.mark.has_unread();
+        let unread =
+            Vec::from_iter(self.tracks.values().filter(is_unread).filter_map(|track| track.file));
+        let is_closed =
+            |id: &&FileId| self.table.files.get(*id).is_some_and(|file| !file.is_open());
+        let closed = Vec::from_iter(unread.iter().filter(is_closed).copied());
+        // One more is kept free for the next file that is found.
+        let mut lacking = closed.len() as isize + 1 - self.disk.spare_descriptors();
+        if lacking > 0 {
+            let unread = Set::from_iter(&unread);
+            let ended = self.tracks.values().filter(|track| track.standing() == Standing::Lost);
+            let ended = Set::from_iter(ended.filter_map(|track| track.file));
+            let files = self.table.files.iter_mut().filter(|(id, file)| {
+                file.is_open()
+                    && file.is_judged
+                    && !unread.contains(id)
+                    && (file.is_named || ended.contains(id))
+            });
+            let mut idle = Vec::from_iter(files);
+            idle.sort_by_key(|(id, file)| (Reverse(file.quiet_for(now.steady)), **id));
+            for (_, file) in idle.into_iter().take(lacking as usize) {
+                file.close();
+                lacking -= 1;
+            }
+        }
+        let room = closed.len().saturating_sub(lacking.max(1) as usize - 1);
+        closed.iter().take(room).for_each(|id| self.table.hold(id));
+    }
+}

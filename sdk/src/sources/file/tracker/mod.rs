@@ -1,0 +1,203 @@
+//! The whole source but its thread: it is given the time and a [`Disk`], and gives back effects.
+//!
+//! - `listing` keeps the tracks in step with the store, and names new splits.
+//! - `looking` finds the files, asks the matcher about them, and `applying` acts on its verdicts.
+//! - `reading` takes the tracks in rounds, and `trouble` words what holds one up.
+//!
+//! Invariants:
+//!
+//! - Looking never waits for the output, and a file with unread lines is held open.
+//! - A verdict is acted on only if its log's names, and the bytes that it rests on, were the same
+//!   before and after it was reached.
+//! - Nothing is read past what such a look has seen. So a copy that stops before the position was
+//!   there to be seen, and the mark has its digest.
+//! - No checkpoint rests on bytes that are not durable.
+//! - A split is never finished while its file exists, as a writer may append to it under any name.
+
+mod applying;
+mod listing;
+mod looking;
+mod reading;
+mod track;
+mod trouble;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(super) use self::listing::Stored;
+pub(super) use self::reading::Progress;
+use self::reading::Round;
+use self::track::{Key, Place, State, Track};
+use self::trouble::Troubles;
+use super::disk::Disk;
+use super::mark::Mark;
+use super::pattern::Selection;
+use super::table::Table;
+use super::{Map, Now, Set, Settings};
+use crate::source::Chunk;
+use crate::{Checkpoint, Error, Result, SplitId};
+
+/// What the consumer is to be told.
+pub(super) enum Effect {
+    Feed(SplitId, FeedEffect),
+    Notice(String),
+    Holding(Vec<Error>),
+    Relist,
+}
+
+pub(super) enum FeedEffect {
+    Send(Chunk, Checkpoint),
+    PossibleGap(String, Checkpoint),
+    SetEnd(u64),
+    /// Each of these ends the feed.
+    CaughtUp,
+    Gone,
+    Expired,
+    BeyondEnd(u64),
+}
+
+/// The consumer that is being fed.
+pub(super) struct Run {
+    pub source_name: String,
+    pub is_bounded: bool,
+}
+
+pub(super) struct Tracker<D: Disk> {
+    disk: Arc<D>,
+    selection: Arc<Selection>,
+    settings: Settings,
+    working_folder: PathBuf,
+    table: Table<D>,
+    /// Oldest first.
+    tracks: BTreeMap<Key, Track>,
+    keys: Map<SplitId, Key>,
+    serial: u64,
+    run: Option<Run>,
+    has_listed: bool,
+    /// The logs that no look has settled since the first listing. `None` is all of them.
+    awaited: Option<Set<Arc<Path>>>,
+    /// The last look left something undecided.
+    is_undecided: bool,
+    looked_at: Duration,
+    relisted_at: Option<Duration>,
+    round: Round,
+    troubles: Troubles,
+    effects: VecDeque<Effect>,
+}
+
+impl<D: Disk> Tracker<D> {
+    pub fn new(
+        disk: Arc<D>,
+        selection: Arc<Selection>,
+        settings: Settings,
+        working_folder: PathBuf,
+    ) -> Self {
+        Self {
+            table: Table::new(disk.clone(), settings.lines),
+            disk,
+            selection,
+            settings,
+            working_folder,
+            tracks: BTreeMap::new(),
+            keys: Map::default(),
+            serial: 0,
+            run: None,
+            has_listed: false,
+            awaited: None,
+            is_undecided: true,
+            looked_at: Duration::ZERO,
+            relisted_at: None,
+            round: Round::default(),
+            troubles: Troubles::default(),
+            effects: VecDeque::new(),
+        }
+    }
+
+    pub fn begin_run(&mut self, run: Run) {
+        self.run = Some(run);
+        self.tracks.values_mut().for_each(|track| track.has_feed = false);
+        self.effects.clear();
+        self.troubles.forget_what_was_told();
+        self.report_troubles();
+    }
+
+    /// Lets go of every file.
+    pub fn end_run(&mut self) {
+        self.run = None;
+        self.table.files.clear();
+        (self.is_undecided, self.round) = (true, Round::default());
+    }
+
+    pub fn next_effect(&mut self) -> Option<Effect> {
+        self.effects.pop_front()
+    }
+
+    /// Whether another look should come soon.
+    pub fn wants_look(&self) -> bool {
+        self.is_undecided
+    }
+
+    /// Whether a log has been in motion at every look since the first listing.
+    pub fn awaits_a_log(&self) -> bool {
+        self.awaited.as_ref().is_none_or(|logs| !logs.is_empty())
+    }
+
+    fn is_bounded(&self) -> bool {
+        self.run.as_ref().is_some_and(|run| run.is_bounded)
+    }
+
+    /// Takes a feed that starts at `checkpoint`.
+    pub fn start_feed(&mut self, id: &SplitId, checkpoint: &Checkpoint, now: Now) -> Result<()> {
+        let mark = Mark::of(id, Some(checkpoint), &self.working_folder)?;
+        let key = match self.keys.get(id) {
+            Some(key) => *key,
+            None => self.load(id, mark.clone(), State::Active, now),
+        };
+        let Some(track) = self.tracks.get_mut(&key) else { return Ok(()) };
+        // What comes after a feed that went back must wait for it again.
+        let has_moved = track.restart(mark, checkpoint);
+        self.round.renew(has_moved);
+        self.is_undecided |= track.proven_version.is_none();
+        let end = FeedEffect::SetEnd(track.mark.seen.end().max(track.mark.offset));
+        self.effects.push_back(Effect::Feed(id.clone(), end));
+        self.troubles.are_stale |= has_moved;
+        Ok(())
+    }
+
+    pub fn stop_feed(&mut self, id: &SplitId, now: Now) {
+        if let Some(track) = self.keys.get(id).and_then(|key| self.tracks.get_mut(key))
+            && std::mem::take(&mut track.has_feed)
+        {
+            track.unfed_since = now.steady;
+            self.round.renew(true);
+        }
+    }
+
+    fn insert(&mut self, track: Track) -> Key {
+        self.serial += 1;
+        let key = (track.mark.identity.generation, self.serial);
+        self.keys.extend(track.id.clone().map(|id| (id, key)));
+        self.tracks.insert(key, track);
+        key
+    }
+
+    /// Asks for a listing. One that only `reminds` is asked for every two seconds at most.
+    fn relist(&mut self, reminds: bool, now: Duration) {
+        let is_recent = |at| now < at + Duration::from_secs(2);
+        if !(reminds && self.relisted_at.is_some_and(is_recent)) {
+            self.relisted_at = Some(now);
+            self.effects.push_back(Effect::Relist);
+        }
+    }
+
+    /// The checkpoint of a track's mark, once all that it rests on is durable.
+    fn durable_checkpoint(table: &mut Table<D>, track: &mut Track) -> Checkpoint {
+        if let (true, Place::In { file, .. }) = (track.needs_sync, &track.place) {
+            table.sync(file);
+        }
+        track.is_told = true;
+        track.mark.checkpoint()
+    }
+}

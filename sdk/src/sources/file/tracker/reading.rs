@@ -1,0 +1,292 @@
+//! What to read next.
+//!
+//! A round takes the tracks oldest first, and reads each as far as it was seen to go when the round
+//! began. So one busy file starves no other, and no file gets ahead of an older one of its log.
+
+use std::collections::VecDeque;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::super::cursor::{Cursor, Step};
+use super::super::disk::{Disk, FileId};
+use super::super::print::Print;
+use super::super::text::Ending;
+use super::super::{Now, Set};
+use super::track::{Flaw, Key, Place, State};
+use super::trouble::{describe_gap, unfinished_end};
+use super::{Effect, FeedEffect, Tracker};
+use crate::source::Chunk;
+
+/// Feeds start one by one. All newer files wait this long for one, and after that those of its log.
+const START_WAIT: Duration = Duration::from_secs(1);
+
+#[derive(Debug, PartialEq, Eq)]
+pub(in super::super) enum Progress {
+    /// There may be more to do at once.
+    Made,
+    /// There are lines, and no room for them.
+    Stalled,
+    /// Nothing can be done before a look or a command.
+    Idle,
+}
+
+#[derive(Default)]
+pub(super) struct Round {
+    /// Each track with its limit.
+    turns: VecDeque<(Key, u64)>,
+    /// The logs in which an older file is not done.
+    waiting: Set<Arc<Path>>,
+    is_due: bool,
+}
+
+impl Round {
+    /// Asks for another round, after this one or `at_once`.
+    pub fn renew(&mut self, at_once: bool) {
+        self.is_due = true;
+        if at_once {
+            self.turns.clear();
+        }
+    }
+}
+
+enum Turn {
+    More,
+    Stalled,
+    Done,
+    /// Its successors must wait for it.
+    Waiting,
+}
+
+impl<D: Disk> Tracker<D> {
+    /// Reads a chunk at most.
+    pub fn step(&mut self, has_room: bool, now: Now) -> Progress {
+        loop {
+            let Some(&(key, limit)) = self.round.turns.front() else {
+                if !std::mem::take(&mut self.round.is_due) {
+                    return Progress::Idle;
+                }
+                let wanted = self.tracks.iter().filter(|(_, track)| track.is_wanted());
+                self.round.turns.extend(wanted.map(|(key, track)| (*key, track.limit)));
+                self.round.waiting.clear();
+                continue;
+            };
+            let track = self.tracks.get(&key).filter(|track| track.is_wanted());
+            let waiting = &self.round.waiting;
+            let turn = match track {
+                None => Turn::Done,
+                Some(track)
+                    if !waiting.is_empty() && waiting.contains(&track.mark.identity.log) =>
+                {
+                    Turn::Done
+                }
+                Some(track) if track.has_feed => self.turn(key, limit, has_room, now),
+                Some(track) if now.steady < track.unfed_since + START_WAIT => {
+                    return Progress::Idle;
+                }
+                Some(_) => {
+                    // An operator may have deleted it, which only a listing shows.
+                    self.relist(true, now.steady);
+                    Turn::Waiting
+                }
+            };
+            match turn {
+                Turn::More => return Progress::Made,
+                Turn::Stalled => return Progress::Stalled,
+                Turn::Waiting => {
+                    drop(self.round.waiting.insert(self.tracks[&key].mark.identity.log.clone()))
+                }
+                Turn::Done => {}
+            }
+            self.round.turns.pop_front();
+            if !self.effects.is_empty() {
+                return Progress::Made;
+            }
+        }
+    }
+
+    fn turn(&mut self, key: Key, limit: u64, has_room: bool, now: Now) -> Turn {
+        let track = &self.tracks[&key];
+        let (id, is_retired) = match track.place {
+            Place::Unknown => return Turn::Waiting,
+            Place::Gone => return self.end(key),
+            Place::Parked | Place::Unreadable => return self.rest(key),
+            Place::In { file, is_retired, .. } => (file, is_retired),
+        };
+        let file =
+            self.table.files.get(&id).filter(|file| Some(file.version) == track.proven_version);
+        let Some((file, sample)) = file.and_then(|file| Some((file, file.sample()?))) else {
+            return Turn::Waiting;
+        };
+        let (mark, tail) = (&track.mark, &sample.tail);
+        let is_quiet =
+            !file.is_stale && file.quiet_for(self.looked_at) >= self.settings.rotation_wait;
+        let has_ended = self.settings.complete || (is_retired && is_quiet);
+        let is_all_seen = limit >= tail.lines.end();
+        let limit = match sample.is_packed {
+            true if mark.has_unread() => limit,
+            true => 0,
+            false if has_ended && is_all_seen && tail.text.end() > mark.offset => u64::MAX,
+            false => limit.min(track.limit),
+        };
+        let drained =
+            track.drained.as_ref().filter(|(size, at, _)| (*size, *at) == (sample.size, limit));
+        if (mark.offset < limit || mark.check.is_none())
+            && drained.is_none()
+            && track.flaw.is_none()
+        {
+            return if has_room {
+                self.read(key, id, limit, has_ended, now)
+            } else {
+                Turn::Stalled
+            };
+        }
+        let is_cut = drained.is_some_and(|(.., ending)| *ending == Some(Ending::Unfinished));
+        let has_half_line =
+            !sample.is_packed && is_all_seen && tail.text.end() > mark.offset && !has_ended;
+        if track.flaw.is_some() || !(is_cut || has_half_line) {
+            return self.rest(key);
+        }
+        // Its writer may not have heard of the rotation yet, or its packing may not be done.
+        if is_retired && !is_quiet {
+            return Turn::Waiting;
+        }
+        if is_cut && has_ended {
+            return self.hold(key, Flaw::Damaged("it is cut short".into()));
+        }
+        if (is_quiet || self.is_bounded()) && !track.has_notice {
+            let notice = unfinished_end(&self.selection.shown(&mark.identity.path), is_cut);
+            self.effects.push_back(Effect::Notice(notice));
+            self.tracks.entry(key).and_modify(|track| track.has_notice = true);
+        }
+        self.rest(key)
+    }
+
+    fn read(&mut self, key: Key, id: FileId, limit: u64, is_complete: bool, now: Now) -> Turn {
+        let Some(track) = self.tracks.get_mut(&key) else { return Turn::Done };
+        let (offset, max_line_bytes) = (track.mark.offset, self.settings.lines.max_line_bytes);
+        let step = self.table.read(&id, |text, sample| {
+            let cursor =
+                Cursor { lines: &sample.lines, offset, limit, is_complete, max_line_bytes };
+            let step = match track.mark.check {
+                Some(_) => cursor.read(text)?,
+                None => cursor.align(text, track.passed)?,
+            };
+            Ok((step, sample.size, sample.is_packed))
+        });
+        if track.needs_sync {
+            self.table.sync(&id);
+        }
+        // It may have been emptied and filled again, even in the midst of that very read.
+        let (step, size, is_packed) = match step {
+            Ok(step) if self.table.is_intact(&id) => step,
+            failed => {
+                self.table.distrust(&id, failed.err());
+                let path = track.mark.identity.path.clone();
+                track.proven_version = None;
+                self.look_at(&path, now);
+                return Turn::Waiting;
+            }
+        };
+        match step {
+            Step::Lines(mut chunk, check) => {
+                track.advance(check);
+                if !chunk.is_empty() {
+                    chunk.detail_for_all(&track.mark.detail());
+                }
+                let end = is_packed.then(|| FeedEffect::SetEnd(track.mark.seen.end()));
+                self.tell(key, end);
+                self.send(key, chunk);
+            }
+            Step::Hole(end) => {
+                track.advance(Print::at(end));
+                let shown = self.selection.shown(&track.mark.identity.path);
+                let how = format!("{} has only zeros from byte {offset} to {end}", shown.display());
+                let next = Self::durable_checkpoint(&mut self.table, track);
+                self.tell(
+                    key,
+                    Some(match offset {
+                        0 => FeedEffect::Send(Chunk::new(), next),
+                        _ => FeedEffect::PossibleGap(how, next),
+                    }),
+                );
+            }
+            Step::Seeking => {}
+            Step::Passing(passed) => track.passed = passed,
+            Step::End(Some(Ending::Damaged(how))) => return self.hold(key, Flaw::Damaged(how)),
+            Step::End(ending) => {
+                if ending == Some(Ending::Whole) {
+                    (track.mark.has_more, track.mark.packed_bytes, track.is_told) =
+                        (false, size, false);
+                    self.table.drop_window(&id);
+                }
+                track.drained = Some((size, limit, ending));
+            }
+            Step::Beyond(end) => {
+                (track.state, track.has_feed) = (State::CaughtUp, false);
+                self.tell(key, Some(FeedEffect::BeyondEnd(end)));
+            }
+            Step::TooLong(line) => return self.hold(key, Flaw::TooLong(line)),
+        }
+        Turn::More
+    }
+
+    fn hold(&mut self, key: Key, flaw: Flaw) -> Turn {
+        if let Some(track) = self.tracks.get_mut(&key) {
+            track.flaw = Some(flaw);
+            track.file.inspect(|file| self.table.drop_window(file));
+        }
+        self.troubles.are_stale = true;
+        self.rest(key)
+    }
+
+    /// Says what is left to say of a track that has nothing to read.
+    fn rest(&mut self, key: Key) -> Turn {
+        self.report_troubles();
+        self.send_gap(key);
+        if !self.tracks[&key].is_told {
+            self.send(key, Chunk::new());
+        }
+        let is_awaited = |log| self.awaited.as_ref().is_none_or(|logs| logs.contains(log));
+        let is_last = self.is_bounded() && !is_awaited(&self.tracks[&key].mark.identity.log);
+        if let Some(track) = self.tracks.get_mut(&key).filter(|_| is_last) {
+            (track.state, track.has_feed) = (State::CaughtUp, false);
+            self.tell(key, Some(FeedEffect::CaughtUp));
+        }
+        Turn::Done
+    }
+
+    /// Ends the feed of a file that is gone.
+    fn end(&mut self, key: Key) -> Turn {
+        let Some(track) = self.tracks.get_mut(&key) else { return Turn::Done };
+        let mark = &mut track.mark;
+        let has_lost_lines = mark.has_unread() && !(mark.is_blank() && mark.offset == 0);
+        let is_expiry = has_lost_lines && track.is_selected;
+        mark.gap.take_if(|_| is_expiry || !track.is_selected);
+        (mark.is_lost, track.state, track.has_feed) = (true, State::Ended, false);
+        self.send_gap(key);
+        self.send(key, Chunk::new());
+        self.tell(key, Some(if is_expiry { FeedEffect::Expired } else { FeedEffect::Gone }));
+        Turn::Done
+    }
+
+    fn send_gap(&mut self, key: Key) {
+        let Some(track) = self.tracks.get_mut(&key) else { return };
+        let Some(gap) = track.mark.gap.take() else { return };
+        let how = describe_gap(gap, &self.selection.shown(&track.mark.identity.log));
+        let next = Self::durable_checkpoint(&mut self.table, track);
+        track.sent_gap = Some((gap, next.clone()));
+        self.tell(key, Some(FeedEffect::PossibleGap(how, next)));
+    }
+
+    fn send(&mut self, key: Key, chunk: Chunk) {
+        let next =
+            self.tracks.get_mut(&key).map(|track| Self::durable_checkpoint(&mut self.table, track));
+        self.tell(key, next.map(|next| FeedEffect::Send(chunk, next)));
+    }
+
+    fn tell(&mut self, key: Key, effect: Option<FeedEffect>) {
+        let id = self.tracks.get(&key).and_then(|track| track.id.clone());
+        self.effects.extend(id.zip(effect).map(|(id, effect)| Effect::Feed(id, effect)));
+    }
+}

@@ -1,0 +1,224 @@
+//! One split: its mark, where its file is, and how far it may be read. No I/O.
+
+use std::time::Duration;
+
+use super::super::disk::{FileId, Inode, Stamp};
+use super::super::mark::{Gap, Identity, Mark};
+use super::super::matcher::Standing;
+use super::super::print::Print;
+use super::super::sample::Sample;
+use super::super::text::Ending;
+use crate::sources::lines::TooLong;
+use crate::{Checkpoint, SplitId};
+
+/// Its generation, and a number that makes it unique.
+pub(super) type Key = (u64, u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum State {
+    /// The store does not have it yet.
+    New,
+    Active,
+    /// A bounded run has read all that it was to.
+    CaughtUp,
+    /// An operator has made it wait for a parent.
+    Waiting,
+    /// Its file is gone and its feed has ended. It comes back if its last lines are not acked.
+    Ended,
+    /// A tombstone, or finished.
+    Over,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Place {
+    /// No look has settled it.
+    Unknown,
+    In {
+        file: FileId,
+        /// It is a copy that stops before the offset.
+        is_short: bool,
+        /// Rotation has taken it away from its writer.
+        is_retired: bool,
+    },
+    /// Its file has nothing of its own so far.
+    Parked,
+    /// Its file, or the folder that it may be in, can't be read.
+    Unreadable,
+    Gone,
+}
+
+/// Whether the folders around its log have been searched, since its file was last found by name.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Search {
+    NotYet,
+    Wanted,
+    Done,
+}
+
+/// What keeps a split from going on.
+pub(super) enum Flaw {
+    TooLong(TooLong),
+    Damaged(String),
+}
+
+pub(super) struct Track {
+    /// `None` until a listing names it.
+    pub id: Option<SplitId>,
+    pub state: State,
+    pub mark: Mark,
+    /// The mark's paths were moved to the glob's base in the hope of a copy. These are the stored ones.
+    pub unmoved: Option<Identity>,
+    /// The globs still cover it.
+    pub is_selected: bool,
+    /// They match its log's own name.
+    pub follows_log: bool,
+    /// The consumer has the mark as it is.
+    pub is_told: bool,
+    /// The mark may rest on bytes that were not synced.
+    pub needs_sync: bool,
+
+    pub place: Place,
+    /// The file that it had last, which is held open while a rewind may need it.
+    pub file: Option<FileId>,
+    /// The version of that file that bore out the mark.
+    pub proven_version: Option<u64>,
+    pub search: Search,
+    /// How many looks in a row have missed it while other names were changing.
+    pub misses: u8,
+    /// Since when its file has looked like a copy that is being written over it.
+    pub awaited_since: Option<Duration>,
+
+    /// How far it may be read, and how far the last look saw it go.
+    pub limit: u64,
+    pub next_limit: Option<u64>,
+    pub has_feed: bool,
+    pub unfed_since: Duration,
+    /// The file's size and the limit at which reading last came to an end, and how.
+    pub drained: Option<(u64, u64, Option<Ending>)>,
+    /// How far a line that an operator skips has been passed.
+    pub passed: u64,
+    pub flaw: Option<Flaw>,
+    /// It has had the notice about its unfinished end.
+    pub has_notice: bool,
+    /// The last possible gap that was sent, until a feed starts after it.
+    pub sent_gap: Option<(Gap, Checkpoint)>,
+}
+
+impl Track {
+    pub fn new(id: Option<SplitId>, mark: Mark, state: State, now: Duration) -> Self {
+        Self {
+            id,
+            state,
+            unmoved: None,
+            is_selected: true,
+            follows_log: false,
+            is_told: true,
+            needs_sync: mark.has_unread(),
+            place: Place::Unknown,
+            file: None,
+            proven_version: None,
+            search: Search::NotYet,
+            misses: 0,
+            awaited_since: None,
+            limit: 0,
+            next_limit: None,
+            has_feed: false,
+            unfed_since: now,
+            drained: None,
+            passed: 0,
+            flaw: None,
+            has_notice: false,
+            sent_gap: None,
+            mark,
+        }
+    }
+
+    pub fn standing(&self) -> Standing {
+        match self.state {
+            State::Over if !self.mark.is_lost => Standing::Deleted,
+            State::Over | State::Ended => Standing::Lost,
+            _ if self.place == Place::Gone => Standing::Lost,
+            _ => Standing::Live,
+        }
+    }
+
+    /// Whether it is to be read, or ended, in this run.
+    pub fn is_wanted(&self) -> bool {
+        matches!(self.state, State::New | State::Active)
+            && (self.is_selected || self.has_feed || self.place == Place::Gone)
+    }
+
+    /// Takes the position of a feed's start, and keeps all that looks have learnt since that was
+    /// stored. Says whether the position differs.
+    pub fn restart(&mut self, stored: Mark, checkpoint: &Checkpoint) -> bool {
+        let has_moved = (stored.offset, stored.check) != (self.mark.offset, self.mark.check);
+        let is_before = |sent: &Checkpoint| {
+            checkpoint.position() <= sent.position() && checkpoint.detail() != sent.detail()
+        };
+        let unrecorded = self.sent_gap.take().filter(|(_, sent)| is_before(sent));
+        self.mark.gap = self.mark.gap.or(stored.gap).or(unrecorded.map(|(gap, _)| gap));
+        if has_moved {
+            let Mark { offset, check, has_more, packed_bytes, .. } = stored;
+            self.mark = Mark { offset, check, has_more, packed_bytes, ..self.mark.clone() };
+            // The start and the end are borne out already, and only a look can vouch for others.
+            let is_proven = check == Some(self.mark.seen) || check == Some(Print::at(0));
+            self.proven_version.take_if(|_| !is_proven);
+            (self.drained, self.passed, self.flaw, self.needs_sync) = (None, 0, None, true);
+        }
+        if self.state != State::New && self.standing() != Standing::Live {
+            (self.place, self.proven_version) = (Place::Unknown, None);
+            self.mark.is_lost = stored.is_lost;
+        }
+        (self.state, self.has_feed) = (State::Active, true);
+        self.is_told = stored == Mark { found_ns: stored.found_ns, ..self.mark.clone() };
+        has_moved
+    }
+
+    /// Takes in what a look found in the file that it is in.
+    pub fn learn(&mut self, sample: &Sample, stamp: &Stamp, is_short: bool) {
+        let (mark, tail) = (&mut self.mark, &sample.tail);
+        let before = (mark.identity.inode, mark.identity.head, mark.seen);
+        let is_unpacked = is_unpacked(mark, sample, stamp.inode);
+        (mark.identity.inode, mark.is_lost) = (stamp.inode, false);
+        if is_short && tail.text.end() <= mark.offset {
+            // The mark still knows the longer file, so that no later generation passes for it.
+            mark.seen = Print::at(0);
+        } else {
+            mark.identity.head = sample.head;
+            if tail.ending.is_some() || tail.lines.end() > mark.seen.end() {
+                mark.seen = tail.lines;
+            }
+            mark.check = mark.check.map(|check| if is_short { tail.lines } else { check });
+        }
+        let is_read = tail.ending == Some(Ending::Whole) && tail.text.end() <= mark.offset;
+        mark.has_more = sample.is_packed && !(is_unpacked || is_read);
+        mark.packed_bytes = if sample.is_packed && !mark.has_more { sample.size } else { 0 };
+        self.needs_sync |=
+            mark.has_more || before != (mark.identity.inode, mark.identity.head, mark.seen);
+    }
+
+    /// Its file is nowhere. If it `was_destroyed`, a file with its inode is another one.
+    pub fn lose(&mut self, was_destroyed: bool) {
+        self.place = Place::Gone;
+        if was_destroyed {
+            self.mark.identity.inode = Inode::default();
+        }
+    }
+
+    /// Moves past lines that were read, which end with `check`.
+    pub fn advance(&mut self, check: Print) {
+        let mark = &mut self.mark;
+        (mark.offset, mark.check) = (check.end(), Some(check));
+        if check.end() > mark.seen.end() {
+            mark.seen = check;
+        }
+        (self.passed, self.has_notice) = (0, false);
+    }
+}
+
+/// Whether this is the packed file that was read to its end, so that it need not be unpacked.
+pub(super) fn is_unpacked(mark: &Mark, sample: &Sample, inode: Inode) -> bool {
+    sample.is_packed
+        && (mark.identity.inode, mark.packed_bytes) == (inode, sample.size)
+        && (mark.identity.head == sample.head && !mark.has_unread())
+}

@@ -1,0 +1,258 @@
+//! What holds a file up or passes it over, and the words for it.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::Path;
+
+use super::super::disk::{Disk, FileId, Kind};
+use super::super::mark::{Gap, Identity};
+use super::super::pattern::Selection;
+use super::super::scan::Scan;
+use super::super::table::Refusal;
+use super::looking::Findings;
+use super::track::{Flaw, Place, State, Track};
+use super::{Effect, Tracker};
+use crate::hub::word;
+use crate::sources::lines::{LineSettings, TooLong};
+use crate::{Error, ErrorKind, Result};
+
+#[derive(Default)]
+pub(super) struct Troubles {
+    /// The consumer may not have the current list.
+    pub are_stale: bool,
+    /// The files that a split may be in and that can't be read, as the current look finds them.
+    pub refused: Vec<FileId>,
+    /// The same for files and folders that can't even be examined.
+    hidden: Vec<Error>,
+    /// What the last scan could not examine, and what the last verdicts could not read.
+    unexamined: Vec<Error>,
+    unread: Vec<Error>,
+    notices: BTreeSet<String>,
+    told_notices: BTreeSet<String>,
+    /// Whether some glob matches a file, and whether it has been said that none does.
+    has_match: bool,
+}
+
+impl Troubles {
+    pub fn forget_what_was_told(&mut self) {
+        self.are_stale = true;
+        self.told_notices.clear();
+    }
+
+    /// Notes the matches that a scan passed over.
+    pub fn note_scan<D: Disk>(&mut self, scan: &Scan<'_, D>, selection: &Selection) {
+        let passed =
+            |path: &Path, why| format!("{} is not read: {why}", selection.shown(path).display());
+        self.notices =
+            scan.special.iter().map(|path| passed(path, "it is not a regular file")).collect();
+        let closed = scan.closed_files.iter().filter(|(path, _)| selection.matches(path));
+        let mut errors =
+            Vec::from_iter(closed.map(|(path, cause)| unreadable(&selection.shown(path), cause)));
+        for folder in &scan.closed_folders {
+            match scan
+                .failure_in(folder)
+                .filter(|cause| cause.kind() != io::ErrorKind::PermissionDenied)
+            {
+                Some(cause) => errors.push(unreadable(&selection.shown(folder), cause)),
+                // Nothing says that it holds a match, and most disks have a `lost+found`.
+                None => drop(self.notices.insert(passed(folder, "permission denied"))),
+            }
+        }
+        for glob in &scan.unmatched {
+            self.notices.insert(format!("no file matches {} yet", glob.display()));
+        }
+        self.has_match = scan.unmatched.len() < selection.globs.len();
+        self.are_stale |= differ(&self.unexamined, &errors);
+        self.unexamined = errors;
+    }
+
+    /// Whether a split's file may be there after all, in a place that we can't see into.
+    pub fn note_hidden<D: Disk>(
+        &mut self,
+        known: &Identity,
+        scan: &Scan<'_, D>,
+        selection: &Selection,
+    ) -> bool {
+        let file = scan.closed_files.iter().find(|(path, _)| **path == *known.path);
+        let folders = [&known.path, &known.log].into_iter().filter_map(|path| path.parent());
+        let mut closed = file
+            .map(|(path, cause)| (&**path, cause))
+            .into_iter()
+            .chain(folders.filter_map(|folder| Some((folder, scan.failure_in(folder)?))));
+        let error = closed.next().map(|(path, cause)| unreadable(&selection.shown(path), cause));
+        let is_wanted = selection.matches(&known.matched);
+        error.map(|error| self.hidden.extend(is_wanted.then_some(error))).is_some()
+    }
+}
+
+fn differ(some: &[Error], others: &[Error]) -> bool {
+    !some.iter().map(Error::to_string).eq(others.iter().map(Error::to_string))
+}
+
+impl<D: Disk> Tracker<D> {
+    pub(super) fn note_troubles(&mut self, found: &Findings, scan: &Scan<'_, D>) {
+        self.troubles.note_scan(scan, &self.selection);
+        let mut errors = std::mem::take(&mut self.troubles.hidden);
+        let new = found.outcome.refused.iter().map(|file| found.ids[*file]);
+        for id in BTreeSet::from_iter(new.chain(std::mem::take(&mut self.troubles.refused))) {
+            let Some(file) = self.table.files.get(&id) else { continue };
+            let entry = &file.entry;
+            let shown = self.selection.shown(entry.matched.as_ref().unwrap_or(&entry.path));
+            match &file.sample {
+                Some(Err(Refusal::Io(cause))) => errors.push(unreadable(&shown, cause)),
+                Some(Err(Refusal::Packing(packing))) => {
+                    let message = format!(
+                        "{} is packed with {packing}, which is not unpacked",
+                        shown.display()
+                    );
+                    errors.push(Error::invalid(message).with_hint(format!(
+                        "unpack it, or pack it with gzip, zstd, xz or bzip2\n{}",
+                        how_to_exclude(&shown)
+                    )));
+                }
+                _ => {}
+            }
+        }
+        self.troubles.are_stale |= differ(&self.troubles.unread, &errors);
+        self.troubles.unread = errors;
+    }
+
+    /// Gives the consumer the notices and the holds that it does not have.
+    pub(super) fn report_troubles(&mut self) {
+        let Some(run) = &self.run else { return };
+        let Troubles { notices, told_notices, .. } = &mut self.troubles;
+        if notices != told_notices {
+            self.effects.extend(notices.difference(told_notices).cloned().map(Effect::Notice));
+            told_notices.clone_from(notices);
+        }
+        // The first list lets a bounded run end, so it waits until every split is listed.
+        let is_early = || {
+            run.is_bounded
+                && (self.awaits_a_log() || self.tracks.values().any(|track| track.id.is_none()))
+        };
+        if self.troubles.are_stale && !is_early() {
+            self.troubles.are_stale = false;
+            let flaws =
+                self.tracks.values().filter_map(|track| self.error_of(track, &run.source_name));
+            let others = self.troubles.unread.iter().chain(&self.troubles.unexamined).cloned();
+            self.effects.push_back(Effect::Holding(flaws.chain(others).collect()));
+        }
+    }
+
+    fn error_of(&self, track: &Track, source: &str) -> Option<Error> {
+        let (flaw, id) = track.flaw.as_ref().zip(track.id.as_ref())?;
+        let shown = self.selection.shown(&track.mark.identity.path);
+        let split = format!("{} --split {}", word(source), word(id));
+        let error = match flaw {
+            Flaw::TooLong(line @ TooLong { offset, limit }) => {
+                let error = line.in_text(shown.display());
+                let setting = match *limit == LineSettings::default().max_line_bytes {
+                    true => String::new(),
+                    false => format!(" -X max.line.bytes={limit}"),
+                };
+                let within = offset + *limit as u64;
+                let skip = format!("leftoff reset {split} --to-offset {within}{setting} --execute");
+                let hint =
+                    format!("skip that line:   {skip}\n{}", error.hint().unwrap_or_default());
+                error.with_hint(hint)
+            }
+            Flaw::Damaged(how) => {
+                let (shown, offset) = (shown.display(), track.mark.offset);
+                Error::invalid(format!("{shown} can't be unpacked past byte {offset}: {how}")).with_hint(
+                    format!("put a whole copy in its place\nor skip its rest:  leftoff delete {split} --execute"),
+                )
+            }
+        };
+        Some(error.with_split(id))
+    }
+
+    /// Refuses a first listing that has nothing to read.
+    pub(super) fn check_matches(&self) -> Result<()> {
+        let is_folder =
+            |path: &Path| self.disk.stat(path).is_ok_and(|stamp| stamp.kind == Kind::Folder);
+        let not_found =
+            |message, hint: String| Err(Error::new(ErrorKind::NotFound, message).with_hint(hint));
+        if let Some(glob) = self.selection.globs.iter().find(|glob| is_folder(&glob.text)) {
+            let hint = format!("for its files, give '{}'", glob.text.join("*").display());
+            // A shell that expands `logs/*` names the folders in it too.
+            if self.selection.globs.len() == 1 || !self.troubles.has_match {
+                return not_found(format!("{} is a folder", glob.text.display()), hint);
+            }
+        }
+        let is_found = |track: &Track| {
+            track.is_selected
+                && track.state != State::Ended
+                && !matches!(track.place, Place::Gone | Place::Unknown)
+        };
+        let is_held = !self.troubles.unread.is_empty() || !self.troubles.unexamined.is_empty();
+        if self.settings.waits_for_matches
+            || self.troubles.has_match
+            || is_held
+            || self.tracks.values().any(is_found)
+        {
+            return Ok(());
+        }
+        let globs =
+            Vec::from_iter(self.selection.globs.iter().map(|glob| glob.text.to_string_lossy()));
+        let globs = globs.join(" or ");
+        match self.troubles.notices.iter().find(|notice| !notice.starts_with("no file matches")) {
+            Some(why) => {
+                not_found(format!("no file that can be read matches {globs}"), why.clone())
+            }
+            None => {
+                let bases = BTreeSet::from_iter(
+                    self.selection.globs.iter().map(|glob| glob.base.to_string_lossy()),
+                );
+                not_found(
+                    format!("no file matches {globs}"),
+                    format!("looked in {}", Vec::from_iter(bases).join(" and ")),
+                )
+            }
+        }
+    }
+}
+
+pub(super) fn unreadable(shown: &Path, cause: &io::Error) -> Error {
+    match cause.kind() {
+        io::ErrorKind::PermissionDenied => {
+            Error::invalid(format!("{} is not read: permission denied", shown.display())).with_hint(
+                format!("give this user the right to read it\n{}", how_to_exclude(shown)),
+            )
+        }
+        kind => Error::io(
+            format!("{} can't be read", shown.display()),
+            io::Error::new(kind, cause.to_string()),
+        )
+        .with_hint(format!("mend the disk or its mount\n{}", how_to_exclude(shown))),
+    }
+}
+
+fn how_to_exclude(shown: &Path) -> String {
+    let glob = glob::Pattern::escape(&shown.to_string_lossy());
+    format!("or leave it out:  leftoff ingest … --exclude {}", word(&glob))
+}
+
+pub(super) fn unfinished_end(shown: &Path, is_packed: bool) -> String {
+    let shown = shown.display();
+    match is_packed {
+        true => format!("{shown} is cut short or still being written; its rest is awaited"),
+        false => format!(
+            "{shown} ends in a line with no newline, which is held until it has one \
+             (--complete reads it now)"
+        ),
+    }
+}
+
+pub(super) fn describe_gap(gap: Gap, log: &Path) -> String {
+    let how = match gap {
+        Gap::Nowhere => "has a successor, and the file that was read is nowhere",
+        Gap::Cut => "was cut or copied short of bytes that had been seen and not read",
+        Gap::Alike => {
+            "held too little to be told from its successors, which may have pushed it out"
+        }
+        Gap::Unrelated => {
+            "was rotated to an unrelated name, and another file may have come after it"
+        }
+    };
+    format!("{} {how}", log.display())
+}
