@@ -39,6 +39,8 @@ pub(super) struct Mark {
     pub is_lost: bool,
     /// A possible gap that is not in the history yet.
     pub gap: Option<Gap>,
+    /// How many have been sent, modulo 4, which shows whether the last one was committed.
+    pub gaps_sent: u8,
 }
 
 /// The part of a mark that outlasts a reset. Its paths are absolute.
@@ -194,6 +196,7 @@ impl Mark {
             found_ns: 0,
             is_lost: false,
             gap: None,
+            gaps_sent: 0,
         }
     }
 
@@ -204,7 +207,7 @@ impl Mark {
 
     /// Whether it knows no byte of the file.
     pub fn is_blank(&self) -> bool {
-        self.identity.head.is_empty() && self.read_end() == 0
+        self.identity.head.is_empty() && self.seen.is_empty() && self.read_end() == 0
     }
 
     /// Whether lines are known to come after the offset, or an operator has said that some do.
@@ -219,7 +222,7 @@ impl Mark {
 
     pub fn detail(&self) -> Vec<u8> {
         let flags = [self.is_lost, self.has_more, self.check.is_none()];
-        let gap = self.gap.map_or(0, |gap| gap as u8);
+        let gap = self.gaps_sent << 3 | self.gap.map_or(0, |gap| gap as u8);
         let flags = flags.into_iter().rev().fold(gap, |bits, flag| bits << 1 | u8::from(flag));
         let mut bytes = vec![VERSION, flags];
         put(&mut bytes, &numbers_of(self.check.unwrap_or_default()));
@@ -273,7 +276,8 @@ impl Mark {
                 mark.check = Some(print(a, b, c)?).filter(|_| flags & 4 == 0);
                 (mark.is_lost, mark.has_more) = (flags & 1 != 0, flags & 2 != 0);
                 let gaps = [Gap::Nowhere, Gap::Cut, Gap::Alike, Gap::Unrelated];
-                mark.gap = gaps.into_iter().find(|gap| *gap as u8 == flags >> 3);
+                mark.gap = gaps.into_iter().find(|gap| *gap as u8 == flags >> 3 & 7);
+                mark.gaps_sent = flags >> 6;
                 (mark.seen, mark.packed_bytes) = (print(start, len, hash)?, packed_bytes);
                 mark.found_ns = found_ns;
             }

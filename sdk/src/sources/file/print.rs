@@ -8,7 +8,7 @@ pub(super) const HEAD_BYTES: usize = 4096;
 /// How much is hashed of what comes before an offset.
 pub(super) const CHECK_BYTES: usize = 1024;
 /// Zeros may be space that is yet to be written, so no print covers this many in a row.
-const ZEROS: &[u8] = &[0; 8];
+pub(super) const ZEROS: &[u8] = &[0; 8];
 
 /// A hash of some bytes of a text.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -2,12 +2,10 @@
 
 use std::io;
 
-use xxhash_rust::xxh3::xxh3_64_with_seed;
-
 use super::disk::Disk;
-use super::print::{CHECK_BYTES, HEAD_BYTES, Print};
+use super::print::{CHECK_BYTES, HEAD_BYTES, Print, ZEROS};
 use super::text::{Ending, READ_BYTES, Text, Window};
-use crate::sources::lines::{HOLE_BYTES, LineSettings, Lines, MAGIC_BYTES, Packing, packing};
+use crate::sources::lines::{LineSettings, Lines, MAGIC_BYTES, Packing, packing};
 
 /// How much of a text its digest covers, and how much of a packed one is sampled.
 pub(super) const DIGEST_BYTES: usize = 64 << 10;
@@ -18,7 +16,7 @@ pub(super) struct Sample {
     pub size: u64,
     pub is_packed: bool,
     pub lines: Lines,
-    /// Of its first whole lines, after any hole that it starts with.
+    /// Of its first whole lines, after any zeros that it starts with.
     pub head: Print,
     /// Its head is full, and is not one stretch over and over, so chance is unlikely to match it.
     pub is_distinctive: bool,
@@ -68,7 +66,7 @@ impl Sample {
             first = text.bytes(0, HEAD_BYTES)?.to_vec();
         }
         let (lines, mut start) = (Lines::new(&first, settings), 0);
-        if first.starts_with(&[0; HOLE_BYTES]) {
+        if first.starts_with(ZEROS) {
             let after = text.after_zeros(0)?;
             start = after.map_or(text.len(), |at| at - at % lines.unit() as u64);
             first = text.bytes(start, HEAD_BYTES)?.to_vec();
@@ -170,8 +168,8 @@ impl Tail {
 }
 
 /// A hash of a text's first part, which stays the same when it is renamed or packed.
-pub(super) fn digest<D: Disk>(text: &mut Text<'_, D>, sample: &Sample) -> io::Result<u64> {
+pub(super) fn digest<D: Disk>(text: &mut Text<'_, D>, sample: &Sample) -> io::Result<Print> {
     let bytes = text.bytes(sample.head.start, DIGEST_BYTES)?;
     let len = bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
-    Ok(xxh3_64_with_seed(&bytes[..len], sample.head.start))
+    Ok(Print::of(sample.head.start, &bytes[..len]))
 }

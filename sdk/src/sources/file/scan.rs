@@ -295,17 +295,19 @@ impl<'a, D: Disk> Scan<'a, D> {
         if let Some(at) = self.by_path.get(path.as_os_str()) {
             return *at;
         }
-        let found = self.disk.stat(&path).and_then(|stamp| {
-            let is_link = kind == Kind::Link && stamp.kind == Kind::File;
-            Ok((stamp, is_link.then(|| self.target(&path)).transpose()?.flatten()))
-        });
-        let at = match found {
-            Ok((stamp, target)) if stamp.kind == Kind::File => {
+        let target = if kind == Kind::Link { self.target(&path) } else { None };
+        // Its folder is listed first, so that a rotation from now on shows in `moves`.
+        target
+            .iter()
+            .filter_map(|target| target.parent())
+            .for_each(|folder| drop(self.list(folder)));
+        let at = match self.disk.stat(target.as_ref().unwrap_or(&path)) {
+            Ok(stamp) if stamp.kind == Kind::File => {
                 let path = Arc::<Path>::from(&*path);
                 let matched = is_match.then(|| path.clone());
                 Some(self.insert(target.map_or(path, Arc::from), stamp, matched, reach))
             }
-            Ok((stamp, _)) => {
+            Ok(stamp) => {
                 self.special
                     .extend((is_match && stamp.kind == Kind::Special).then(|| path.clone()));
                 None
@@ -320,10 +322,10 @@ impl<'a, D: Disk> Scan<'a, D> {
     }
 
     /// Where a link leads, by way of its own folder's name if it stays below that.
-    fn target(&self, link: &Path) -> io::Result<Option<PathBuf>> {
-        let Some(folder) = link.parent() else { return Ok(None) };
-        let (target, real_folder) = (self.disk.resolve(link)?, self.disk.resolve(folder)?);
-        Ok(Some(folder.join(target.strip_prefix(real_folder).unwrap_or(&target))))
+    fn target(&self, link: &Path) -> Option<PathBuf> {
+        let (target, folder) = (self.disk.resolve(link).ok()?, link.parent()?);
+        let real_folder = self.disk.resolve(folder).ok()?;
+        Some(folder.join(target.strip_prefix(real_folder).unwrap_or(&target)))
     }
 
     fn insert(

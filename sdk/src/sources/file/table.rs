@@ -26,6 +26,7 @@ pub(super) struct File<D: Disk> {
     pub stamp: Stamp,
     /// The last scan found it. If not, only its descriptor holds it, and `entry` is out of date.
     pub is_named: bool,
+    pub named_at: Duration,
     /// `None` until it has been opened.
     pub sample: Option<Result<Sample, Refusal>>,
     /// The sample is of an earlier stamp.
@@ -34,7 +35,7 @@ pub(super) struct File<D: Disk> {
     pub version: u64,
     /// Its descriptor has been open since before this look.
     pub is_watched: bool,
-    /// A look has decided what it is.
+    /// A look has decided what it is, since it last changed.
     pub is_judged: bool,
     /// All that was sampled is durable.
     pub is_synced: bool,
@@ -46,7 +47,7 @@ pub(super) struct File<D: Disk> {
     /// When a change was last seen, and how old it was by then.
     changed: (Duration, Duration),
     may_hide_a_write: bool,
-    digest: Option<u64>,
+    digest: Option<Print>,
     answers: Vec<(Print, bool)>,
 }
 
@@ -106,7 +107,7 @@ impl<D: Disk> Table<D> {
             if *file.entry != entry {
                 file.entry = Arc::new(entry);
             }
-            file.is_named = true;
+            (file.is_named, file.named_at) = (true, now.steady);
             return file.restamp(stamp, now);
         }
         let age = Duration::from_nanos(now.wall_ns.saturating_sub(stamp.changed_ns));
@@ -114,6 +115,7 @@ impl<D: Disk> Table<D> {
             entry: Arc::new(entry),
             stamp,
             is_named: true,
+            named_at: now.steady,
             sample: None,
             is_stale: true,
             version: 0,
@@ -204,12 +206,12 @@ impl<D: Disk> Table<D> {
         // A rename changes the stamp and no byte, so a packed file keeps its measured tail.
         let same = before.filter(|before| has_grown && is_same(before));
         if same.is_none() {
-            (file.digest, file.is_synced) = (None, false);
+            (file.digest, file.is_synced, file.is_judged) = (None, false, false);
             file.answers.clear();
         }
         if !has_grown {
             self.versions += 1;
-            (file.version, file.window, file.is_judged) = (self.versions, None, false);
+            (file.version, file.window) = (self.versions, None);
         }
         file.sample = Some(same.map_or(sample, Ok));
         file.may_hide_a_write = file.quiet_for(now.steady) < TIME_STEP;
@@ -410,11 +412,13 @@ impl<D: Disk> Evidence for Inquiry<'_, D> {
         tail.map_or(Print::at(0), |tail| tail.text)
     }
 
-    fn digest(&mut self, file: usize) -> u64 {
+    fn digest(&mut self, file: usize) -> Print {
         let id = &self.ids[file];
-        let Some(known) = self.table.files.get(id) else { return 0 };
+        let Some(known) = self.table.files.get(id) else { return Print::default() };
         if known.digest.is_some() || known.sample().is_none() {
-            return known.digest.unwrap_or_else(|| known.digest_of_stamp());
+            return known
+                .digest
+                .unwrap_or(Print { hash: known.digest_of_stamp(), ..Print::default() });
         }
         let found = self.table.with_text(id, None, digest);
         let found = self.noting(file, found);

@@ -67,42 +67,67 @@ impl Matching<'_> {
 
     /// Takes the oldest generation that bears the subject out, or a copy that merely extends it.
     fn choose(&mut self, subject: usize) {
-        let Subject { own, is_spent, .. } = self.subjects[subject];
+        let (Subject { own, log, .. }, files) = (&self.subjects[subject], self.files);
         let kept = self.verdicts[subject].file();
         // Only under the name that its writer opens can a file have been emptied and filled again.
-        let is_final = |own: &usize| self.is_sure(subject, *own) && !self.files[*own].is_current();
-        let fixed = kept.filter(is_final);
-        let is_placed = |own: usize| {
-            self.files[own].is_named && self.files[own].entry.name.role != Role::Backup
-        };
-        let mut pool = self.candidates(subject, fixed.is_some_and(is_placed));
-        pool.retain(|file| !(is_spent && own == Some(*file)));
-        if pool.is_empty() && !is_spent {
+        let fixed =
+            own.filter(|own| self.is_sure(subject, *own) && self.current[*log] != Some(*own));
+        let is_rotated_away = |own: usize| files[own].is_named && !files[own].is_backup();
+        let mut pool =
+            self.candidates(subject, kept == fixed && fixed.is_some_and(is_rotated_away));
+        pool.retain(|file| {
+            self.may_take(subject, *file)
+                && self.bears_out(subject, *file)
+                && !self.is_copy_of_another(subject, *file)
+        });
+        if pool.is_empty() {
             return;
         }
-        pool.retain(|file| self.bears_out(subject, *file));
-        pool.retain(|file| self.may_take(subject, *file));
-        pool.extend(kept.filter(|_| !is_spent));
-        let fixed = fixed.or(own.filter(|own| {
-            pool.contains(own) && self.is_sure(subject, *own) && !self.files[*own].is_current()
-        }));
-        let log = self.subjects[subject].log;
-        pool.sort_by_key(|file| (self.files[*file].log != log, self.rank[*file], *file));
+        pool.extend(kept);
+        pool.sort_by_key(|file| {
+            (files[*file].log != *log, files[*file].is_backup(), self.rank[*file], *file)
+        });
         let mut with_seen = pool.clone();
         with_seen.retain(|file| self.has_seen(subject, *file));
-        // Outside its log, a common header is all too likely to be the only thing in common.
-        pool.retain(|file| self.files[*file].log == log || own == Some(*file));
+
+        pool.retain(|file| self.may_stop_short(subject, *file));
         let pool = if with_seen.is_empty() { pool } else { with_seen };
         let Some(mut best) = fixed.filter(|own| pool.contains(own)).or(pool.first().copied())
         else {
-            return self.give(subject, Verdict::Nowhere);
+            return;
         };
+        let mut outgrown = Vec::new();
         for file in pool {
             if file != best && self.goes_on_in(subject, best, file) {
-                best = file;
+                outgrown.push(std::mem::replace(&mut best, file));
             }
         }
         self.give(subject, Verdict::In(best));
+        outgrown
+            .into_iter()
+            .filter(|file| !files[*file].is_named)
+            .for_each(|file| self.uses[file] = Use::Spent);
+    }
+
+    /// Whether a file that lacks the last lines seen may have been cut or copied before them, and is
+    /// not another generation with the same header.
+    fn may_stop_short(&mut self, subject: usize, file: usize) -> bool {
+        let Subject { mark, own, log, .. } = self.subjects[subject];
+        let has_more_than_head = mark.read_end() > mark.identity.head.end();
+        if own == Some(file) && (self.is_sure(subject, file) || self.current[log] == own) {
+            return has_more_than_head || mark.seen.is_empty();
+        }
+        self.files[file].log == log && self.was_copy(subject, file)
+            || (self.files[file].log == log
+                && has_more_than_head
+                && self.evidence.tail(file).end() < mark.seen.end()
+                && self.original_of(file).is_none())
+    }
+
+    /// Whether a look saw this file beside the subject's, holding a first part of it.
+    fn was_copy(&mut self, subject: usize, file: usize) -> bool {
+        let copies = &self.subjects[subject].mark.identity.copies;
+        !copies.is_empty() && copies.contains(&self.evidence.digest(file).hash)
     }
 
     /// The free files that are worth asking about. A subject that is sure of its file only needs
@@ -129,29 +154,47 @@ impl Matching<'_> {
     }
 
     /// Whether a file that bears the subject out may be its file by more than chance.
-    fn may_take(&self, subject: usize, file: usize) -> bool {
+    fn may_take(&mut self, subject: usize, file: usize) -> bool {
         let Subject { mark, own, log, .. } = self.subjects[subject];
-        let (known, found) = (&mark.identity, &self.files[file]);
+        let (known, files) = (&mark.identity, self.files);
+        let found = &files[file];
         if own == Some(file) {
-            return self.is_sure(subject, file) || self.is_in_order(subject, file);
+            return self.is_sure(subject, file) || self.is_in_order(subject, file) || self.ends_as_seen(subject, file);
+        }
+        if !found.is_named && found.is_judged && !self.was_copy(subject, file) {
+            return false;
         }
         let is_distinctive = known.head.len == HEAD_BYTES && self.is_distinctive(file);
-        let is_homeless =
-            self.verdicts[subject] == Verdict::Nowhere || self.subjects[subject].is_spent;
+        let is_homeless = self.verdicts[subject] == Verdict::Nowhere;
         let was_current = known.path == known.log || Name::of(&known.path).role == Role::Backup;
 
         let is_likely = match &found.entry.name.role {
-            _ if found.is_named && found.entry.path == known.path => true,
+            // A rotated name passes from one generation to the next.
+            _ if found.is_named
+                && found.entry.path == known.path
+                && (!found.is_rotated() || found.stamp.bytes <= mark.seen.end()) =>
+            {
+                true
+            }
             _ if found.log != log || found.entry.reach == Reach::Search => {
                 let is_needed = mark.has_unread() || (was_current && self.current[log].is_some());
                 // The reader's own output may hold the same lines, but it was there before.
                 let has_birth = found.stamp.inode.born_ns != 0 || found.is_packed();
                 let is_new = has_birth && found.stamp.made_ns() >= mark.found_ns;
-                let is_made_from_it = is_homeless && is_needed && is_new && !found.is_excluded;
-                is_distinctive && (found.entry.matched.is_some() || is_made_from_it)
+                let is_made_from_it = is_needed && is_new && !found.is_excluded;
+                let is_anothers = found.log != log
+                    && !self.subjects_of[found.log].is_empty()
+                    && !self.ends_as_seen(subject, file);
+                is_distinctive
+                    && is_homeless
+                    && !is_anothers
+                    && (found.entry.matched.is_some() || is_made_from_it)
             }
             // A temporary file may yet be thrown away.
-            Role::Backup => is_homeless || found.entry.matched.is_some(),
+            Role::Backup => {
+                (was_current || self.was_copy(subject, file))
+                    && (is_homeless || found.entry.matched.is_some())
+            }
             Role::Current => is_distinctive || was_current,
             Role::Rotated(_) => {
                 // A file that was rotated already gets another inode only by packing.
@@ -161,7 +204,25 @@ impl Matching<'_> {
                     || self.subjects[subject].is_relocated
             }
         };
-        is_likely && self.is_in_order(subject, file)
+        let is_archive = found.is_packed() && own.is_some_and(|own| self.are_twins(own, file));
+        is_likely
+            && (is_archive || self.is_in_order(subject, file) || self.ends_as_seen(subject, file))
+    }
+
+    /// Whether the file is all that the subject has seen and no more, so that no line is at stake.
+    fn ends_as_seen(&mut self, subject: usize, file: usize) -> bool {
+        let seen = self.subjects[subject].mark.seen;
+        !self.files[file].is_current()
+            && self.bears_out(subject, file)
+            && self.evidence.tail(file) == seen
+    }
+
+    /// Whether the file goes on past all that the subject knows, as a copy of another split's file.
+    fn is_copy_of_another(&mut self, subject: usize, file: usize) -> bool {
+        let Subject { mark, own, .. } = self.subjects[subject];
+        let original = if own == Some(file) { None } else { self.original_of(file) };
+        original.is_some_and(|original| self.uses[original] != Use::Claimed(subject))
+            && self.evidence.tail(file).end() > mark.read_end().max(mark.seen.end())
     }
 
     /// Whether the file comes before those of the subject's successors.
@@ -173,25 +234,56 @@ impl Matching<'_> {
         };
         let later = self.subjects_of[log].partition_point(|other| *other <= subject);
         let later = self.subjects_of[log][later..].iter().take(MOST_TRIED);
-        let mut later = later.filter_map(|other| match self.verdicts[*other] {
-            Verdict::In(file) => Some(file).filter(is_placed),
-            _ => None,
-        });
-        !is_placed(&file) || later.all(|other| self.rank[file] < self.rank[other])
+        let mut later =
+            later.filter_map(|other| match (self.verdicts[*other], &self.subjects[*other]) {
+                (Verdict::In(file), _) => Some(file),
+                // A split that knows no byte is placed last, but its file is most likely its own.
+                (_, Subject { mark, own: Some(own), standing: Standing::Live, .. })
+                    if mark.is_blank() =>
+                {
+                    Some(*own).filter(|own| *own != file || self.subjects[subject].mark.is_blank())
+                }
+                _ => None,
+            });
+        // An empty file's time says when it was made, and not when its generation ended.
+        let is_dated =
+            |other: &usize| !self.files[*other].is_empty() || self.files[*other].is_current();
+
+        let are_ranked = |other: usize| {
+            (is_placed(&file) && is_placed(&other) && is_dated(&other))
+                || (self.subjects[subject].mark.is_blank() && !self.files[other].is_named && !self.files[other].is_empty())
+        };
+        later.all(|other| {
+            other != file && !(are_ranked(other) && self.rank[file] > self.rank[other])
+        })
     }
 
     /// Whether the subject should leave `from` for `to`, which holds all of it.
     fn goes_on_in(&mut self, subject: usize, from: usize, to: usize) -> bool {
-        let Subject { mark, own, .. } = self.subjects[subject];
-        let is_own = own.map_or(
+        let Subject { mark, own, log, .. } = self.subjects[subject]; let is_own = own.map_or(
             self.files[to].entry.path == mark.identity.path && self.subjects[subject].is_relocated,
             |own| own == to,
         );
+        // A file that has stood under a rotated name is a generation, and the next is no copy of it.
+        let later = self.subjects_of[log].iter().rev().take_while(|other| **other > subject).take(MOST_TRIED);
+        let mut later = later.map(|other| &self.subjects[*other]).filter(|other| other.standing == Standing::Live);
+        let has_successor = later.any(|other| other.own != Some(to) && other.own != own);
+        let was_rotated = own == Some(from) && (has_successor || Name::of(&mark.identity.path).is_rotated());
+        let may_be_archive = self.files[to].is_packed()
+            && !self.files[from].is_packed()
+            && !self.files[from].is_named;
+        let is_generation = self.files[from].is_rotated() && self.files[from].is_named;
+        if (is_generation && self.files[to].is_backup())
+            || (was_rotated && !self.are_twins(from, to) && !may_be_archive)
+        {
+            return false;
+        }
         let is_related = self.is_distinctive(from)
             || self.is_named_as_copy(from, to)
             || (is_own && self.is_named_as_copy(to, from));
         let is_being_packed = self.files[to].content.is_some_and(|content| content.is_being_packed);
-        if !is_related || is_being_packed || !self.is_prefix(from, to) {
+        if !is_related || (is_being_packed && self.is_prefix(to, from)) || !self.is_prefix(from, to)
+        {
             return false;
         }
         let len = self.evidence.tail(to).end();
@@ -199,7 +291,11 @@ impl Matching<'_> {
         if is_longer && !is_own {
             self.evidence.rely_on_shorter(from, len);
         }
-        is_longer || is_own
+        is_longer
+            || is_own
+            || (self.files[from].is_backup()
+                && self.files[to].is_named
+                && !self.files[to].is_backup())
     }
 
     /// Takes the longest copy that was made before the subject had read as far as it has.
@@ -215,29 +311,42 @@ impl Matching<'_> {
                 }
                 continue;
             };
-            if !found.is_named
-                || content.is_empty
-                || !(found.is_rotated() || found.entry.matched.is_some())
-            {
+            if content.is_empty || !(found.is_rotated() || found.entry.matched.is_some()) {
                 continue;
             }
-            let copies = &mark.identity.copies;
-            let was_copy = !copies.is_empty() && copies.contains(&self.evidence.digest(file));
-            // A head that other generations have too is a header, and says nothing.
-            let is_alone = || {
-                let others = self.by_head.get(&content.head).into_iter().flatten();
-                others
-                    .filter(|other| self.files[**other].is_named)
-                    .all(|other| self.are_twins(file, *other))
-            };
-            let has_head = content.is_distinctive && content.head == mark.identity.head;
-            let is_like_copy = has_head && found.is_rotated() && found.log == log && is_alone();
-            if (was_copy || is_like_copy) && self.is_in_order(subject, file) {
+            if (self.was_copy(subject, file) || self.is_like_copy(subject, file))
+                && self.is_in_order(subject, file)
+            {
                 let len = self.evidence.tail(file).end();
-                let is_short = len < mark.read_end().max(mark.identity.head.end());
+                let is_short =
+                    len < mark.read_end().max(mark.seen.end()).max(mark.identity.head.end());
                 best = best.max(is_short.then_some((len, Reverse(self.rank[file]), file)));
             }
         }
         best.into_iter().for_each(|(.., file)| self.give(subject, Verdict::Short(file)));
+    }
+
+    /// For a copy that no look saw beside its original, the head has to do. It does only if it is
+    /// no header: no other generation has it, and there is one to show that.
+    fn is_like_copy(&self, subject: usize, file: usize) -> bool {
+        let Subject { mark, log, own, .. } = self.subjects[subject];
+        let found = &self.files[file];
+        let head_of = |file: usize| {
+            self.files[file].content.map(|content| content.head).filter(|head| !head.is_empty())
+        };
+        let others = self.files_of[log].iter().filter(|other| {
+            self.files[**other].is_named && **other != file && !self.are_twins(file, **other)
+        });
+        let mut heads = others.filter_map(|other| head_of(*other)).peekable();
+        let is_copied = mark.packed_bytes == 0 && (own.is_some() || found.is_packed());
+        (is_copied && found.log == log && found.is_rotated() && self.is_distinctive(file))
+            && head_of(file) == Some(mark.identity.head)
+            && self.files_of[log][..self.rank[file]].iter().all(|older| {
+                self.uses[*older] != Use::Free
+                    || head_of(*older).is_none()
+                    || self.are_twins(file, *older)
+            })
+            && heads.peek().is_some()
+            && heads.all(|head| head != mark.identity.head)
     }
 }

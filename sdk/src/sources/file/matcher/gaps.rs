@@ -7,12 +7,19 @@ use super::{Matching, Sighting, Standing, Subject, Use, Verdict};
 
 impl Matching<'_> {
     pub(super) fn gap(&mut self, subject: usize) -> Option<Gap> {
-        let Subject { mark, standing, own, .. } = self.subjects[subject];
+        let Subject { mark, standing, own, is_watched, .. } = self.subjects[subject];
         if standing != Standing::Live || mark.is_lost {
             return None;
         }
         let file = match self.verdicts[subject] {
-            Verdict::Nowhere => return self.was_rotated_out(subject).then_some(Gap::Nowhere),
+            Verdict::Nowhere => {
+                return self.was_rotated_out(subject, is_watched).then_some(Gap::Nowhere);
+            }
+            Verdict::Short(file)
+                if self.files[file].is_backup() && self.was_rotated_out(subject, is_watched) =>
+            {
+                return Some(Gap::Nowhere);
+            }
             Verdict::Short(file) => {
                 let len = self.evidence.tail(file).end();
                 return (mark.seen.end() > mark.offset.max(len)).then_some(Gap::Cut);
@@ -21,11 +28,14 @@ impl Matching<'_> {
             Verdict::Parked(_) | Verdict::Superseded | Verdict::Unreadable(_) => return None,
         };
         let found = &self.files[file];
-        let is_stand_in =
-            !found.is_named || (own != Some(file) && found.entry.name.role == Role::Backup);
+        let is_stand_in = !found.is_named || found.is_backup();
+        let has_own = own.is_some_and(|own| own == file || self.uses[own] == Use::Copy(file));
         if mark.seen.end() > mark.offset && !self.has_seen(subject, file) {
             Some(Gap::Cut)
-        } else if is_stand_in && !self.copies.contains_key(&file) && self.was_rotated_out(subject) {
+        } else if is_stand_in
+            && !self.has_named_copy(file)
+            && self.was_rotated_out(subject, has_own)
+        {
             Some(Gap::Nowhere)
         } else if self.may_be_a_successor(subject, file) {
             Some(Gap::Alike)
@@ -34,12 +44,17 @@ impl Matching<'_> {
         }
     }
 
+    fn has_named_copy(&self, file: usize) -> bool {
+        let mut copies = self.copies.get(&file).into_iter().flatten();
+        copies.any(|copy| self.files[*copy].is_named && self.files[*copy].is_rotated())
+    }
+
     /// Whether the subject's file, which is gone, was its log's newest and has a successor.
-    fn was_rotated_out(&self, subject: usize) -> bool {
-        let Subject { mark, log, is_watched, .. } = self.subjects[subject];
+    fn was_rotated_out(&self, subject: usize, is_end_known: bool) -> bool {
+        let Subject { mark, log, .. } = self.subjects[subject];
         let is_newest = self.subjects_of[log].last() == Some(&subject);
         let mut new = self.files_of[log].iter().filter(|file| self.uses[**file] == Use::New);
-        match is_watched {
+        match is_end_known {
             // Its own end is known, but a generation may have come and gone since the last look.
             true => is_newest && new.any(|file| self.files[*file].is_rotated()),
             false if mark.identity.path == mark.identity.log => {
@@ -59,7 +74,7 @@ impl Matching<'_> {
             || !was_current
             || is_relocated
             || found.log != log
-            || !found.is_rotated()
+            || !(found.is_named && found.is_rotated())
         {
             return false;
         }
@@ -67,15 +82,18 @@ impl Matching<'_> {
         let is_generation = |other: &&usize| {
             let other = **other;
             self.files[other].is_named
-                && self.uses[other] != Use::Copy
+                && !matches!(self.uses[other], Use::Copy(_))
+                && other != file
                 && !self.are_twins(file, other)
         };
-        let next = newer.iter().find(is_generation).copied();
-        let Some(next) = next.filter(|_| !older.iter().any(|other| is_generation(&other))) else {
+        if found.is_empty() || older.iter().any(|other| is_generation(&other)) {
             return false;
-        };
+        }
         // A rename would have kept the inode, and copying or packing once leaves one rotated file.
         let was_renamed = own.is_none() && !found.is_packed();
+        let Some(next) = newer.iter().find(is_generation).copied() else {
+            return was_renamed && mark.is_blank();
+        };
         (was_renamed || self.files[next].is_rotated())
             && self.bears_out(subject, next)
             && self.has_seen(subject, next)
@@ -106,6 +124,7 @@ impl Matching<'_> {
             let is_backup = other.log == log && other.entry.name.role == Role::Backup;
             *used == Use::Free
                 && (other.entry.reach == Reach::Search || is_backup)
+                && other.stem() != found.stem()
                 && is_between(other)
         })
     }

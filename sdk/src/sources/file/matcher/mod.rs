@@ -2,7 +2,7 @@
 //!
 //! Content decides, and names and inodes only say where to look and what is likely. In turn:
 //!
-//! 1. Rotated files from before a log was followed are set aside.
+//! 1. `older`: rotated files from before a log was followed are set aside.
 //! 2. `claims`: each split takes a file that bears out its hashes, or else a copy that stops short.
 //! 3. `newcomers`: each file that is left is a copy of a claimed one, or is new. A split that knows
 //!    no byte of its file takes the oldest new file of its log.
@@ -14,13 +14,15 @@
 mod claims;
 mod gaps;
 mod newcomers;
+mod older;
 
 use std::ffi::OsStr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Map;
 use super::disk::Stamp;
-use super::mark::{Gap, MOST_DIGESTS, Mark, Older};
+use super::mark::{Gap, Mark};
 use super::name::{Age, Role};
 use super::print::Print;
 use super::scan::{Entry, Reach};
@@ -33,7 +35,8 @@ pub(super) trait Evidence {
     fn has(&mut self, file: usize, print: Print) -> bool;
     /// The print of its last bytes, which ends where it does.
     fn tail(&mut self, file: usize) -> Print;
-    fn digest(&mut self, file: usize) -> u64;
+    /// The print of its first 64 KiB, which stays the same when it is renamed or packed.
+    fn digest(&mut self, file: usize) -> Print;
     /// A verdict is void if the file has meanwhile grown to `len`.
     fn rely_on_shorter(&mut self, file: usize, len: u64);
 }
@@ -46,6 +49,8 @@ pub(super) struct Sighting {
     pub log: usize,
     /// It has a name that the look found. Otherwise `entry` has the last one known.
     pub is_named: bool,
+    /// When a look last found it by name.
+    pub named_at: Duration,
     pub is_excluded: bool,
     /// An earlier look has decided what it is.
     pub is_judged: bool,
@@ -120,6 +125,8 @@ pub(super) struct Newcomer {
     pub file: usize,
     /// The lost split that it goes on from.
     pub resumes: Option<usize>,
+    /// Another log's file that it merely extends, and so goes on from the end of.
+    pub extends: Option<usize>,
 }
 
 pub(super) struct Outcome {
@@ -143,8 +150,11 @@ enum Use {
     /// By this subject.
     Claimed(usize),
     New,
-    Copy,
+    /// Of this file.
+    Copy(usize),
     Older,
+    /// It has no name, and its split is done with it.
+    Spent,
 }
 
 /// `subjects` are oldest first. Logs are numbered from 0 to `logs`.
@@ -155,6 +165,7 @@ pub(super) fn decide(
     evidence: &mut dyn Evidence,
 ) -> Outcome {
     let mut matching = Matching::new(subjects, files, logs, evidence);
+    matching.set_aside_spent();
     matching.set_aside_older();
     matching.claim();
     let (newcomers, refused) = matching.admit();
@@ -223,86 +234,19 @@ impl<'a> Matching<'a> {
         new
     }
 
-    /// The rotated files of a log that no glob matches, oldest first.
-    fn unmatched(&self, log: usize) -> Vec<usize> {
-        let is_unmatched = |file: &&usize| {
-            let Sighting { entry, is_named, .. } = &self.files[**file];
-            *is_named && entry.name.is_rotated() && entry.matched.is_none()
-        };
-        self.files_of[log].iter().filter(is_unmatched).copied().collect()
-    }
-
-    /// Sets aside the files that each log's newest split knows to be from before its time.
-    fn set_aside_older(&mut self) {
-        let mut is_owned = vec![false; self.files.len()];
-        let standing = self.subjects.iter().filter(|subject| subject.standing != Standing::Lost);
-        standing.filter_map(|subject| subject.own).for_each(|own| is_owned[own] = true);
-        for log in 0..self.files_of.len() {
-            let mut files = self.unmatched(log);
-            files.retain(|file| !is_owned[*file]);
-            let mut known =
-                self.subjects_of[log].iter().map(|s| &self.subjects[*s].mark.identity.older);
-            match known.next_back().filter(|_| !files.is_empty()) {
-                None => files.clear(),
-                Some(Older::WrittenBy(time_ns)) => {
-                    let first = known.filter_map(|older| match older {
-                        Older::WrittenBy(time_ns) => Some(time_ns),
-                        Older::Digests(_) => None,
-                    });
-                    let time_ns = *first.fold(time_ns, Ord::min);
-                    let is_unknown = time_ns == u64::MAX;
-                    files.retain(|file| self.files[*file].stamp.written_ns <= time_ns);
-                    // A time alone must not hide the packed or copied file that a split goes on in.
-                    files.retain(|file| is_unknown || !self.has_head_of_a_subject(log, *file));
-                }
-                Some(Older::Digests(digests)) => self.keep_listed(&mut files, digests),
-            }
-            files.into_iter().for_each(|file| self.uses[file] = Use::Older);
+    fn set_aside_spent(&mut self) {
+        let done = self.subjects.iter().filter(|subject| {
+            subject.is_spent || (subject.standing == Standing::Lost && subject.is_watched)
+        });
+        for own in done.filter_map(|subject| subject.own).filter(|own| !self.files[*own].is_named) {
+            self.uses[own] = Use::Spent;
         }
-    }
-
-    fn has_head_of_a_subject(&mut self, log: usize, file: usize) -> bool {
-        let heads = self.subjects_of[log].iter().map(|s| self.subjects[*s].mark.identity.head);
-        heads.rev().take(MOST_TRIED).any(|head| !head.is_empty() && self.evidence.has(file, head))
-    }
-
-    /// Each digest accounts for one file, as a later generation may have the same bytes.
-    fn keep_listed(&mut self, files: &mut Vec<usize>, digests: &[u64]) {
-        let (mut left, mut listed) = (digests.to_vec(), Vec::<usize>::new());
-        for (at, file) in files.iter().enumerate() {
-            let is_twin = listed.last().is_some_and(|last| self.are_twins(*last, *file));
-            if left.is_empty() && !is_twin {
-                break;
-            }
-            let own = [self.evidence.digest(*file), self.files[*file].digest_of_stamp];
-            let found = left.iter().position(|digest| own.contains(digest));
-            if found.is_some() && listed.is_empty() && digests.len() == MOST_DIGESTS {
-                listed.extend(&files[..at]);
-            }
-            if found.map(|found| left.remove(found)).is_some() || is_twin {
-                listed.push(*file);
-            }
-        }
-        *files = listed;
-    }
-
-    fn older(&mut self) -> Map<usize, Vec<u64>> {
-        let mut older = Map::default();
-        for log in 0..self.files_of.len() {
-            let mut files = self.unmatched(log);
-            files.retain(|file| self.uses[*file] == Use::Older);
-            files.dedup_by(|later, earlier| self.are_twins(*earlier, *later));
-            let newest = &files[files.len().saturating_sub(MOST_DIGESTS)..];
-            if !newest.is_empty() {
-                older.insert(log, newest.iter().map(|file| self.evidence.digest(*file)).collect());
-            }
-        }
-        older
     }
 
     /// Whether their names differ only by what packing or a backup adds.
     fn are_twins(&self, one: usize, other: usize) -> bool {
-        self.files[one].stem() == self.files[other].stem()
+        let (one, other) = (&self.files[one], &self.files[other]);
+        one.stem() == other.stem() && one.entry.path != other.entry.path
     }
 
     /// Whether `whole` holds all of `part`, as far as their first and last bytes can show.
@@ -311,11 +255,15 @@ impl<'a> Matching<'a> {
         if !self.evidence.has(whole, content.head) {
             return false;
         }
-        if content.is_being_packed {
-            return self.evidence.digest(part) == self.evidence.digest(whole);
+        let digest = self.evidence.digest(part);
+        if !self.evidence.has(whole, digest) {
+            return false;
         }
-        let tail = self.evidence.tail(part);
-        self.evidence.has(whole, tail)
+        (content.is_being_packed && self.files[whole].is_named && !self.files[whole].is_backup())
+            || {
+                let tail = self.evidence.tail(part);
+                self.evidence.has(whole, tail)
+            }
     }
 
     /// Whether their names make `copy` likely to be made from `original`. This decides for short
@@ -331,15 +279,26 @@ impl<'a> Matching<'a> {
                 from.stamp.is_deleted && (*role == Role::Current || to.is_packed())
             }
             (Role::Current, Role::Rotated(_)) => {
+                let mut newer = self.files_of[to.log][self.rank[copy] + 1..].iter();
+                if newer.any(|file| {
+                    self.files[*file].is_rotated()
+                        && !self.files[*file].is_empty()
+                        && !self.are_twins(*file, copy)
+                }) {
+                    return false;
+                }
+                let mut subjects = self.subjects_of[from.log].iter().rev().take(MOST_TRIED);
+                if subjects.clone().any(|s| self.is_sure(*s, copy))
+                    && subjects.clone().all(|s| !self.is_sure(*s, original))
+                {
+                    return false;
+                }
                 // A rename would have put another file at the log's name, born after the old one.
-                let has_stayed =
-                    self.subjects_of[from.log].iter().rev().take(MOST_TRIED).any(|s| {
-                        let Subject { own, mark, .. } = self.subjects[*s];
-                        let may_be_reused = !self.is_sure(*s, original) && to.is_packed();
-                        own == Some(original)
-                            && mark.identity.path == from.entry.path
-                            && !may_be_reused
-                    });
+                let has_stayed = subjects.any(|s| {
+                    let Subject { own, mark, .. } = self.subjects[*s];
+                    let may_be_reused = !self.is_sure(*s, original) && to.is_packed();
+                    own == Some(original) && mark.identity.path == from.entry.path && !may_be_reused
+                });
                 let born_ns = to.stamp.inode.born_ns;
                 let is_younger = born_ns >= from.stamp.inode.born_ns
                     && (born_ns != 0 || self.is_distinctive(copy));
@@ -369,6 +328,10 @@ impl Sighting {
         self.is_named && self.entry.name.role == Role::Current
     }
 
+    fn is_backup(&self) -> bool {
+        self.entry.name.role == Role::Backup
+    }
+
     fn is_rotated(&self) -> bool {
         self.entry.name.is_rotated() && self.entry.reach != Reach::Search
     }
@@ -383,10 +346,11 @@ impl Sighting {
 }
 
 /// Numbers or dates order a log's files if all of its rotated names have them, and otherwise times
-/// do. A file with no name left is the oldest, as rotation deletes that one.
+/// do. Files with no name left come first, in the order that they lost it, as rotation deletes the
+/// oldest.
 fn sort_oldest_first(members: &mut [usize], files: &[Sighting]) {
     let age = |file: &usize| match &files[*file].entry.name.role {
-        Role::Rotated(age) if files[*file].is_named => Some(age),
+        Role::Rotated(age) => Some(age),
         _ => None,
     };
     let mut kinds = members.iter().filter_map(age).map(std::mem::discriminant);
@@ -395,7 +359,6 @@ fn sort_oldest_first(members: &mut [usize], files: &[Sighting]) {
     members.sort_by_key(|at| {
         let file = &files[*at];
         let class = match file.entry.name.role {
-            _ if !file.is_named => 0,
             Role::Rotated(_) => 1,
             Role::Backup => 2,
             Role::Current => 3,
@@ -403,9 +366,12 @@ fn sort_oldest_first(members: &mut [usize], files: &[Sighting]) {
         let Stamp { written_ns, inode, .. } = file.stamp;
         let named = age(at).filter(|_| by_name);
         (
+            file.is_named,
+            file.named_at,
             class,
             named,
-            named.is_some() && file.is_packed(),
+            // Only the newest rotated file can still get lines, so an empty one's time says nothing.
+            if named.is_some() { file.is_packed() } else { file.is_empty() && !file.is_packed() },
             written_ns,
             inode.born_ns,
             &file.entry.path,

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::super::disk::Inode;
+use super::super::disk::{Inode, Stamp};
 use super::super::name::Role;
 use super::super::scan::Reach;
 use super::super::{Map, Set};
@@ -19,11 +19,16 @@ impl Matching<'_> {
         let mut refused = Vec::new();
         for log in 0..self.files_of.len() {
             self.sort_out(log, &expected, &mut refused);
+            self.rank_nameless(log);
         }
         let resumed = self.resume_lost();
         blank.into_iter().for_each(|subject| self.place_blank(subject, &resumed));
         let newcomers = self.oldest_first().into_iter();
-        let newcomer = |file| Newcomer { file, resumes: resumed.get(&file).copied() };
+        let newcomer = |file| Newcomer {
+            file,
+            resumes: resumed.get(&file).copied(),
+            extends: self.extended_by(file),
+        };
         (newcomers.map(newcomer).collect(), refused)
     }
 
@@ -40,20 +45,19 @@ impl Matching<'_> {
             let role = &files[*file].entry.name.role;
             (*role == Role::Backup, *role != Role::Current, files[*file].is_packed())
         });
-        let mut unrotated = self.files_of[log].clone();
-        unrotated.retain(|file| !files[*file].is_named || !files[*file].entry.name.is_rotated());
+
         let has_generations = self.may_have_new_generations(log);
         for file in free {
             let found = &files[file];
             let is_generation = found.is_rotated() && found.entry.matched.is_none();
             let is_wanted = match is_generation {
                 _ if expected.contains(&file) => true,
-                _ if !found.is_named && found.is_judged => continue,
+                _ if !found.is_named && (found.is_judged || found.is_empty()) => continue,
                 true => has_generations && !found.is_excluded && self.is_in_reach(log, file),
                 false if found.entry.matched.is_some() => true,
                 false => continue,
             };
-            match self.original_of(file, &unrotated) {
+            match self.original_of(file) {
                 Some(original) => self.note_copy(original, file),
                 None if !is_wanted => self.uses[file] = Use::Older,
                 None if found.content.is_none() => refused.push(file),
@@ -65,13 +69,19 @@ impl Matching<'_> {
     }
 
     /// Whether a log is followed, and may have been rotated since it was last seen.
-    fn may_have_new_generations(&self, log: usize) -> bool {
+    fn may_have_new_generations(&mut self, log: usize) -> bool {
+        let newest = self.subjects_of[log].last().copied().zip(self.current[log]);
+        let has_seen = newest.is_some_and(|(subject, file)| self.has_seen(subject, file));
         let subjects =
             self.subjects_of[log].iter().map(|s| (&self.subjects[*s], self.verdicts[*s]));
         let mut live = subjects.clone().filter(|(subject, _)| subject.standing == Standing::Live);
         let is_in_place = |(subject, verdict): (&Subject<'_>, Verdict)| {
-            verdict.file().is_some_and(|file| self.files[file].is_current())
-                && subject.mark.identity.path == subject.mark.identity.log
+            verdict.file().is_some_and(|file| {
+                self.files[file].is_current()
+                    && (subject.is_verified
+                        || subject.is_relocated
+                        || subject.own == Some(file) && has_seen)
+            }) && subject.mark.identity.path == subject.mark.identity.log
         };
         let has_not_rotated = live.next().is_some_and(is_in_place) && live.next().is_none();
         subjects.into_iter().any(|(subject, _)| subject.follows_log) && !has_not_rotated
@@ -81,32 +91,36 @@ impl Matching<'_> {
     /// gone there, or may have.
     fn is_in_reach(&self, log: usize, file: usize) -> bool {
         let entry = &self.files[file].entry;
-        entry.reach != Reach::Below
-            || self.subjects_of[log].iter().any(|subject| {
-                let Subject { mark, standing, .. } = self.subjects[*subject];
-                match self.verdicts[*subject].file() {
-                    Some(file) => {
-                        self.files[file].entry.path.parent() == entry.path.parent()
-                            || !self.files[file].is_named
-                    }
-                    None => {
-                        standing == Standing::Live
-                            || mark.identity.path.parent() == entry.path.parent()
-                    }
+        let has_live =
+            self.subjects_of[log].iter().any(|s| self.subjects[*s].standing == Standing::Live);
+        let may_be_there = |subject: &usize| {
+            let Subject { mark, standing, .. } = self.subjects[*subject];
+            match self.verdicts[*subject] {
+                Verdict::In(file) if self.files[file].is_named && !self.files[file].is_backup() => {
+                    self.files[file].entry.path.parent() == entry.path.parent()
                 }
-            })
+                _ => {
+                    standing == Standing::Live
+                        || !has_live
+                        || mark.identity.path.parent() == entry.path.parent()
+                }
+            }
+        };
+        entry.reach != Reach::Below || self.subjects_of[log].iter().any(may_be_there)
     }
 
     /// The file with a split, or about to get one, that this one is a copy of.
-    fn original_of(&mut self, file: usize, unrotated: &[usize]) -> Option<usize> {
+    pub(super) fn original_of(&mut self, file: usize) -> Option<usize> {
         let found = &self.files[file];
         let content = found.content.filter(|content| !content.is_empty)?;
         let alike = self.by_head.get(&content.head).filter(|_| content.is_distinctive);
         let is_claimed = |other: &&usize| matches!(self.uses[**other], Use::Claimed(_));
         let alike = alike.into_iter().flatten().filter(is_claimed).take(MOST_TRIED);
-        let is_rotated = found.is_named && found.entry.name.is_rotated();
-        let others = if is_rotated { unrotated } else { &self.files_of[found.log] };
-        let named = self.by_stem.get(found.stem()).into_iter().flatten().chain(others.iter().rev());
+        // Those with no name sort first, and the current file and backups last.
+        let members = &self.files_of[found.log];
+        let nameless = members.iter().take_while(|other| !self.files[**other].is_named);
+        let others = nameless.chain(members.iter().rev());
+        let named = self.by_stem.get(found.stem()).into_iter().flatten().chain(others);
         let named = named.take(MOST_TRIED).filter(|other| {
             (is_claimed(other) || self.uses[**other] == Use::New)
                 && self.is_named_as_copy(**other, file)
@@ -115,13 +129,14 @@ impl Matching<'_> {
             if self.is_prefix(file, other) {
                 return Some(other);
             }
-            if self.uses[other] == Use::New && self.is_prefix(other, file) {
+            if self.uses[other] == Use::New
+                && !self.files[other].is_empty()
+                && self.is_prefix(other, file)
+            {
                 let len = self.evidence.tail(file).end();
                 self.evidence.rely_on_shorter(other, len);
                 // Two new files, and the one that came first is the part.
-                if self.are_twins(other, file) && !self.files[other].is_empty()
-                    || !self.files[other].is_named
-                {
+                if self.are_twins(other, file) || !self.files[other].is_named {
                     self.note_copy(file, other);
                 }
             }
@@ -129,8 +144,47 @@ impl Matching<'_> {
         None
     }
 
+    /// For the first file of a log, the longest file of another log that it holds all of.
+    fn extended_by(&mut self, file: usize) -> Option<usize> {
+        let (files, content) = (self.files, self.files[file].content?);
+        let alike = self
+            .by_head
+            .get(&content.head)
+            .filter(|_| self.subjects_of[files[file].log].is_empty())?
+            .iter()
+            .copied();
+        let is_another = |other: &usize| {
+            matches!(self.uses[*other], Use::Claimed(_)) && files[*other].log != files[file].log
+        };
+        let mut others = Vec::from_iter(alike.filter(is_another).take(MOST_TRIED));
+        others.retain(|other| self.is_prefix(*other, file));
+        others.into_iter().max_by_key(|other| self.evidence.tail(*other).end())
+    }
+
+    /// Puts each file that has lost its name just before the copy that it lives on in, or else where
+    /// its time says.
+    fn rank_nameless(&mut self, log: usize) {
+        let (members, files) = (&mut self.files_of[log], self.files);
+        let (nameless, named) = members.split_at(members.partition_point(|file| !files[*file].is_named));
+        for &file in nameless {
+            let Stamp { bytes, written_ns, .. } = files[file].stamp;
+            let copies = self.copies.get(&file).into_iter().flatten().map(|copy| (*copy, &files[*copy]));
+            let copies = copies.filter(|(_, copy)| {
+                copy.is_named && copy.log == log && (copy.is_packed() || copy.stamp.bytes == bytes)
+            });
+            let is_older = |other: &&usize| {
+                let other = &files[**other];
+                other.is_rotated() && !other.is_empty() && other.stamp.written_ns < written_ns
+            };
+            let by_time = || named.iter().rfind(is_older).map_or(0, |older| self.rank[*older] + 1);
+            self.rank[file] = copies.map(|(copy, _)| self.rank[copy]).min().unwrap_or_else(by_time);
+        }
+        members.sort_by_key(|file| self.rank[*file]);
+        members.iter().enumerate().for_each(|(rank, file)| self.rank[*file] = rank);
+    }
+
     fn note_copy(&mut self, original: usize, copy: usize) {
-        self.uses[copy] = Use::Copy;
+        self.uses[copy] = Use::Copy(original);
         self.copies.entry(original).or_default().push(copy);
     }
 
@@ -170,43 +224,63 @@ impl Matching<'_> {
 
     /// A split that knows no byte of its file has the first lines that its log got afterwards.
     fn place_blank(&mut self, subject: usize, resumed: &Map<usize, usize>) {
-        let Subject { mark, log, own, standing, is_relocated, is_spent, .. } =
-            self.subjects[subject];
+        let Subject { mark, log, own, standing, is_spent, .. } = self.subjects[subject];
         let (files, known) = (self.files, &mark.identity);
+        let is_own_named = own.is_some_and(|own| files[own].is_named);
         let is_open = |file: &usize| match self.uses[*file] {
             Use::New => !resumed.contains_key(file),
-            Use::Free => {
-                own == Some(*file)
-                    || (own.is_none_or(|own| !files[own].is_named) && files[*file].is_empty())
-            }
+            // An empty file may be the start of a copy, but only while the original is there.
+            Use::Free => own == Some(*file) || (files[*file].is_empty() && !is_own_named),
             _ => false,
         };
-        let is_at_path =
-            |file: &usize| files[*file].is_named && files[*file].entry.path == known.path;
-        let kept = own.filter(|_| !is_spent).filter(is_open);
-        let may_have_moved =
-            standing == Standing::Live && mark.offset == 0 && known.path == known.log;
-        let is_final = |own: &usize| {
-            !may_have_moved || (self.is_sure(subject, *own) && !files[*own].is_current())
-        };
-        let generations = self.files_of[log].iter().copied().filter(is_open);
-        let mut generations = generations.filter(|file| self.is_in_order(subject, *file));
+        let original = own.and_then(|own| match self.uses[own] {
+            Use::Copy(original) => Some(original),
+            _ => None,
+        });
+        let kept = original.or(own).filter(is_open).filter(|file| self.is_in_order(subject, *file));
+        let is_unread = standing == Standing::Live && !is_spent && mark.offset == 0;
+        // Rotation deletes the oldest first, so a later file that is gone has taken this one along.
+        let mut later = self.subjects_of[log]
+            .iter()
+            .rev()
+            .take_while(|other| **other > subject)
+            .take(MOST_TRIED);
+        let is_outlived = later.any(|other| {
+            self.subjects[*other]
+                .own
+                .is_some_and(|own| !files[own].is_named && !self.copies.contains_key(&own))
+        });
         let is_its = |file: &usize| {
-            let is_copy = files[*file].is_packed() || own.is_some_and(|own| files[own].is_named);
-            own != Some(*file) && files[*file].is_rotated() && (is_copy || is_relocated)
+            let is_before_own = match kept {
+                // Its own file was copied and emptied, or an older one has got its lines late.
+                Some(kept) => {
+                    self.rank[*file] < self.rank[kept]
+                        && !files[*file].is_empty()
+                        && !files[kept].is_backup()
+                }
+                None => known.path == known.log,
+            };
+            is_before_own
+                && is_unread
+                && !(is_outlived && files[*file].is_named)
+                && !files[*file].is_backup()
+                && self.is_in_order(subject, *file)
         };
-        // With no inode to go by, as when an operator made the split, its path is all that there is.
-        let by_path = generations.clone().find(is_at_path).filter(|_| is_relocated);
-        let oldest = generations.find(|file| !is_spent || own != Some(*file));
-        let oldest = oldest.filter(|_| may_have_moved).filter(is_its);
-        let verdict = match (kept.filter(is_final).or(oldest).or(kept).or(by_path), own) {
+        let mut open = self.files_of[log].iter().copied().filter(is_open);
+        let oldest = open.clone().filter(is_its).min_by_key(|file| files[*file].is_empty());
+        // With no inode to go by, as when an operator made the split, its path is all there is.
+        let named =
+            || open.find(|file| mark.check.is_none() && files[*file].entry.path == known.path);
+        let verdict = match (oldest.or(kept).or_else(named), own) {
             (Some(file), _) if files[file].content.is_none() => Verdict::Unreadable(file),
             (Some(file), _) => Verdict::In(file),
-            (None, Some(own)) if self.uses[own] == Use::Copy && files[own].is_current() => {
+            (None, Some(own)) if original.is_some() && files[own].is_current() => {
                 return self.verdicts[subject] = Verdict::Parked(own);
             }
             (None, Some(own)) if !is_spent && self.is_sure(subject, own) => Verdict::Superseded,
-            (None, Some(own)) if !is_spent && is_at_path(&own) => Verdict::Superseded,
+            (None, Some(own)) if !is_spent && files[own].entry.path == known.path => {
+                Verdict::Superseded
+            }
             (None, _) => Verdict::Nowhere,
         };
         self.give(subject, verdict);

@@ -32,9 +32,8 @@ pub(super) struct Fs {
     pub wall_ns: u64,
     /// How many names have come or gone.
     pub moves: u64,
-    has_births: bool,
-    reuses_inodes: bool,
-}
+    pub has_births: bool,
+    pub reuses_inodes: bool, }
 
 /// Files' times come from a clock with this step.
 const TICK_NS: u64 = 1_000_000;

@@ -198,6 +198,11 @@ impl Habits {
         }
     }
 
+    /// Whether only times can order its files, or tell a copy from a generation.
+    pub fn relies_on_times(&self) -> bool {
+        matches!(self.naming, Naming::Days | Naming::Unrelated) || self.writer == Writer::Heartbeat
+    }
+
     /// Whether a rotated file's name and folder say which log it belongs to.
     pub fn is_traceable(&self) -> bool {
         self.naming != Naming::Unrelated && self.folder != Folder::Unknown
@@ -207,7 +212,7 @@ impl Habits {
 impl History {
     pub fn random(seed: u64) -> Self {
         let rng = &mut Rng::with_seed(seed);
-        let setup = Setup {
+        let mut setup = Setup {
             glob: pick(rng, &["/logs/?.log", "/logs/?.log", "/logs/*", "/logs/?.log*", "/links/*"]),
             has_births: rng.u8(..3) != 0,
             reuses_inodes: rng.u8(..3) != 0,
@@ -215,6 +220,14 @@ impl History {
             header_lines: pick(rng, &[0, 0, 0, 1, 1, 45]),
             logs: (0..pick(rng, &[1, 1, 1, 2])).map(|_| Habits::random(rng)).collect(),
         };
+        // A short file that gets both an unrelated name and another inode is another file.
+        for log in setup
+            .logs
+            .iter_mut()
+            .filter(|log| log.naming == Naming::Unrelated && setup.glob == "/logs/*")
+        {
+            (log.copies, log.packing) = (false, None);
+        }
         // Each history leaves some kinds of step out, so that the others come thick and fast.
         let weights = [12, 7, 5, 2, 2, 1, 1, 1, 1, 8, 1, 5, 7, 6, 1, 1, 2, 2, 1, 3, 1, 1, 1];
         let weights = Vec::from_iter(weights.into_iter().enumerate().flat_map(|(kind, weight)| {

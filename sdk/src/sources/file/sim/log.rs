@@ -80,8 +80,8 @@ impl Log {
             archive: Default::default(),
         };
         fs.links.insert(format!("/links/{name}"), log.path.clone());
-        log.reopen(fs);
-        for _ in 0..habits.rotated_before {
+        log.ledger.has_look_alike_inodes = fs.reuses_inodes && !fs.has_births;
+ log.reopen(fs); for _ in 0..habits.rotated_before {
             log.act(Act::Write { lines: 3, same: 0, half: false }, fs);
             log.act(Act::Rotate { ops: u8::MAX }, fs);
             log.finish(fs);
@@ -106,8 +106,11 @@ impl Log {
                 self.plan_rotation(fs);
                 self.finish(fs);
             }
-            Act::Mirror { way, lines, ops } if is_plain && self.habits.is_traceable() => {
+            Act::Mirror { way, lines, ops } if is_plain => {
                 self.finish(fs);
+                if !self.ledger.may_mirror(fs.has_births) {
+                    return;
+                }
                 self.write(1, 0, false, fs);
                 self.plan_mirror(way, lines, fs);
                 self.proceed(ops, fs);
@@ -138,9 +141,8 @@ impl Log {
         }
     }
 
-    /// Whether the writer is still in the midst of this line.
-    pub fn is_unfinished(&self, number: usize) -> bool {
-        !self.rest_of_line.is_empty() && self.ledger.is_last(number)
+    pub fn is_mid_line(&self) -> bool {
+        !self.rest_of_line.is_empty()
     }
 
     pub fn is_at_rest(&self) -> bool {
@@ -238,6 +240,7 @@ impl Log {
         if std::mem::take(&mut self.is_late) {
             self.needs_header = true;
             self.ledger.begin_generation();
+            fs.pass(Duration::from_millis(1));
         }
         self.put(&[], fs);
     }
@@ -278,6 +281,7 @@ impl Log {
     /// In the order of logrotate.
     fn plan_rotation(&mut self, fs: &mut Fs) {
         fs.pass(Duration::from_millis(3));
+        self.ledger.note_start_of_rotation();
         self.deadline = Some(fs.steady + Duration::from_secs(3));
         self.plan_packing();
         let before = Vec::from_iter(self.rotated.iter().map(|file| self.rotated_path(*file)));
@@ -344,6 +348,11 @@ impl Log {
     }
 
     fn run(&mut self, op: Op, fs: &mut Fs) {
+        // A program that writes a header into the emptied file has heard of the rotation.
+        if !self.header.is_empty() && matches!(op, Op::Copy { is_last: true, .. } | Op::Truncate) {
+            let rest = std::mem::take(&mut self.rest_of_line);
+            self.put(&rest, fs);
+        }
         match op {
             Op::Rename(from, to) => fs.rename(&from, &to),
             Op::Unlink(path) => fs.unlink(&path),

@@ -20,7 +20,7 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 
 use self::fs::NodeId;
-use self::history::{History, Naming, Setup, Step};
+use self::history::{Habits, History, Setup, Step};
 use self::oracle::{Check, number_of};
 use self::reader::Reader;
 use self::world::{SimDisk, World};
@@ -84,13 +84,8 @@ impl<'a> Simulation<'a> {
                     world.act_now();
                 }
             }
-            // Names that give no order leave that to the times.
-            Step::StepClock { .. }
-                if self
-                    .setup
-                    .logs
-                    .iter()
-                    .any(|log| matches!(log.naming, Naming::Days | Naming::Unrelated)) => {}
+
+            Step::StepClock { .. } if self.setup.logs.iter().any(Habits::relies_on_times) => {}
             Step::StepClock { seconds } => {
                 let mut world = self.world();
                 world.settle();
@@ -134,14 +129,23 @@ impl<'a> Simulation<'a> {
     fn look(&mut self) -> Check {
         let before = self.world().fs.moves;
         let files = self.world().fs.names.clone();
+        let has_log = |path: &str| {
+            let world = self.world();
+            world.fs.names.contains_key(&world.logs[log_of(path)].path)
+        };
         let is_used = |node: &NodeId| !self.world().fs.nodes[*node].bytes.is_empty();
         let files = Vec::from_iter(
-            files.into_iter().filter(|(path, node)| self.is_in_reach(path) && is_used(node)),
+            files
+                .into_iter()
+                .filter(|(path, node)| self.is_in_reach(path) && is_used(node) && has_log(path)),
         );
         self.reader.look(None)?;
         if self.reader.is_up() && self.world().fs.moves == before && self.setup.descriptors > 99 {
             self.held.extend(files.into_iter().map(|(_, node)| node));
-            self.world().logs.iter_mut().for_each(|log| log.ledger.note_calm_look());
+            self.world()
+                .logs
+                .iter_mut()
+                .for_each(|log| log.ledger.note_calm_look(!log.is_at_rest()));
         }
         Ok(())
     }
@@ -149,7 +153,7 @@ impl<'a> Simulation<'a> {
     /// Whether the manual promises that a file of this name is found.
     fn is_in_reach(&self, path: &str) -> bool {
         let name = path.rsplit('/').next().unwrap();
-        let log = self.setup.logs[usize::from(name.starts_with('b') || name.contains("-bx"))];
+        let log = self.setup.logs[log_of(path)];
         let is_backup = name.starts_with('.') || name.ends_with('~') || name.ends_with(".log.tmp");
         self.reader.matches(path) || name[1..] == *".log" || (log.is_traceable() && !is_backup)
     }
@@ -197,18 +201,21 @@ impl<'a> Simulation<'a> {
                 }
             }
         }
+        // A file that a longer copy has replaced is let go of.
+        if self.world().logs.iter().any(|log| log.ledger.was_mirrored()) {
+            self.held.clear();
+        }
         let reachable = self.lines_in(|path, node| {
             self.held.contains(&node) || (!path.is_empty() && self.is_in_reach(path))
         });
-        let on_disk = self.lines_in(|path, _| !path.is_empty());
+        let on_disk = self.lines_in(|path, _| !path.is_empty() && !path.ends_with('~'));
         self.held.clear();
         let mut world = self.world();
         let logs = world.logs.iter_mut().zip(reachable.iter().zip(&on_disk));
         logs.into_iter().try_for_each(|(log, (reachable, on_disk))| {
-            let mut reachable = reachable.clone();
-            reachable.retain(|number| !log.is_unfinished(*number));
+            let is_mid_line = log.is_mid_line();
             log.ledger
-                .check_at_rest(&reachable, on_disk)
+                .check_at_rest(reachable, on_disk, is_mid_line)
                 .map_err(|why| format!("{}: {why}", log.path))
         })
     }
@@ -227,6 +234,12 @@ impl<'a> Simulation<'a> {
         }
         lines
     }
+}
+
+/// Which log a file or a split is of.
+fn log_of(path: &str) -> usize {
+    let name = path.rsplit('/').next().unwrap().trim_start_matches('.');
+    usize::from(name.starts_with('b') || name.contains("-bx"))
 }
 
 fn check(history: &History) -> Check {
@@ -252,6 +265,7 @@ fn shrink(mut history: History) -> History {
 
 fn report(seed: u64) -> String {
     let history = shrink(History::random(seed));
+    eprintln!("REPLAY");
     let mut simulation = Simulation::new(&history.setup);
     simulation.reader.trace = Some(Vec::new());
     let failure = simulation.run(&history.steps).unwrap_err();

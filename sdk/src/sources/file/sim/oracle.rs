@@ -21,8 +21,10 @@ struct Line {
     same_before: usize,
     /// The split that it was last given by.
     given_by: Option<String>,
-    /// It was given before a reset, or is from before the first start.
+    /// It was given before a reset.
     is_optional: bool,
+    /// It was rotated before the first start, to a name that the glob does not match.
+    is_unwanted: bool,
     /// Its file was cut back to a prefix that holds it, which makes that another file.
     may_repeat: bool,
     is_torn: bool,
@@ -59,6 +61,10 @@ pub(super) struct Ledger {
     unseen: usize,
     torn: usize,
     was_reset: bool,
+    has_given_backup: bool,
+    has_others: bool,
+ /// Inodes are reused, and have no times of birth.
+ pub has_look_alike_inodes: bool,
     /// These are all since the reader last came to rest.
     gaps: usize,
     expiries: usize,
@@ -96,6 +102,8 @@ impl Ledger {
             unseen: 0,
             torn: 0,
             was_reset: false,
+            has_given_backup: false,
+            has_others: header_lines > 0, has_look_alike_inodes: false,
             gaps: 0,
             expiries: 0,
             holes: 0,
@@ -108,7 +116,9 @@ impl Ledger {
 
     fn text_of(&self, number: usize) -> Vec<u8> {
         let mut text = format!("{}{number:05} ", self.name).into_bytes();
-        text.extend((0..self.habits.line_bytes - 8).map(|at| b"._-~"[(at * at / 7 + number) % 4]));
+        text.extend((0..self.habits.line_bytes - 8).map(|at| {
+            b"._-~"[(at * at / 7 + ((number * 2 + self.name as usize % 2) >> (at % 12))) % 4]
+        }));
         text
     }
 
@@ -121,6 +131,7 @@ impl Ledger {
             same_before,
             given_by: None,
             is_optional: false,
+            is_unwanted: false,
             may_repeat: false,
             is_torn: false,
             is_late,
@@ -133,6 +144,7 @@ impl Ledger {
 
     pub fn same_line(&mut self) -> &'static [u8] {
         self.written[1] += 1;
+        self.has_others = true;
         SAME_LINE
     }
 
@@ -172,8 +184,11 @@ impl Ledger {
         self.lines.last_mut().into_iter().for_each(|line| line.is_torn = true);
     }
 
-    pub fn is_last(&self, number: usize) -> bool {
-        number + 1 == self.lines.len()
+    /// A short file that is both replaced and copied can't be put in order if no look came between,
+    /// nor told from its copy with no times of birth.
+    pub fn may_mirror(&self, has_births: bool) -> bool {
+        self.habits.is_traceable()
+            && !(self.habits.copies && (self.rotations_unseen > 0 || !has_births))
     }
 
     pub fn note_mirror(&mut self) {
@@ -187,8 +202,15 @@ impl Ledger {
     pub fn note_rotation(&mut self) {
         let copied = std::mem::replace(&mut self.copied, usize::MAX).min(self.lines.len());
         self.lines[copied..].iter_mut().for_each(|line| line.is_removed = true);
+    }
+
+    pub fn note_start_of_rotation(&mut self) {
         self.rotations_unseen += 1;
         self.was_blind |= self.rotations_unseen > 1;
+    }
+
+    pub fn was_mirrored(&self) -> bool {
+        self.was_mirrored
     }
 
     pub fn begin_generation(&mut self) {
@@ -201,7 +223,7 @@ impl Ledger {
     /// `matched` is the text of the files that the glob matches at the first start.
     pub fn note_first_start(&mut self, matched: &[usize]) {
         for (number, line) in self.lines.iter_mut().enumerate() {
-            line.is_accounted_for = !matched.contains(&number);
+            line.is_unwanted = !matched.contains(&number);
         }
         (self.was_blind, self.rotations_unseen) = (false, 0);
         self.generations.iter_mut().rev().skip(1).for_each(|generation| generation.is_done = true);
@@ -215,8 +237,8 @@ impl Ledger {
     }
 
     /// A whole look has passed with no name changing.
-    pub fn note_calm_look(&mut self) {
-        self.rotations_unseen = 0;
+    pub fn note_calm_look(&mut self, is_rotating: bool) {
+        self.rotations_unseen = usize::from(is_rotating);
     }
 
     /// The reader can't hold every file open: it is down, or lacks descriptors.
@@ -230,6 +252,7 @@ impl Ledger {
             self.generations[line.generation].is_done = false;
         }
         self.was_reset = true;
+        self.holes *= 2;
     }
 
     pub fn note_gap(&mut self, is_expiry: bool) {
@@ -237,8 +260,13 @@ impl Ledger {
     }
 
     pub fn give(&mut self, split: &str, record: &[u8]) -> Check {
+        let is_backup = split.contains('~') || split.contains(".log.tmp");
+        self.has_given_backup |= is_backup;
         let shown = || record[..record.len().min(30)].escape_ascii().to_string();
-        let text = &record[record.iter().position(|byte| *byte != 0).unwrap_or(0)..];
+        // A run of zeros that is too short for a hole is a part of its line.
+        let start = record.iter().position(|byte| *byte != 0).unwrap_or(0);
+        let text =
+            &record[start..record.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1)];
         let Some((_, number)) = number_of(record) else {
             match text {
                 [b'#', ..] if text.len() == 99 => self.given[0] += 1,
@@ -259,16 +287,22 @@ impl Ledger {
             Some(earlier) => {
                 return Err(format!("line {number} is repeated: {earlier}, then {split}"));
             }
-            None if line.is_accounted_for && !line.may_be_seen => {
+            None if line.is_unwanted => {
                 return Err(format!(
                     "line {number} is from before the first start, and not matched"
                 ));
+            }
+            // Only times could order these.
+            None if self.habits.naming == Naming::Unrelated || is_backup => {
+                return Ok(());
             }
             None => {}
         }
         let (given, last) = (std::mem::take(&mut self.given), self.last_given.replace(number));
         match last {
-            Some(last) if last > number && self.habits.naming != Naming::Unrelated => {
+            Some(last)
+                if last > number && !((self.was_cut || self.was_blind) && self.was_mirrored) =>
+            {
                 Err(format!("line {number} came after line {last}"))
             }
             Some(last) if last + 1 == number => self.check_between(number, given),
@@ -282,6 +316,7 @@ impl Ledger {
         let generations =
             &self.generations[before.generation.min(line.generation)..=line.generation];
         let is_unsure = self.was_reset
+            || self.has_given_backup
             || before.is_torn
             || before.is_removed
             || before.is_late
@@ -302,34 +337,48 @@ impl Ledger {
 
     /// The reader has come to rest. These are the lines that are on disk within its reach, or in files
     /// that it could have held open, and those that are anywhere.
-    pub fn check_at_rest(&mut self, reachable: &[usize], on_disk: &[usize]) -> Check {
+    pub fn check_at_rest(
+        &mut self,
+        reachable: &[usize],
+        on_disk: &[usize],
+        is_mid_line: bool,
+    ) -> Check {
         if self.habits.writer == Writer::Heartbeat && !self.was_reset && self.given != self.written
         {
             return Err(format!("{} heartbeats of {}", self.given[1], self.written[1]));
         }
-        let is_missing = |line: &Line| line.given_by.is_none() && !line.is_accounted_for;
-        if let Some(number) = reachable.iter().find(|number| is_missing(&self.lines[**number])) {
+        let is_missing =
+            |line: &Line| line.given_by.is_none() && !line.is_accounted_for && !line.is_unwanted;
+
+        let missing = |at: &usize| is_missing(&self.lines[*at]);
+        let missing =
+            Vec::from_iter((0..self.lines.len() - usize::from(is_mid_line)).filter(missing));
+        // Nothing says that a file of an unrelated name is finished, so its half line is held.
+        let is_held =
+            |number: &usize| self.lines[*number].is_torn && self.habits.naming == Naming::Unrelated;
+        if let Some(number) =
+            missing.iter().find(|number| reachable.contains(number) && !is_held(number))
+        {
             return Err(format!("line {number} is lost, though it was within reach"));
         }
-        let missing = |at: &usize| is_missing(&self.lines[*at]);
-        let missing = Vec::from_iter((0..self.lines.len()).filter(missing));
         let silent = missing.iter().find(|number| !self.is_unknowable(**number, on_disk));
         if let Some(number) = silent.filter(|_| self.gaps + self.expiries == 0) {
             return Err(format!("line {number} is lost, and no gap is recorded"));
         }
+        // Headers and identical lines have no numbers to be missed by.
+        let may_have_lost_others =
+            self.has_others && (self.was_cut || self.has_lost_a_file(on_disk));
         if self.expiries > 0
             && !self.was_reset
+            && !may_have_lost_others
             && !missing.iter().any(|number| self.lines[*number].may_be_seen)
         {
             return Err("an expiry, though no line that was seen is lost".into());
         }
-        if self.gaps > self.holes && !self.has_cause_for_gap(&missing, reachable) {
+        if self.gaps > self.holes && !self.has_cause_for_gap(&missing, on_disk) {
             return Err("a possible gap with no cause".into());
         }
-        // The last line may be half written, and come later.
-        let last = self.lines.len().wrapping_sub(1);
-        let settled = missing.iter().filter(|number| **number != last || !on_disk.contains(number));
-        settled.for_each(|number| self.lines[*number].is_accounted_for = true);
+        missing.into_iter().for_each(|number| self.lines[number].is_accounted_for = true);
         self.generations.iter_mut().rev().skip(1).for_each(|generation| generation.is_done = true);
         (self.gaps, self.expiries, self.was_cut, self.was_mirrored, self.was_blind) =
             Default::default();
@@ -339,34 +388,47 @@ impl Ledger {
     /// The manual's list of what no reader could know.
     fn is_unknowable(&self, number: usize, on_disk: &[usize]) -> bool {
         let line = &self.lines[number];
-        let is_unfinished = number + 1 == self.lines.len() && on_disk.contains(&number);
+
         let was_bare = |generation: &Generation| !generation.is_done && generation.was_seen_bare;
         let follows_bare = self.generations[..=line.generation].iter().any(was_bare);
         let left = on_disk.iter().map(|number| self.lines[*number].generation);
-        let left = BTreeSet::from_iter(left.filter(|at| at + 1 < self.generations.len()));
-        line.is_optional || is_unfinished
+        let left = BTreeSet::from_iter(
+            left.filter(|at| *at > line.generation && at + 1 < self.generations.len()),
+        );
+        let is_kept = |at: usize| self.lines.iter().any(|line| line.generation == at && !line.is_late && !line.is_removed);
+        let has_empty = !(line.generation + 1..self.generations.len() - 1).all(is_kept);
+        line.is_optional || line.is_torn
             // Written and removed between two looks.
             || line.is_removed
             // Written to a rotated file, which was gone before the next look.
             || line.is_late
             // A file with no more than its header, and no rotated file left to show how many followed.
-            || (follows_bare && (left.len() < 2 || !self.habits.is_traceable()))
+            || (self.was_mirrored && left.is_empty()) || (follows_bare && (left.len() < 2 || has_empty || self.has_look_alike_inodes || !self.habits.is_traceable()))
             // Whole generations that came and went between two looks, and left nothing in sight.
-            || (!self.habits.is_traceable() || self.habits.keeps == 0) && self.was_blind
+            || (!self.habits.is_traceable() || self.habits.keeps == 0) && (self.was_blind || self.was_mirrored || self.habits.copies)
     }
 
-    fn has_cause_for_gap(&self, missing: &[usize], reachable: &[usize]) -> bool {
+    fn has_lost_a_file(&self, on_disk: &[usize]) -> bool {
         let is_gone = |(at, generation): (usize, &Generation)| {
-            let is_left = reachable.iter().any(|number| self.lines[*number].generation == at);
-            !generation.is_done && !is_left
+            let is_left = on_disk.iter().any(|number| self.lines[*number].generation == at);
+            !(generation.is_done || is_left && self.habits.is_traceable())
         };
+        self.generations.iter().enumerate().rev().skip(1).any(is_gone)
+    }
+
+    fn has_cause_for_gap(&self, missing: &[usize], on_disk: &[usize]) -> bool {
         let rotated = &self.generations[..self.generations.len() - 1];
-        let has_lost_a_file = rotated.iter().enumerate().any(is_gone);
+        let has_lost_a_file = self.has_lost_a_file(on_disk);
         let has_bare =
             rotated.iter().any(|generation| !generation.is_done && generation.was_seen_bare);
         let has_seen_loss = missing.iter().any(|number| self.lines[*number].may_be_seen);
+        // Any file that was written meanwhile may be a generation with an unrelated name.
+        let is_unrelated = self.habits.naming == Naming::Unrelated
+            && rotated.iter().any(|generation| !generation.is_done);
         has_seen_loss
+            || is_unrelated
             || self.was_cut
+            || (has_lost_a_file && (self.habits.keeps <= 1 || !self.habits.creates))
             || (self.was_blind && (has_lost_a_file || has_bare || !self.habits.is_traceable()))
     }
 }

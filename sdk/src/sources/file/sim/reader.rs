@@ -228,9 +228,9 @@ impl Reader {
             {
                 return Err(format!("{id} goes back"));
             }
+
             *stored = next.or(stored.take());
-            let name = id.rsplit('/').next().unwrap();
-            let of_split = usize::from(name.starts_with('b') || name.contains("-bx"));
+            let of_split = super::log_of(&id);
             match item {
                 Item::Record(record) => {
                     records -= 1;
@@ -274,6 +274,7 @@ impl Reader {
             return Ok(());
         }
         process.tracker.stop_feed(&id, now);
+
         self.store.splits.insert(id.clone(), (Status::Active, start));
         self.disk.0.lock().logs.iter_mut().for_each(|log| log.ledger.note_reset(&id));
         self.start_feed(&id)

@@ -7,6 +7,7 @@ use super::super::disk::{Disk, FileId};
 use super::super::mark::{Identity, MOST_DIGESTS, Mark, Older};
 use super::super::matcher::{Evidence, Newcomer, Standing, Verdict};
 use super::super::name::Role;
+use super::super::print::Print;
 use super::super::sample::Sample;
 use super::super::scan::{Reach, Scan};
 use super::super::table::Inquiry;
@@ -55,7 +56,11 @@ impl<D: Disk> Tracker<D> {
         placed.sort_unstable();
         placed.dedup();
         let (has_delays, awaited) = self.set_limits(&placed, found, now);
-        self.is_undecided = has_delays || found.is_unsettled.contains(&true);
+        let is_provisional =
+            |at: &usize| found.files[*at].content.is_some_and(|content| content.is_being_packed);
+        self.is_undecided = has_delays
+            || found.outcome.copies.values().flatten().any(is_provisional)
+            || found.is_unsettled.contains(&true);
         if is_whole {
             let awaited = found.logs.iter().zip(awaited).filter(|(_, is_awaited)| *is_awaited);
             let mut awaited = Set::from_iter(awaited.map(|((log, _), _)| log.clone()));
@@ -111,7 +116,10 @@ impl<D: Disk> Tracker<D> {
                 && file(*at).sample().is_some_and(is_part)
         };
         let current = found.outcome.current[found.subjects[at].0];
-        let is_refilling = has_no_file
+        let is_in_backup = verdict
+            .file()
+            .is_some_and(|at| own != Some(at) && found.files[at].entry.name.role == Role::Backup);
+        let is_refilling = (has_no_file || is_in_backup)
             && mark.identity.path == mark.identity.log
             && current.as_ref().is_some_and(may_be_refilled);
         let since = is_refilling.then(|| track.awaited_since.unwrap_or(now.steady));
@@ -149,7 +157,7 @@ impl<D: Disk> Tracker<D> {
         }
         track.mark.gap = track.mark.gap.or(gap);
         track.is_told &= gap.is_none();
-        let (log, own) = found.subjects[at];
+        let (log, own, _) = found.subjects[at];
         let own = own.map(|own| &found.files[own]);
         match verdict {
             Verdict::In(file) => self.settle((key, log), found, file, false, now),
@@ -169,7 +177,7 @@ impl<D: Disk> Tracker<D> {
             }
             Verdict::Nowhere | Verdict::Superseded => {
                 track.lose(own.is_some_and(|own| own.is_named || own.stamp.is_deleted));
-                track.file.take_if(|_| own.is_none_or(|own| own.is_named));
+                track.file.take_if(|_| !found.subjects[at].2);
                 self.troubles.are_stale |= track.flaw.take().is_some();
                 if !track.is_selected && self.run.is_some() && track.state == State::Active {
                     self.relist(false, now.steady);
@@ -194,7 +202,7 @@ impl<D: Disk> Tracker<D> {
             found.outcome.copies.get(&at).into_iter().flatten().chain(is_short.then_some(&at));
         let mut inquiry = Inquiry::new(&mut self.table, &found.ids);
         let copies =
-            Vec::from_iter(copies.rev().take(MOST_DIGESTS).map(|copy| inquiry.digest(*copy)));
+            Vec::from_iter(copies.rev().take(MOST_DIGESTS).map(|copy| inquiry.digest(*copy).hash));
         let Some(track) = self.tracks.get_mut(&key) else { return };
         if sighting.content.is_some_and(|content| content.is_packed)
             && track.file != Some(id)
@@ -210,8 +218,8 @@ impl<D: Disk> Tracker<D> {
         track.learn(sample, &file.stamp, is_short);
         let known = &mut track.mark.identity;
         let mut log = log;
+        known.path = entry.path.clone();
         if sighting.is_named {
-            known.path = entry.path.clone();
             track.search = if is_short { track.search } else { Search::NotYet };
         }
         if let Some(matched) = entry.matched.as_ref().filter(|_| sighting.is_named) {
@@ -261,7 +269,7 @@ impl<D: Disk> Tracker<D> {
             None => {
                 // A generation that no glob matches is read for the sake of one that does.
                 let followers =
-                    found.keys.iter().zip(&found.subjects).rev().filter(|(_, (of, _))| *of == log);
+                    found.keys.iter().zip(&found.subjects).rev().filter(|(_, (of, ..))| *of == log);
                 let mut followers =
                     followers.map(|(key, _)| &self.tracks[key]).filter(|track| track.follows_log);
                 let matched = entry
@@ -279,7 +287,13 @@ impl<D: Disk> Tracker<D> {
                 let identity = Identity { generation, matched, log: entry.log.clone(), ..at };
                 let mark = match resumed {
                     Some(key) => Mark { identity, gap: None, ..self.tracks[&key].mark.clone() },
-                    None => Mark::new(identity),
+                    None => {
+                        let extended = newcomer
+                            .extends
+                            .and_then(|file| self.table.files.get(&found.ids[file])?.sample());
+                        let check = extended.map_or(Print::at(0), |sample| sample.tail.lines);
+                        Mark { offset: check.end(), check: Some(check), ..Mark::new(identity) }
+                    }
                 };
                 let mut track = Track::new(None, mark, State::New, now.steady);
                 track.follows_log = coverage(&self.selection, &track.mark).1;
@@ -328,11 +342,17 @@ impl<D: Disk> Tracker<D> {
         for (at, (id, sighting)) in found.ids.iter().zip(&found.files).enumerate() {
             let Some(file) = self.table.files.get_mut(id) else { continue };
             let is_settled = !found.is_unsettled[sighting.log];
+            // An empty file may yet get its first lines, even once it is deleted.
+            let is_empty = sighting.content.is_some_and(|content| content.is_empty);
             file.is_judged |= is_settled;
             if owned.contains(id) {
-            } else if file.entry.reach == Reach::Search || (is_settled && !file.is_named) {
+            } else if file.entry.reach == Reach::Search
+                || (is_settled
+                    && !file.is_named
+                    && !(is_empty && file.quiet_for(now.steady) < self.settings.rotation_wait))
+            {
                 self.table.files.remove(id);
-            } else if is_settled && !copies.contains(&at) {
+            } else if is_settled && !is_empty && !copies.contains(&at) {
                 file.close();
             }
         }
@@ -349,10 +369,7 @@ impl<D: Disk> Tracker<D> {
             let ended = self.tracks.values().filter(|track| track.standing() == Standing::Lost);
             let ended = Set::from_iter(ended.filter_map(|track| track.file));
             let files = self.table.files.iter_mut().filter(|(id, file)| {
-                file.is_open()
-                    && file.is_judged
-                    && !unread.contains(id)
-                    && (file.is_named || ended.contains(id))
+                file.is_open() && !unread.contains(id) && (file.is_named || ended.contains(id))
             });
             let mut idle = Vec::from_iter(files);
             idle.sort_by_key(|(id, file)| (Reverse(file.quiet_for(now.steady)), **id));

@@ -25,8 +25,8 @@ pub(super) struct Findings {
     pub keys: Vec<Key>,
     pub ids: Vec<FileId>,
     pub files: Vec<Sighting>,
-    /// Each subject's log, and the file that has its inode.
-    pub subjects: Vec<(usize, Option<usize>)>,
+    /// Each subject's log, the file that has its inode, and whether it is done with that.
+    pub subjects: Vec<(usize, Option<usize>, bool)>,
     /// Each log's path, and its folder's inode number.
     pub logs: Vec<(Arc<Path>, u64)>,
     pub outcome: Outcome,
@@ -259,10 +259,17 @@ impl<D: Disk> Tracker<D> {
             let track = &tracks[key];
             let (mark, (log, folder)) = (&track.mark, index_of(&track.mark.identity.log));
             let held = track.file.and_then(|id| by_id.get(&id));
-            // Another disk may have a file of the same number, and so may a copy of the folder.
+            // With no time of birth, any file may have been given the number, and any fits a blank mark.
             let is_relocated = mark.identity.folder != folder;
             let is_plausible = |own: &&usize| {
-                !is_relocated || mark.identity.inode.born_ns != 0 || files[**own].log == log
+                let (known, file) = (&mark.identity, &files[**own]);
+                let is_successor = file.entry.path == known.log && known.path != known.log;
+                known.inode.born_ns != 0
+                    || if file.log == log {
+                        !is_successor
+                    } else {
+                        !(is_relocated || mark.is_blank())
+                    }
             };
             let own = held.or(by_inode.get(&mark.identity.inode).filter(is_plausible)).copied();
             let file = own.map(|own| &self.table.files[&ids[own]]);
@@ -286,7 +293,31 @@ impl<D: Disk> Tracker<D> {
         let mut inquiry = Inquiry::new(&mut self.table, &ids);
         let outcome = decide(&subjects, &files, logs.len(), &mut inquiry);
         let is_unsettled = vec![!inquiry.holds(); logs.len()];
-        let subjects = subjects.iter().map(|subject| (subject.log, subject.own)).collect();
+        if std::env::var("DBG").is_ok() {
+            eprintln!(
+                "  LOOK {:?} files {:?} verdicts {:?} new {:?} copies {:?}",
+                is_unsettled,
+                files
+                    .iter()
+                    .map(|f| format!(
+                        "{}:{}:{}{}",
+                        f.entry.path.display(),
+                        f.stamp.inode.number,
+                        f.stamp.bytes,
+                        if f.is_named { "" } else { "!" }
+                    ))
+                    .collect::<Vec<_>>(),
+                subjects
+                    .iter()
+                    .zip(&outcome.verdicts)
+                    .map(|(s, v)| (s.own, s.is_spent, v))
+                    .collect::<Vec<_>>(),
+                outcome.newcomers.iter().map(|n| n.file).collect::<Vec<_>>(),
+                outcome.copies
+            );
+        }
+        let subjects =
+            subjects.iter().map(|subject| (subject.log, subject.own, subject.is_spent)).collect();
         let is_packing = |at: &usize| {
             let file = &self.table.files[&ids[*at]];
             let is_begun = |sample: &Sample| match sample.size {
@@ -317,6 +348,7 @@ impl<D: Disk> Tracker<D> {
             stamp: file.stamp,
             log,
             is_named: file.is_named,
+            named_at: file.named_at,
             is_excluded: file.entry.matched.is_none() && self.selection.excludes(&file.entry.path),
             is_judged: file.is_judged,
             digest_of_stamp: file.digest_of_stamp(),

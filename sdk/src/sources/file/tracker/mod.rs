@@ -157,7 +157,7 @@ impl<D: Disk> Tracker<D> {
         };
         let Some(track) = self.tracks.get_mut(&key) else { return Ok(()) };
         // What comes after a feed that went back must wait for it again.
-        let has_moved = track.restart(mark, checkpoint);
+        let has_moved = track.restart(mark);
         self.round.renew(has_moved);
         self.is_undecided |= track.proven_version.is_none();
         let end = FeedEffect::SetEnd(track.mark.seen.end().max(track.mark.offset));

@@ -94,7 +94,7 @@ impl<D: Disk> Tracker<D> {
                 Turn::More => return Progress::Made,
                 Turn::Stalled => return Progress::Stalled,
                 Turn::Waiting => {
-                    drop(self.round.waiting.insert(self.tracks[&key].mark.identity.log.clone()))
+                    self.round.waiting.insert(self.tracks[&key].mark.identity.log.clone());
                 }
                 Turn::Done => {}
             }
@@ -274,8 +274,8 @@ impl<D: Disk> Tracker<D> {
         let Some(track) = self.tracks.get_mut(&key) else { return };
         let Some(gap) = track.mark.gap.take() else { return };
         let how = describe_gap(gap, &self.selection.shown(&track.mark.identity.log));
+        (track.sent_gap, track.mark.gaps_sent) = (Some(gap), (track.mark.gaps_sent + 1) % 4);
         let next = Self::durable_checkpoint(&mut self.table, track);
-        track.sent_gap = Some((gap, next.clone()));
         self.tell(key, Some(FeedEffect::PossibleGap(how, next)));
     }
 

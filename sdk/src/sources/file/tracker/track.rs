@@ -8,8 +8,8 @@ use super::super::matcher::Standing;
 use super::super::print::Print;
 use super::super::sample::Sample;
 use super::super::text::Ending;
+use crate::SplitId;
 use crate::sources::lines::TooLong;
-use crate::{Checkpoint, SplitId};
 
 /// Its generation, and a number that makes it unique.
 pub(super) type Key = (u64, u64);
@@ -100,8 +100,8 @@ pub(super) struct Track {
     pub flaw: Option<Flaw>,
     /// It has had the notice about its unfinished end.
     pub has_notice: bool,
-    /// The last possible gap that was sent, until a feed starts after it.
-    pub sent_gap: Option<(Gap, Checkpoint)>,
+    /// The last possible gap that was sent, in case a feed starts before it.
+    pub sent_gap: Option<Gap>,
 }
 
 impl Track {
@@ -129,6 +129,7 @@ impl Track {
             flaw: None,
             has_notice: false,
             sent_gap: None,
+
             mark,
         }
     }
@@ -150,13 +151,11 @@ impl Track {
 
     /// Takes the position of a feed's start, and keeps all that looks have learnt since that was
     /// stored. Says whether the position differs.
-    pub fn restart(&mut self, stored: Mark, checkpoint: &Checkpoint) -> bool {
+    pub fn restart(&mut self, stored: Mark) -> bool {
         let has_moved = (stored.offset, stored.check) != (self.mark.offset, self.mark.check);
-        let is_before = |sent: &Checkpoint| {
-            checkpoint.position() <= sent.position() && checkpoint.detail() != sent.detail()
-        };
-        let unrecorded = self.sent_gap.take().filter(|(_, sent)| is_before(sent));
-        self.mark.gap = self.mark.gap.or(stored.gap).or(unrecorded.map(|(gap, _)| gap));
+        let is_unrecorded = stored.check.is_some() && stored.gaps_sent != self.mark.gaps_sent;
+        self.mark.gap = self.mark.gap.or(stored.gap).or(self.sent_gap.filter(|_| is_unrecorded));
+        self.mark.gaps_sent = stored.gaps_sent;
         if has_moved {
             let Mark { offset, check, has_more, packed_bytes, .. } = stored;
             self.mark = Mark { offset, check, has_more, packed_bytes, ..self.mark.clone() };
@@ -165,7 +164,10 @@ impl Track {
             self.proven_version.take_if(|_| !is_proven);
             (self.drained, self.passed, self.flaw, self.needs_sync) = (None, 0, None, true);
         }
-        if self.state != State::New && self.standing() != Standing::Live {
+        // It was brought back, or has lines to read again from a file that it was done with.
+        if self.state == State::Over
+            || (self.place == Place::Gone && has_moved && self.file.is_some())
+        {
             (self.place, self.proven_version) = (Place::Unknown, None);
             self.mark.is_lost = stored.is_lost;
         }
