@@ -159,7 +159,9 @@ impl Matching<'_> {
         let (known, files) = (&mark.identity, self.files);
         let found = &files[file];
         if own == Some(file) {
-            return self.is_sure(subject, file) || self.is_in_order(subject, file) || self.ends_as_seen(subject, file);
+            return self.is_sure(subject, file)
+                || self.is_in_order(subject, file)
+                || self.ends_as_seen(subject, file);
         }
         if !found.is_named && found.is_judged && !self.was_copy(subject, file) {
             return false;
@@ -251,7 +253,9 @@ impl Matching<'_> {
 
         let are_ranked = |other: usize| {
             (is_placed(&file) && is_placed(&other) && is_dated(&other))
-                || (self.subjects[subject].mark.is_blank() && !self.files[other].is_named && !self.files[other].is_empty())
+                || (self.subjects[subject].mark.is_blank()
+                    && !self.files[other].is_named
+                    && !self.files[other].is_empty())
         };
         later.all(|other| {
             other != file && !(are_ranked(other) && self.rank[file] > self.rank[other])
@@ -260,15 +264,23 @@ impl Matching<'_> {
 
     /// Whether the subject should leave `from` for `to`, which holds all of it.
     fn goes_on_in(&mut self, subject: usize, from: usize, to: usize) -> bool {
-        let Subject { mark, own, log, .. } = self.subjects[subject]; let is_own = own.map_or(
+        let Subject { mark, own, log, .. } = self.subjects[subject];
+        let is_own = own.map_or(
             self.files[to].entry.path == mark.identity.path && self.subjects[subject].is_relocated,
             |own| own == to,
         );
         // A file that has stood under a rotated name is a generation, and the next is no copy of it.
-        let later = self.subjects_of[log].iter().rev().take_while(|other| **other > subject).take(MOST_TRIED);
-        let mut later = later.map(|other| &self.subjects[*other]).filter(|other| other.standing == Standing::Live);
+        let later = self.subjects_of[log]
+            .iter()
+            .rev()
+            .take_while(|other| **other > subject)
+            .take(MOST_TRIED);
+        let mut later = later
+            .map(|other| &self.subjects[*other])
+            .filter(|other| other.standing == Standing::Live);
         let has_successor = later.any(|other| other.own != Some(to) && other.own != own);
-        let was_rotated = own == Some(from) && (has_successor || Name::of(&mark.identity.path).is_rotated());
+        let was_rotated =
+            own == Some(from) && (has_successor || Name::of(&mark.identity.path).is_rotated());
         let may_be_archive = self.files[to].is_packed()
             && !self.files[from].is_packed()
             && !self.files[from].is_named;

@@ -165,10 +165,12 @@ impl Matching<'_> {
     /// its time says.
     fn rank_nameless(&mut self, log: usize) {
         let (members, files) = (&mut self.files_of[log], self.files);
-        let (nameless, named) = members.split_at(members.partition_point(|file| !files[*file].is_named));
+        let (nameless, named) =
+            members.split_at(members.partition_point(|file| !files[*file].is_named));
         for &file in nameless {
             let Stamp { bytes, written_ns, .. } = files[file].stamp;
-            let copies = self.copies.get(&file).into_iter().flatten().map(|copy| (*copy, &files[*copy]));
+            let copies =
+                self.copies.get(&file).into_iter().flatten().map(|copy| (*copy, &files[*copy]));
             let copies = copies.filter(|(_, copy)| {
                 copy.is_named && copy.log == log && (copy.is_packed() || copy.stamp.bytes == bytes)
             });

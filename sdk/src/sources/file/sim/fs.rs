@@ -33,7 +33,8 @@ pub(super) struct Fs {
     /// How many names have come or gone.
     pub moves: u64,
     pub has_births: bool,
-    pub reuses_inodes: bool, }
+    pub reuses_inodes: bool,
+}
 
 /// Files' times come from a clock with this step.
 const TICK_NS: u64 = 1_000_000;

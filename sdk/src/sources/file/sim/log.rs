@@ -81,7 +81,8 @@ impl Log {
         };
         fs.links.insert(format!("/links/{name}"), log.path.clone());
         log.ledger.has_look_alike_inodes = fs.reuses_inodes && !fs.has_births;
- log.reopen(fs); for _ in 0..habits.rotated_before {
+        log.reopen(fs);
+        for _ in 0..habits.rotated_before {
             log.act(Act::Write { lines: 3, same: 0, half: false }, fs);
             log.act(Act::Rotate { ops: u8::MAX }, fs);
             log.finish(fs);

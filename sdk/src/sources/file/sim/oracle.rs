@@ -63,8 +63,8 @@ pub(super) struct Ledger {
     was_reset: bool,
     has_given_backup: bool,
     has_others: bool,
- /// Inodes are reused, and have no times of birth.
- pub has_look_alike_inodes: bool,
+    /// Inodes are reused, and have no times of birth.
+    pub has_look_alike_inodes: bool,
     /// These are all since the reader last came to rest.
     gaps: usize,
     expiries: usize,
@@ -103,7 +103,8 @@ impl Ledger {
             torn: 0,
             was_reset: false,
             has_given_backup: false,
-            has_others: header_lines > 0, has_look_alike_inodes: false,
+            has_others: header_lines > 0,
+            has_look_alike_inodes: false,
             gaps: 0,
             expiries: 0,
             holes: 0,
@@ -395,7 +396,9 @@ impl Ledger {
         let left = BTreeSet::from_iter(
             left.filter(|at| *at > line.generation && at + 1 < self.generations.len()),
         );
-        let is_kept = |at: usize| self.lines.iter().any(|line| line.generation == at && !line.is_late && !line.is_removed);
+        let is_kept = |at: usize| {
+            self.lines.iter().any(|line| line.generation == at && !line.is_late && !line.is_removed)
+        };
         let has_empty = !(line.generation + 1..self.generations.len() - 1).all(is_kept);
         line.is_optional || line.is_torn
             // Written and removed between two looks.
