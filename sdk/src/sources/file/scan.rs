@@ -263,8 +263,14 @@ impl<'a, D: Disk> Scan<'a, D> {
         let mut moves = Moves::default();
         for (folder, before) in &self.listings {
             let folder = Path::new(folder);
-            let [before, after] =
-                [before.clone(), list(self.disk, folder)].map(Result::unwrap_or_default);
+            let before = before.clone().unwrap_or_default();
+            let stamp = self.disk.stat(folder).ok();
+            let mut after = list(self.disk, folder).unwrap_or_default();
+            // A listing may miss a file under both names of a rename.
+            if before == after && stamp != self.disk.stat(folder).ok() {
+                after = list(self.disk, folder).unwrap_or_default();
+            }
+
             if before == after {
                 continue;
             }
@@ -295,7 +301,9 @@ impl<'a, D: Disk> Scan<'a, D> {
         if let Some(at) = self.by_path.get(path.as_os_str()) {
             return *at;
         }
-        let target = if kind == Kind::Link { self.target(&path) } else { None };
+        let target = match (kind == Kind::Link).then(|| self.target(&path)) {
+ Some(Err(error)) if is_absence(&error) => { self.by_path.insert(path.into(), None); return None; }
+ target => target.and_then(Result::ok), };
         // Its folder is listed first, so that a rotation from now on shows in `moves`.
         target
             .iter()
@@ -322,10 +330,9 @@ impl<'a, D: Disk> Scan<'a, D> {
     }
 
     /// Where a link leads, by way of its own folder's name if it stays below that.
-    fn target(&self, link: &Path) -> Option<PathBuf> {
-        let (target, folder) = (self.disk.resolve(link).ok()?, link.parent()?);
-        let real_folder = self.disk.resolve(folder).ok()?;
-        Some(folder.join(target.strip_prefix(real_folder).unwrap_or(&target)))
+    fn target(&self, link: &Path) -> io::Result<PathBuf> {
+        let (target, folder) = (self.disk.resolve(link)?, link.parent().unwrap_or(link));
+        let real_folder = self.disk.resolve(folder)?; Ok(folder.join(target.strip_prefix(real_folder).unwrap_or(&target)))
     }
 
     fn insert(

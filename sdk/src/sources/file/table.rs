@@ -26,7 +26,8 @@ pub(super) struct File<D: Disk> {
     pub stamp: Stamp,
     /// The last scan found it. If not, only its descriptor holds it, and `entry` is out of date.
     pub is_named: bool,
-    pub named_at: Duration,
+    /// Its place among its log's files at the last look, oldest first.
+    pub rank: Option<usize>,
     /// `None` until it has been opened.
     pub sample: Option<Result<Sample, Refusal>>,
     /// The sample is of an earlier stamp.
@@ -107,7 +108,7 @@ impl<D: Disk> Table<D> {
             if *file.entry != entry {
                 file.entry = Arc::new(entry);
             }
-            (file.is_named, file.named_at) = (true, now.steady);
+            file.is_named = true;
             return file.restamp(stamp, now);
         }
         let age = Duration::from_nanos(now.wall_ns.saturating_sub(stamp.changed_ns));
@@ -115,7 +116,7 @@ impl<D: Disk> Table<D> {
             entry: Arc::new(entry),
             stamp,
             is_named: true,
-            named_at: now.steady,
+            rank: None,
             sample: None,
             is_stale: true,
             version: 0,
@@ -427,6 +428,7 @@ impl<D: Disk> Evidence for Inquiry<'_, D> {
     }
 
     fn rely_on_shorter(&mut self, file: usize, len: u64) {
+        self.read.push(file);
         self.shorter.push((file, len));
     }
 }

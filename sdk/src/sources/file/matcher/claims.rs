@@ -22,9 +22,11 @@ impl Matching<'_> {
         order.sort_by_key(|s| (strength(s), Reverse(*s)));
         order.iter().for_each(|subject| self.keep_own(*subject));
         order.sort_by_key(|s| (strength(s), *s));
-        order.iter().for_each(|subject| self.choose(*subject));
+        for &subject in &order {
+ self.choose(subject);
+ if self.verdicts[subject] == Verdict::Nowhere { self.choose_short(subject, false); } }
         order.retain(|subject| self.verdicts[*subject] == Verdict::Nowhere);
-        order.into_iter().for_each(|subject| self.choose_short(subject));
+        order.into_iter().for_each(|subject| self.choose_short(subject, true));
     }
 
     pub(super) fn give(&mut self, subject: usize, verdict: Verdict) {
@@ -55,7 +57,7 @@ impl Matching<'_> {
     /// Keeps a file that is plainly the subject's from being taken by another.
     fn keep_own(&mut self, subject: usize) {
         let Subject { mark, own: Some(own), .. } = self.subjects[subject] else { return };
-        let has_stayed = self.files[own].entry.path == mark.identity.path;
+        let has_stayed = self.files[own].entry.path == mark.identity.path && (!self.files[own].is_rotated() || self.is_in_order(subject, own) || !self.knows_only_a_header(subject, own));
         if self.uses[own] == Use::Free
             && (has_stayed || self.is_sure(subject, own))
             && self.bears_out(subject, own)
@@ -79,6 +81,7 @@ impl Matching<'_> {
             self.may_take(subject, *file)
                 && self.bears_out(subject, *file)
                 && !self.is_copy_of_another(subject, *file)
+                && !(self.is_before_a_predecessor(subject, *file) && self.knows_only_a_header(subject, *file))
         });
         if pool.is_empty() {
             return;
@@ -160,10 +163,18 @@ impl Matching<'_> {
         let found = &files[file];
         if own == Some(file) {
             return self.is_sure(subject, file)
-                || self.is_in_order(subject, file)
+                || (self.is_in_order(subject, file)
+                    && !(found.is_backup()
+                        && self.has_successor(subject, file)
+                        && self.knows_only_a_header(subject, file)))
                 || self.ends_as_seen(subject, file);
         }
-        if !found.is_named && found.is_judged && !self.was_copy(subject, file) {
+        let is_over = self.subjects[subject].is_spent
+            && own.is_some_and(|own| files[own].stamp.is_deleted)
+            && self.bears_out(subject, file)
+            && !self.ends_as_seen(subject, file)
+            && self.knows_only_a_header(subject, file);
+        if (is_over || (!found.is_named && found.is_judged)) && !self.was_copy(subject, file) {
             return false;
         }
         let is_distinctive = known.head.len == HEAD_BYTES && self.is_distinctive(file);
@@ -203,8 +214,7 @@ impl Matching<'_> {
                 found.is_packed()
                     || was_current
                     || is_distinctive
-                    || self.subjects[subject].is_relocated
-            }
+                    || self.subjects[subject].is_relocated || (own.is_some_and(|own| !self.is_sure(subject, own)) && self.bears_out(subject, file) && self.knows_only_a_header(subject, file)) }
         };
         let is_archive = found.is_packed() && own.is_some_and(|own| self.are_twins(own, file));
         is_likely
@@ -227,66 +237,40 @@ impl Matching<'_> {
             && self.evidence.tail(file).end() > mark.read_end().max(mark.seen.end())
     }
 
-    /// Whether the file comes before those of the subject's successors.
-    pub(super) fn is_in_order(&self, subject: usize, file: usize) -> bool {
-        let log = self.subjects[subject].log;
-        let is_placed = |file: &usize| {
-            let file = &self.files[*file];
-            file.log == log && (file.is_current() || (file.is_named && file.is_rotated()))
-        };
-        let later = self.subjects_of[log].partition_point(|other| *other <= subject);
-        let later = self.subjects_of[log][later..].iter().take(MOST_TRIED);
-        let mut later =
-            later.filter_map(|other| match (self.verdicts[*other], &self.subjects[*other]) {
-                (Verdict::In(file), _) => Some(file),
-                // A split that knows no byte is placed last, but its file is most likely its own.
-                (_, Subject { mark, own: Some(own), standing: Standing::Live, .. })
-                    if mark.is_blank() =>
-                {
-                    Some(*own).filter(|own| *own != file || self.subjects[subject].mark.is_blank())
-                }
-                _ => None,
-            });
-        // An empty file's time says when it was made, and not when its generation ended.
-        let is_dated =
-            |other: &usize| !self.files[*other].is_empty() || self.files[*other].is_current();
-
-        let are_ranked = |other: usize| {
-            (is_placed(&file) && is_placed(&other) && is_dated(&other))
-                || (self.subjects[subject].mark.is_blank()
-                    && !self.files[other].is_named
-                    && !self.files[other].is_empty())
-        };
-        later.all(|other| {
-            other != file && !(are_ranked(other) && self.rank[file] > self.rank[other])
+    /// Whether all that the subject knows of `file` is a header: another generation has it too.
+    pub(super) fn knows_only_a_header(&mut self, subject: usize, file: usize) -> bool {
+        let members = &self.files_of[self.subjects[subject].log];
+        let others = Vec::from_iter(members.iter().rev().take(MOST_TRIED).copied());
+        others.into_iter().any(|other| {
+            other != file
+                && self.bears_out(subject, other)
+                && self.has_seen(subject, other)
+                && (self.is_anothers(subject, other) || !(self.is_prefix(other, file) || self.is_prefix(file, other)))
         })
+    }
+
+    /// Whether another split is in the file, or has its inode.
+    fn is_anothers(&self, subject: usize, file: usize) -> bool {
+        let Subject { own, log, .. } = self.subjects[subject];
+        let mut others = self.subjects_of[log].iter().rev().take(MOST_TRIED).filter(|other| **other != subject);
+        own != Some(file) && others.any(|other| self.verdicts[*other].file().or(self.subjects[*other].own) == Some(file))
     }
 
     /// Whether the subject should leave `from` for `to`, which holds all of it.
     fn goes_on_in(&mut self, subject: usize, from: usize, to: usize) -> bool {
-        let Subject { mark, own, log, .. } = self.subjects[subject];
+        let Subject { mark, own, .. } = self.subjects[subject];
         let is_own = own.map_or(
             self.files[to].entry.path == mark.identity.path && self.subjects[subject].is_relocated,
             |own| own == to,
         );
         // A file that has stood under a rotated name is a generation, and the next is no copy of it.
-        let later = self.subjects_of[log]
-            .iter()
-            .rev()
-            .take_while(|other| **other > subject)
-            .take(MOST_TRIED);
-        let mut later = later
-            .map(|other| &self.subjects[*other])
-            .filter(|other| other.standing == Standing::Live);
-        let has_successor = later.any(|other| other.own != Some(to) && other.own != own);
-        let was_rotated =
-            own == Some(from) && (has_successor || Name::of(&mark.identity.path).is_rotated());
-        let may_be_archive = self.files[to].is_packed()
-            && !self.files[from].is_packed()
-            && !self.files[from].is_named;
+        let has_successor = self.has_successor(subject, to);
+        let was_rotated = own == Some(from)
+            && ((has_successor && self.files[from].is_named && !self.files[from].is_backup())
+                || Name::of(&mark.identity.path).is_rotated());
         let is_generation = self.files[from].is_rotated() && self.files[from].is_named;
         if (is_generation && self.files[to].is_backup())
-            || (was_rotated && !self.are_twins(from, to) && !may_be_archive)
+            || (was_rotated && !(self.are_twins(from, to) && self.files[from].is_packed()))
         {
             return false;
         }
@@ -311,14 +295,15 @@ impl Matching<'_> {
     }
 
     /// Takes the longest copy that was made before the subject had read as far as it has.
-    fn choose_short(&mut self, subject: usize) {
+    /// It `may_guess` only once every split has had the chance to claim a file by better evidence.
+ fn choose_short(&mut self, subject: usize, may_guess: bool) {
         let Subject { mark, log, own, .. } = self.subjects[subject];
         let mut best = None;
         for file in self.candidates(subject, false) {
             let found = &self.files[file];
             let Some(content) = found.content else {
                 let may_be_its = own == Some(file) || (found.is_rotated() && found.log == log);
-                if may_be_its && self.is_in_order(subject, file) {
+                if may_guess && may_be_its && self.is_in_order(subject, file) {
                     return self.give(subject, Verdict::Unreadable(file));
                 }
                 continue;
@@ -326,7 +311,7 @@ impl Matching<'_> {
             if content.is_empty || !(found.is_rotated() || found.entry.matched.is_some()) {
                 continue;
             }
-            if (self.was_copy(subject, file) || self.is_like_copy(subject, file))
+            if (self.was_copy(subject, file) || (may_guess && self.is_like_copy(subject, file)))
                 && self.is_in_order(subject, file)
             {
                 let len = self.evidence.tail(file).end();

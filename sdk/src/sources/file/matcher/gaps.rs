@@ -51,12 +51,21 @@ impl Matching<'_> {
 
     /// Whether the subject's file, which is gone, was its log's newest and has a successor.
     fn was_rotated_out(&self, subject: usize, is_end_known: bool) -> bool {
-        let Subject { mark, log, .. } = self.subjects[subject];
+        let Subject { mark, log, own, .. } = self.subjects[subject];
+        let was_emptied = own.is_some() && own == self.current[log];
         let is_newest = self.subjects_of[log].last() == Some(&subject);
         let mut new = self.files_of[log].iter().filter(|file| self.uses[**file] == Use::New);
         match is_end_known {
             // Its own end is known, but a generation may have come and gone since the last look.
-            true => is_newest && new.any(|file| self.files[*file].is_rotated()),
+            true => {
+                is_newest
+                    && self.files_of[log].iter().any(|file| {
+                        let found = &self.files[*file];
+                        let is_new_and_empty =
+                            was_emptied && found.is_empty() && found.is_named && !found.is_judged;
+                        found.is_rotated() && (self.uses[*file] == Use::New || is_new_and_empty)
+                    })
+            }
             false if mark.identity.path == mark.identity.log => {
                 self.current[log].is_some() || new.next().is_some() || !is_newest
             }
@@ -86,7 +95,8 @@ impl Matching<'_> {
                 && other != file
                 && !self.are_twins(file, other)
         };
-        if found.is_empty() || older.iter().any(|other| is_generation(&other)) {
+        let is_older = |other: &usize| self.files[*other].is_judged && self.files[*other].is_rotated() && is_generation(&other);
+ if found.is_empty() || older.iter().any(|other| is_generation(&other)) || newer.iter().any(is_older) {
             return false;
         }
         // A rename would have kept the inode, and copying or packing once leaves one rotated file.

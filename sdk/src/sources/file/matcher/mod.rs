@@ -14,11 +14,10 @@
 mod claims;
 mod gaps;
 mod newcomers;
-mod older;
+mod older; mod order;
 
 use std::ffi::OsStr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::Map;
 use super::disk::Stamp;
@@ -49,8 +48,8 @@ pub(super) struct Sighting {
     pub log: usize,
     /// It has a name that the look found. Otherwise `entry` has the last one known.
     pub is_named: bool,
-    /// When a look last found it by name.
-    pub named_at: Duration,
+    /// Its place among its log's files at the last look.
+    pub last_rank: Option<usize>,
     pub is_excluded: bool,
     /// An earlier look has decided what it is.
     pub is_judged: bool,
@@ -142,6 +141,8 @@ pub(super) struct Outcome {
     pub refused: Vec<usize>,
     /// For each log, the file that has its own name.
     pub current: Vec<Option<usize>>,
+    /// Each file's place among those of its log, oldest first.
+    pub ranks: Vec<usize>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -171,9 +172,9 @@ pub(super) fn decide(
     let (newcomers, refused) = matching.admit();
     let gaps = Vec::from_iter((0..subjects.len()).map(|subject| matching.gap(subject)));
     let older = matching.older();
-    let Matching { verdicts, copies, current, .. } = matching;
+    let Matching { verdicts, copies, current, rank: ranks, .. } = matching;
     let verdicts = verdicts.into_iter().zip(gaps).collect();
-    Outcome { verdicts, newcomers, copies, older, refused, current }
+    Outcome { verdicts, newcomers, copies, older, refused, current, ranks }
 }
 
 struct Matching<'a> {
@@ -183,6 +184,8 @@ struct Matching<'a> {
     /// Each log's subjects, and its files, oldest first.
     subjects_of: Vec<Vec<usize>>,
     files_of: Vec<Vec<usize>>,
+ /// Those of a log's files that have lost their names.
+ nameless_of: Map<usize, Vec<usize>>,
     current: Vec<Option<usize>>,
     /// Each file's place among those of its log.
     rank: Vec<usize>,
@@ -207,7 +210,7 @@ impl<'a> Matching<'a> {
             files,
             evidence,
             subjects_of: vec![Vec::new(); logs],
-            files_of: vec![Vec::new(); logs],
+            files_of: vec![Vec::new(); logs], nameless_of: Map::default(),
             current: vec![None; logs],
             rank: vec![0; files.len()],
             by_head: Map::default(),
@@ -227,10 +230,7 @@ impl<'a> Matching<'a> {
                 new.current[file.log] = Some(at);
             }
         }
-        for members in new.files_of.iter_mut().filter(|members| members.len() > 1) {
-            sort_oldest_first(members, files);
-            members.iter().enumerate().for_each(|(rank, file)| new.rank[*file] = rank);
-        }
+        for log in 0..logs { if new.files_of[log].len() > 1 { new.rank(log); } }
         new
     }
 
@@ -281,14 +281,14 @@ impl<'a> Matching<'a> {
             (Role::Current, Role::Rotated(_)) => {
                 let mut newer = self.files_of[to.log][self.rank[copy] + 1..].iter();
                 if newer.any(|file| {
-                    self.files[*file].is_rotated()
-                        && !self.files[*file].is_empty()
+                    self.files[*file].is_named && self.files[*file].is_rotated() && self.files[*file].is_dated()
                         && !self.are_twins(*file, copy)
                 }) {
                     return false;
                 }
                 let mut subjects = self.subjects_of[from.log].iter().rev().take(MOST_TRIED);
-                if subjects.clone().any(|s| self.is_sure(*s, copy))
+                let is_its = |s: &usize| self.is_sure(*s, copy) || (self.subjects[*s].own == Some(copy) && self.subjects[*s].mark.is_blank());
+ if subjects.clone().any(is_its)
                     && subjects.clone().all(|s| !self.is_sure(*s, original))
                 {
                     return false;
@@ -336,6 +336,12 @@ impl Sighting {
         self.entry.name.is_rotated() && self.entry.reach != Reach::Search
     }
 
+    /// Whether its rank can be trusted. An empty file's time says when it was made, and not when its
+    /// generation ended.
+    fn is_dated(&self) -> bool {
+        !self.is_empty() || self.entry.name.role != Role::Rotated(Age::Unknown)
+    }
+
     fn is_packed(&self) -> bool {
         self.content.is_some_and(|content| content.is_packed)
     }
@@ -345,36 +351,3 @@ impl Sighting {
     }
 }
 
-/// Numbers or dates order a log's files if all of its rotated names have them, and otherwise times
-/// do. Files with no name left come first, in the order that they lost it, as rotation deletes the
-/// oldest.
-fn sort_oldest_first(members: &mut [usize], files: &[Sighting]) {
-    let age = |file: &usize| match &files[*file].entry.name.role {
-        Role::Rotated(age) => Some(age),
-        _ => None,
-    };
-    let mut kinds = members.iter().filter_map(age).map(std::mem::discriminant);
-    let first = kinds.next().filter(|first| *first != std::mem::discriminant(&Age::Unknown));
-    let by_name = first.is_some_and(|first| kinds.all(|kind| kind == first));
-    members.sort_by_key(|at| {
-        let file = &files[*at];
-        let class = match file.entry.name.role {
-            Role::Rotated(_) => 1,
-            Role::Backup => 2,
-            Role::Current => 3,
-        };
-        let Stamp { written_ns, inode, .. } = file.stamp;
-        let named = age(at).filter(|_| by_name);
-        (
-            file.is_named,
-            file.named_at,
-            class,
-            named,
-            // Only the newest rotated file can still get lines, so an empty one's time says nothing.
-            if named.is_some() { file.is_packed() } else { file.is_empty() && !file.is_packed() },
-            written_ns,
-            inode.born_ns,
-            &file.entry.path,
-        )
-    });
-}

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::super::disk::{Inode, Stamp};
+use super::super::disk::Inode;
 use super::super::name::Role;
 use super::super::scan::Reach;
 use super::super::{Map, Set};
@@ -19,7 +19,7 @@ impl Matching<'_> {
         let mut refused = Vec::new();
         for log in 0..self.files_of.len() {
             self.sort_out(log, &expected, &mut refused);
-            self.rank_nameless(log);
+            
         }
         let resumed = self.resume_lost();
         blank.into_iter().for_each(|subject| self.place_blank(subject, &resumed));
@@ -116,10 +116,9 @@ impl Matching<'_> {
         let alike = self.by_head.get(&content.head).filter(|_| content.is_distinctive);
         let is_claimed = |other: &&usize| matches!(self.uses[**other], Use::Claimed(_));
         let alike = alike.into_iter().flatten().filter(is_claimed).take(MOST_TRIED);
-        // Those with no name sort first, and the current file and backups last.
-        let members = &self.files_of[found.log];
-        let nameless = members.iter().take_while(|other| !self.files[**other].is_named);
-        let others = nameless.chain(members.iter().rev());
+        // The current file and backups sort last.
+ let nameless = self.nameless_of.get(&found.log).into_iter().flatten();
+ let others = nameless.chain(self.files_of[found.log].iter().rev());
         let named = self.by_stem.get(found.stem()).into_iter().flatten().chain(others);
         let named = named.take(MOST_TRIED).filter(|other| {
             (is_claimed(other) || self.uses[**other] == Use::New)
@@ -161,30 +160,6 @@ impl Matching<'_> {
         others.into_iter().max_by_key(|other| self.evidence.tail(*other).end())
     }
 
-    /// Puts each file that has lost its name just before the copy that it lives on in, or else where
-    /// its time says.
-    fn rank_nameless(&mut self, log: usize) {
-        let (members, files) = (&mut self.files_of[log], self.files);
-        let (nameless, named) =
-            members.split_at(members.partition_point(|file| !files[*file].is_named));
-        for &file in nameless {
-            let Stamp { bytes, written_ns, .. } = files[file].stamp;
-            let copies =
-                self.copies.get(&file).into_iter().flatten().map(|copy| (*copy, &files[*copy]));
-            let copies = copies.filter(|(_, copy)| {
-                copy.is_named && copy.log == log && (copy.is_packed() || copy.stamp.bytes == bytes)
-            });
-            let is_older = |other: &&usize| {
-                let other = &files[**other];
-                other.is_rotated() && !other.is_empty() && other.stamp.written_ns < written_ns
-            };
-            let by_time = || named.iter().rfind(is_older).map_or(0, |older| self.rank[*older] + 1);
-            self.rank[file] = copies.map(|(copy, _)| self.rank[copy]).min().unwrap_or_else(by_time);
-        }
-        members.sort_by_key(|file| self.rank[*file]);
-        members.iter().enumerate().for_each(|(rank, file)| self.rank[*file] = rank);
-    }
-
     fn note_copy(&mut self, original: usize, copy: usize) {
         self.uses[copy] = Use::Copy(original);
         self.copies.entry(original).or_default().push(copy);
@@ -214,9 +189,11 @@ impl Matching<'_> {
                 |file: &usize| self.uses[*file] == Use::New && !resumed.contains_key(file);
             let files = own.filter(is_same_inode).into_iter().chain(alike).filter(is_open);
             let files = Vec::from_iter(files.take(MOST_TRIED));
-            let file = files
-                .into_iter()
-                .find(|file| self.bears_out(subject, *file) && self.has_seen(subject, *file));
+            let file = files.into_iter().find(|file| {
+                self.bears_out(subject, *file)
+                    && self.has_seen(subject, *file)
+                    && (self.is_sure(subject, *file) || !self.knows_only_a_header(subject, *file))
+            });
             if let Some(file) = file.filter(|_| generations.insert(generation(&subject))) {
                 resumed.insert(file, subject);
             }
@@ -255,12 +232,12 @@ impl Matching<'_> {
         let is_its = |file: &usize| {
             let is_before_own = match kept {
                 // Its own file was copied and emptied, or an older one has got its lines late.
-                Some(kept) => {
-                    self.rank[*file] < self.rank[kept]
-                        && !files[*file].is_empty()
-                        && !files[kept].is_backup()
+                Some(kept) => self.rank[*file] < self.rank[kept] && !files[*file].is_empty(),
+                None => {
+                    known.path == known.log
+                        || (files[*file].is_packed()
+                            && self.subjects_of[log].last() != Some(&subject))
                 }
-                None => known.path == known.log,
             };
             is_before_own
                 && is_unread

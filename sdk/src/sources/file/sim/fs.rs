@@ -139,7 +139,7 @@ impl Fs {
             inode: Inode { number: 2 + at as u64, born_ns: 0 },
             bytes: 0,
             written_ns: 0,
-            changed_ns: 0,
+            changed_ns: self.moves,
             is_deleted: false,
         };
         let file = self.names.get(self.resolve(path)).map(|node| self.stamp(*node));

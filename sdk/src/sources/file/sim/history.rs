@@ -166,7 +166,13 @@ impl Habits {
     fn random(rng: &mut Rng) -> Self {
         use {Folder::*, Naming::*, Writer::*};
         let packing = Packing {
-            kind: pick(rng, &[0, 0, 0, 0, 0, 0, 1, 1, 2, 3]),
+            // The kinds differ only in their decoders, and the last two are slow.
+            kind: match rng.u8(..40) {
+                0 => 3,
+                1 => 2,
+                2..8 => 1,
+                _ => 0,
+            },
             is_delayed: rng.bool(),
             renames: rng.u8(..4) == 0,
         };

@@ -20,7 +20,7 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 
 use self::fs::NodeId;
-use self::history::{Habits, History, Setup, Step};
+use self::history::{Folder, Habits, History, Setup, Step};
 use self::oracle::{Check, number_of};
 use self::reader::Reader;
 use self::world::{SimDisk, World};
@@ -133,11 +133,13 @@ impl<'a> Simulation<'a> {
             let world = self.world();
             world.fs.names.contains_key(&world.logs[log_of(path)].path)
         };
-        let is_used = |node: &NodeId| !self.world().fs.nodes[*node].bytes.is_empty();
+        // Other folders are looked at only once something has happened in the log's own.
+ let is_far_copy = |path: &str| { let log = self.setup.logs[log_of(path)]; log.copies && log.folder != Folder::Same && !path.ends_with(".log") };
+ let is_used = |node: &NodeId| !self.world().fs.nodes[*node].bytes.is_empty();
         let files = Vec::from_iter(
             files
                 .into_iter()
-                .filter(|(path, node)| self.is_in_reach(path) && is_used(node) && has_log(path)),
+                .filter(|(path, node)| self.is_in_reach(path) && is_used(node) && has_log(path) && !is_far_copy(path)),
         );
         self.reader.look(None)?;
         if self.reader.is_up() && self.world().fs.moves == before && self.setup.descriptors > 99 {
@@ -265,10 +267,16 @@ fn shrink(mut history: History) -> History {
 
 fn report(seed: u64) -> String {
     let history = shrink(History::random(seed));
-    eprintln!("REPLAY");
+    // DBG<
+    super::DBG.set(Some(Vec::new()));
+    // >DBG
+
     let mut simulation = Simulation::new(&history.setup);
     simulation.reader.trace = Some(Vec::new());
     let failure = simulation.run(&history.steps).unwrap_err();
+    // DBG<
+    super::DBG.set(None);
+    // >DBG
     let mut trace = simulation.reader.trace.take().unwrap();
     trace.push(simulation.describe_files());
     let mut last_files = String::new();

@@ -44,6 +44,7 @@ struct Generation {
     was_seen_bare: bool,
     /// The reader has come to rest since it was rotated.
     is_done: bool,
+    began_with_cut: bool,
 }
 
 pub(super) struct Ledger {
@@ -62,6 +63,8 @@ pub(super) struct Ledger {
     torn: usize,
     was_reset: bool,
     has_given_backup: bool,
+    /// A gap was recorded since the last line that was given.
+    follows_gap: bool,
     has_others: bool,
     /// Inodes are reused, and have no times of birth.
     pub has_look_alike_inodes: bool,
@@ -103,6 +106,7 @@ impl Ledger {
             torn: 0,
             was_reset: false,
             has_given_backup: false,
+            follows_gap: false,
             has_others: header_lines > 0,
             has_look_alike_inodes: false,
             gaps: 0,
@@ -117,9 +121,11 @@ impl Ledger {
 
     fn text_of(&self, number: usize) -> Vec<u8> {
         let mut text = format!("{}{number:05} ", self.name).into_bytes();
-        text.extend((0..self.habits.line_bytes - 8).map(|at| {
-            b"._-~"[(at * at / 7 + ((number * 2 + self.name as usize % 2) >> (at % 12))) % 4]
-        }));
+        let seed = number * 2 + self.name as usize % 2;
+        let filler: [u8; 84] =
+            std::array::from_fn(|at| b"._-~"[(at * at / 7 + (seed >> (at % 12))) % 4]);
+        text.extend(filler.repeat(self.habits.line_bytes / 84 + 1));
+        text.truncate(self.habits.line_bytes - 1);
         text
     }
 
@@ -170,7 +176,7 @@ impl Ledger {
         let generation = self.generations.len() - 1;
         let own = self.lines.iter_mut().filter(|line| line.generation == generation);
         own.for_each(|line| line.is_removed = true);
-        self.begin_generation();
+        self.generations.push(Generation { began_with_cut: true, ..Generation::default() });
         for number in numbers_in(kept) {
             let line = &mut self.lines[number];
             (line.is_removed, line.may_repeat, line.generation) = (false, true, generation + 1);
@@ -257,6 +263,7 @@ impl Ledger {
     }
 
     pub fn note_gap(&mut self, is_expiry: bool) {
+        self.follows_gap = true;
         *(if is_expiry { &mut self.expiries } else { &mut self.gaps }) += 1;
     }
 
@@ -300,23 +307,37 @@ impl Ledger {
             None => {}
         }
         let (given, last) = (std::mem::take(&mut self.given), self.last_given.replace(number));
+        let follows_gap = std::mem::take(&mut self.follows_gap);
         match last {
             Some(last)
-                if last > number && !((self.was_cut || self.was_blind) && self.was_mirrored) =>
+                if last > number && !self.has_no_order(last) =>
             {
                 Err(format!("line {number} came after line {last}"))
             }
-            Some(last) if last + 1 == number => self.check_between(number, given),
+            Some(last) if last + 1 == number => self.check_between(number, given, follows_gap),
             _ => Ok(()),
         }
     }
 
-    /// Checks the headers and the identical lines that came between a line and the one before it.
-    fn check_between(&self, number: usize, [headers, same]: [usize; 2]) -> Check {
+    /// Whether nothing on disk says that a line which came early is later than the ones that follow.
+ fn has_no_order(&self, early: usize) -> bool {
+ // It went into a file that was deleted once it was packed, and so has no name to go by.
+ let is_nameless = self.lines[early].is_late && self.habits.packing.is_some_and(|packing| !packing.is_delayed);
+ ((self.was_cut || self.was_blind) && self.was_mirrored) || (self.was_blind && is_nameless)
+ }
+
+ /// Checks the headers and the identical lines that came between a line and the one before it.
+    fn check_between(
+        &self,
+        number: usize,
+        [headers, same]: [usize; 2],
+        follows_gap: bool,
+    ) -> Check {
         let (before, line) = (&self.lines[number - 1], &self.lines[number]);
         let generations =
             &self.generations[before.generation.min(line.generation)..=line.generation];
         let is_unsure = self.was_reset
+            || (follows_gap && same <= line.same_before && headers <= line.headers_before)
             || self.has_given_backup
             || before.is_torn
             || before.is_removed
@@ -357,8 +378,14 @@ impl Ledger {
         // Nothing says that a file of an unrelated name is finished, so its half line is held.
         let is_held =
             |number: &usize| self.lines[*number].is_torn && self.habits.naming == Naming::Unrelated;
-        if let Some(number) =
-            missing.iter().find(|number| reachable.contains(number) && !is_held(number))
+        // A file that is cut back is another one, and no log's if it is then moved out of sight.
+        let is_another = |number: &usize| {
+            self.generations[self.lines[*number].generation].began_with_cut
+                && !self.habits.is_traceable()
+        };
+        if let Some(number) = missing
+            .iter()
+            .find(|number| reachable.contains(number) && !is_held(number) && !is_another(number))
         {
             return Err(format!("line {number} is lost, though it was within reach"));
         }

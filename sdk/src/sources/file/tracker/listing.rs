@@ -13,7 +13,7 @@ use super::Tracker;
 use super::track::{Key, Place, State, Track};
 use super::trouble::unreadable;
 use crate::source::{SplitInfo, Target};
-use crate::{Checkpoint, Result, SplitId, Status};
+use crate::{Checkpoint, Position, Result, SplitId, Status};
 
 /// What the store holds.
 #[derive(Default)]
@@ -57,6 +57,12 @@ impl<D: Disk> Tracker<D> {
                     self.is_undecided |= track.place != Place::Gone || state != State::Over;
                     self.troubles.are_stale = true;
                 }
+            }
+            if let Some(track) = self.keys.get(id).and_then(|key| self.tracks.get_mut(key)) {
+                track.committed = checkpoint.as_ref().and_then(|stored| match stored.position() {
+                    Position::Offset(offset) => Some(*offset),
+                    _ => None,
+                });
             }
         }
         self.round.renew(false);

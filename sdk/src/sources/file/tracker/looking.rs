@@ -53,8 +53,8 @@ impl<D: Disk> Tracker<D> {
         }
         self.looked_at = now.steady;
         self.round.renew(false);
-        if !self.is_bounded() && self.tracks.values().any(|track| track.state == State::Ended) {
-            // Their files are held until a listing shows that their last lines are committed.
+        if !self.is_bounded() && self.tracks.values().any(|track| self.needs_commit(track)) {
+            // Only a listing shows what is committed.
             self.relist(true, now.steady);
         }
         self.report_troubles();
@@ -122,7 +122,19 @@ impl<D: Disk> Tracker<D> {
             file.quiet_for(now.steady) >= self.settings.rotation_wait.saturating_mul(waits);
         let end = file.sample().map_or(0, |sample| sample.tail.text.end());
         let is_read = !track.mark.has_unread() && track.mark.offset >= end;
-        !track.is_wanted() || (is_read && (is_quiet || self.disk.spare_descriptors() <= 0))
+        let is_safe = !self.needs_commit(track);
+        !track.is_wanted()
+            || (is_read && ((is_quiet && is_safe) || self.disk.spare_descriptors() <= 0))
+    }
+
+    /// Whether a track holds its file open for the sake of lines that the store may not have yet.
+    /// One that has a copy would let go of the file at once, as it goes on in that copy.
+    fn needs_commit(&self, track: &Track) -> bool {
+        let file = track.file.and_then(|id| self.table.files.get(&id));
+        let may_move = track.is_wanted()
+            && !track.mark.identity.copies.is_empty()
+            && file.is_some_and(|file| !file.is_named);
+        track.state == State::Ended || (may_move && track.committed != Some(track.mark.offset))
     }
 
     /// Returns false if it is to look at `only` one log, and that is not enough.
@@ -164,6 +176,16 @@ impl<D: Disk> Tracker<D> {
             return false;
         }
         self.apply(&mut findings, &scan, only.is_none(), now);
+        // DBG<
+        #[cfg(test)]
+        super::super::DBG.with_borrow_mut(|d| {
+            if let Some(d) = d {
+                if findings.is_unsettled.contains(&true) {
+                    *d.last_mut().unwrap() += &format!(" UNSETTLED{:?}", findings.is_unsettled)
+                }
+            }
+        });
+        // >DBG
         true
     }
 
@@ -173,13 +195,13 @@ impl<D: Disk> Tracker<D> {
         }
         let logs = self.logs_in(scan, only);
         scan.add_generations(&logs);
+        scan.add_moved_generations(&logs);
         let tracks = keys.iter().map(|key| &self.tracks[key]);
         let tracks = tracks.filter(|track| track.standing() != Standing::Lost);
         for track in tracks.clone() {
             let file = track.file.and_then(|id| self.table.files.get(&id));
             scan.add_path(file.map_or(&track.mark.identity.path, |file| &file.entry.path));
         }
-        scan.add_moved_generations(&logs);
 
         // For each folder: the inodes to find, and since when a copy may have been made.
         let mut searches = Map::<&Path, (Set<_>, u64)>::default();
@@ -293,31 +315,59 @@ impl<D: Disk> Tracker<D> {
         let mut inquiry = Inquiry::new(&mut self.table, &ids);
         let outcome = decide(&subjects, &files, logs.len(), &mut inquiry);
         let is_unsettled = vec![!inquiry.holds(); logs.len()];
-        if std::env::var("DBG").is_ok() {
-            eprintln!(
-                "  LOOK {:?} files {:?} verdicts {:?} new {:?} copies {:?}",
-                is_unsettled,
-                files
-                    .iter()
-                    .map(|f| format!(
-                        "{}:{}:{}{}",
-                        f.entry.path.display(),
-                        f.stamp.inode.number,
-                        f.stamp.bytes,
-                        if f.is_named { "" } else { "!" }
-                    ))
-                    .collect::<Vec<_>>(),
-                subjects
-                    .iter()
-                    .zip(&outcome.verdicts)
-                    .map(|(s, v)| (s.own, s.is_spent, v))
-                    .collect::<Vec<_>>(),
-                outcome.newcomers.iter().map(|n| n.file).collect::<Vec<_>>(),
-                outcome.copies
-            );
-        }
+        // DBG<
+        #[cfg(test)]
+        super::super::DBG.with_borrow_mut(|d| {
+            if let Some(d) = d {
+                let mut o = Vec::from_iter(0..files.len());
+                o.sort_by_key(|f| (files[*f].log, outcome.ranks[*f]));
+                let n = |f: usize| files[f].stamp.inode.number;
+                d.push(format!(
+                    "   LOOK{} [{}] {} new {:?} copies {:?}",
+                    if is_unsettled.contains(&true) { "?" } else { "" },
+                    o.iter()
+                        .map(|f| {
+                            let f = &files[*f];
+                            format!(
+                                "{}:{}:{}{}",
+                                f.entry.path.display(),
+                                f.stamp.inode.number,
+                                f.stamp.bytes,
+                                if f.is_named { "" } else { "!" }
+                            )
+                        })
+                        .collect::<Vec<_>>()
+                        .join(" "),
+                    subjects
+                        .iter()
+                        .zip(&outcome.verdicts)
+                        .map(|(s, v)| format!(
+                            "<{}{}{}@{}/{} {}{}{}>",
+                            if s.standing == Standing::Live { "" } else { "lost " },
+                            s.own.map_or(0, n),
+                            if s.is_spent { "spent" } else { "" },
+                            s.mark.offset,
+                            s.mark.seen.end(),
+                            format!("{:?}", v.0).split('(').next().unwrap(),
+                            v.0.file().map_or(0, n),
+                            v.1.map_or(String::new(), |g| format!(" {g:?}"))
+                        ))
+                        .collect::<String>(),
+                    outcome.newcomers.iter().map(|x| n(x.file)).collect::<Vec<_>>(),
+                    outcome
+                        .copies
+                        .iter()
+                        .map(|(k, v)| (n(*k), v.iter().map(|f| n(*f)).collect::<Vec<_>>()))
+                        .collect::<Vec<_>>()
+                ));
+            }
+        });
+        // >DBG
         let subjects =
             subjects.iter().map(|subject| (subject.log, subject.own, subject.is_spent)).collect();
+        for (id, rank) in ids.iter().zip(&outcome.ranks) {
+            self.table.files.entry(*id).and_modify(|file| file.rank = Some(*rank));
+        }
         let is_packing = |at: &usize| {
             let file = &self.table.files[&ids[*at]];
             let is_begun = |sample: &Sample| match sample.size {
@@ -348,7 +398,7 @@ impl<D: Disk> Tracker<D> {
             stamp: file.stamp,
             log,
             is_named: file.is_named,
-            named_at: file.named_at,
+            last_rank: file.rank.filter(|_| file.is_watched || file.stamp.inode.born_ns != 0),
             is_excluded: file.entry.matched.is_none() && self.selection.excludes(&file.entry.path),
             is_judged: file.is_judged,
             digest_of_stamp: file.digest_of_stamp(),

@@ -172,13 +172,14 @@ impl<D: Disk> Tracker<D> {
                 Some(_) => cursor.read(text)?,
                 None => cursor.align(text, track.passed)?,
             };
-            Ok((step, sample.size, sample.is_packed))
+            let is_whole = sample.is_packed && sample.tail.ending == Some(Ending::Whole);
+            Ok((step, sample.size, sample.is_packed, is_whole.then(|| sample.tail.text.end())))
         });
         if track.needs_sync {
             self.table.sync(&id);
         }
         // It may have been emptied and filled again, even in the midst of that very read.
-        let (step, size, is_packed) = match step {
+        let (step, size, is_packed, archive_end) = match step {
             Ok(step) if self.table.is_intact(&id) => step,
             failed => {
                 self.table.distrust(&id, failed.err());
@@ -191,8 +192,12 @@ impl<D: Disk> Tracker<D> {
         match step {
             Step::Lines(mut chunk, check) => {
                 track.advance(check);
+
                 if !chunk.is_empty() {
                     chunk.detail_for_all(&track.mark.detail());
+                }
+                if archive_end == Some(check.end()) {
+                    (track.mark.has_more, track.mark.packed_bytes) = (false, size);
                 }
                 let end = is_packed.then(|| FeedEffect::SetEnd(track.mark.seen.end()));
                 self.tell(key, end);

@@ -74,6 +74,8 @@ pub(super) struct Track {
     pub follows_log: bool,
     /// The consumer has the mark as it is.
     pub is_told: bool,
+    /// Its offset in the store, as of the last listing.
+    pub committed: Option<u64>,
     /// The mark may rest on bytes that were not synced.
     pub needs_sync: bool,
 
@@ -113,6 +115,7 @@ impl Track {
             is_selected: true,
             follows_log: false,
             is_told: true,
+            committed: None,
             needs_sync: mark.has_unread(),
             place: Place::Unknown,
             file: None,
@@ -157,7 +160,10 @@ impl Track {
         self.mark.gap = self.mark.gap.or(stored.gap).or(self.sent_gap.filter(|_| is_unrecorded));
         self.mark.gaps_sent = stored.gaps_sent;
         if has_moved {
-            let Mark { offset, check, has_more, packed_bytes, .. } = stored;
+            let Mark { offset, check, packed_bytes, .. } = stored;
+            // It may have been packed since that was stored.
+            let is_packed = self.mark.has_more || self.mark.packed_bytes != 0;
+            let has_more = stored.has_more || (is_packed && packed_bytes == 0);
             self.mark = Mark { offset, check, has_more, packed_bytes, ..self.mark.clone() };
             // The start and the end are borne out already, and only a look can vouch for others.
             let is_proven = check == Some(self.mark.seen) || check == Some(Print::at(0));

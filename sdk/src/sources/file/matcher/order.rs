@@ -1,0 +1,137 @@
+//! The order of a log's files, and whether a claim would put its splits out of that order.
+
+use super::super::disk::Stamp;
+use super::super::name::{Age, Role};
+use super::{MOST_TRIED, Matching, Sighting, Standing, Subject, Verdict};
+
+impl Matching<'_> {
+    /// Sorts a log's files, oldest first.
+    pub(super) fn rank(&mut self, log: usize) {
+        let (mut members, files) = (std::mem::take(&mut self.files_of[log]), self.files);
+        sort_by_names(&mut members, files);
+        members.iter().enumerate().for_each(|(rank, file)| self.rank[*file] = rank);
+        let (nameless, named) = members.split_at(members.partition_point(|file| !files[*file].is_named));
+        if !nameless.is_empty() {
+            self.nameless_of.insert(log, nameless.to_vec());
+        }
+        // One that has lost its name goes beside its copy, or else after those that it came after.
+        let mut rank = 0;
+        for &file in nameless {
+            let was_older = |other: &&usize| {
+                let other = &files[**other];
+                other.is_rotated() && other.is_dated() && other.last_rank.is_some_and(|rank| Some(rank) < files[file].last_rank)
+            };
+            let after = named.iter().rfind(was_older).map_or(0, |older| self.rank[*older] + 1);
+            let copy = named.iter().rev().take(MOST_TRIED).find(|copy| self.lives_on_in(file, **copy, &members));
+            rank = copy.map_or(rank.max(after), |copy| self.rank[*copy]);
+            self.rank[file] = rank;
+        }
+        members.sort_by_key(|file| self.rank[*file]);
+        members.iter().enumerate().for_each(|(rank, file)| self.rank[*file] = rank);
+        self.files_of[log] = members;
+    }
+
+    /// Whether `copy` has all of a file, or is an archive of more of it than a header.
+    fn lives_on_in(&mut self, file: usize, copy: usize, members: &[usize]) -> bool {
+        let found = &self.files[copy];
+        if !found.is_rotated() || found.is_empty() || !self.is_prefix(copy, file) {
+            return false;
+        }
+        let mut others = members.iter().rev().take(MOST_TRIED).filter(|other| ![file, copy].contains(other));
+        self.evidence.tail(copy) == self.evidence.tail(file)
+            || (found.is_packed() && !others.any(|other| self.is_prefix(copy, *other)))
+    }
+
+    /// Whether the file comes before those of the subject's successors.
+    pub(super) fn is_in_order(&self, subject: usize, file: usize) -> bool {
+        let log = self.subjects[subject].log;
+        let is_placed = |file: &usize| {
+            let file = &self.files[*file];
+            file.log == log && (file.is_current() || (file.is_named && file.is_rotated()))
+        };
+        let later = self.subjects_of[log].partition_point(|other| *other <= subject);
+        let later = self.subjects_of[log][later..].iter().take(MOST_TRIED);
+        let mut later =
+            later.filter_map(|other| match (self.verdicts[*other], &self.subjects[*other]) {
+                (Verdict::In(file) | Verdict::Short(file), _) => Some(file),
+                // A split that knows no byte is placed last, but its file is most likely its own.
+                (_, Subject { mark, own: Some(own), standing: Standing::Live, .. })
+                    if mark.is_blank() =>
+                {
+                    Some(*own).filter(|own| *own != file || self.subjects[subject].mark.is_blank())
+                }
+                _ => None,
+            });
+        // An empty file's time says when it was made, and not when its generation ended.
+        let is_dated =
+            |other: &usize| !self.files[*other].is_empty() || self.files[*other].is_current();
+
+        let are_ranked = |other: usize| {
+            // Those with no name have been put in their places by the time that blank splits are.
+            let is_ranked = |file: &usize| {
+                is_placed(file)
+                    || (self.subjects[subject].mark.is_blank() && !self.files[*file].is_named)
+            };
+            is_ranked(&file) && is_ranked(&other) && is_dated(&other)
+        };
+        later.all(|other| {
+            other != file && !(are_ranked(other) && self.rank[file] > self.rank[other])
+        })
+    }
+
+    /// Whether a later split of the log has a file of its own, other than this one.
+    pub(super) fn has_successor(&self, subject: usize, file: usize) -> bool {
+        let Subject { own, log, .. } = self.subjects[subject];
+        let later = self.subjects_of[log].iter().rev().take_while(|other| **other > subject);
+        let mut later = later.take(MOST_TRIED).map(|other| &self.subjects[*other]);
+        later.any(|other| {
+            other.standing == Standing::Live && other.own != Some(file) && other.own != own
+        })
+    }
+
+    pub(super) fn is_before_a_predecessor(&self, subject: usize, file: usize) -> bool {
+        let log = self.subjects[subject].log;
+        let is_placed = |file: usize| {
+            let file = &self.files[file];
+            file.log == log && file.is_named && file.is_rotated() && file.is_dated()
+        };
+        let earlier = self.subjects_of[log].iter().rev().skip_while(|other| **other >= subject);
+        let mut earlier = earlier.take(MOST_TRIED).filter_map(|other| self.verdicts[*other].file());
+        is_placed(file)
+            && earlier.any(|other| is_placed(other) && self.rank[other] > self.rank[file])
+    }
+
+}
+
+/// Numbers or dates order a log's files if all of its rotated names have them, and otherwise times
+/// do. Files with no name left come first, in the order that they had.
+fn sort_by_names(members: &mut [usize], files: &[Sighting]) {
+    let age = |file: &usize| match &files[*file].entry.name.role {
+        Role::Rotated(age) => Some(age),
+        _ => None,
+    };
+    let mut kinds = members.iter().filter_map(age).map(std::mem::discriminant);
+    let first = kinds.next().filter(|first| *first != std::mem::discriminant(&Age::Unknown));
+    let by_name = first.is_some_and(|first| kinds.all(|kind| kind == first));
+    members.sort_by_key(|at| {
+        let file = &files[*at];
+        let class = match file.entry.name.role {
+            Role::Rotated(_) => 1,
+            Role::Backup => 2,
+            Role::Current => 3,
+        };
+        let Stamp { written_ns, inode, .. } = file.stamp;
+        let named = age(at).filter(|_| by_name);
+        (
+            file.is_named,
+            file.last_rank.filter(|_| !file.is_named),
+            class,
+            named,
+            // Only the newest rotated file can still get lines, so an empty one's time says nothing.
+            if named.is_some() { file.is_packed() } else { file.is_empty() && !file.is_packed() },
+            written_ns,
+            inode.born_ns,
+            &file.entry.path,
+        )
+    });
+}
