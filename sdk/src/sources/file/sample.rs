@@ -87,6 +87,11 @@ impl Sample {
     }
 
     /// Whether it has no text, and no damage that may hide some.
+    /// Stands for a packed file's bytes, which end in a checksum of its text. Never 0.
+    pub fn seal(&self) -> u64 {
+        (self.guard.hash ^ self.size) | 1
+    }
+
     pub fn is_empty(&self) -> bool {
         self.tail.text.end() == 0 && !matches!(self.tail.ending, Some(Ending::Damaged(_)))
     }

@@ -302,8 +302,12 @@ impl<'a, D: Disk> Scan<'a, D> {
             return *at;
         }
         let target = match (kind == Kind::Link).then(|| self.target(&path)) {
- Some(Err(error)) if is_absence(&error) => { self.by_path.insert(path.into(), None); return None; }
- target => target.and_then(Result::ok), };
+            Some(Err(error)) if is_absence(&error) => {
+                self.by_path.insert(path.into(), None);
+                return None;
+            }
+            target => target.and_then(Result::ok),
+        };
         // Its folder is listed first, so that a rotation from now on shows in `moves`.
         target
             .iter()
@@ -332,7 +336,8 @@ impl<'a, D: Disk> Scan<'a, D> {
     /// Where a link leads, by way of its own folder's name if it stays below that.
     fn target(&self, link: &Path) -> io::Result<PathBuf> {
         let (target, folder) = (self.disk.resolve(link)?, link.parent().unwrap_or(link));
-        let real_folder = self.disk.resolve(folder)?; Ok(folder.join(target.strip_prefix(real_folder).unwrap_or(&target)))
+        let real_folder = self.disk.resolve(folder)?;
+        Ok(folder.join(target.strip_prefix(real_folder).unwrap_or(&target)))
     }
 
     fn insert(

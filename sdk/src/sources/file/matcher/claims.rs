@@ -23,8 +23,11 @@ impl Matching<'_> {
         order.iter().for_each(|subject| self.keep_own(*subject));
         order.sort_by_key(|s| (strength(s), *s));
         for &subject in &order {
- self.choose(subject);
- if self.verdicts[subject] == Verdict::Nowhere { self.choose_short(subject, false); } }
+            self.choose(subject);
+            if self.verdicts[subject] == Verdict::Nowhere {
+                self.choose_short(subject, false);
+            }
+        }
         order.retain(|subject| self.verdicts[*subject] == Verdict::Nowhere);
         order.into_iter().for_each(|subject| self.choose_short(subject, true));
     }
@@ -57,14 +60,27 @@ impl Matching<'_> {
     /// Keeps a file that is plainly the subject's from being taken by another.
     fn keep_own(&mut self, subject: usize) {
         let Subject { mark, own: Some(own), .. } = self.subjects[subject] else { return };
-        let has_stayed = self.files[own].entry.path == mark.identity.path && (!self.files[own].is_rotated() || self.is_in_order(subject, own) || !self.knows_only_a_header(subject, own));
+        let has_stayed = self.files[own].entry.path == mark.identity.path;
         if self.uses[own] == Use::Free
             && (has_stayed || self.is_sure(subject, own))
             && self.bears_out(subject, own)
             && self.has_seen(subject, own)
+            && !self.is_look_alike(subject, own)
         {
             self.give(subject, Verdict::In(own));
         }
+    }
+
+    /// Whether the file that has the subject's inode is a later generation with the same header: it
+    /// was emptied and filled again, or was given the number of one that is gone.
+    fn is_look_alike(&mut self, subject: usize, own: usize) -> bool {
+        let found = &self.files[own];
+        let is_late = !self.is_in_order(subject, own)
+            || (found.is_backup() && self.has_successor(subject, own));
+        is_late
+            && (found.is_current() || !self.is_sure(subject, own))
+            && self.knows_only_a_header(subject, own)
+            && !self.ends_as_seen(subject, own)
     }
 
     /// Takes the oldest generation that bears the subject out, or a copy that merely extends it.
@@ -81,7 +97,8 @@ impl Matching<'_> {
             self.may_take(subject, *file)
                 && self.bears_out(subject, *file)
                 && !self.is_copy_of_another(subject, *file)
-                && !(self.is_before_a_predecessor(subject, *file) && self.knows_only_a_header(subject, *file))
+                && !(self.is_before_a_predecessor(subject, *file)
+                    && self.knows_only_a_header(subject, *file))
         });
         if pool.is_empty() {
             return;
@@ -162,12 +179,7 @@ impl Matching<'_> {
         let (known, files) = (&mark.identity, self.files);
         let found = &files[file];
         if own == Some(file) {
-            return self.is_sure(subject, file)
-                || (self.is_in_order(subject, file)
-                    && !(found.is_backup()
-                        && self.has_successor(subject, file)
-                        && self.knows_only_a_header(subject, file)))
-                || self.ends_as_seen(subject, file);
+            return !self.is_look_alike(subject, file);
         }
         let is_over = self.subjects[subject].is_spent
             && own.is_some_and(|own| files[own].stamp.is_deleted)
@@ -203,7 +215,8 @@ impl Matching<'_> {
                     && !is_anothers
                     && (found.entry.matched.is_some() || is_made_from_it)
             }
-            // A temporary file may yet be thrown away.
+            _ if self.heirs.get(&file).is_some_and(|heir| files[*heir].is_packed()) => true,
+ // A temporary file may yet be thrown away.
             Role::Backup => {
                 (was_current || self.was_copy(subject, file))
                     && (is_homeless || found.entry.matched.is_some())
@@ -214,7 +227,11 @@ impl Matching<'_> {
                 found.is_packed()
                     || was_current
                     || is_distinctive
-                    || self.subjects[subject].is_relocated || (own.is_some_and(|own| !self.is_sure(subject, own)) && self.bears_out(subject, file) && self.knows_only_a_header(subject, file)) }
+                    || self.subjects[subject].is_relocated
+                    || (own.is_some_and(|own| !self.is_sure(subject, own))
+                        && self.bears_out(subject, file)
+                        && self.knows_only_a_header(subject, file))
+            }
         };
         let is_archive = found.is_packed() && own.is_some_and(|own| self.are_twins(own, file));
         is_likely
@@ -245,15 +262,20 @@ impl Matching<'_> {
             other != file
                 && self.bears_out(subject, other)
                 && self.has_seen(subject, other)
-                && (self.is_anothers(subject, other) || !(self.is_prefix(other, file) || self.is_prefix(file, other)))
+                && (self.is_anothers(subject, other)
+                    || !(self.is_prefix(other, file) || self.is_prefix(file, other)))
         })
     }
 
     /// Whether another split is in the file, or has its inode.
     fn is_anothers(&self, subject: usize, file: usize) -> bool {
         let Subject { own, log, .. } = self.subjects[subject];
-        let mut others = self.subjects_of[log].iter().rev().take(MOST_TRIED).filter(|other| **other != subject);
-        own != Some(file) && others.any(|other| self.verdicts[*other].file().or(self.subjects[*other].own) == Some(file))
+        let mut others =
+            self.subjects_of[log].iter().rev().take(MOST_TRIED).filter(|other| **other != subject);
+        own != Some(file)
+            && others.any(|other| {
+                self.verdicts[*other].file().or(self.subjects[*other].own) == Some(file)
+            })
     }
 
     /// Whether the subject should leave `from` for `to`, which holds all of it.
@@ -263,13 +285,18 @@ impl Matching<'_> {
             self.files[to].entry.path == mark.identity.path && self.subjects[subject].is_relocated,
             |own| own == to,
         );
+        let is_own = is_own
+            || (own != Some(from)
+                && self.files[to].is_current()
+                && self.is_named_as_copy(to, from));
         // A file that has stood under a rotated name is a generation, and the next is no copy of it.
         let has_successor = self.has_successor(subject, to);
         let was_rotated = own == Some(from)
             && ((has_successor && self.files[from].is_named && !self.files[from].is_backup())
-                || Name::of(&mark.identity.path).is_rotated());
+                || Name::of(&mark.identity.path).is_rotated()
+                || self.heirs.get(&from).is_some_and(|heir| self.files[*heir].is_packed()));
         let is_generation = self.files[from].is_rotated() && self.files[from].is_named;
-        if (is_generation && self.files[to].is_backup())
+        if (is_generation && self.files[to].is_backup() && self.files[to].is_named)
             || (was_rotated && !(self.are_twins(from, to) && self.files[from].is_packed()))
         {
             return false;
@@ -296,7 +323,7 @@ impl Matching<'_> {
 
     /// Takes the longest copy that was made before the subject had read as far as it has.
     /// It `may_guess` only once every split has had the chance to claim a file by better evidence.
- fn choose_short(&mut self, subject: usize, may_guess: bool) {
+    fn choose_short(&mut self, subject: usize, may_guess: bool) {
         let Subject { mark, log, own, .. } = self.subjects[subject];
         let mut best = None;
         for file in self.candidates(subject, false) {
@@ -308,7 +335,10 @@ impl Matching<'_> {
                 }
                 continue;
             };
-            if content.is_empty || !(found.is_rotated() || found.entry.matched.is_some()) {
+            if content.is_empty
+                || self.current[log] == Some(file)
+                || !(found.is_rotated() || found.entry.matched.is_some())
+            {
                 continue;
             }
             if (self.was_copy(subject, file) || (may_guess && self.is_like_copy(subject, file)))

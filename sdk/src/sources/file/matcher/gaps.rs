@@ -95,8 +95,13 @@ impl Matching<'_> {
                 && other != file
                 && !self.are_twins(file, other)
         };
-        let is_older = |other: &usize| self.files[*other].is_judged && self.files[*other].is_rotated() && is_generation(&other);
- if found.is_empty() || older.iter().any(|other| is_generation(&other)) || newer.iter().any(is_older) {
+        let is_older = |other: &usize| {
+            self.files[*other].is_judged && self.files[*other].is_rotated() && is_generation(&other)
+        };
+        if found.is_empty()
+            || older.iter().any(|other| is_generation(&other))
+            || newer.iter().any(is_older)
+        {
             return false;
         }
         // A rename would have kept the inode, and copying or packing once leaves one rotated file.

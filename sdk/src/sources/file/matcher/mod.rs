@@ -14,7 +14,8 @@
 mod claims;
 mod gaps;
 mod newcomers;
-mod older; mod order;
+mod older;
+mod order;
 
 use std::ffi::OsStr;
 use std::sync::Arc;
@@ -184,8 +185,10 @@ struct Matching<'a> {
     /// Each log's subjects, and its files, oldest first.
     subjects_of: Vec<Vec<usize>>,
     files_of: Vec<Vec<usize>>,
- /// Those of a log's files that have lost their names.
- nameless_of: Map<usize, Vec<usize>>,
+    /// Those of a log's files that have lost their names.
+    nameless_of: Map<usize, Vec<usize>>,
+    /// For such a file, the rotated one that was made from it.
+    heirs: Map<usize, usize>,
     current: Vec<Option<usize>>,
     /// Each file's place among those of its log.
     rank: Vec<usize>,
@@ -210,7 +213,9 @@ impl<'a> Matching<'a> {
             files,
             evidence,
             subjects_of: vec![Vec::new(); logs],
-            files_of: vec![Vec::new(); logs], nameless_of: Map::default(),
+            files_of: vec![Vec::new(); logs],
+            nameless_of: Map::default(),
+            heirs: Map::default(),
             current: vec![None; logs],
             rank: vec![0; files.len()],
             by_head: Map::default(),
@@ -230,7 +235,11 @@ impl<'a> Matching<'a> {
                 new.current[file.log] = Some(at);
             }
         }
-        for log in 0..logs { if new.files_of[log].len() > 1 { new.rank(log); } }
+        for log in 0..logs {
+            if new.files_of[log].len() > 1 {
+                new.rank(log);
+            }
+        }
         new
     }
 
@@ -281,14 +290,20 @@ impl<'a> Matching<'a> {
             (Role::Current, Role::Rotated(_)) => {
                 let mut newer = self.files_of[to.log][self.rank[copy] + 1..].iter();
                 if newer.any(|file| {
-                    self.files[*file].is_named && self.files[*file].is_rotated() && self.files[*file].is_dated()
+                    self.files[*file].is_named
+                        && self.files[*file].is_rotated()
+                        && self.files[*file].is_dated()
                         && !self.are_twins(*file, copy)
                 }) {
                     return false;
                 }
                 let mut subjects = self.subjects_of[from.log].iter().rev().take(MOST_TRIED);
-                let is_its = |s: &usize| self.is_sure(*s, copy) || (self.subjects[*s].own == Some(copy) && self.subjects[*s].mark.is_blank());
- if subjects.clone().any(is_its)
+                let is_its = |s: &usize| {
+                    self.is_sure(*s, copy)
+                        || (self.subjects[*s].own == Some(copy)
+                            && self.subjects[*s].mark.is_blank())
+                };
+                if subjects.clone().any(is_its)
                     && subjects.clone().all(|s| !self.is_sure(*s, original))
                 {
                     return false;
@@ -350,4 +365,3 @@ impl Sighting {
         self.content.is_some_and(|content| content.is_empty)
     }
 }
-

@@ -19,7 +19,6 @@ impl Matching<'_> {
         let mut refused = Vec::new();
         for log in 0..self.files_of.len() {
             self.sort_out(log, &expected, &mut refused);
-            
         }
         let resumed = self.resume_lost();
         blank.into_iter().for_each(|subject| self.place_blank(subject, &resumed));
@@ -117,8 +116,8 @@ impl Matching<'_> {
         let is_claimed = |other: &&usize| matches!(self.uses[**other], Use::Claimed(_));
         let alike = alike.into_iter().flatten().filter(is_claimed).take(MOST_TRIED);
         // The current file and backups sort last.
- let nameless = self.nameless_of.get(&found.log).into_iter().flatten();
- let others = nameless.chain(self.files_of[found.log].iter().rev());
+        let nameless = self.nameless_of.get(&found.log).into_iter().flatten();
+        let others = nameless.chain(self.files_of[found.log].iter().rev());
         let named = self.by_stem.get(found.stem()).into_iter().flatten().chain(others);
         let named = named.take(MOST_TRIED).filter(|other| {
             (is_claimed(other) || self.uses[**other] == Use::New)
@@ -219,16 +218,14 @@ impl Matching<'_> {
         let kept = original.or(own).filter(is_open).filter(|file| self.is_in_order(subject, *file));
         let is_unread = standing == Standing::Live && !is_spent && mark.offset == 0;
         // Rotation deletes the oldest first, so a later file that is gone has taken this one along.
-        let mut later = self.subjects_of[log]
+        let later = self.subjects_of[log]
             .iter()
             .rev()
             .take_while(|other| **other > subject)
             .take(MOST_TRIED);
-        let is_outlived = later.any(|other| {
-            self.subjects[*other]
-                .own
-                .is_some_and(|own| !files[own].is_named && !self.copies.contains_key(&own))
-        });
+        let later_owns = Vec::from_iter(later.filter_map(|other| self.subjects[*other].own));
+        let is_outlived =
+            later_owns.iter().any(|own| !files[*own].is_named && !self.copies.contains_key(own));
         let is_its = |file: &usize| {
             let is_before_own = match kept {
                 // Its own file was copied and emptied, or an older one has got its lines late.
@@ -256,6 +253,8 @@ impl Matching<'_> {
             (None, Some(own)) if original.is_some() && files[own].is_current() => {
                 return self.verdicts[subject] = Verdict::Parked(own);
             }
+            // A later split was made for that file, so this one had gone on in another.
+            (None, Some(own)) if later_owns.contains(&own) => Verdict::Nowhere,
             (None, Some(own)) if !is_spent && self.is_sure(subject, own) => Verdict::Superseded,
             (None, Some(own)) if !is_spent && files[own].entry.path == known.path => {
                 Verdict::Superseded

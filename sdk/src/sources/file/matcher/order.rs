@@ -10,7 +10,8 @@ impl Matching<'_> {
         let (mut members, files) = (std::mem::take(&mut self.files_of[log]), self.files);
         sort_by_names(&mut members, files);
         members.iter().enumerate().for_each(|(rank, file)| self.rank[*file] = rank);
-        let (nameless, named) = members.split_at(members.partition_point(|file| !files[*file].is_named));
+        let (nameless, named) =
+            members.split_at(members.partition_point(|file| !files[*file].is_named));
         if !nameless.is_empty() {
             self.nameless_of.insert(log, nameless.to_vec());
         }
@@ -19,10 +20,17 @@ impl Matching<'_> {
         for &file in nameless {
             let was_older = |other: &&usize| {
                 let other = &files[**other];
-                other.is_rotated() && other.is_dated() && other.last_rank.is_some_and(|rank| Some(rank) < files[file].last_rank)
+                other.is_rotated()
+                    && other.is_dated()
+                    && other.last_rank.is_some_and(|rank| Some(rank) < files[file].last_rank)
             };
             let after = named.iter().rfind(was_older).map_or(0, |older| self.rank[*older] + 1);
-            let copy = named.iter().rev().take(MOST_TRIED).find(|copy| self.lives_on_in(file, **copy, &members));
+            let copy = named
+                .iter()
+                .rev()
+                .take(MOST_TRIED)
+                .find(|copy| self.lives_on_in(file, **copy, &members));
+            self.heirs.extend(copy.map(|copy| (file, *copy)));
             rank = copy.map_or(rank.max(after), |copy| self.rank[*copy]);
             self.rank[file] = rank;
         }
@@ -37,7 +45,8 @@ impl Matching<'_> {
         if !found.is_rotated() || found.is_empty() || !self.is_prefix(copy, file) {
             return false;
         }
-        let mut others = members.iter().rev().take(MOST_TRIED).filter(|other| ![file, copy].contains(other));
+        let mut others =
+            members.iter().rev().take(MOST_TRIED).filter(|other| ![file, copy].contains(other));
         self.evidence.tail(copy) == self.evidence.tail(file)
             || (found.is_packed() && !others.any(|other| self.is_prefix(copy, *other)))
     }
@@ -67,12 +76,12 @@ impl Matching<'_> {
             |other: &usize| !self.files[*other].is_empty() || self.files[*other].is_current();
 
         let are_ranked = |other: usize| {
-            // Those with no name have been put in their places by the time that blank splits are.
             let is_ranked = |file: &usize| {
                 is_placed(file)
+                    || self.heirs.contains_key(file)
                     || (self.subjects[subject].mark.is_blank() && !self.files[*file].is_named)
             };
-            is_ranked(&file) && is_ranked(&other) && is_dated(&other)
+            is_ranked(&file) && is_ranked(&other) && is_dated(&other) && self.files[file].is_dated()
         };
         later.all(|other| {
             other != file && !(are_ranked(other) && self.rank[file] > self.rank[other])
@@ -100,7 +109,6 @@ impl Matching<'_> {
         is_placed(file)
             && earlier.any(|other| is_placed(other) && self.rank[other] > self.rank[file])
     }
-
 }
 
 /// Numbers or dates order a log's files if all of its rotated names have them, and otherwise times

@@ -134,13 +134,14 @@ impl<'a> Simulation<'a> {
             world.fs.names.contains_key(&world.logs[log_of(path)].path)
         };
         // Other folders are looked at only once something has happened in the log's own.
- let is_far_copy = |path: &str| { let log = self.setup.logs[log_of(path)]; log.copies && log.folder != Folder::Same && !path.ends_with(".log") };
- let is_used = |node: &NodeId| !self.world().fs.nodes[*node].bytes.is_empty();
-        let files = Vec::from_iter(
-            files
-                .into_iter()
-                .filter(|(path, node)| self.is_in_reach(path) && is_used(node) && has_log(path) && !is_far_copy(path)),
-        );
+        let is_far_copy = |path: &str| {
+            let log = self.setup.logs[log_of(path)];
+            log.copies && log.folder != Folder::Same && !path.ends_with(".log")
+        };
+        let is_used = |node: &NodeId| !self.world().fs.nodes[*node].bytes.is_empty();
+        let files = Vec::from_iter(files.into_iter().filter(|(path, node)| {
+            self.is_in_reach(path) && is_used(node) && has_log(path) && !is_far_copy(path)
+        }));
         self.reader.look(None)?;
         if self.reader.is_up() && self.world().fs.moves == before && self.setup.descriptors > 99 {
             self.held.extend(files.into_iter().map(|(_, node)| node));

@@ -309,9 +309,7 @@ impl Ledger {
         let (given, last) = (std::mem::take(&mut self.given), self.last_given.replace(number));
         let follows_gap = std::mem::take(&mut self.follows_gap);
         match last {
-            Some(last)
-                if last > number && !self.has_no_order(last) =>
-            {
+            Some(last) if last > number && !self.has_no_order(last) => {
                 Err(format!("line {number} came after line {last}"))
             }
             Some(last) if last + 1 == number => self.check_between(number, given, follows_gap),
@@ -320,13 +318,14 @@ impl Ledger {
     }
 
     /// Whether nothing on disk says that a line which came early is later than the ones that follow.
- fn has_no_order(&self, early: usize) -> bool {
- // It went into a file that was deleted once it was packed, and so has no name to go by.
- let is_nameless = self.lines[early].is_late && self.habits.packing.is_some_and(|packing| !packing.is_delayed);
- ((self.was_cut || self.was_blind) && self.was_mirrored) || (self.was_blind && is_nameless)
- }
+    fn has_no_order(&self, early: usize) -> bool {
+        // It went into a file that was deleted once it was packed, and so has no name to go by.
+        let is_nameless = self.lines[early].is_late
+            && self.habits.packing.is_some_and(|packing| !packing.is_delayed);
+        ((self.was_cut || self.was_blind) && self.was_mirrored) || (self.was_blind && is_nameless)
+    }
 
- /// Checks the headers and the identical lines that came between a line and the one before it.
+    /// Checks the headers and the identical lines that came between a line and the one before it.
     fn check_between(
         &self,
         number: usize,
@@ -344,8 +343,9 @@ impl Ledger {
             || before.is_late
             || before.may_repeat;
         // A header alone can't be told from the next file's.
-        let has_bare =
-            generations.len() > 2 || generations.iter().any(|generation| generation.was_seen_bare);
+        let has_bare = generations.len() > 2
+            || self.generations[..line.generation].iter().any(|g| !g.is_done && g.lines == 0)
+            || generations.iter().any(|generation| generation.was_seen_bare);
         if !is_unsure && (same != line.same_before || (headers != line.headers_before && !has_bare))
         {
             let expected = [line.headers_before, line.same_before];

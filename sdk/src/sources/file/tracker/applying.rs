@@ -340,19 +340,15 @@ impl<D: Disk> Tracker<D> {
         let owned = Set::from_iter(self.tracks.values().filter_map(|track| track.file));
         let copies = Set::from_iter(found.outcome.copies.values().flatten());
         for (at, (id, sighting)) in found.ids.iter().zip(&found.files).enumerate() {
-            let Some(file) = self.table.files.get_mut(id) else { continue };
-            let is_settled = !found.is_unsettled[sighting.log];
-            // An empty file may yet get its first lines, even once it is deleted.
+            let is_over = self.table.files.get(id).is_some_and(|file| self.is_over(file, now)); let Some(file) = self.table.files.get_mut(id) else { continue }; let is_settled = !found.is_unsettled[sighting.log];
+
             let is_empty = sighting.content.is_some_and(|content| content.is_empty);
             file.is_judged |= is_settled;
+            
             if owned.contains(id) {
-            } else if file.entry.reach == Reach::Search
-                || (is_settled
-                    && !file.is_named
-                    && !(is_empty && file.quiet_for(now.steady) < self.settings.rotation_wait))
-            {
+            } else if file.entry.reach == Reach::Search || (is_settled && is_over) {
                 self.table.files.remove(id);
-            } else if is_settled && !is_empty && !copies.contains(&at) {
+            } else if is_settled && file.is_named && !is_empty && !copies.contains(&at) {
                 file.close();
             }
         }
@@ -369,7 +365,9 @@ impl<D: Disk> Tracker<D> {
             let ended = self.tracks.values().filter(|track| track.standing() == Standing::Lost);
             let ended = Set::from_iter(ended.filter_map(|track| track.file));
             let files = self.table.files.iter_mut().filter(|(id, file)| {
-                file.is_open() && !unread.contains(id) && (file.is_named || ended.contains(id))
+                file.is_open()
+                    && !unread.contains(id)
+                    && (file.is_named || ended.contains(id) || !owned.contains(*id))
             });
             let mut idle = Vec::from_iter(files);
             idle.sort_by_key(|(id, file)| (Reverse(file.quiet_for(now.steady)), **id));

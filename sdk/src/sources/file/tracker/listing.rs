@@ -146,7 +146,7 @@ impl<D: Disk> Tracker<D> {
             return Ok((track.place == Place::Parked).then(|| mark.checkpoint()));
         };
         let sample = self.table.files.get(&file).and_then(|file| file.sample());
-        let Some((is_packed, size)) = sample.map(|sample| (sample.is_packed, sample.size)) else {
+        let Some((is_packed, seal)) = sample.map(|sample| (sample.is_packed, sample.seal())) else {
             return Ok(None);
         };
         let needs_sync = track.needs_sync;
@@ -164,7 +164,7 @@ impl<D: Disk> Tracker<D> {
             (mark.offset, mark.seen) = (end.end(), end);
             mark.check = Some(end).filter(|_| has_ended || !tail.is_endless);
             mark.has_more = is_packed && !is_whole;
-            mark.packed_bytes = if is_whole { size } else { 0 };
+            mark.packed_bytes = if is_whole { seal } else { 0 };
         }
         if needs_sync {
             self.table.sync(&file);

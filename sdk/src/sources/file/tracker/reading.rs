@@ -172,14 +172,13 @@ impl<D: Disk> Tracker<D> {
                 Some(_) => cursor.read(text)?,
                 None => cursor.align(text, track.passed)?,
             };
-            let is_whole = sample.is_packed && sample.tail.ending == Some(Ending::Whole);
-            Ok((step, sample.size, sample.is_packed, is_whole.then(|| sample.tail.text.end())))
+            Ok((step, sample.clone()))
         });
         if track.needs_sync {
             self.table.sync(&id);
         }
         // It may have been emptied and filled again, even in the midst of that very read.
-        let (step, size, is_packed, archive_end) = match step {
+        let (step, sample) = match step {
             Ok(step) if self.table.is_intact(&id) => step,
             failed => {
                 self.table.distrust(&id, failed.err());
@@ -196,10 +195,13 @@ impl<D: Disk> Tracker<D> {
                 if !chunk.is_empty() {
                     chunk.detail_for_all(&track.mark.detail());
                 }
-                if archive_end == Some(check.end()) {
-                    (track.mark.has_more, track.mark.packed_bytes) = (false, size);
+                if sample.is_packed
+                    && sample.tail.ending == Some(Ending::Whole)
+                    && sample.tail.text.end() == check.end()
+                {
+                    (track.mark.has_more, track.mark.packed_bytes) = (false, sample.seal());
                 }
-                let end = is_packed.then(|| FeedEffect::SetEnd(track.mark.seen.end()));
+                let end = sample.is_packed.then(|| FeedEffect::SetEnd(track.mark.seen.end()));
                 self.tell(key, end);
                 self.send(key, chunk);
             }
@@ -222,10 +224,10 @@ impl<D: Disk> Tracker<D> {
             Step::End(ending) => {
                 if ending == Some(Ending::Whole) {
                     (track.mark.has_more, track.mark.packed_bytes, track.is_told) =
-                        (false, size, false);
+                        (false, sample.seal(), false);
                     self.table.drop_window(&id);
                 }
-                track.drained = Some((size, limit, ending));
+                track.drained = Some((sample.size, limit, ending));
             }
             Step::Beyond(end) => {
                 (track.state, track.has_feed) = (State::CaughtUp, false);

@@ -200,7 +200,7 @@ impl Track {
         }
         let is_read = tail.ending == Some(Ending::Whole) && tail.text.end() <= mark.offset;
         mark.has_more = sample.is_packed && !(is_unpacked || is_read);
-        mark.packed_bytes = if sample.is_packed && !mark.has_more { sample.size } else { 0 };
+        mark.packed_bytes = if sample.is_packed && !mark.has_more { sample.seal() } else { 0 };
         self.needs_sync |=
             mark.has_more || before != (mark.identity.inode, mark.identity.head, mark.seen);
     }
@@ -227,6 +227,6 @@ impl Track {
 /// Whether this is the packed file that was read to its end, so that it need not be unpacked.
 pub(super) fn is_unpacked(mark: &Mark, sample: &Sample, inode: Inode) -> bool {
     sample.is_packed
-        && (mark.identity.inode, mark.packed_bytes) == (inode, sample.size)
+        && (mark.identity.inode, mark.packed_bytes) == (inode, sample.seal())
         && (mark.identity.head == sample.head && !mark.has_unread())
 }
