@@ -216,7 +216,7 @@ impl Matching<'_> {
                     && (found.entry.matched.is_some() || is_made_from_it)
             }
             _ if self.heirs.get(&file).is_some_and(|heir| files[*heir].is_packed()) => true,
- // A temporary file may yet be thrown away.
+            // A temporary file may yet be thrown away.
             Role::Backup => {
                 (was_current || self.was_copy(subject, file))
                     && (is_homeless || found.entry.matched.is_some())
@@ -294,7 +294,7 @@ impl Matching<'_> {
         let was_rotated = own == Some(from)
             && ((has_successor && self.files[from].is_named && !self.files[from].is_backup())
                 || Name::of(&mark.identity.path).is_rotated()
-                || self.heirs.get(&from).is_some_and(|heir| self.files[*heir].is_packed()));
+                || (self.heirs.get(&from).is_some_and(|heir| self.files[*heir].is_packed()) && self.knows_only_a_header(subject, to)));
         let is_generation = self.files[from].is_rotated() && self.files[from].is_named;
         if (is_generation && self.files[to].is_backup() && self.files[to].is_named)
             || (was_rotated && !(self.are_twins(from, to) && self.files[from].is_packed()))

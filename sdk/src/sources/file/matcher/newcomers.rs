@@ -247,13 +247,15 @@ impl Matching<'_> {
         // With no inode to go by, as when an operator made the split, its path is all there is.
         let named =
             || open.find(|file| mark.check.is_none() && files[*file].entry.path == known.path);
-        let verdict = match (oldest.or(kept).or_else(named), own) {
+        let may_get_lines = original.is_some() && kept.is_none() && !is_own_named && !is_spent;
+ let verdict = match (oldest.filter(|_| !may_get_lines).or(kept).or_else(named), own) {
             (Some(file), _) if files[file].content.is_none() => Verdict::Unreadable(file),
             (Some(file), _) => Verdict::In(file),
-            (None, Some(own)) if original.is_some() && files[own].is_current() => {
+            (None, Some(own)) if may_get_lines || (original.is_some() && files[own].is_current()) => {
                 return self.verdicts[subject] = Verdict::Parked(own);
             }
-            // A later split was made for that file, so this one had gone on in another.
+            (None, Some(_)) if original.is_some() && !is_spent => Verdict::Superseded,
+ // A later split was made for that file, so this one had gone on in another.
             (None, Some(own)) if later_owns.contains(&own) => Verdict::Nowhere,
             (None, Some(own)) if !is_spent && self.is_sure(subject, own) => Verdict::Superseded,
             (None, Some(own)) if !is_spent && files[own].entry.path == known.path => {

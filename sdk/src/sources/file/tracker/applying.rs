@@ -247,9 +247,10 @@ impl<D: Disk> Tracker<D> {
         track.place = Place::In { file: id, is_short, is_retired };
         if (track.file, track.proven_version) != (Some(id), Some(file.version)) {
             self.troubles.are_stale |= track.flaw.take().is_some();
-            (track.file, track.proven_version, track.drained) =
-                (Some(id), Some(file.version), None);
-        }
+            let left = track.file.filter(|left| *left != id && !before.is_blank());
+ (track.file, track.proven_version, track.drained) = (Some(id), Some(file.version), None);
+ // It would pass for a new file if it got another line.
+ if let Some(left) = left.filter(|left| self.table.files.get(left).is_some_and(|file| !file.is_named)) { self.table.files.entry(left).and_modify(|file| file.close()); } }
         track.is_told &= track.mark == before;
         track.mark.found_ns = now.wall_ns;
         if let Some(id) =
@@ -340,11 +341,13 @@ impl<D: Disk> Tracker<D> {
         let owned = Set::from_iter(self.tracks.values().filter_map(|track| track.file));
         let copies = Set::from_iter(found.outcome.copies.values().flatten());
         for (at, (id, sighting)) in found.ids.iter().zip(&found.files).enumerate() {
-            let is_over = self.table.files.get(id).is_some_and(|file| self.is_over(file, now)); let Some(file) = self.table.files.get_mut(id) else { continue }; let is_settled = !found.is_unsettled[sighting.log];
+            let is_over = self.table.files.get(id).is_some_and(|file| self.is_over(file, now));
+            let Some(file) = self.table.files.get_mut(id) else { continue };
+            let is_settled = !found.is_unsettled[sighting.log];
 
             let is_empty = sighting.content.is_some_and(|content| content.is_empty);
             file.is_judged |= is_settled;
-            
+
             if owned.contains(id) {
             } else if file.entry.reach == Reach::Search || (is_settled && is_over) {
                 self.table.files.remove(id);

@@ -92,9 +92,11 @@ impl<D: Disk> Tracker<D> {
             return true;
         }
         let over = self.table.files.iter().filter(|(_, file)| self.is_over(file, now));
- let mut over = Set::from_iter(over.map(|(id, _)| *id));
- self.tracks.values().filter_map(|track| track.file).for_each(|id| _ = over.remove(&id));
- if !over.is_empty() { return true; }
+        let mut over = Set::from_iter(over.map(|(id, _)| *id));
+        self.tracks.values().filter_map(|track| track.file).for_each(|id| _ = over.remove(&id));
+        if !over.is_empty() {
+            return true;
+        }
         self.troubles.note_scan(&scan, &selection);
         let ids = Vec::from_iter(self.table.files.iter().map(|(id, file)| (*id, file.is_named)));
         ids.iter().any(|(id, is_named)| {
@@ -115,10 +117,12 @@ impl<D: Disk> Tracker<D> {
     }
 
     /// Whether a file can be let go of, if no split has it. Until then it may get lines of its own,
- /// even if it is deleted.
- pub(super) fn is_over(&self, file: &File<D>, now: Now) -> bool { !file.is_named && file.quiet_for(now.steady) >= self.settings.rotation_wait }
+    /// even if it is deleted.
+    pub(super) fn is_over(&self, file: &File<D>, now: Now) -> bool {
+        !file.is_named && file.quiet_for(now.steady) >= self.settings.rotation_wait
+    }
 
- /// Whether a track's file has no name left, and is not expected to get more lines.
+    /// Whether a track's file has no name left, and is not expected to get more lines.
     fn is_spent(&self, track: &Track, now: Now) -> bool {
         let file = track.file.and_then(|id| self.table.files.get(&id));
         let Some(file) = file.filter(|file| !file.is_named && track.standing() != Standing::Lost)
@@ -129,7 +133,7 @@ impl<D: Disk> Tracker<D> {
         let is_quiet =
             file.quiet_for(now.steady) >= self.settings.rotation_wait.saturating_mul(waits);
         let end = file.sample().map_or(0, |sample| sample.tail.text.end());
-        let is_read = !track.mark.has_unread() && track.mark.offset >= end;
+        let is_read = (!track.mark.has_unread() && track.mark.offset >= end) || (track.place == Place::Parked && file.is_judged && !file.is_stale);
         let is_safe = !self.needs_commit(track);
         !track.is_wanted()
             || (is_read && ((is_quiet && is_safe) || self.disk.spare_descriptors() <= 0))
