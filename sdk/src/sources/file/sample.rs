@@ -20,6 +20,8 @@ pub(super) struct Sample {
     pub head: Print,
     /// Its head is full, and is not one stretch over and over, so chance is unlikely to match it.
     pub is_distinctive: bool,
+ /// Its head is one stretch over and over.
+ pub is_repetitive: bool,
     pub tail: Tail,
     /// Bytes on disk that are still there if the file has only grown since.
     pub guard: Print,
@@ -81,18 +83,19 @@ impl Sample {
         };
         let first = &first[..whole.min(first.len() as u64) as usize];
         let head = Print::of_head(if first.is_empty() { 0 } else { start }, first);
-        let is_distinctive = head.len == HEAD_BYTES && !is_repetitive(first);
+        let is_repetitive = !first.is_empty() && is_repetitive(first); let is_distinctive = head.len == HEAD_BYTES && !is_repetitive;
         let guard = guard.unwrap_or(tail.text);
-        Ok(Ok(Self { size, is_packed, lines, head, is_distinctive, tail, guard }))
+        Ok(Ok(Self { size, is_packed, lines, head, is_distinctive, is_repetitive, tail, guard }))
     }
 
-    /// Whether it has no text, and no damage that may hide some.
+    
     /// Stands for a packed file's bytes, which end in a checksum of its text. Never 0.
     pub fn seal(&self) -> u64 {
         (self.guard.hash ^ self.size) | 1
     }
 
-    pub fn is_empty(&self) -> bool {
+    /// Whether it has no text, and no damage that may hide some.
+ pub fn is_empty(&self) -> bool {
         self.tail.text.end() == 0 && !matches!(self.tail.ending, Some(Ending::Damaged(_)))
     }
 

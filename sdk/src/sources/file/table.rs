@@ -224,7 +224,7 @@ impl<D: Disk> Table<D> {
     pub fn is_intact(&mut self, id: &FileId) -> bool {
         let Some(sample) = self.files.get(id).and_then(File::sample) else { return true };
         let guard = sample.guard;
-        let head = Some(sample.head).filter(|head| !sample.is_packed && head.start < guard.start);
+        let head = Some(sample.head).filter(|head| !sample.is_packed && *head != guard);
         let holds = self
             .with_bytes(id, |bytes| Ok(bytes.has(head.unwrap_or_default())? && bytes.has(guard)?));
         let file = self.files.get_mut(id).filter(|_| !holds.unwrap_or(false));

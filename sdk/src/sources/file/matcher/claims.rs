@@ -118,7 +118,7 @@ impl Matching<'_> {
         };
         let mut outgrown = Vec::new();
         for file in pool {
-            if file != best && self.goes_on_in(subject, best, file) {
+            if file != best && !outgrown.contains(&file) && self.goes_on_in(subject, best, file) {
                 outgrown.push(std::mem::replace(&mut best, file));
             }
         }
@@ -292,9 +292,10 @@ impl Matching<'_> {
         // A file that has stood under a rotated name is a generation, and the next is no copy of it.
         let has_successor = self.has_successor(subject, to);
         let was_rotated = own == Some(from)
-            && ((has_successor && self.files[from].is_named && !self.files[from].is_backup())
+            && ((has_successor && !self.files[from].stamp.is_deleted && !self.files[from].is_backup())
                 || Name::of(&mark.identity.path).is_rotated()
-                || (self.heirs.get(&from).is_some_and(|heir| self.files[*heir].is_packed()) && self.knows_only_a_header(subject, to)));
+                || (self.heirs.get(&from).is_some_and(|heir| self.files[*heir].is_packed())
+                    && self.knows_only_a_header(subject, to)));
         let is_generation = self.files[from].is_rotated() && self.files[from].is_named;
         if (is_generation && self.files[to].is_backup() && self.files[to].is_named)
             || (was_rotated && !(self.are_twins(from, to) && self.files[from].is_packed()))
@@ -317,8 +318,7 @@ impl Matching<'_> {
         is_longer
             || is_own
             || (self.files[from].is_backup()
-                && self.files[to].is_named
-                && !self.files[to].is_backup())
+                && self.files[to].is_named && !self.files[to].is_backup() && !self.files[to].is_packed())
     }
 
     /// Takes the longest copy that was made before the subject had read as far as it has.

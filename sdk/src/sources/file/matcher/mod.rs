@@ -63,7 +63,7 @@ pub(super) struct Sighting {
 #[derive(Clone, Copy)]
 pub(super) struct Content {
     pub head: Print,
-    pub is_distinctive: bool,
+    pub is_distinctive: bool, pub is_repetitive: bool,
     pub is_empty: bool,
     pub is_packed: bool,
     /// It is packed and long, and was written a moment ago, so it is not worth unpacking yet.
@@ -303,9 +303,7 @@ impl<'a> Matching<'a> {
                         || (self.subjects[*s].own == Some(copy)
                             && self.subjects[*s].mark.is_blank())
                 };
-                if subjects.clone().any(is_its)
-                    && subjects.clone().all(|s| !self.is_sure(*s, original))
-                {
+                if subjects.clone().any(is_its) {
                     return false;
                 }
                 // A rename would have put another file at the log's name, born after the old one.
@@ -317,7 +315,7 @@ impl<'a> Matching<'a> {
                 let born_ns = to.stamp.inode.born_ns;
                 let is_younger = born_ns >= from.stamp.inode.born_ns
                     && (born_ns != 0 || self.is_distinctive(copy));
-                has_stayed || (is_younger && !to.is_packed())
+                (has_stayed && !to.content.is_some_and(|content| content.is_repetitive)) || (is_younger && !to.is_packed())
             }
             _ => false,
         }

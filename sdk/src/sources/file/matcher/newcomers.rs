@@ -248,20 +248,24 @@ impl Matching<'_> {
         let named =
             || open.find(|file| mark.check.is_none() && files[*file].entry.path == known.path);
         let may_get_lines = original.is_some() && kept.is_none() && !is_own_named && !is_spent;
- let verdict = match (oldest.filter(|_| !may_get_lines).or(kept).or_else(named), own) {
+        let verdict = match (oldest.filter(|_| !may_get_lines).or(kept).or_else(named), own) {
             (Some(file), _) if files[file].content.is_none() => Verdict::Unreadable(file),
             (Some(file), _) => Verdict::In(file),
-            (None, Some(own)) if may_get_lines || (original.is_some() && files[own].is_current()) => {
+            (None, Some(own))
+                if may_get_lines || (original.is_some() && files[own].is_current()) =>
+            {
                 return self.verdicts[subject] = Verdict::Parked(own);
             }
             (None, Some(_)) if original.is_some() && !is_spent => Verdict::Superseded,
- // A later split was made for that file, so this one had gone on in another.
+            // A later split was made for that file, so this one had gone on in another.
             (None, Some(own)) if later_owns.contains(&own) => Verdict::Nowhere,
             (None, Some(own)) if !is_spent && self.is_sure(subject, own) => Verdict::Superseded,
             (None, Some(own)) if !is_spent && files[own].entry.path == known.path => {
                 Verdict::Superseded
             }
-            (None, _) => Verdict::Nowhere,
+            // An earlier split has gone on in the file that replaced its own.
+ (None, None) if known.path == known.log && self.current[log].is_some_and(|file| matches!(self.uses[file], Use::Claimed(other) if other < subject && self.subjects[other].log == log)) => Verdict::Superseded,
+ (None, _) => Verdict::Nowhere,
         };
         self.give(subject, verdict);
     }

@@ -109,7 +109,7 @@ impl<D: Disk> Tracker<D> {
         let may_be_refilled = |at: &usize| {
             let is_part = |sample: &Sample| {
                 let has_head = sample.is_distinctive && sample.head == mark.identity.head;
-                sample.size == 0 || (has_head && sample.size < mark.read_end())
+                sample.size == 0 || (has_head && sample.size < mark.read_end().max(mark.seen.end()))
             };
             !mark.is_blank()
                 && is_recent(*at, COPY_WAIT.min(wait))
@@ -248,9 +248,15 @@ impl<D: Disk> Tracker<D> {
         if (track.file, track.proven_version) != (Some(id), Some(file.version)) {
             self.troubles.are_stale |= track.flaw.take().is_some();
             let left = track.file.filter(|left| *left != id && !before.is_blank());
- (track.file, track.proven_version, track.drained) = (Some(id), Some(file.version), None);
- // It would pass for a new file if it got another line.
- if let Some(left) = left.filter(|left| self.table.files.get(left).is_some_and(|file| !file.is_named)) { self.table.files.entry(left).and_modify(|file| file.close()); } }
+            (track.file, track.proven_version, track.drained) =
+                (Some(id), Some(file.version), None);
+            // It would pass for a new file if it got another line.
+            if let Some(left) =
+                left.filter(|left| self.table.files.get(left).is_some_and(|file| !file.is_named))
+            {
+                self.table.files.entry(left).and_modify(|file| file.close());
+            }
+        }
         track.is_told &= track.mark == before;
         track.mark.found_ns = now.wall_ns;
         if let Some(id) =

@@ -133,7 +133,8 @@ impl<D: Disk> Tracker<D> {
         let is_quiet =
             file.quiet_for(now.steady) >= self.settings.rotation_wait.saturating_mul(waits);
         let end = file.sample().map_or(0, |sample| sample.tail.text.end());
-        let is_read = (!track.mark.has_unread() && track.mark.offset >= end) || (track.place == Place::Parked && file.is_judged && !file.is_stale);
+        let is_read = (!track.mark.has_unread() && track.mark.offset >= end)
+            || (track.place == Place::Parked && file.is_judged && !file.is_stale);
         let is_safe = !self.needs_commit(track);
         !track.is_wanted()
             || (is_read && ((is_quiet && is_safe) || self.disk.spare_descriptors() <= 0))
@@ -184,7 +185,8 @@ impl<D: Disk> Tracker<D> {
         for (id, file) in findings.ids.iter().zip(&findings.files) {
             findings.is_unsettled[file.log] |= sampled.contains(id) && !self.table.is_intact(id);
         }
-        if only.is_some() && !self.is_mere_growth(&findings) {
+        self.keep_ranks(&findings);
+ if only.is_some() && !self.is_mere_growth(&findings) {
             return false;
         }
         self.apply(&mut findings, &scan, only.is_none(), now);
@@ -201,7 +203,16 @@ impl<D: Disk> Tracker<D> {
         true
     }
 
-    fn find(&self, scan: &mut Scan<'_, D>, keys: &[Key], only: Option<&Path>) {
+    /// Notes the order of each log's files, for when they have lost their names. Names that were
+ /// changing can't be compared, but a file that is found later is no older.
+ fn keep_ranks(&mut self, found: &Findings) {
+ let next = found.files.iter().filter_map(|file| file.last_rank).max().map_or(0, |last| last + 1);
+ for ((id, sighting), rank) in found.ids.iter().zip(&found.files).zip(&found.outcome.ranks) {
+ let rank = match found.is_unsettled[sighting.log] { true => sighting.last_rank.unwrap_or(next + rank), false => *rank };
+ self.table.files.entry(*id).and_modify(|file| file.rank = Some(rank));
+ } }
+
+ fn find(&self, scan: &mut Scan<'_, D>, keys: &[Key], only: Option<&Path>) {
         if only.is_none() {
             scan.add_matches();
         }
@@ -305,7 +316,8 @@ impl<D: Disk> Tracker<D> {
                         !(is_relocated || mark.is_blank())
                     }
             };
-            let own = held.or(by_inode.get(&mark.identity.inode).filter(is_plausible)).copied();
+            let is_watched = |own: &&usize| self.table.files[&ids[**own]].is_watched;
+ let own = held.or(by_inode.get(&mark.identity.inode)).filter(|own| (held.is_some() && is_watched(own)) || is_plausible(own)).copied();
             let file = own.map(|own| &self.table.files[&ids[own]]);
             let has_only_grown = file
                 .is_some_and(|file| Some(file.version) == track.proven_version)
@@ -377,9 +389,7 @@ impl<D: Disk> Tracker<D> {
         // >DBG
         let subjects =
             subjects.iter().map(|subject| (subject.log, subject.own, subject.is_spent)).collect();
-        for (id, rank) in ids.iter().zip(&outcome.ranks) {
-            self.table.files.entry(*id).and_modify(|file| file.rank = Some(*rank));
-        }
+        
         let is_packing = |at: &usize| {
             let file = &self.table.files[&ids[*at]];
             let is_begun = |sample: &Sample| match sample.size {
@@ -416,7 +426,7 @@ impl<D: Disk> Tracker<D> {
             digest_of_stamp: file.digest_of_stamp(),
             content: file.sample().map(|sample| Content {
                 head: sample.head,
-                is_distinctive: sample.is_distinctive,
+                is_distinctive: sample.is_distinctive, is_repetitive: sample.is_repetitive,
                 is_empty: sample.is_empty(),
                 is_packed: sample.is_packed,
                 is_being_packed: sample.tail.ending.is_none() && is_recent,
