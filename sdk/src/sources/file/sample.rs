@@ -20,8 +20,8 @@ pub(super) struct Sample {
     pub head: Print,
     /// Its head is full, and is not one stretch over and over, so chance is unlikely to match it.
     pub is_distinctive: bool,
- /// Its head is one stretch over and over.
- pub is_repetitive: bool,
+    /// Its first two lines are the same, as in a log of heartbeats.
+ pub repeats_a_line: bool,
     pub tail: Tail,
     /// Bytes on disk that are still there if the file has only grown since.
     pub guard: Print,
@@ -83,19 +83,19 @@ impl Sample {
         };
         let first = &first[..whole.min(first.len() as u64) as usize];
         let head = Print::of_head(if first.is_empty() { 0 } else { start }, first);
-        let is_repetitive = !first.is_empty() && is_repetitive(first); let is_distinctive = head.len == HEAD_BYTES && !is_repetitive;
+        let is_distinctive = head.len == HEAD_BYTES && !is_repetitive(first);
+ let repeats_a_line = memchr::memchr(b'\n', first).is_some_and(|end| first[end + 1..].starts_with(&first[..=end]));
         let guard = guard.unwrap_or(tail.text);
-        Ok(Ok(Self { size, is_packed, lines, head, is_distinctive, is_repetitive, tail, guard }))
+        Ok(Ok(Self { size, is_packed, lines, head, is_distinctive, repeats_a_line, tail, guard }))
     }
 
-    
     /// Stands for a packed file's bytes, which end in a checksum of its text. Never 0.
     pub fn seal(&self) -> u64 {
         (self.guard.hash ^ self.size) | 1
     }
 
     /// Whether it has no text, and no damage that may hide some.
- pub fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.tail.text.end() == 0 && !matches!(self.tail.ending, Some(Ending::Damaged(_)))
     }
 

@@ -278,6 +278,17 @@ impl Matching<'_> {
             })
     }
 
+    /// Whether the subject's own file is a whole generation, so that `next` is no copy of it.
+    fn was_rotated(&mut self, subject: usize, own: usize, next: usize) -> bool {
+        let found = &self.files[own];
+        let has_successor = self.has_successor(subject, next) && !found.is_backup();
+        let has_archive = self.heirs.get(&own).is_some_and(|heir| self.files[*heir].is_packed());
+        Name::of(&self.subjects[subject].mark.identity.path).is_rotated()
+            || (has_successor && !found.stamp.is_deleted)
+            // It may as well have been replaced by a copy, and that rotated.
+            || ((has_successor || has_archive) && self.knows_only_a_header(subject, next))
+    }
+
     /// Whether the subject should leave `from` for `to`, which holds all of it.
     fn goes_on_in(&mut self, subject: usize, from: usize, to: usize) -> bool {
         let Subject { mark, own, .. } = self.subjects[subject];
@@ -289,13 +300,7 @@ impl Matching<'_> {
             || (own != Some(from)
                 && self.files[to].is_current()
                 && self.is_named_as_copy(to, from));
-        // A file that has stood under a rotated name is a generation, and the next is no copy of it.
-        let has_successor = self.has_successor(subject, to);
-        let was_rotated = own == Some(from)
-            && ((has_successor && !self.files[from].stamp.is_deleted && !self.files[from].is_backup())
-                || Name::of(&mark.identity.path).is_rotated()
-                || (self.heirs.get(&from).is_some_and(|heir| self.files[*heir].is_packed())
-                    && self.knows_only_a_header(subject, to)));
+        let was_rotated = own == Some(from) && self.was_rotated(subject, from, to);
         let is_generation = self.files[from].is_rotated() && self.files[from].is_named;
         if (is_generation && self.files[to].is_backup() && self.files[to].is_named)
             || (was_rotated && !(self.are_twins(from, to) && self.files[from].is_packed()))
@@ -318,7 +323,9 @@ impl Matching<'_> {
         is_longer
             || is_own
             || (self.files[from].is_backup()
-                && self.files[to].is_named && !self.files[to].is_backup() && !self.files[to].is_packed())
+                && self.files[to].is_named
+                && !self.files[to].is_backup()
+                && !self.files[to].is_packed())
     }
 
     /// Takes the longest copy that was made before the subject had read as far as it has.

@@ -46,7 +46,10 @@ impl Matching<'_> {
 
     fn has_named_copy(&self, file: usize) -> bool {
         let mut copies = self.copies.get(&file).into_iter().flatten();
-        copies.any(|copy| self.files[*copy].is_current() || (self.files[*copy].is_named && self.files[*copy].is_rotated()))
+        copies.any(|copy| {
+            self.files[*copy].is_current()
+                || (self.files[*copy].is_named && self.files[*copy].is_rotated())
+        })
     }
 
     /// Whether the subject's file, which is gone, was its log's newest and has a successor.

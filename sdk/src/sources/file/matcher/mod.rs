@@ -63,7 +63,8 @@ pub(super) struct Sighting {
 #[derive(Clone, Copy)]
 pub(super) struct Content {
     pub head: Print,
-    pub is_distinctive: bool, pub is_repetitive: bool,
+    pub is_distinctive: bool,
+    pub repeats_a_line: bool,
     pub is_empty: bool,
     pub is_packed: bool,
     /// It is packed and long, and was written a moment ago, so it is not worth unpacking yet.
@@ -315,7 +316,8 @@ impl<'a> Matching<'a> {
                 let born_ns = to.stamp.inode.born_ns;
                 let is_younger = born_ns >= from.stamp.inode.born_ns
                     && (born_ns != 0 || self.is_distinctive(copy));
-                (has_stayed && !to.content.is_some_and(|content| content.is_repetitive)) || (is_younger && !to.is_packed())
+                (has_stayed && !to.content.is_some_and(|content| content.repeats_a_line))
+                    || (is_younger && !to.is_packed())
             }
             _ => false,
         }

@@ -31,8 +31,8 @@ impl Matching<'_> {
                 .take(MOST_TRIED)
                 .find(|copy| self.lives_on_in(file, **copy, &members));
             self.heirs.extend(copy.map(|copy| (file, *copy)));
- let copy = copy.filter(|copy| !self.is_header(file, **copy, &members));
- rank = copy.map_or(rank.max(after), |copy| self.rank[*copy]);
+            let copy = copy.filter(|copy| !self.is_header(file, **copy, &members));
+            rank = copy.map_or(rank.max(after), |copy| self.rank[*copy]);
             self.rank[file] = rank;
         }
         members.sort_by_key(|file| self.rank[*file]);
@@ -46,13 +46,16 @@ impl Matching<'_> {
         if !found.is_rotated() || found.is_empty() || !self.is_prefix(copy, file) {
             return false;
         }
-        self.evidence.tail(copy) == self.evidence.tail(file) || (found.is_packed() && !self.is_header(file, copy, members)) }
+        self.evidence.tail(copy) == self.evidence.tail(file)
+            || (found.is_packed() && !self.is_header(file, copy, members))
+    }
 
- /// Whether a file that has nothing else to do with `file` also starts with all of its `copy`.
- fn is_header(&mut self, file: usize, copy: usize, members: &[usize]) -> bool {
- let mut others = members.iter().rev().take(MOST_TRIED).filter(|other| ![file, copy].contains(other));
- others.any(|other| self.is_prefix(copy, *other) && !self.is_prefix(*other, file))
- }
+    /// Whether a file that has nothing else to do with `file` also starts with all of its `copy`.
+    fn is_header(&mut self, file: usize, copy: usize, members: &[usize]) -> bool {
+        let mut others =
+            members.iter().rev().take(MOST_TRIED).filter(|other| ![file, copy].contains(other));
+        others.any(|other| self.is_prefix(copy, *other) && !self.is_prefix(*other, file))
+    }
 
     /// Whether the file comes before those of the subject's successors.
     pub(super) fn is_in_order(&self, subject: usize, file: usize) -> bool {

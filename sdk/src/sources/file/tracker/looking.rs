@@ -186,7 +186,7 @@ impl<D: Disk> Tracker<D> {
             findings.is_unsettled[file.log] |= sampled.contains(id) && !self.table.is_intact(id);
         }
         self.keep_ranks(&findings);
- if only.is_some() && !self.is_mere_growth(&findings) {
+        if only.is_some() && !self.is_mere_growth(&findings) {
             return false;
         }
         self.apply(&mut findings, &scan, only.is_none(), now);
@@ -204,15 +204,19 @@ impl<D: Disk> Tracker<D> {
     }
 
     /// Notes the order of each log's files, for when they have lost their names. Names that were
- /// changing can't be compared, but a file that is found later is no older.
- fn keep_ranks(&mut self, found: &Findings) {
- let next = found.files.iter().filter_map(|file| file.last_rank).max().map_or(0, |last| last + 1);
- for ((id, sighting), rank) in found.ids.iter().zip(&found.files).zip(&found.outcome.ranks) {
- let rank = match found.is_unsettled[sighting.log] { true => sighting.last_rank.unwrap_or(next + rank), false => *rank };
- self.table.files.entry(*id).and_modify(|file| file.rank = Some(rank));
- } }
+ /// changing may mislead, so files that no settled look has found come after all that one has.
+    fn keep_ranks(&mut self, found: &Findings) {
+        const UNSETTLED: usize = usize::MAX / 2;
+        for ((id, sighting), rank) in found.ids.iter().zip(&found.files).zip(&found.outcome.ranks) {
+            let rank = match found.is_unsettled[sighting.log] {
+                true => sighting.last_rank.filter(|last| *last < UNSETTLED).unwrap_or(UNSETTLED + rank),
+                false => *rank,
+            };
+            self.table.files.entry(*id).and_modify(|file| file.rank = Some(rank));
+        }
+    }
 
- fn find(&self, scan: &mut Scan<'_, D>, keys: &[Key], only: Option<&Path>) {
+    fn find(&self, scan: &mut Scan<'_, D>, keys: &[Key], only: Option<&Path>) {
         if only.is_none() {
             scan.add_matches();
         }
@@ -317,7 +321,10 @@ impl<D: Disk> Tracker<D> {
                     }
             };
             let is_watched = |own: &&usize| self.table.files[&ids[**own]].is_watched;
- let own = held.or(by_inode.get(&mark.identity.inode)).filter(|own| (held.is_some() && is_watched(own)) || is_plausible(own)).copied();
+            let own = held
+                .or(by_inode.get(&mark.identity.inode))
+                .filter(|own| (held.is_some() && is_watched(own)) || is_plausible(own))
+                .copied();
             let file = own.map(|own| &self.table.files[&ids[own]]);
             let has_only_grown = file
                 .is_some_and(|file| Some(file.version) == track.proven_version)
@@ -389,7 +396,7 @@ impl<D: Disk> Tracker<D> {
         // >DBG
         let subjects =
             subjects.iter().map(|subject| (subject.log, subject.own, subject.is_spent)).collect();
-        
+
         let is_packing = |at: &usize| {
             let file = &self.table.files[&ids[*at]];
             let is_begun = |sample: &Sample| match sample.size {
@@ -426,7 +433,8 @@ impl<D: Disk> Tracker<D> {
             digest_of_stamp: file.digest_of_stamp(),
             content: file.sample().map(|sample| Content {
                 head: sample.head,
-                is_distinctive: sample.is_distinctive, is_repetitive: sample.is_repetitive,
+                is_distinctive: sample.is_distinctive,
+                repeats_a_line: sample.repeats_a_line,
                 is_empty: sample.is_empty(),
                 is_packed: sample.is_packed,
                 is_being_packed: sample.tail.ending.is_none() && is_recent,
