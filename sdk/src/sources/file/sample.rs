@@ -21,7 +21,7 @@ pub(super) struct Sample {
     /// Its head is full, and is not one stretch over and over, so chance is unlikely to match it.
     pub is_distinctive: bool,
     /// Its first two lines are the same, as in a log of heartbeats.
- pub repeats_a_line: bool,
+    pub repeats_a_line: bool,
     pub tail: Tail,
     /// Bytes on disk that are still there if the file has only grown since.
     pub guard: Print,
@@ -84,7 +84,8 @@ impl Sample {
         let first = &first[..whole.min(first.len() as u64) as usize];
         let head = Print::of_head(if first.is_empty() { 0 } else { start }, first);
         let is_distinctive = head.len == HEAD_BYTES && !is_repetitive(first);
- let repeats_a_line = memchr::memchr(b'\n', first).is_some_and(|end| first[end + 1..].starts_with(&first[..=end]));
+        let repeats_a_line = memchr::memchr(b'\n', first)
+            .is_some_and(|end| first[end + 1..].starts_with(&first[..=end]));
         let guard = guard.unwrap_or(tail.text);
         Ok(Ok(Self { size, is_packed, lines, head, is_distinctive, repeats_a_line, tail, guard }))
     }

@@ -116,6 +116,11 @@ impl Matching<'_> {
         else {
             return;
         };
+        // Earlier splits that know no byte of their files have had the oldest ones.
+        let waiting = self.homeless_before(subject).min(pool.len() - 1);
+        if waiting > 0 && Some(best) != fixed && self.knows_only_a_header(subject, best) {
+            best = pool[waiting];
+        }
         let mut outgrown = Vec::new();
         for file in pool {
             if file != best && !outgrown.contains(&file) && self.goes_on_in(subject, best, file) {
@@ -133,7 +138,8 @@ impl Matching<'_> {
     /// not another generation with the same header.
     fn may_stop_short(&mut self, subject: usize, file: usize) -> bool {
         let Subject { mark, own, log, .. } = self.subjects[subject];
-        let has_more_than_head = mark.read_end() > mark.identity.head.end();
+        let has_more_than_head = mark.read_end() > mark.identity.head.end()
+            && mark.check.is_some_and(|check| !check.is_empty());
         if own == Some(file) && (self.is_sure(subject, file) || self.current[log] == own) {
             return has_more_than_head || mark.seen.is_empty();
         }
@@ -145,7 +151,7 @@ impl Matching<'_> {
     }
 
     /// Whether a look saw this file beside the subject's, holding a first part of it.
-    fn was_copy(&mut self, subject: usize, file: usize) -> bool {
+    pub(super) fn was_copy(&mut self, subject: usize, file: usize) -> bool {
         let copies = &self.subjects[subject].mark.identity.copies;
         !copies.is_empty() && copies.contains(&self.evidence.digest(file).hash)
     }
@@ -186,7 +192,7 @@ impl Matching<'_> {
             && self.bears_out(subject, file)
             && !self.ends_as_seen(subject, file)
             && self.knows_only_a_header(subject, file);
-        if (is_over || (!found.is_named && found.is_judged)) && !self.was_copy(subject, file) {
+        if (is_over || ((!found.is_named || found.is_backup()) && found.is_judged)) && !self.was_copy(subject, file) {
             return false;
         }
         let is_distinctive = known.head.len == HEAD_BYTES && self.is_distinctive(file);
@@ -220,6 +226,9 @@ impl Matching<'_> {
             Role::Backup => {
                 (was_current || self.was_copy(subject, file))
                     && (is_homeless || found.entry.matched.is_some())
+                    && !(self.bears_out(subject, file)
+                        && !self.ends_as_seen(subject, file)
+                        && self.knows_only_a_header(subject, file))
             }
             Role::Current => is_distinctive || was_current,
             Role::Rotated(_) => {
@@ -282,11 +291,10 @@ impl Matching<'_> {
     fn was_rotated(&mut self, subject: usize, own: usize, next: usize) -> bool {
         let found = &self.files[own];
         let has_successor = self.has_successor(subject, next) && !found.is_backup();
-        let has_archive = self.heirs.get(&own).is_some_and(|heir| self.files[*heir].is_packed());
+        let (is_named, is_deleted) = (found.is_named, found.stamp.is_deleted);
         Name::of(&self.subjects[subject].mark.identity.path).is_rotated()
-            || (has_successor && !found.stamp.is_deleted)
-            // It may as well have been replaced by a copy, and that rotated.
-            || ((has_successor || has_archive) && self.knows_only_a_header(subject, next))
+            || (has_successor && !is_deleted)
+            || (!is_named && self.is_header(own, next))
     }
 
     /// Whether the subject should leave `from` for `to`, which holds all of it.

@@ -22,7 +22,9 @@ impl Matching<'_> {
             }
             Verdict::Short(file) => {
                 let len = self.evidence.tail(file).end();
-                return (mark.seen.end() > mark.offset.max(len)).then_some(Gap::Cut);
+                // By its head alone, it may also be a file that was cut back and then got other lines.
+                let is_guess = own != Some(file) && !self.was_copy(subject, file);
+                return (is_guess || mark.seen.end() > mark.offset.max(len)).then_some(Gap::Cut);
             }
             Verdict::In(file) => file,
             Verdict::Parked(_) | Verdict::Superseded | Verdict::Unreadable(_) => return None,

@@ -134,7 +134,10 @@ impl Matching<'_> {
                 let len = self.evidence.tail(file).end();
                 self.evidence.rely_on_shorter(other, len);
                 // Two new files, and the one that came first is the part.
-                if self.are_twins(other, file) || !self.files[other].is_named {
+                if self.are_twins(other, file)
+                    || !self.files[other].is_named
+                    || self.heirs.get(&file) == Some(&other)
+                {
                     self.note_copy(file, other);
                 }
             }
@@ -160,8 +163,10 @@ impl Matching<'_> {
     }
 
     fn note_copy(&mut self, original: usize, copy: usize) {
-        self.uses[copy] = Use::Copy(original);
-        self.copies.entry(original).or_default().push(copy);
+        for copy in self.copies.remove(&copy).into_iter().flatten().chain([copy]) {
+            self.uses[copy] = Use::Copy(original);
+            self.copies.entry(original).or_default().push(copy);
+        }
     }
 
     /// For each new file that a lost split knows, that split.
@@ -267,6 +272,11 @@ impl Matching<'_> {
  (None, None) if known.path == known.log && self.current[log].is_some_and(|file| matches!(self.uses[file], Use::Claimed(other) if other < subject && self.subjects[other].log == log)) => Verdict::Superseded,
  (None, _) => Verdict::Nowhere,
         };
+        if let Some((kept, file)) = kept.zip(verdict.file()).filter(|(kept, file)| kept != file) {
+            // That would be a mere copy if its own file has been written meanwhile.
+            let len = self.evidence.tail(file).end();
+            self.evidence.rely_on_shorter(kept, len);
+        }
         self.give(subject, verdict);
     }
 

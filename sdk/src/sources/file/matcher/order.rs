@@ -7,7 +7,7 @@ use super::{MOST_TRIED, Matching, Sighting, Standing, Subject, Verdict};
 impl Matching<'_> {
     /// Sorts a log's files, oldest first.
     pub(super) fn rank(&mut self, log: usize) {
-        let (mut members, files) = (std::mem::take(&mut self.files_of[log]), self.files);
+        let (mut members, files) = (self.files_of[log].clone(), self.files);
         sort_by_names(&mut members, files);
         members.iter().enumerate().for_each(|(rank, file)| self.rank[*file] = rank);
         let (nameless, named) =
@@ -25,13 +25,10 @@ impl Matching<'_> {
                     && other.last_rank.is_some_and(|rank| Some(rank) < files[file].last_rank)
             };
             let after = named.iter().rfind(was_older).map_or(0, |older| self.rank[*older] + 1);
-            let copy = named
-                .iter()
-                .rev()
-                .take(MOST_TRIED)
-                .find(|copy| self.lives_on_in(file, **copy, &members));
+            let copy =
+                named.iter().rev().take(MOST_TRIED).find(|copy| self.lives_on_in(file, **copy));
             self.heirs.extend(copy.map(|copy| (file, *copy)));
-            let copy = copy.filter(|copy| !self.is_header(file, **copy, &members));
+            let copy = copy.filter(|copy| !self.is_shared(**copy, file));
             rank = copy.map_or(rank.max(after), |copy| self.rank[*copy]);
             self.rank[file] = rank;
         }
@@ -41,20 +38,33 @@ impl Matching<'_> {
     }
 
     /// Whether `copy` has all of a file, or is an archive of more of it than a header.
-    fn lives_on_in(&mut self, file: usize, copy: usize, members: &[usize]) -> bool {
+    fn lives_on_in(&mut self, file: usize, copy: usize) -> bool {
         let found = &self.files[copy];
         if !found.is_rotated() || found.is_empty() || !self.is_prefix(copy, file) {
             return false;
         }
         self.evidence.tail(copy) == self.evidence.tail(file)
-            || (found.is_packed() && !self.is_header(file, copy, members))
+            || (found.is_packed() && !self.is_shared(copy, file))
     }
 
-    /// Whether a file that has nothing else to do with `file` also starts with all of its `copy`.
-    fn is_header(&mut self, file: usize, copy: usize, members: &[usize]) -> bool {
-        let mut others =
-            members.iter().rev().take(MOST_TRIED).filter(|other| ![file, copy].contains(other));
-        others.any(|other| self.is_prefix(copy, *other) && !self.is_prefix(*other, file))
+    /// Whether a copy may as well be of another generation.
+    fn is_shared(&mut self, copy: usize, file: usize) -> bool {
+        let members = &self.files_of[self.files[file].log];
+        let others = Vec::from_iter(members.iter().rev().take(MOST_TRIED).copied());
+        others.into_iter().any(|other| {
+            other != copy && self.is_prefix(copy, other) && !self.is_prefix(other, file)
+        })
+    }
+
+    /// Whether `part`, which `whole` starts with, also starts a file that has nothing to do with it.
+    pub(super) fn is_header(&mut self, part: usize, whole: usize) -> bool {
+        let members = &self.files_of[self.files[whole].log];
+        let others = Vec::from_iter(members.iter().rev().take(MOST_TRIED).copied());
+        others.into_iter().filter(|other| ![part, whole].contains(other)).any(|other| {
+            self.is_prefix(part, other)
+                && !self.is_prefix(other, whole)
+                && !self.is_prefix(whole, other)
+        })
     }
 
     /// Whether the file comes before those of the subject's successors.
@@ -102,6 +112,17 @@ impl Matching<'_> {
         later.any(|other| {
             other.standing == Standing::Live && other.own != Some(file) && other.own != own
         })
+    }
+
+    pub(super) fn homeless_before(&self, subject: usize) -> usize {
+        let earlier = self.subjects_of[self.subjects[subject].log]
+            .iter()
+            .rev()
+            .skip_while(|other| **other >= subject);
+        let is_homeless = |other: &&Subject<'_>| {
+            other.standing == Standing::Live && other.mark.is_blank() && other.own.is_none()
+        };
+        earlier.take(MOST_TRIED).map(|other| &self.subjects[*other]).take_while(is_homeless).count()
     }
 
     pub(super) fn is_before_a_predecessor(&self, subject: usize, file: usize) -> bool {

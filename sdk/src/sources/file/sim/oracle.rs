@@ -319,10 +319,13 @@ impl Ledger {
 
     /// Whether nothing on disk says that a line which came early is later than the ones that follow.
     fn has_no_order(&self, early: usize) -> bool {
+        let rotations =
+            self.generations.iter().filter(|generation| !generation.is_done).count() - 1;
         // It went into a file that was deleted once it was packed, and so has no name to go by.
         let is_nameless = self.lines[early].is_late
             && self.habits.packing.is_some_and(|packing| !packing.is_delayed);
-        ((self.was_cut || self.was_blind) && self.was_mirrored) || (self.was_blind && is_nameless)
+        ((self.was_cut || self.was_blind) && self.was_mirrored)
+            || (self.was_blind && (is_nameless || (self.has_look_alike_inodes && rotations > 2)))
     }
 
     /// Checks the headers and the identical lines that came between a line and the one before it.
@@ -378,10 +381,11 @@ impl Ledger {
         // Nothing says that a file of an unrelated name is finished, so its half line is held.
         let is_held =
             |number: &usize| self.lines[*number].is_torn && self.habits.naming == Naming::Unrelated;
-        // A file that is cut back is another one, and no log's if it is then moved out of sight.
+        // A file that is cut back is another one. It is no log's if it is then moved out of sight, and
+        // a copy of it may pass for one that stopped short, with a possible gap.
         let is_another = |number: &usize| {
             self.generations[self.lines[*number].generation].began_with_cut
-                && !self.habits.is_traceable()
+                && (!self.habits.is_traceable() || (self.habits.copies && self.gaps > 0))
         };
         if let Some(number) = missing
             .iter()
@@ -458,7 +462,8 @@ impl Ledger {
         has_seen_loss
             || is_unrelated
             || self.was_cut
-            || (has_lost_a_file && (self.habits.keeps <= 1 || !self.habits.creates))
+            || ((has_lost_a_file || has_bare) && self.habits.keeps <= 1)
+            || (has_lost_a_file && !self.habits.creates)
             || (self.was_blind && (has_lost_a_file || has_bare || !self.habits.is_traceable()))
     }
 }

@@ -8,7 +8,7 @@ use super::super::disk::{Disk, FileId, Stamp};
 use super::super::matcher::{Content, Outcome, Sighting, Standing, Subject, Verdict, decide};
 use super::super::name::{Role, log_of};
 use super::super::sample::Sample;
-use super::super::scan::{Entry, Logs, Scan, add_log};
+use super::super::scan::{Entry, Logs, Reach, Scan, add_log};
 use super::super::table::{File, Inquiry};
 use super::super::text::Ending;
 use super::super::{Map, Now, Set};
@@ -158,7 +158,19 @@ impl<D: Disk> Tracker<D> {
         let keys = Vec::from_iter(keys.map(|(key, _)| *key));
         let mut scan = Scan::new(&*disk, &selection);
         self.find(&mut scan, &keys, only);
+        let owned = Set::from_iter(self.tracks.values().filter_map(|track| track.file));
+        let mut strays = Set::default();
         for (entry, stamp) in std::mem::take(&mut scan.files) {
+            // A file of a log stays one while it is held, whatever it is called by now.
+            let is_held = |file: &File<D>| {
+                file.is_open() && file.entry.reach != Reach::Search && !owned.contains(&stamp.id())
+            };
+            if entry.reach == Reach::Search
+                && self.table.files.get(&stamp.id()).is_some_and(is_held)
+            {
+                strays.insert(stamp.id());
+                continue;
+            }
             match self.table.files.get(&stamp.id()).filter(|_| only.is_some()) {
                 Some(file) if file.entry.path == entry.path => {
                     self.table.note((*file.entry).clone(), stamp, now)
@@ -172,7 +184,8 @@ impl<D: Disk> Tracker<D> {
             if only.is_some() && file.is_named && !scan.has(id) {
                 return false;
             }
-            (file.is_named, file.is_watched) = (scan.has(id), file.is_open());
+            (file.is_named, file.is_watched) =
+                (scan.has(id) && !strays.contains(id), file.is_open());
             ids.push(*id);
         }
         let (sampled, vanished) = self.sample(&mut ids, now);
@@ -204,12 +217,14 @@ impl<D: Disk> Tracker<D> {
     }
 
     /// Notes the order of each log's files, for when they have lost their names. Names that were
- /// changing may mislead, so files that no settled look has found come after all that one has.
+    /// changing may mislead, so files that no settled look has found come after all that one has.
     fn keep_ranks(&mut self, found: &Findings) {
         const UNSETTLED: usize = usize::MAX / 2;
         for ((id, sighting), rank) in found.ids.iter().zip(&found.files).zip(&found.outcome.ranks) {
             let rank = match found.is_unsettled[sighting.log] {
-                true => sighting.last_rank.filter(|last| *last < UNSETTLED).unwrap_or(UNSETTLED + rank),
+                true => {
+                    sighting.last_rank.filter(|last| *last < UNSETTLED).unwrap_or(UNSETTLED + rank)
+                }
                 false => *rank,
             };
             self.table.files.entry(*id).and_modify(|file| file.rank = Some(rank));

@@ -217,7 +217,7 @@ impl Track {
     pub fn advance(&mut self, check: Print) {
         let mark = &mut self.mark;
         (mark.offset, mark.check) = (check.end(), Some(check));
-        if check.end() > mark.seen.end() {
+        if check.end() > mark.seen.end() && !check.is_empty() {
             mark.seen = check;
         }
         (self.passed, self.has_notice) = (0, false);
