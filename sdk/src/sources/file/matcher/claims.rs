@@ -98,7 +98,10 @@ impl Matching<'_> {
                 && self.bears_out(subject, *file)
                 && !self.is_copy_of_another(subject, *file)
                 && !(self.is_before_a_predecessor(subject, *file)
-                    && self.knows_only_a_header(subject, *file))
+                    && self.knows_only_a_header(subject, *file)
+                    && !self.ends_as_seen(subject, *file))
+                && !(kept.is_some_and(|kept| files[kept].is_rotated())
+                    && self.is_anothers(subject, *file))
         });
         if pool.is_empty() {
             return;
@@ -192,7 +195,9 @@ impl Matching<'_> {
             && self.bears_out(subject, file)
             && !self.ends_as_seen(subject, file)
             && self.knows_only_a_header(subject, file);
-        if (is_over || ((!found.is_named || found.is_backup()) && found.is_judged)) && !self.was_copy(subject, file) {
+        if (is_over || ((!found.is_named || found.is_backup()) && found.is_judged))
+            && !self.was_copy(subject, file)
+        {
             return false;
         }
         let is_distinctive = known.head.len == HEAD_BYTES && self.is_distinctive(file);
@@ -380,7 +385,8 @@ impl Matching<'_> {
             self.files[**other].is_named && **other != file && !self.are_twins(file, **other)
         });
         let mut heads = others.filter_map(|other| head_of(*other)).peekable();
-        let is_copied = mark.packed_bytes == 0 && (own.is_some() || found.is_packed());
+        let is_copied =
+            mark.packed_bytes == 0 && own != Some(file) && (own.is_some() || found.is_packed());
         (is_copied && found.log == log && found.is_rotated() && self.is_distinctive(file))
             && head_of(file) == Some(mark.identity.head)
             && self.files_of[log][..self.rank[file]].iter().all(|older| {

@@ -57,7 +57,8 @@ impl Matching<'_> {
     /// Whether the subject's file, which is gone, was its log's newest and has a successor.
     fn was_rotated_out(&self, subject: usize, is_end_known: bool) -> bool {
         let Subject { mark, log, own, .. } = self.subjects[subject];
-        let was_emptied = own.is_some() && own == self.current[log];
+        // An empty file's archive is its own doing.
+        let has_no_archive = own == self.current[log] || !mark.is_blank();
         let is_newest = self.subjects_of[log].last() == Some(&subject);
         let mut new = self.files_of[log].iter().filter(|file| self.uses[**file] == Use::New);
         match is_end_known {
@@ -66,13 +67,20 @@ impl Matching<'_> {
                 is_newest
                     && self.files_of[log].iter().any(|file| {
                         let found = &self.files[*file];
-                        let is_new_and_empty =
-                            was_emptied && found.is_empty() && found.is_named && !found.is_judged;
+                        let is_new_and_empty = has_no_archive
+                            && found.is_empty()
+                            && found.is_named
+                            && !found.is_judged;
                         found.is_rotated() && (self.uses[*file] == Use::New || is_new_and_empty)
                     })
             }
             false if mark.identity.path == mark.identity.log => {
-                self.current[log].is_some() || new.next().is_some() || !is_newest
+                let is_free =
+                    |file: &usize| self.uses[*file] == Use::Free && self.files[*file].is_rotated();
+                self.current[log].is_some()
+                    || new.next().is_some()
+                    || !is_newest
+                    || self.files_of[log].iter().any(is_free)
             }
             false => is_newest && new.next().is_some(),
         }

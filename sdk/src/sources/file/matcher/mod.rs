@@ -24,7 +24,7 @@ use super::Map;
 use super::disk::Stamp;
 use super::mark::{Gap, Mark};
 use super::name::{Age, Role};
-use super::print::Print;
+use super::print::{HEAD_BYTES, Print};
 use super::scan::{Entry, Reach};
 
 /// How many files are tried for each question, so that a folder of look-alikes costs no square.
@@ -315,7 +315,10 @@ impl<'a> Matching<'a> {
                 });
                 let born_ns = to.stamp.inode.born_ns;
                 let is_younger = born_ns >= from.stamp.inode.born_ns
-                    && (born_ns != 0 || self.is_distinctive(copy));
+                    && (born_ns != 0
+                        || to.content.is_some_and(|content| {
+                            content.head.len == HEAD_BYTES && !content.repeats_a_line
+                        }));
                 (has_stayed && !to.content.is_some_and(|content| content.repeats_a_line))
                     || (is_younger && !to.is_packed())
             }

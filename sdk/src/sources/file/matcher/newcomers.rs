@@ -119,11 +119,18 @@ impl Matching<'_> {
         let nameless = self.nameless_of.get(&found.log).into_iter().flatten();
         let others = nameless.chain(self.files_of[found.log].iter().rev());
         let named = self.by_stem.get(found.stem()).into_iter().flatten().chain(others);
-        let named = named.take(MOST_TRIED).filter(|other| {
-            (is_claimed(other) || self.uses[**other] == Use::New)
-                && self.is_named_as_copy(**other, file)
-        });
-        for other in Vec::from_iter(named.chain(alike).copied()) {
+        let named = named
+            .take(MOST_TRIED)
+            .filter(|other| is_claimed(other) || self.uses[**other] == Use::New);
+        let (named, alike) = (Vec::from_iter(named.copied()), Vec::from_iter(alike.copied()));
+        for other in named.into_iter().chain(alike.iter().copied()) {
+            let used = self.uses[other];
+            let is_likely = alike.contains(&other)
+                || self.is_named_as_copy(other, file)
+                || matches!(used, Use::Claimed(subject) if self.was_copy(subject, file));
+            if !is_likely {
+                continue;
+            }
             if self.is_prefix(file, other) {
                 return Some(other);
             }

@@ -120,7 +120,10 @@ impl Matching<'_> {
             .rev()
             .skip_while(|other| **other >= subject);
         let is_homeless = |other: &&Subject<'_>| {
-            other.standing == Standing::Live && other.mark.is_blank() && other.own.is_none()
+            other.standing == Standing::Live
+                && other.mark.is_blank()
+                && other.own.is_none()
+                && other.mark.identity.path == other.mark.identity.log
         };
         earlier.take(MOST_TRIED).map(|other| &self.subjects[*other]).take_while(is_homeless).count()
     }

@@ -30,7 +30,7 @@ pub(super) struct Fs {
     pub links: BTreeMap<String, String>,
     pub steady: Duration,
     pub wall_ns: u64,
-    /// How many names have come or gone.
+    /// How many names have come or gone, or have had their files emptied by rotation.
     pub moves: u64,
     pub has_births: bool,
     pub reuses_inodes: bool,

@@ -381,6 +381,7 @@ impl Log {
             }
             Op::Truncate => {
                 fs.set_len(self.file.unwrap(), 0);
+                fs.moves += 1;
                 if !self.rest_of_line.is_empty() {
                     self.ledger.tear_last_line();
                 }

@@ -65,6 +65,8 @@ pub(super) struct Ledger {
     has_given_backup: bool,
     /// A gap was recorded since the last line that was given.
     follows_gap: bool,
+    /// The reader has made a call since the last rotation, and so may have seen the next file.
+    has_seen_next: bool,
     has_others: bool,
     /// Inodes are reused, and have no times of birth.
     pub has_look_alike_inodes: bool,
@@ -107,6 +109,7 @@ impl Ledger {
             was_reset: false,
             has_given_backup: false,
             follows_gap: false,
+            has_seen_next: false,
             has_others: header_lines > 0,
             has_look_alike_inodes: false,
             gaps: 0,
@@ -207,6 +210,7 @@ impl Ledger {
     }
 
     pub fn note_rotation(&mut self) {
+        self.has_seen_next = false;
         let copied = std::mem::replace(&mut self.copied, usize::MAX).min(self.lines.len());
         self.lines[copied..].iter_mut().for_each(|line| line.is_removed = true);
     }
@@ -221,7 +225,8 @@ impl Ledger {
     }
 
     pub fn begin_generation(&mut self) {
-        self.generations.push(Generation::default());
+        self.generations
+            .push(Generation { was_seen_bare: self.has_seen_next, ..Generation::default() });
     }
 }
 
@@ -237,6 +242,7 @@ impl Ledger {
     }
 
     pub fn note_call(&mut self) {
+        self.has_seen_next = true;
         let generation = self.generations.last_mut().unwrap();
         generation.was_seen_bare |= generation.lines <= 1;
         self.lines[self.unseen..].iter_mut().for_each(|line| line.may_be_seen = true);
@@ -385,7 +391,8 @@ impl Ledger {
         // a copy of it may pass for one that stopped short, with a possible gap.
         let is_another = |number: &usize| {
             self.generations[self.lines[*number].generation].began_with_cut
-                && (!self.habits.is_traceable() || (self.habits.copies && self.gaps > 0))
+                && (!self.habits.is_traceable()
+                    || ((self.habits.copies || self.habits.packing.is_some()) && self.gaps > 0))
         };
         if let Some(number) = missing
             .iter()
