@@ -106,6 +106,7 @@ impl<D: Disk> Table<D> {
     pub fn note(&mut self, entry: Entry, stamp: Stamp, now: Now) {
         if let Some(file) = self.files.get_mut(&stamp.id()) {
             if *file.entry != entry {
+                file.rank.take_if(|_| file.entry.log != entry.log);
                 file.entry = Arc::new(entry);
             }
             file.is_named = true;

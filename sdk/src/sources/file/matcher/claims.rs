@@ -86,6 +86,10 @@ impl Matching<'_> {
     /// Takes the oldest generation that bears the subject out, or a copy that merely extends it.
     fn choose(&mut self, subject: usize) {
         let (Subject { own, log, .. }, files) = (&self.subjects[subject], self.files);
+        // That could not be seen before its successors had their files.
+        if self.verdicts[subject].file().is_some_and(|own| self.is_look_alike(subject, own)) {
+            self.give(subject, Verdict::Nowhere);
+        }
         let kept = self.verdicts[subject].file();
         // Only under the name that its writer opens can a file have been emptied and filled again.
         let fixed =
@@ -170,6 +174,7 @@ impl Matching<'_> {
             files.extend(more.into_iter().flatten().filter(is_free).take(MOST_TRIED));
         };
         add(self.by_head.get(&mark.identity.head));
+        add(self.nameless_of.get(&log));
         match own.filter(|_| is_placed) {
             Some(own) => add(self.by_stem.get(self.files[own].stem())),
             None => {
@@ -194,7 +199,7 @@ impl Matching<'_> {
             && own.is_some_and(|own| files[own].stamp.is_deleted)
             && self.bears_out(subject, file)
             && !self.ends_as_seen(subject, file)
-            && self.knows_only_a_header(subject, file);
+            && (self.is_anothers(subject, file) || self.knows_only_a_header(subject, file));
         if (is_over || ((!found.is_named || found.is_backup()) && found.is_judged))
             && !self.was_copy(subject, file)
         {
@@ -316,7 +321,9 @@ impl Matching<'_> {
         let was_rotated = own == Some(from) && self.was_rotated(subject, from, to);
         let is_generation = self.files[from].is_rotated() && self.files[from].is_named;
         if (is_generation && self.files[to].is_backup() && self.files[to].is_named)
-            || (was_rotated && !(self.are_twins(from, to) && self.files[from].is_packed()))
+            || (was_rotated
+                && !(self.files[from].is_packed()
+                    && (self.are_twins(from, to) || self.heirs.get(&to) == Some(&from))))
         {
             return false;
         }

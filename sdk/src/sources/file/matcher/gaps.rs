@@ -49,16 +49,16 @@ impl Matching<'_> {
     fn has_named_copy(&self, file: usize) -> bool {
         let mut copies = self.copies.get(&file).into_iter().flatten();
         copies.any(|copy| {
-            self.files[*copy].is_current()
+            (self.files[*copy].is_current()
+                && self.files[*copy].stamp.bytes == self.files[file].stamp.bytes)
                 || (self.files[*copy].is_named && self.files[*copy].is_rotated())
         })
     }
 
     /// Whether the subject's file, which is gone, was its log's newest and has a successor.
     fn was_rotated_out(&self, subject: usize, is_end_known: bool) -> bool {
-        let Subject { mark, log, own, .. } = self.subjects[subject];
-        // An empty file's archive is its own doing.
-        let has_no_archive = own == self.current[log] || !mark.is_blank();
+        let Subject { mark, log, own, is_watched, .. } = self.subjects[subject]; // An empty file's archive is its own doing.
+        let has_no_archive = is_watched && (own == self.current[log] || !mark.is_blank());
         let is_newest = self.subjects_of[log].last() == Some(&subject);
         let mut new = self.files_of[log].iter().filter(|file| self.uses[**file] == Use::New);
         match is_end_known {

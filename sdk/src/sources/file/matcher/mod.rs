@@ -314,11 +314,10 @@ impl<'a> Matching<'a> {
                     own == Some(original) && mark.identity.path == from.entry.path && !may_be_reused
                 });
                 let born_ns = to.stamp.inode.born_ns;
-                let is_younger = born_ns >= from.stamp.inode.born_ns
-                    && (born_ns != 0
-                        || to.content.is_some_and(|content| {
-                            content.head.len == HEAD_BYTES && !content.repeats_a_line
-                        }));
+                let is_long = to.content.is_some_and(|content| {
+                    content.head.len == HEAD_BYTES && !content.repeats_a_line
+                });
+                let is_younger = is_long || (born_ns != 0 && born_ns >= from.stamp.inode.born_ns);
                 (has_stayed && !to.content.is_some_and(|content| content.repeats_a_line))
                     || (is_younger && !to.is_packed())
             }

@@ -1,7 +1,7 @@
 //! The order of a log's files, and whether a claim would put its splits out of that order.
 
 use super::super::disk::Stamp;
-use super::super::name::{Age, Role};
+use super::super::name::{Age, Name, Role};
 use super::{MOST_TRIED, Matching, Sighting, Standing, Subject, Verdict};
 
 impl Matching<'_> {
@@ -22,6 +22,7 @@ impl Matching<'_> {
                 let other = &files[**other];
                 other.is_rotated()
                     && other.is_dated()
+                    && !is_named_newer(other, &files[file])
                     && other.last_rank.is_some_and(|rank| Some(rank) < files[file].last_rank)
             };
             let after = named.iter().rfind(was_older).map_or(0, |older| self.rank[*older] + 1);
@@ -69,7 +70,7 @@ impl Matching<'_> {
 
     /// Whether the file comes before those of the subject's successors.
     pub(super) fn is_in_order(&self, subject: usize, file: usize) -> bool {
-        let log = self.subjects[subject].log;
+        let Subject { log, mark: known, .. } = self.subjects[subject];
         let is_placed = |file: &usize| {
             let file = &self.files[*file];
             file.log == log && (file.is_current() || (file.is_named && file.is_rotated()))
@@ -83,13 +84,15 @@ impl Matching<'_> {
                 (_, Subject { mark, own: Some(own), standing: Standing::Live, .. })
                     if mark.is_blank() =>
                 {
-                    Some(*own).filter(|own| *own != file || self.subjects[subject].mark.is_blank())
+                    Some(*own).filter(|own| {
+                        *own != file
+                            || known.is_blank()
+                            || (Name::of(&known.identity.path).is_rotated()
+                                && self.is_sure(*other, *own))
+                    })
                 }
                 _ => None,
             });
-        // An empty file's time says when it was made, and not when its generation ended.
-        let is_dated =
-            |other: &usize| !self.files[*other].is_empty() || self.files[*other].is_current();
 
         let are_ranked = |other: usize| {
             let is_ranked = |file: &usize| {
@@ -97,7 +100,11 @@ impl Matching<'_> {
                     || self.heirs.contains_key(file)
                     || (self.subjects[subject].mark.is_blank() && !self.files[*file].is_named)
             };
-            is_ranked(&file) && is_ranked(&other) && is_dated(&other) && self.files[file].is_dated()
+            is_ranked(&file)
+                && is_ranked(&other)
+                && self.files[other].is_dated()
+                && (self.files[other].is_named || !self.files[other].is_empty())
+                && self.files[file].is_dated()
         };
         later.all(|other| {
             other != file && !(are_ranked(other) && self.rank[file] > self.rank[other])
@@ -138,6 +145,16 @@ impl Matching<'_> {
         let mut earlier = earlier.take(MOST_TRIED).filter_map(|other| self.verdicts[*other].file());
         is_placed(file)
             && earlier.any(|other| is_placed(other) && self.rank[other] > self.rank[file])
+    }
+}
+
+/// Whether numbers or dates put one file after another. A name only ever gets older.
+fn is_named_newer(one: &Sighting, other: &Sighting) -> bool {
+    match (&one.entry.name.role, &other.entry.name.role) {
+        (Role::Rotated(one), Role::Rotated(other)) => {
+            std::mem::discriminant(one) == std::mem::discriminant(other) && one > other
+        }
+        _ => false,
     }
 }
 

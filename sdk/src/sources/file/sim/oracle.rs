@@ -406,7 +406,7 @@ impl Ledger {
         }
         // Headers and identical lines have no numbers to be missed by.
         let may_have_lost_others =
-            self.has_others && (self.was_cut || self.has_lost_a_file(on_disk));
+            self.was_cut || (self.has_others && self.has_lost_a_file(on_disk));
         if self.expiries > 0
             && !self.was_reset
             && !may_have_lost_others
@@ -444,7 +444,7 @@ impl Ledger {
             // Written to a rotated file, which was gone before the next look.
             || line.is_late
             // A file with no more than its header, and no rotated file left to show how many followed.
-            || (self.was_mirrored && left.is_empty()) || (follows_bare && (left.len() < 2 || has_empty || self.has_look_alike_inodes || !self.habits.is_traceable()))
+            || (self.was_mirrored && (left.is_empty() || self.was_blind)) || (follows_bare && (left.len() < 2 || has_empty || self.has_look_alike_inodes || !self.habits.is_traceable()))
             // Whole generations that came and went between two looks, and left nothing in sight.
             || (!self.habits.is_traceable() || self.habits.keeps == 0) && (self.was_blind || self.was_mirrored || self.habits.copies)
     }
@@ -471,6 +471,10 @@ impl Ledger {
             || self.was_cut
             || ((has_lost_a_file || has_bare) && self.habits.keeps <= 1)
             || (has_lost_a_file && !self.habits.creates)
-            || (self.was_blind && (has_lost_a_file || has_bare || !self.habits.is_traceable()))
+            || (self.was_blind
+                && (has_lost_a_file
+                    || has_bare
+                    || self.has_look_alike_inodes
+                    || !self.habits.is_traceable()))
     }
 }

@@ -33,6 +33,12 @@ impl<D: Disk> Tracker<D> {
             let log = found.subjects[at].0;
             found.is_unsettled[log] |= !found.is_unsettled[log] && self.must_wait(found, at, now);
         }
+        for Newcomer { file, .. } in &found.outcome.newcomers {
+            let sighting = &found.files[*file];
+            let has_text =
+                sighting.content.is_some_and(|content| !content.is_packed && !content.is_empty);
+            found.is_unsettled[sighting.log] |= has_text && found.is_being_packed(*file);
+        }
         // A bounded run reads each log as far as its first settled look saw it go.
         let is_open = |(log, _): &(Arc<_>, _)| {
             !self.is_bounded() || self.awaited.as_ref().is_none_or(|logs| logs.contains(log))
@@ -125,22 +131,13 @@ impl<D: Disk> Tracker<D> {
         let since = is_refilling.then(|| track.awaited_since.unwrap_or(now.steady));
         track.awaited_since = since;
 
-        // Packing may have read its last byte long before its output shows where that was.
         let has_grown = verdict.file().and_then(|at| file(at).sample()).is_some_and(|sample| {
             !sample.is_packed && sample.tail.text.end() > track.limit.max(mark.offset)
         });
-        let is_being_packed = |original: usize| {
-            let stem = |at: usize| found.files[at].entry.stem();
-            found.packing.iter().any(|at| {
-                *at != original
-                    && (stem(*at) == stem(original)
-                        || file(original).entry.name.role == Role::Current
-                            && found.files[*at].log == found.files[original].log)
-            })
-        };
+
         is_missed
             || since.is_some_and(|since| now.steady < since + wait)
-            || (has_grown && verdict.file().is_some_and(is_being_packed))
+            || (has_grown && verdict.file().is_some_and(|at| found.is_being_packed(at)))
     }
 
     fn place(&mut self, found: &Findings, at: usize, scan: &Scan<'_, D>, now: Now) {
@@ -207,7 +204,7 @@ impl<D: Disk> Tracker<D> {
         if sighting.content.is_some_and(|content| content.is_packed)
             && track.file != Some(id)
             && track.mark.identity.inode != id.1
-            && !track.mark.has_unread()
+            && !(track.mark.has_unread() || track.mark.is_blank())
         {
             // Until its end is known, it would count as having unread lines.
             let _ = self.table.tail(&id);

@@ -38,6 +38,18 @@ pub(super) struct Findings {
     pub has_moves: bool,
 }
 
+impl Findings {
+    /// Whether an archive has been begun of this file. Its packer may have read its last byte long
+    /// before the archive shows where that was.
+    pub fn is_being_packed(&self, file: usize) -> bool {
+        let original = &self.files[file];
+        self.packing.iter().filter(|at| **at != file).map(|at| &self.files[*at]).any(|archive| {
+            archive.entry.stem() == original.entry.stem()
+                || (original.entry.name.role == Role::Current && archive.log == original.log)
+        })
+    }
+}
+
 impl<D: Disk> Tracker<D> {
     /// Looks at everything.
     pub fn look(&mut self, now: Now) {
