@@ -104,7 +104,8 @@ impl Matching<'_> {
                 && !(self.is_before_a_predecessor(subject, *file)
                     && self.knows_only_a_header(subject, *file)
                     && !self.ends_as_seen(subject, *file))
-                && !(kept.is_some_and(|kept| files[kept].is_rotated())
+                && !(kept
+                    .is_some_and(|kept| files[kept].is_rotated() || files[kept].repeats_a_line())
                     && self.is_anothers(subject, *file))
         });
         if pool.is_empty() {
@@ -112,7 +113,14 @@ impl Matching<'_> {
         }
         pool.extend(kept);
         pool.sort_by_key(|file| {
-            (files[*file].log != *log, files[*file].is_backup(), self.rank[*file], *file)
+            let is_elsewhere = files[*file].log != *log;
+            (
+                is_elsewhere,
+                is_elsewhere && *own != Some(*file),
+                files[*file].is_backup(),
+                self.rank[*file],
+                *file,
+            )
         });
         let mut with_seen = pool.clone();
         with_seen.retain(|file| self.has_seen(subject, *file));
@@ -320,7 +328,8 @@ impl Matching<'_> {
                 && self.is_named_as_copy(to, from));
         let was_rotated = own == Some(from) && self.was_rotated(subject, from, to);
         let is_generation = self.files[from].is_rotated() && self.files[from].is_named;
-        if (is_generation && self.files[to].is_backup() && self.files[to].is_named)
+        if (own == Some(from) && self.files[to].entry.reach == Reach::Search)
+            || (is_generation && self.files[to].is_backup() && self.files[to].is_named)
             || (was_rotated
                 && !(self.files[from].is_packed()
                     && (self.are_twins(from, to) || self.heirs.get(&to) == Some(&from))))

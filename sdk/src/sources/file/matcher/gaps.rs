@@ -104,6 +104,7 @@ impl Matching<'_> {
         let is_generation = |other: &&usize| {
             let other = **other;
             self.files[other].is_named
+                && !self.files[other].is_backup()
                 && !matches!(self.uses[other], Use::Copy(_))
                 && other != file
                 && !self.are_twins(file, other)

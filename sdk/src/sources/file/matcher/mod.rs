@@ -318,8 +318,7 @@ impl<'a> Matching<'a> {
                     content.head.len == HEAD_BYTES && !content.repeats_a_line
                 });
                 let is_younger = is_long || (born_ns != 0 && born_ns >= from.stamp.inode.born_ns);
-                (has_stayed && !to.content.is_some_and(|content| content.repeats_a_line))
-                    || (is_younger && !to.is_packed())
+                (has_stayed && !to.repeats_a_line()) || (is_younger && !to.is_packed())
             }
             _ => false,
         }
@@ -357,6 +356,10 @@ impl Sighting {
     /// generation ended.
     fn is_dated(&self) -> bool {
         !self.is_empty() || self.entry.name.role != Role::Rotated(Age::Unknown)
+    }
+
+    fn repeats_a_line(&self) -> bool {
+        self.content.is_some_and(|content| content.repeats_a_line)
     }
 
     fn is_packed(&self) -> bool {

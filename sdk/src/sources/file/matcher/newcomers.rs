@@ -95,7 +95,12 @@ impl Matching<'_> {
         let may_be_there = |subject: &usize| {
             let Subject { mark, standing, .. } = self.subjects[*subject];
             match self.verdicts[*subject] {
-                Verdict::In(file) if self.files[file].is_named && !self.files[file].is_backup() => {
+                Verdict::In(file)
+                    if self.files[file].is_named
+                        && !self.files[file].is_backup()
+                        && !(self.files[file].is_current()
+                            && self.files[file].stamp.bytes < mark.seen.end()) =>
+                {
                     self.files[file].entry.path.parent() == entry.path.parent()
                 }
                 _ => {
@@ -220,7 +225,12 @@ impl Matching<'_> {
         let is_open = |file: &usize| match self.uses[*file] {
             Use::New => !resumed.contains_key(file),
             // An empty file may be the start of a copy, but only while the original is there.
-            Use::Free => own == Some(*file) || (files[*file].is_empty() && !is_own_named),
+            Use::Free => {
+                own == Some(*file)
+                    || (files[*file].is_empty()
+                        && !is_own_named
+                        && !self.is_before_a_predecessor(subject, *file))
+            }
             _ => false,
         };
         let original = own.and_then(|own| match self.uses[own] {

@@ -102,8 +102,7 @@ impl Matching<'_> {
             };
             is_ranked(&file)
                 && is_ranked(&other)
-                && self.files[other].is_dated()
-                && (self.files[other].is_named || !self.files[other].is_empty())
+                && (self.files[other].is_current() || !self.files[other].is_empty())
                 && self.files[file].is_dated()
         };
         later.all(|other| {
@@ -144,7 +143,12 @@ impl Matching<'_> {
         let earlier = self.subjects_of[log].iter().rev().skip_while(|other| **other >= subject);
         let mut earlier = earlier.take(MOST_TRIED).filter_map(|other| self.verdicts[*other].file());
         is_placed(file)
-            && earlier.any(|other| is_placed(other) && self.rank[other] > self.rank[file])
+            && earlier.any(|other| {
+                (is_placed(other)
+                    || self.heirs.contains_key(&other)
+                    || self.current[log] == Some(other))
+                    && self.rank[other] > self.rank[file]
+            })
     }
 }
 

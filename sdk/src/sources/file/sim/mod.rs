@@ -136,7 +136,7 @@ impl<'a> Simulation<'a> {
         // Other folders are looked at only once something has happened in the log's own.
         let is_far_copy = |path: &str| {
             let log = self.setup.logs[log_of(path)];
-            log.copies && log.folder != Folder::Same && !path.ends_with(".log")
+            log.copies && log.folder != Folder::Same && path != self.world().logs[log_of(path)].path
         };
         let is_used = |node: &NodeId| !self.world().fs.nodes[*node].bytes.is_empty();
         let files = Vec::from_iter(files.into_iter().filter(|(path, node)| {

@@ -301,6 +301,14 @@ impl Ledger {
             Some(earlier) => {
                 return Err(format!("line {number} is repeated: {earlier}, then {split}"));
             }
+            // A long header and an unrelated name are all that the split's own file would show.
+            None if line.is_unwanted
+                && self.was_blind
+                && self.header_lines > 40
+                && self.habits.naming == Naming::Unrelated =>
+            {
+                return Ok(());
+            }
             None if line.is_unwanted => {
                 return Err(format!(
                     "line {number} is from before the first start, and not matched"

@@ -341,7 +341,15 @@ impl<D: Disk> Tracker<D> {
 
     /// Forgets the files that nothing needs, and gives the descriptors to those most at risk.
     fn keep_files(&mut self, found: &Findings, now: Now) {
-        let owned = Set::from_iter(self.tracks.values().filter_map(|track| track.file));
+        // A split that has to wait for its verdict needs the file all the same.
+        let awaited = found
+            .subjects
+            .iter()
+            .zip(&found.outcome.verdicts)
+            .filter(|((log, ..), _)| found.is_unsettled[*log]);
+        let awaited = awaited.filter_map(|(_, (verdict, _))| Some(found.ids[verdict.file()?]));
+        let owned =
+            Set::from_iter(self.tracks.values().filter_map(|track| track.file).chain(awaited));
         let copies = Set::from_iter(found.outcome.copies.values().flatten());
         for (at, (id, sighting)) in found.ids.iter().zip(&found.files).enumerate() {
             let is_over = self.table.files.get(id).is_some_and(|file| self.is_over(file, now));
