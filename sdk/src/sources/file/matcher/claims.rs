@@ -62,7 +62,7 @@ impl Matching<'_> {
         let Subject { mark, own: Some(own), .. } = self.subjects[subject] else { return };
         let has_stayed = self.files[own].entry.path == mark.identity.path;
         if self.uses[own] == Use::Free
-            && (has_stayed || self.is_sure(subject, own))
+            && (has_stayed || self.is_sure(subject, own) || self.files[own].repeats_a_line())
             && self.bears_out(subject, own)
             && self.has_seen(subject, own)
             && !self.is_look_alike(subject, own)
@@ -207,7 +207,8 @@ impl Matching<'_> {
             && own.is_some_and(|own| files[own].stamp.is_deleted)
             && self.bears_out(subject, file)
             && !self.ends_as_seen(subject, file)
-            && (self.is_anothers(subject, file) || self.knows_only_a_header(subject, file));
+            && ((self.is_anothers(subject, file) && !found.is_current())
+                || self.knows_only_a_header(subject, file));
         if (is_over || ((!found.is_named || found.is_backup()) && found.is_judged))
             && !self.was_copy(subject, file)
         {

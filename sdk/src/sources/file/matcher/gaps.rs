@@ -30,7 +30,8 @@ impl Matching<'_> {
             Verdict::Parked(_) | Verdict::Superseded | Verdict::Unreadable(_) => return None,
         };
         let found = &self.files[file];
-        let is_stand_in = !found.is_named || found.is_backup();
+        let is_stand_in =
+            !found.is_named || (found.is_backup() && found.entry.path != mark.identity.path);
         let has_own = own.is_some_and(|own| own == file || self.uses[own] == Use::Copy(file));
         if mark.seen.end() > mark.offset && !self.has_seen(subject, file) {
             Some(Gap::Cut)
@@ -93,7 +94,7 @@ impl Matching<'_> {
         let found = &self.files[file];
         let was_current = mark.identity.path == mark.identity.log;
         if own == Some(file)
-            || !was_current
+            || !(was_current || (mark.is_blank() && own.is_none()))
             || is_relocated
             || found.log != log
             || !(found.is_named && found.is_rotated())

@@ -56,7 +56,14 @@ impl Matching<'_> {
                 false if found.entry.matched.is_some() => true,
                 false => continue,
             };
-            match self.original_of(file) {
+            // It has stood under its log's name, so it is no copy of an earlier generation.
+            let is_own = expected.contains(&file) && found.is_rotated();
+            match self.original_of(file).filter(|original| {
+                !(is_own
+                    && self.rank[*original] < self.rank[file]
+                    && files[*original].log == log
+                    && matches!(self.uses[*original], Use::Claimed(_)))
+            }) {
                 Some(original) => self.note_copy(original, file),
                 None if !is_wanted => self.uses[file] = Use::Older,
                 None if found.content.is_none() => refused.push(file),
@@ -251,7 +258,11 @@ impl Matching<'_> {
         let is_its = |file: &usize| {
             let is_before_own = match kept {
                 // Its own file was copied and emptied, or an older one has got its lines late.
-                Some(kept) => self.rank[*file] < self.rank[kept] && !files[*file].is_empty(),
+                Some(kept) => {
+                    files[kept].log == log
+                        && self.rank[*file] < self.rank[kept]
+                        && !files[*file].is_empty()
+                }
                 None => {
                     known.path == known.log
                         || (files[*file].is_packed()

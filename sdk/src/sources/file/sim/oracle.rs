@@ -77,6 +77,8 @@ pub(super) struct Ledger {
     was_cut: bool,
     was_mirrored: bool,
     was_blind: bool,
+    /// It was rotated again and again in the midst of looks, so that none saw its names at rest.
+    was_overrun: bool,
     rotations_unseen: usize,
 }
 
@@ -118,6 +120,7 @@ impl Ledger {
             was_cut: false,
             was_mirrored: false,
             was_blind: false,
+            was_overrun: false,
             rotations_unseen: 0,
         }
     }
@@ -218,6 +221,7 @@ impl Ledger {
     pub fn note_start_of_rotation(&mut self) {
         self.rotations_unseen += 1;
         self.was_blind |= self.rotations_unseen > 1;
+        self.was_overrun |= self.rotations_unseen > 2 && self.has_seen_next;
     }
 
     pub fn was_mirrored(&self) -> bool {
@@ -339,6 +343,7 @@ impl Ledger {
         let is_nameless = self.lines[early].is_late
             && self.habits.packing.is_some_and(|packing| !packing.is_delayed);
         ((self.was_cut || self.was_blind) && self.was_mirrored)
+            || (self.was_overrun && rotations > self.habits.keeps)
             || (self.was_blind && (is_nameless || (self.has_look_alike_inodes && rotations > 2)))
     }
 
@@ -393,8 +398,11 @@ impl Ledger {
         let missing =
             Vec::from_iter((0..self.lines.len() - usize::from(is_mid_line)).filter(missing));
         // Nothing says that a file of an unrelated name is finished, so its half line is held.
-        let is_held =
-            |number: &usize| self.lines[*number].is_torn && self.habits.naming == Naming::Unrelated;
+        let is_held = |number: &usize| {
+            self.lines[*number].is_torn
+                && (self.habits.naming == Naming::Unrelated
+                    || (self.habits.copies && self.was_blind && !on_disk.contains(number)))
+        };
         // A file that is cut back is another one. It is no log's if it is then moved out of sight, and
         // a copy of it may pass for one that stopped short, with a possible gap.
         let is_another = |number: &usize| {
@@ -427,8 +435,14 @@ impl Ledger {
         }
         missing.into_iter().for_each(|number| self.lines[number].is_accounted_for = true);
         self.generations.iter_mut().rev().skip(1).for_each(|generation| generation.is_done = true);
-        (self.gaps, self.expiries, self.was_cut, self.was_mirrored, self.was_blind) =
-            Default::default();
+        (
+            self.gaps,
+            self.expiries,
+            self.was_cut,
+            self.was_mirrored,
+            self.was_blind,
+            self.was_overrun,
+        ) = Default::default();
         Ok(())
     }
 

@@ -145,7 +145,8 @@ impl<D: Disk> Tracker<D> {
         let is_quiet =
             file.quiet_for(now.steady) >= self.settings.rotation_wait.saturating_mul(waits);
         let end = file.sample().map_or(0, |sample| sample.tail.text.end());
-        let is_read = (!track.mark.has_unread() && track.mark.offset >= end)
+        let is_its = track.proven_version == Some(file.version) && !file.is_stale;
+        let is_read = (is_its && !track.mark.has_unread() && track.mark.offset >= end)
             || (track.place == Place::Parked && file.is_judged && !file.is_stale);
         let is_safe = !self.needs_commit(track);
         !track.is_wanted()

@@ -109,6 +109,7 @@ impl<D: Disk> Tracker<D> {
         let track = &self.tracks[&key];
         let (id, is_retired) = match track.place {
             Place::Unknown => return Turn::Waiting,
+            Place::Gone if self.has_unstored_successor(key) => return Turn::Waiting,
             Place::Gone => return self.end(key),
             Place::Parked | Place::Unreadable => return self.rest(key),
             Place::In { file, is_retired, .. } => (file, is_retired),
@@ -261,6 +262,15 @@ impl<D: Disk> Tracker<D> {
             self.tell(key, Some(FeedEffect::CaughtUp));
         }
         Turn::Done
+    }
+
+    /// Until the store has its successor, a split is all that would show a gap after a crash.
+    fn has_unstored_successor(&self, key: Key) -> bool {
+        let log = &self.tracks[&key].mark.identity.log;
+        let newest = self.tracks.range(key..).rev().map(|(_, track)| track).take(64);
+        newest
+            .take_while(|track| track.state == State::New)
+            .any(|track| track.mark.identity.log == *log)
     }
 
     /// Ends the feed of a file that is gone.
