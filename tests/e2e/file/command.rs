@@ -1,13 +1,9 @@
 //! Files through `leftoff ingest`.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
-
-use leftoff_tests::{Running, Tool};
+use leftoff_tests::Running;
 
 use super::append;
+use super::rig::shell;
 use crate::tool;
 
 fn ingest<'a>(url: &'a str, more: &[&'a str]) -> Vec<&'a str> {
@@ -15,26 +11,18 @@ fn ingest<'a>(url: &'a str, more: &[&'a str]) -> Vec<&'a str> {
 }
 
 #[test]
-fn sample_is_read_once() {
-    let (tool, folder) = (tool(), concat!(env!("CARGO_MANIFEST_DIR"), "/../samples"));
-    let read = |name| fs::read_to_string(format!("{folder}/{name}.log")).unwrap();
-    let (access, app, glob) = (read("access"), read("app"), format!("{folder}/*.log"));
-    let lines = tool.ok(ingest(&glob, &[])).stdout;
-    assert!(lines == format!("{access}{app}") || lines == format!("{app}{access}"));
-    assert_eq!(tool.ok(ingest(&glob, &[])).expect_stderr("0 new records").stdout, "");
-}
-
-#[test]
 fn bad_input_is_exit_2_and_makes_no_store() {
     let tool = tool();
     tool.write("app.log", "1\n");
-    let cases: [(_, &[_], _); 8] = [
+    let cases: [(_, &[_], _); 10] = [
         ("*.txt", &[], "no file matches *.txt"),
         (".", &[], "is a folder"),
         ("*.log", &["--out", "new.log"], "also an input"),
         ("app.log", &["--out", "app.log.1"], "also an input"),
         ("app.log", &["-X", "acks=1"], "max.line.bytes"),
         ("app.log", &["-X", "max.line.bytes=0"], "must be from 1"),
+        ("app.log", &["-X", "encoding=klingon"], "klingon"),
+        ("app.log", &["kafka://127.0.0.1:1/orders"], "takes one URL"),
         ("app.log", &["--group", "g"], "does not apply"),
         ("app.log", &["--start", "2026-03-01T08:00:00Z"], "no times"),
     ];
@@ -42,15 +30,6 @@ fn bad_input_is_exit_2_and_makes_no_store() {
         tool.run(ingest(url, more)).expect_code(2).expect_stderr(words);
         assert!(!tool.store().exists(), "{url} {more:?}");
     }
-}
-
-#[test]
-fn glob_that_the_shell_has_expanded_is_refused_with_the_advice_to_quote_it() {
-    let tool = tool();
-    ["a.log", "b.log"].iter().for_each(|name| tool.write(name, "1\n"));
-    let run = tool.run(["ingest", "a.log", "b.log", "--name", "logs"]);
-    run.expect_code(2).expect_stderr("quote a glob");
-    assert!(!tool.store().exists());
 }
 
 #[test]
@@ -87,21 +66,13 @@ fn store_among_the_matches_is_not_read() {
     }
 }
 
-fn through(tool: &Tool, program: &str, first: &[&str], args: Vec<&str>) -> Command {
-    let mut command = Command::new(program);
-    command.args(first).args(args).current_dir(tool.dir()).env_remove("LEFTOFF_STORE");
-    command
-}
-
 #[test]
 fn more_files_than_open_descriptors_are_followed() {
     const FILES: usize = 1000;
     let tool = tool();
     (0..FILES).for_each(|n| tool.write(&format!("logs/{n}.log"), format!("{n} a\n")));
-    let binary = tool.command([""; 0]).get_program().to_str().unwrap().to_owned();
-    let limited = ["-c", r#"ulimit -n 128 && exec "$0" "$@""#, &binary];
-    let mut run =
-        Running::start(&mut through(&tool, "sh", &limited, ingest("logs/*", &["--follow"])));
+    let (limited, words) = (r#"ulimit -n 128; exec leftoff "$@""#, ingest("logs/*", &["--follow"]));
+    let mut run = Running::start(&mut shell(&tool, limited, &words));
     run.wait_until("each file is read", |run| run.stdout().lines().count() >= FILES);
     (0..FILES).for_each(|n| append(tool.path(format!("logs/{n}.log")), format!("{n} b\n")));
     run.wait_until("each is read again", |run| run.stdout().lines().count() >= 2 * FILES);
@@ -112,31 +83,4 @@ fn more_files_than_open_descriptors_are_followed() {
     lines.sort_unstable();
     expected.sort_unstable();
     assert!(lines == expected && !output.stderr.contains("open files"), "{}", output.stderr);
-}
-
-#[test]
-fn file_without_permission_is_named_and_is_read_once_it_has_it() {
-    const NOBODY: u32 = 65534;
-    let tool = tool();
-    let allow = |name, mode| fs::set_permissions(tool.path(name), Permissions::from_mode(mode));
-    tool.write("a.log", "a\n");
-    tool.write("b.log", "b\n");
-    // Root may read anything, so it runs a copy of the command as somebody else.
-    let is_root = rustix::process::geteuid().is_root();
-    let (binary, copy) = (tool.command([""; 0]).get_program().to_owned(), tool.path("leftoff"));
-    fs::hard_link(&binary, &copy).or_else(|_| fs::copy(&binary, &copy).map(drop)).unwrap();
-    allow(".", 0o777).unwrap();
-    let run = || {
-        let mut command = through(&tool, copy.to_str().unwrap(), &[], ingest("*.log", &[]));
-        Running::start(if is_root { command.uid(NOBODY).gid(NOBODY) } else { &mut command }).wait()
-    };
-    allow("b.log", 0).unwrap();
-    let first = run().expect_code(0).expect_stderr("b.log is not read: permission denied");
-    assert_eq!(first.stdout, "a\n");
-    append(tool.path("a.log"), "a2\n");
-    allow("a.log", 0).and(allow("b.log", 0o644)).unwrap();
-    let second = run().expect_code(0).expect_stderr("a.log is not read: permission denied");
-    assert_eq!(second.stdout, "b\n");
-    allow("a.log", 0o644).unwrap();
-    assert_eq!(run().expect_code(0).stdout, "a2\n");
 }

@@ -51,8 +51,8 @@ async fn copy_of_the_folder_with_new_inodes_keeps_every_split() {
 }
 
 #[tokio::test]
-async fn files_with_the_same_bytes_are_each_read() {
-    for head in [text(&numbered("head", 0..500)), "id\n".into()] {
+async fn files_with_the_same_short_or_repetitive_bytes_are_each_read() {
+    for head in ["the same line\n".repeat(500), "id\n".into()] {
         let folder = Folder::new("*.csv");
         let names = ["a.csv", "b.csv", "c.csv"];
         names[..2].iter().for_each(|name| folder.write(name, &head));
@@ -62,6 +62,19 @@ async fn files_with_the_same_bytes_are_each_read() {
         names.iter().for_each(|name| folder.append(name, format!("{name}\n")));
         assert_eq!(folder.read().await, names);
     }
+}
+
+#[tokio::test]
+async fn copy_of_a_long_file_is_not_read_until_it_differs() {
+    let (folder, lines) = (Folder::new("*.csv"), numbered("a", 0..500));
+    folder.write("a.csv", text(&lines));
+    assert_eq!(folder.read().await, lines);
+    folder.write("whole.csv", text(&lines));
+    folder.write("part.csv", text(&lines[..400]));
+    assert_eq!(folder.read().await, NOTHING);
+    folder.append("part.csv", "its own\n");
+    assert_eq!(folder.read().await, [&lines[..400], &["its own".into()]].concat());
+    assert_eq!(folder.read().await, NOTHING);
 }
 
 #[tokio::test]

@@ -82,11 +82,13 @@ async fn damaged_gzip_file_is_an_error_that_names_it() {
 }
 
 #[tokio::test]
-async fn other_packings_are_named_and_not_read_as_text() {
+async fn foreign_packing_is_named_and_holds_only_its_file() {
     let folder = Folder::new("*");
     folder.write("a.log", "1\n");
-    folder.write("b.zst", b"\x28\xb5\x2f\xfd\x04\x58\n\x11\n");
-    let seen = folder.run(folder.files()).await;
+    folder.write("b.lz4", b"\x04\x22\x4d\x18\x64\x40\n\x11\n");
+    let (seen, result) = try_run(folder.bounded(folder.files())).await;
     assert_eq!(seen.lines, ["1"]);
-    assert!(seen.has_notice(&["b.zst", "zstd"]), "{seen:?}");
+    let error = result.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidInput);
+    assert!(error.to_string().contains("b.lz4 is packed with lz4"), "{error:?}");
 }

@@ -273,14 +273,14 @@ async fn gzip_that_is_being_made_beside_its_original_is_not_read() {
 }
 
 #[tokio::test]
-async fn file_deleted_after_it_was_read_becomes_a_tombstone() {
+async fn file_deleted_after_it_was_read_quietly_becomes_a_tombstone() {
     let folder = Folder::new("*.log");
     folder.write("a.log", "a1\n");
     folder.write("b.log", "b1\n");
     folder.read().await;
     folder.remove("a.log");
     let seen = folder.run(folder.files()).await;
-    assert!(seen.lines.is_empty() && seen.has_notice(&["a.log is gone", "byte 3"]), "{seen:?}");
+    assert!(seen.lines.is_empty() && seen.notices.is_empty(), "{seen:?}");
     assert_eq!(folder.splits(), ["a.log deleted 3", "b.log active 3"]);
 }
 

@@ -1,5 +1,6 @@
 //! What a line is.
 
+use leftoff::sources::Files;
 use leftoff::{ErrorKind, Position};
 
 use super::folder::{Folder, NOTHING, take, try_run, until};
@@ -43,12 +44,20 @@ async fn every_encoding_gives_the_same_lines_however_its_bytes_arrive() {
     // U+010A and U+0A00 each hold the byte of a newline.
     let text = "ab\r\n\nĊ\u{0a00}Ā😀\r\n";
     let marked = format!("\u{feff}{text}");
-    let utf16s = [text, &marked].map(|text| [utf16(text, false), utf16(text, true)]).concat();
-    for bytes in [text.into(), marked.clone().into_bytes()].into_iter().chain(utf16s) {
+    let cases = [
+        (text.into(), None),
+        (marked.clone().into_bytes(), None),
+        (utf16(&marked, false), None),
+        (utf16(&marked, true), None),
+        (utf16(text, false), Some("utf-16le")),
+        (utf16(text, true), Some("utf-16be")),
+    ];
+    for (bytes, setting) in cases {
         let (folder, mut lines) = (Folder::new("a"), Vec::new());
         for byte in &bytes {
             folder.append("a", [*byte]);
-            lines.extend(folder.read().await);
+            let files = setting.into_iter().fold(folder.files(), Files::encoding);
+            lines.extend(folder.run(files).await.lines);
         }
         assert_eq!(lines, ["ab", "", "Ċ\u{0a00}Ā😀"], "{bytes:x?}");
         assert_eq!(folder.splits(), [format!("a active {}", bytes.len())]);
