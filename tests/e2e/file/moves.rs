@@ -76,10 +76,10 @@ fn generations_rotated_to_unusual_names_while_stopped_are_read_or_are_a_possible
             tool.write(LOG, lines("app", first..first + 200));
         }
         ingest(&tool, LOG);
-        if tool.read("out") != lines("app", 0..900) {
-            assert_out(&tool, &(lines("app", 0..300) + &lines("app", 700..900)));
-            assert!(!possible_gaps(&tool).is_empty(), "two generations were skipped in silence");
-        }
+        let mut read = vec![lines("app", 300..500), lines("app", 500..700)];
+        read.retain(|generation| tool.read("out").contains(generation));
+        assert_out(&tool, &(lines("app", 0..300) + &read.concat() + &lines("app", 700..900)));
+        assert_eq!(possible_gaps(&tool).is_empty(), read.len() == 2, "with {endings:?}");
     }
 }
 
