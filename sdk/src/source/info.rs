@@ -89,8 +89,8 @@ impl Capabilities {
         Self { locates_stored: true, ..self }
     }
 
-    /// Its listing takes any number of requests, and it gives up by itself on one that is not
-    /// answered. So a consumer does not take a long listing for an outage.
+    /// Its listing takes any number of requests or file operations, and it gives up by itself on a
+    /// request that is not answered. So a consumer does not take a long listing for an outage.
     pub fn lists_in_pages(self) -> Self {
         Self { lists_in_pages: true, ..self }
     }

@@ -141,6 +141,20 @@ fn damaged_archive_holds_only_itself_with_exit_2_and_a_whole_copy_goes_on() {
 }
 
 #[test]
+fn archive_cut_short_before_its_first_line_is_a_notice_and_is_held_if_it_is_said_to_be_complete() {
+    for (program, extension) in PACKERS {
+        let (tool, file) = (tool_with_good_logs(), format!("logs/m.{extension}"));
+        let whole = packed(program, &lines("m", 0..1000));
+        tool.write(&file, &whole[..12]);
+        ingest(&tool, "logs/*").expect_stderr(&format!("{file} is cut short"));
+        expect_held(tool.run(arguments("logs/* --complete")), &file);
+        append(&tool, &file, &whole[12..]);
+        ingest(&tool, "logs/* --complete");
+        assert_logs(&tool, &[("a", 10), ("m", 1000), ("z", 10)]);
+    }
+}
+
+#[test]
 fn damaged_archive_holds_only_itself_while_following() {
     let (tool, (_, damaged)) = (tool_with_good_logs(), whole_and_damaged("gzip"));
     tool.write("logs/m.gz", damaged);

@@ -5,8 +5,8 @@ use std::os::unix::fs::symlink;
 use leftoff_tests::{Running, Tool};
 
 use super::rig::{
-    append, assert_logs, assert_no_history, assert_out, await_last_line, follow, ingest, lines,
-    make_fifo, rows,
+    append, arguments, assert_logs, assert_no_history, assert_out, await_last_line, follow, ingest,
+    lines, make_fifo, rows,
 };
 use crate::{ok, tool};
 
@@ -28,6 +28,17 @@ fn several_paths_and_globs_are_one_source_that_reads_each_file_once() {
     // The order of the globs is no part of what a checkpoint means.
     ingest(&tool, "d.txt db/*.log web/*.log");
     assert_logs(&tool, &logs.map(|(name, _)| (name, 20)));
+}
+
+#[test]
+fn paths_that_a_shell_expanded_are_read_until_they_are_too_many_to_store() {
+    let (tool, paths) = (tool(), Vec::from_iter((0..6000).map(|n| format!("logs/{n}.log"))));
+    paths[..500].iter().for_each(|path| tool.write(path, format!("{path}\n")));
+    tool.run(arguments(&paths.join(" "))).expect_code(2).expect_stderr("in quotes");
+    assert!(!tool.store().exists());
+    ingest(&tool, &paths[..500].join(" ")).expect_stderr("500 new records");
+    ingest(&tool, "logs/*.log");
+    assert_eq!(tool.read("out").lines().count(), 500);
 }
 
 #[test]

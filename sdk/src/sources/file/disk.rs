@@ -26,6 +26,10 @@ pub(super) trait Disk {
     /// An offset from `from` on, before which the file is known to hold only zeros.
     fn skip_sparse(&self, file: &Self::File, from: u64) -> u64;
     fn sync(&self, file: &Self::File) -> io::Result<()>;
+    /// Syncs all files on this one's device, and says whether it could.
+    fn sync_device(&self, _file: &Self::File) -> bool {
+        false
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

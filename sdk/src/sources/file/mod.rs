@@ -32,7 +32,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use self::disk::Disk;
+use self::disk::{Disk, Kind};
 use self::driver::Driver;
 use self::name::log_of;
 use self::os::Os;
@@ -214,11 +214,13 @@ impl Files {
         let mut matches = selection.globs.iter().flat_map(|glob| scan.walk(glob));
         let id = |path: &Path| disk.stat(path).ok().map(|stamp| stamp.id());
         let own = id(&path);
-        let is_linked =
-            |other: &Path| if own.is_some() { id(other) == own } else { resolve(other) == real };
+        let is_linked = |(other, kind): &(PathBuf, Kind)| match own {
+            Some(_) => id(other) == own,
+            None => *kind == Kind::Link && resolve(other) == real,
+        };
         is_read(&path)
-            || selection.globs.iter().any(|glob| is_read_below(&glob.base))
-            || matches.any(|(other, _)| !selection.excludes(&other) && is_linked(&other))
+            || selection.bases.iter().any(|base| is_read_below(base))
+            || matches.any(|other| !selection.excludes(&other.0) && is_linked(&other))
     }
 
     /// The source for a path, a glob or a `file:` URL.
@@ -257,6 +259,9 @@ impl Files {
     fn driver(&self) -> Result<Arc<Mutex<Driver>>> {
         self.mistake.clone().map_or(Ok(()), Err)?;
         self.settings.lines.check()?;
+        if self.driver.get().is_none() {
+            self.selection.check_size()?;
+        }
         let new = || {
             let (selection, here) = (Arc::new(self.selection.clone()), std::env::current_dir());
             let here = here.unwrap_or_else(|_| "/".into());
@@ -292,7 +297,7 @@ fn resolve(path: &Path) -> PathBuf {
 impl Source for Files {
     fn capabilities(&self) -> Capabilities {
         let capabilities = Capabilities::new().identity_may_change().reports_holds();
-        let capabilities = capabilities.keep_tombstones(KEPT_TOMBSTONES);
+        let capabilities = capabilities.lists_in_pages().keep_tombstones(KEPT_TOMBSTONES);
         match self.selection.url().filter(|_| self.mistake.is_none()) {
             Some(url) => capabilities.with_url(url),
             None => capabilities,

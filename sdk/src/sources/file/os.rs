@@ -102,6 +102,14 @@ impl Disk for Os {
             _ => Err(error),
         })
     }
+
+    #[cfg(target_os = "linux")]
+    fn sync_device(&self, file: &OsFile) -> bool {
+        /// FUSE passes the sync of a file on to its server, but not that of a device.
+        const FUSE: rustix::fs::FsWord = 0x6573_5546;
+        rustix::fs::fstatfs(&file.0).is_ok_and(|system| system.f_type != FUSE)
+            && rustix::fs::syncfs(&file.0).is_ok()
+    }
 }
 
 fn kind_of(kind: FileType) -> Kind {

@@ -1,13 +1,15 @@
 //! Globs, and the paths that they match.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use glob::{MatchOptions, Pattern};
 
+use super::Map;
 use super::disk::Disk;
-use crate::{Error, Result};
+use crate::{Error, Result, limits};
 
 /// As in a shell, a wildcard does not match a leading dot.
 const OPTIONS: MatchOptions = MatchOptions {
@@ -141,6 +143,12 @@ enum Exclusion {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Selection {
     pub globs: Vec<Glob>,
+    /// Their bases, each once.
+    pub bases: BTreeSet<Arc<Path>>,
+    /// A shell may expand a glob to thousands of paths, so those with no wildcard are looked up.
+    /// These hold indexes of `globs`.
+    plain: Map<PathBuf, usize>,
+    wild: Vec<usize>,
     exclusions: Vec<Exclusion>,
     /// Folders that rotation moves files to. One that is relative starts from each log's folder.
     pub rotated_to: Vec<PathBuf>,
@@ -150,7 +158,25 @@ pub(super) struct Selection {
 
 impl Selection {
     pub fn include(&mut self, disk: &impl Disk, glob: &Path) -> Result<()> {
-        Glob::new(disk, glob).map(|glob| self.globs.push(glob))
+        let (glob, at) = (Glob::new(disk, glob)?, self.globs.len());
+        match &glob.parts[..] {
+            [Part::Name(name)] => drop(self.plain.entry(glob.base.join(name)).or_insert(at)),
+            _ => self.wild.push(at),
+        }
+        self.bases.insert(glob.base.clone());
+        self.globs.push(glob);
+        Ok(())
+    }
+
+    /// Refuses more paths than a store can keep.
+    pub fn check_size(&self) -> Result<()> {
+        let (bytes, most) = (self.url().map_or(0, |url| url.len()), limits::TEXT_BYTES);
+        if bytes <= most {
+            return Ok(());
+        }
+        let count = self.globs.len() + self.exclusions.len();
+        Err(Error::invalid(format!("{count} paths take {bytes} bytes, and the limit is {most}"))
+            .with_hint("give a glob, in quotes so that the shell leaves it alone: 'logs/*.log'"))
     }
 
     pub fn exclude(&mut self, disk: &impl Disk, glob: &Path) -> Result<()> {
@@ -200,7 +226,9 @@ impl Selection {
 
     /// The first glob that matches an absolute path, unless the path is excluded.
     pub fn glob_of(&self, path: &Path) -> Option<&Glob> {
-        self.globs.iter().find(|glob| glob.matches(path)).filter(|_| !self.excludes(path))
+        let wild = self.wild.iter().find(|at| self.globs[**at].matches(path));
+        let first = wild.into_iter().chain(self.plain.get(path)).min();
+        first.map(|at| &self.globs[*at]).filter(|_| !self.excludes(path))
     }
 
     pub fn matches(&self, path: &Path) -> bool {

@@ -20,6 +20,8 @@ use crate::sources::lines::{HOLE_BYTES, LineSettings};
 const TIME_STEP: Duration = Duration::from_secs(2);
 /// How many answers are kept for each file.
 const MOST_ANSWERS: usize = 16;
+/// From this many files on, it is quicker to sync their whole device than each of them.
+const MANY_TO_SYNC: usize = 256;
 
 pub(super) struct File<D: Disk> {
     pub entry: Arc<Entry>,
@@ -242,6 +244,19 @@ impl<D: Disk> Table<D> {
             tracing::warn!("{path} can't be synced, so a power cut may repeat it: {error}");
         }
         self.files.get_mut(id).into_iter().for_each(|file| file.is_synced = synced.is_ok());
+    }
+
+    /// Syncs these files in one call for each device that has many of them, and leaves the rest.
+    pub fn sync_many(&mut self, ids: impl Iterator<Item = FileId>) {
+        let mut ids = Vec::from_iter(ids);
+        ids.retain(|id| self.files.get(id).is_some_and(|file| !file.is_synced));
+        ids.sort_unstable();
+        for ids in ids.chunk_by(|a, b| a.0 == b.0).filter(|ids| ids.len() >= MANY_TO_SYNC) {
+            let synced = self.with_file(&ids[0], |disk, open, _| Ok(disk.sync_device(open)));
+            for id in ids.iter().filter(|_| matches!(synced, Ok(true))) {
+                self.files.entry(*id).and_modify(|file| file.is_synced = true);
+            }
+        }
     }
 
     /// Has the next look sample a file again, as reading it gave other bytes, or a `fault`.

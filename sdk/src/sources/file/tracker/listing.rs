@@ -70,7 +70,7 @@ impl<D: Disk> Tracker<D> {
         self.select(&mut track);
         if !track.is_selected && !self.selection.excludes(&track.mark.identity.matched) {
             let identity = &track.mark.identity;
-            let mut moved = self.selection.globs.iter().map(|glob| identity.moved_to(&glob.base));
+            let mut moved = self.selection.bases.iter().map(|base| identity.moved_to(base));
             let moved = moved.find(|moved| {
                 [&moved.matched, &moved.log].iter().any(|path| self.selection.matches(path))
             });
@@ -92,6 +92,8 @@ impl<D: Disk> Tracker<D> {
             self.check_matches()?;
             self.has_listed = true;
         }
+        let new = self.tracks.values().filter(|track| track.state == State::New);
+        self.table.sync_many(new.filter_map(|track| track.file.filter(|_| track.needs_sync)));
         let (mut names, mut splits) = (None, Vec::new());
         let mut is_bare = Map::default();
         for (key, track) in &mut self.tracks {

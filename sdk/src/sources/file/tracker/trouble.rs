@@ -9,6 +9,8 @@ use super::super::mark::{Gap, Identity};
 use super::super::pattern::Selection;
 use super::super::scan::Scan;
 use super::super::table::Refusal;
+use super::super::text::Ending;
+use super::super::{Map, Set};
 use super::looking::Findings;
 use super::track::{Flaw, Place, State, Track};
 use super::{Effect, Tracker};
@@ -27,16 +29,27 @@ pub(super) struct Troubles {
     /// What the last scan could not examine, and what the last verdicts could not read.
     unexamined: Vec<Error>,
     unread: Vec<Error>,
+    /// Matched archives that stop before their first byte of text, and so have no split.
+    stubs: Vec<Stub>,
     notices: BTreeSet<String>,
     told_notices: BTreeSet<String>,
     /// Whether some glob matches a file, and whether it has been said that none does.
     has_match: bool,
 }
 
+struct Stub {
+    file: FileId,
+    /// Its log has gone on in another file.
+    is_retired: bool,
+    has_notice: bool,
+    error: Option<Error>,
+}
+
 impl Troubles {
     pub fn forget_what_was_told(&mut self) {
         self.are_stale = true;
         self.told_notices.clear();
+        self.stubs.iter_mut().for_each(|stub| stub.has_notice = false);
     }
 
     /// Notes the matches that a scan passed over.
@@ -115,10 +128,61 @@ impl<D: Disk> Tracker<D> {
         }
         self.troubles.are_stale |= differ(&self.troubles.unread, &errors);
         self.troubles.unread = errors;
+        self.note_stubs(found);
+    }
+
+    fn note_stubs(&mut self, found: &Findings) {
+        let is_stub = |at: &usize| {
+            let sample = self.table.files.get(&found.ids[*at]).and_then(|file| file.sample());
+            sample.is_some_and(|s| s.is_empty() && s.tail.ending == Some(Ending::Unfinished))
+                && found.files[*at].is_named
+                && found.files[*at].entry.matched.is_some()
+        };
+        let mut stubs = Vec::from_iter((0..found.ids.len()).filter(is_stub));
+        if !stubs.is_empty() {
+            // One that is being packed from a file beside it hides nothing.
+            let named = found.files.iter().filter(|file| file.is_named);
+            let plain = named.filter(|file| !file.entry.has_packed_name());
+            let plain = Set::from_iter(plain.map(|file| file.entry.stem()));
+            let owned = Set::from_iter(self.tracks.values().filter_map(|track| track.file));
+            stubs.retain(|at| {
+                !owned.contains(&found.ids[*at]) && !plain.contains(found.files[*at].entry.stem())
+            });
+        }
+        let before = self.troubles.stubs.drain(..).map(|stub| (stub.file, stub));
+        let mut before = Map::from_iter(before);
+        for at in stubs {
+            let file = found.ids[at];
+            let is_retired = found.outcome.current[found.files[at].log].is_some();
+            let new = Stub { file, is_retired, has_notice: false, error: None };
+            self.troubles.stubs.push(Stub { is_retired, ..before.remove(&file).unwrap_or(new) });
+        }
+        self.troubles.are_stale |= before.values().any(|stub| stub.error.is_some());
+    }
+
+    /// Treats each stub as an archive that is cut short further on: a notice, or else a hold.
+    fn report_stubs(&mut self) {
+        let is_bounded = self.is_bounded();
+        for stub in self.troubles.stubs.iter_mut().filter(|stub| stub.error.is_none()) {
+            let Some(file) = self.table.files.get(&stub.file) else { continue };
+            let is_quiet = file.quiet_for(self.looked_at) >= self.settings.rotation_wait;
+            let shown = || self.selection.shown(&file.entry.path);
+            if self.settings.complete || (stub.is_retired && is_quiet) {
+                let message = format!("{} can't be unpacked: it is cut short", shown().display());
+                let hint = format!("put a whole copy in its place\n{}", how_to_exclude(&shown()));
+                stub.error = Some(Error::invalid(message).with_hint(hint));
+                self.troubles.are_stale = true;
+            } else if (is_quiet || is_bounded) && !std::mem::replace(&mut stub.has_notice, true) {
+                self.effects.push_back(Effect::Notice(unfinished_end(&shown(), true)));
+            }
+        }
     }
 
     /// Gives the consumer the notices and the holds that it does not have.
     pub(super) fn report_troubles(&mut self) {
+        if self.run.is_some() {
+            self.report_stubs();
+        }
         let Some(run) = &self.run else { return };
         let Troubles { notices, told_notices, .. } = &mut self.troubles;
         if notices != told_notices {
@@ -135,7 +199,8 @@ impl<D: Disk> Tracker<D> {
             let flaws =
                 self.tracks.values().filter_map(|track| self.error_of(track, &run.source_name));
             let others = self.troubles.unread.iter().chain(&self.troubles.unexamined).cloned();
-            self.effects.push_back(Effect::Holding(flaws.chain(others).collect()));
+            let stubs = self.troubles.stubs.iter().filter_map(|stub| stub.error.clone());
+            self.effects.push_back(Effect::Holding(flaws.chain(others).chain(stubs).collect()));
         }
     }
 
@@ -200,9 +265,7 @@ impl<D: Disk> Tracker<D> {
                 not_found(format!("no file that can be read matches {globs}"), why.clone())
             }
             None => {
-                let bases = BTreeSet::from_iter(
-                    self.selection.globs.iter().map(|glob| glob.base.to_string_lossy()),
-                );
+                let bases = self.selection.bases.iter().map(|base| base.to_string_lossy());
                 not_found(
                     format!("no file matches {globs}"),
                     format!("looked in {}", Vec::from_iter(bases).join(" and ")),
