@@ -1,5 +1,7 @@
 //! The `leftoff` command. It is a library only so that the end-to-end tests can build it.
 
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod allocator;
 mod bar;
 mod client;
 mod commands;
@@ -36,6 +38,8 @@ struct Arguments {
 
 #[doc(hidden)]
 pub fn main() -> ExitCode {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    allocator::fit_address_space();
     let matches = Arguments::command().get_matches();
     let Arguments { store, verbosity, command } =
         Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());

@@ -94,8 +94,12 @@ fn command_in_the_error_skips_exactly_one_long_line_whatever_the_file_is_called(
 fn endless_line_is_refused(file: &str, piece: &[u8], times: usize) {
     let tool = tool_with_good_logs();
     (0..times).for_each(|_| append(&tool, file, piece));
-    let mut limited = shell(&tool, r#"ulimit -v 300000; exec leftoff "$@""#, &arguments("logs/*"));
-    expect_held(Running::start(&mut limited).wait(), file).expect_stderr("max.line.bytes");
+    // An allocator reserves address space in large steps, so one limit may pass by luck.
+    for kib in [300_000, 280_000, 260_000, 240_000] {
+        let script = format!(r#"ulimit -v {kib}; exec leftoff "$@""#);
+        let run = Running::start(&mut shell(&tool, &script, &arguments("logs/*")));
+        expect_held(run.wait(), file).expect_stderr("max.line.bytes");
+    }
     assert_logs(&tool, &[("a", 10), ("z", 10)]);
 }
 

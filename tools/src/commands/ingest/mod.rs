@@ -141,6 +141,7 @@ struct Started {
 impl Ingest {
     pub fn run(self, store: &Path) -> Result<()> {
         descriptors::raise_limit();
+        descriptors::reserve_table();
         client::block_on(async {
             let (stop, health) = (Stop::on_signal()?, SinkHealth::default());
             // Start-up may be left at any point, as a crash would leave it.
