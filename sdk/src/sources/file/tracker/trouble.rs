@@ -29,7 +29,7 @@ pub(super) struct Troubles {
     /// What the last scan could not examine, and what the last verdicts could not read.
     unexamined: Vec<Error>,
     unread: Vec<Error>,
-    /// Matched archives that stop before their first byte of text, and so have no split.
+    /// Archives that stop before their first byte of text, and so have no split.
     stubs: Vec<Stub>,
     notices: BTreeSet<String>,
     told_notices: BTreeSet<String>,
@@ -136,7 +136,7 @@ impl<D: Disk> Tracker<D> {
             let sample = self.table.files.get(&found.ids[*at]).and_then(|file| file.sample());
             sample.is_some_and(|s| s.is_empty() && s.tail.ending == Some(Ending::Unfinished))
                 && found.files[*at].is_named
-                && found.files[*at].entry.matched.is_some()
+                && (found.files[*at].entry.matched.is_some() || found.outcome.refused.contains(at))
         };
         let mut stubs = Vec::from_iter((0..found.ids.len()).filter(is_stub));
         if !stubs.is_empty() {
