@@ -94,8 +94,12 @@ fn command_in_the_error_skips_exactly_one_long_line_whatever_the_file_is_called(
 fn endless_line_is_refused(file: &str, piece: &[u8], times: usize) {
     let tool = tool_with_good_logs();
     (0..times).for_each(|_| append(&tool, file, piece));
-    let mut limited = shell(&tool, r#"ulimit -v 300000; exec leftoff "$@""#, &arguments("logs/*"));
-    expect_held(Running::start(&mut limited).wait(), file).expect_stderr("max.line.bytes");
+    // An allocator reserves address space in large steps, so one limit may pass by luck.
+    for kib in [300_000, 280_000, 260_000, 240_000] {
+        let script = format!(r#"ulimit -v {kib}; exec leftoff "$@""#);
+        let run = Running::start(&mut shell(&tool, &script, &arguments("logs/*")));
+        expect_held(run.wait(), file).expect_stderr("max.line.bytes");
+    }
     assert_logs(&tool, &[("a", 10), ("z", 10)]);
 }
 
@@ -137,6 +141,20 @@ fn damaged_archive_holds_only_itself_with_exit_2_and_a_whole_copy_goes_on() {
         replace(&tool, &file, &whole);
         ingest(&tool, "logs/*");
         assert_logs(&tool, &[("a", 20), ("m", 2000), ("z", 20)]);
+    }
+}
+
+#[test]
+fn archive_cut_short_before_its_first_line_is_a_notice_and_is_held_if_it_is_said_to_be_complete() {
+    for (program, extension) in PACKERS {
+        let (tool, file) = (tool_with_good_logs(), format!("logs/m.{extension}"));
+        let whole = packed(program, &lines("m", 0..1000));
+        tool.write(&file, &whole[..12]);
+        ingest(&tool, "logs/*").expect_stderr(&format!("{file} is cut short"));
+        expect_held(tool.run(arguments("logs/* --complete")), &file);
+        append(&tool, &file, &whole[12..]);
+        ingest(&tool, "logs/* --complete");
+        assert_logs(&tool, &[("a", 10), ("m", 1000), ("z", 10)]);
     }
 }
 
