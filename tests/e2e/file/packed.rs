@@ -82,6 +82,21 @@ async fn damaged_gzip_file_is_an_error_that_names_it() {
 }
 
 #[tokio::test]
+async fn generation_that_no_glob_matches_is_named_if_it_is_cut_short_before_its_first_line() {
+    let folder = Folder::new("app.log");
+    folder.write("app.log", "a1\n");
+    folder.read().await;
+    folder.rename("app.log", "app.log.2");
+    folder.write("app.log.1.gz", &gzip("b1\n")[..10]);
+    folder.write("app.log", "c1\n");
+    let files = folder.files().rotation_wait(std::time::Duration::ZERO);
+    let (seen, result) = try_run(folder.bounded(files)).await;
+    assert_eq!(seen.lines, ["c1"]);
+    let error = result.unwrap_err();
+    assert!(error.to_string().contains("app.log.1.gz can't be unpacked"), "{error:?}");
+}
+
+#[tokio::test]
 async fn foreign_packing_is_named_and_holds_only_its_file() {
     let folder = Folder::new("*");
     folder.write("a.log", "1\n");

@@ -207,8 +207,7 @@ impl Matching<'_> {
             && own.is_some_and(|own| files[own].stamp.is_deleted)
             && self.bears_out(subject, file)
             && !self.ends_as_seen(subject, file)
-            && ((self.is_anothers(subject, file) && !found.is_current())
-                || self.knows_only_a_header(subject, file));
+            && (self.is_anothers(subject, file) || self.knows_only_a_header(subject, file));
         if (is_over || ((!found.is_named || found.is_backup()) && found.is_judged))
             && !self.was_copy(subject, file)
         {

@@ -67,6 +67,10 @@ impl Matching<'_> {
                 Some(original) => self.note_copy(original, file),
                 None if !is_wanted => self.uses[file] = Use::Older,
                 None if found.content.is_none() => refused.push(file),
+                // An archive that is cut short may hide any amount of text.
+                None if found.is_empty() && found.is_packed() && found.is_rotated() => {
+                    refused.push(file)
+                }
                 // An empty file with a rotated name may be the start of a copy.
                 None if found.is_empty() && found.entry.name.role != Role::Current => {}
                 None => self.uses[file] = Use::New,

@@ -150,7 +150,10 @@ impl<D: Disk> Tracker<D> {
             || (track.place == Place::Parked && file.is_judged && !file.is_stale);
         let is_safe = !self.needs_commit(track);
         !track.is_wanted()
-            || (is_read && ((is_quiet && is_safe) || self.disk.spare_descriptors() <= 0))
+            || (is_read
+                && ((is_quiet && is_safe)
+                    || (self.disk.spare_descriptors() <= 0
+                        && file.quiet_for(now.steady) >= COPY_WAIT)))
     }
 
     /// Whether a track holds its file open for the sake of lines that the store may not have yet.
