@@ -242,7 +242,10 @@ impl Matching<'_> {
             _ if self.heirs.get(&file).is_some_and(|heir| files[*heir].is_packed()) => true,
             // A temporary file may yet be thrown away.
             Role::Backup => {
-                (was_current || self.was_copy(subject, file))
+                let is_new = self.subjects[subject].is_watched
+                    || is_distinctive
+                    || found.stamp.changed_ns >= mark.found_ns;
+                ((was_current && is_new) || self.was_copy(subject, file))
                     && (is_homeless || found.entry.matched.is_some())
                     && !(self.bears_out(subject, file)
                         && !self.ends_as_seen(subject, file)

@@ -16,14 +16,21 @@ impl Matching<'_> {
                 return self.was_rotated_out(subject, is_watched).then_some(Gap::Nowhere);
             }
             Verdict::Short(file)
-                if self.files[file].is_backup() && self.was_rotated_out(subject, is_watched) =>
+                if (self.files[file].is_backup() || !self.files[file].is_named)
+                    && self.was_rotated_out(subject, is_watched) =>
             {
                 return Some(Gap::Nowhere);
             }
             Verdict::Short(file) => {
                 let len = self.evidence.tail(file).end();
                 // By its head alone, it may also be a file that was cut back and then got other lines.
-                let is_guess = own != Some(file) && !self.was_copy(subject, file);
+                let may_be_a_header = !is_watched
+                    && len < mark.identity.head.end()
+                    && self.files_of[self.files[file].log][..self.rank[file]]
+                        .iter()
+                        .any(|older| self.uses[*older] == Use::Free);
+                let is_guess =
+                    own != Some(file) && (may_be_a_header || !self.was_copy(subject, file));
                 return (is_guess || mark.seen.end() > mark.offset.max(len)).then_some(Gap::Cut);
             }
             Verdict::In(file) => file,

@@ -257,8 +257,9 @@ impl Matching<'_> {
             .take_while(|other| **other > subject)
             .take(MOST_TRIED);
         let later_owns = Vec::from_iter(later.filter_map(|other| self.subjects[*other].own));
-        let is_outlived =
-            later_owns.iter().any(|own| !files[*own].is_named && !self.copies.contains_key(own));
+        let is_outlived = later_owns.iter().any(|own| {
+            !(files[*own].is_named || files[*own].is_empty() || self.copies.contains_key(own))
+        });
         let is_its = |file: &usize| {
             let is_before_own = match kept {
                 // Its own file was copied and emptied, or an older one has got its lines late.

@@ -325,7 +325,8 @@ impl Ledger {
             None => {}
         }
         let (given, last) = (std::mem::take(&mut self.given), self.last_given.replace(number));
-        let follows_gap = std::mem::take(&mut self.follows_gap);
+        let follows_gap = std::mem::take(&mut self.follows_gap)
+            || (self.was_blind && self.rotations() > self.habits.keeps);
         match last {
             Some(last) if last > number && !self.has_no_order(last) => {
                 Err(format!("line {number} came after line {last}"))
@@ -335,10 +336,14 @@ impl Ledger {
         }
     }
 
+    /// How many there have been since the reader last came to rest.
+    fn rotations(&self) -> usize {
+        self.generations.iter().filter(|generation| !generation.is_done).count() - 1
+    }
+
     /// Whether nothing on disk says that a line which came early is later than the ones that follow.
     fn has_no_order(&self, early: usize) -> bool {
-        let rotations =
-            self.generations.iter().filter(|generation| !generation.is_done).count() - 1;
+        let rotations = self.rotations();
         // It went into a file that was deleted once it was packed, and so has no name to go by.
         let is_nameless = self.lines[early].is_late
             && self.habits.packing.is_some_and(|packing| !packing.is_delayed);

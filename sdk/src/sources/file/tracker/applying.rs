@@ -115,7 +115,8 @@ impl<D: Disk> Tracker<D> {
         let may_be_refilled = |at: &usize| {
             let is_part = |sample: &Sample| {
                 let has_head = sample.is_distinctive && sample.head == mark.identity.head;
-                sample.size == 0 || (has_head && sample.size < mark.read_end().max(mark.seen.end()))
+                sample.head.is_empty()
+                    || (has_head && sample.size < mark.read_end().max(mark.seen.end()))
             };
             !mark.is_blank()
                 && is_recent(*at, COPY_WAIT.min(wait))

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::super::disk::{Disk, FileId, Stamp};
 use super::super::matcher::{Content, Outcome, Sighting, Standing, Subject, Verdict, decide};
-use super::super::name::{Role, log_of};
+use super::super::name::{Name, Role, log_of};
 use super::super::sample::Sample;
 use super::super::scan::{Entry, Logs, Reach, Scan, add_log};
 use super::super::table::{File, Inquiry};
@@ -344,12 +344,15 @@ impl<D: Disk> Tracker<D> {
             let is_plausible = |own: &&usize| {
                 let (known, file) = (&mark.identity, &files[**own]);
                 let is_successor = file.entry.path == known.log && known.path != known.log;
+                let was_packed =
+                    Name::of(&known.path).unpacked(&known.path) != known.path.as_os_str();
+                let has_fitting_name = match file.log == log {
+                    true => !is_successor,
+                    false => !(is_relocated || mark.is_blank() || file.entry.name.is_rotated()),
+                };
                 known.inode.born_ns != 0
-                    || if file.log == log {
-                        !is_successor
-                    } else {
-                        !(is_relocated || mark.is_blank())
-                    }
+                    || (has_fitting_name
+                        && (was_packed || !file.entry.has_packed_name() || !mark.is_blank()))
             };
             let is_watched = |own: &&usize| self.table.files[&ids[**own]].is_watched;
             let own = held
