@@ -142,6 +142,10 @@ impl Matching<'_> {
                 outgrown.push(std::mem::replace(&mut best, file));
             }
         }
+        if let Some(own) = kept.filter(|own| *own != best && self.is_prefix(*own, best)) {
+            let len = self.evidence.tail(best).end();
+            self.evidence.rely_on_shorter(own, len);
+        }
         self.give(subject, Verdict::In(best));
         outgrown
             .into_iter()

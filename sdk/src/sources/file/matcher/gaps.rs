@@ -25,6 +25,8 @@ impl Matching<'_> {
                 let len = self.evidence.tail(file).end();
                 // By its head alone, it may also be a file that was cut back and then got other lines.
                 let may_be_a_header = !is_watched
+                    && !mark.seen.is_empty()
+                    && mark.identity.path == mark.identity.log
                     && len < mark.identity.head.end()
                     && self.files_of[self.files[file].log][..self.rank[file]]
                         .iter()

@@ -128,6 +128,8 @@ pub(super) struct Newcomer {
     pub resumes: Option<usize>,
     /// Another log's file that it merely extends, and so goes on from the end of.
     pub extends: Option<usize>,
+    /// The first split of its log that has a later file.
+    pub precedes: Option<usize>,
 }
 
 pub(super) struct Outcome {

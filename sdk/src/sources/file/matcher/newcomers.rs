@@ -27,6 +27,7 @@ impl Matching<'_> {
             file,
             resumes: resumed.get(&file).copied(),
             extends: self.extended_by(file),
+            precedes: self.first_split_after(file),
         };
         (newcomers.map(newcomer).collect(), refused)
     }
@@ -130,7 +131,19 @@ impl Matching<'_> {
         let content = found.content.filter(|content| !content.is_empty)?;
         let alike = self.by_head.get(&content.head).filter(|_| content.is_distinctive);
         let is_claimed = |other: &&usize| matches!(self.uses[**other], Use::Claimed(_));
-        let alike = alike.into_iter().flatten().filter(is_claimed).take(MOST_TRIED);
+        // The next generation of a log that is followed is no copy of another log.
+        let is_earlier = |s: &usize| {
+            self.subjects[*s].standing == Standing::Live
+                && self.subjects[*s]
+                    .own
+                    .is_some_and(|own| own != file && self.files[own].is_rotated())
+        };
+        let is_next = found.is_current()
+            && self.subjects_of[found.log].iter().rev().take(MOST_TRIED).any(is_earlier);
+        let may_be_original = |other: &&usize| {
+            is_claimed(other) && !(is_next && self.files[**other].log != found.log)
+        };
+        let alike = alike.into_iter().flatten().filter(may_be_original).take(MOST_TRIED);
         // The current file and backups sort last.
         let nameless = self.nameless_of.get(&found.log).into_iter().flatten();
         let others = nameless.chain(self.files_of[found.log].iter().rev());

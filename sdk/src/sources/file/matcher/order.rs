@@ -120,6 +120,21 @@ impl Matching<'_> {
         })
     }
 
+    pub(super) fn first_split_after(&self, file: usize) -> Option<usize> {
+        let (found, log) = (&self.files[file], self.files[file].log);
+        let is_later = |other: usize| {
+            let later = &self.files[other];
+            later.log == log
+                && later.is_dated()
+                && !later.is_backup()
+                && self.rank[other] > self.rank[file]
+        };
+        let newest = self.subjects_of[log].iter().rev().take(MOST_TRIED);
+        let placed = newest.filter_map(|subject| Some((*subject, self.verdicts[*subject].file()?)));
+        let later = placed.take_while(|(_, other)| is_later(*other)).last();
+        later.filter(|_| !found.is_backup() && found.is_dated()).map(|(subject, _)| subject)
+    }
+
     pub(super) fn homeless_before(&self, subject: usize) -> usize {
         let earlier = self.subjects_of[self.subjects[subject].log]
             .iter()

@@ -80,6 +80,7 @@ impl Log {
             archive: Default::default(),
         };
         fs.links.insert(format!("/links/{name}"), log.path.clone());
+        log.ledger.lacks_births = !fs.has_births;
         log.ledger.has_look_alike_inodes = fs.reuses_inodes && !fs.has_births;
         log.reopen(fs);
         for _ in 0..habits.rotated_before {

@@ -89,6 +89,7 @@ impl<'a> Simulation<'a> {
             Step::StepClock { seconds } => {
                 let mut world = self.world();
                 world.settle();
+                world.logs.iter_mut().for_each(|log| log.ledger.lacks_births |= seconds < 0);
                 world.fs.wall_ns =
                     world.fs.wall_ns.saturating_add_signed(i64::from(seconds) * 1_000_000_000);
             }

@@ -70,6 +70,8 @@ pub(super) struct Ledger {
     has_others: bool,
     /// Inodes are reused, and have no times of birth.
     pub has_look_alike_inodes: bool,
+    /// Times of birth are missing, or the clock has been set back.
+    pub lacks_births: bool,
     /// These are all since the reader last came to rest.
     gaps: usize,
     expiries: usize,
@@ -114,6 +116,7 @@ impl Ledger {
             has_seen_next: false,
             has_others: header_lines > 0,
             has_look_alike_inodes: false,
+            lacks_births: false,
             gaps: 0,
             expiries: 0,
             holes: 0,
@@ -296,12 +299,18 @@ impl Ledger {
             return Ok(());
         };
         let whole = self.text_of(number);
-        let line = self.lines.get_mut(number).ok_or("a line from the future")?;
+        let generation = self.lines.get(number).ok_or("a line from the future")?.generation;
+
+        let bytes =
+            self.generations[generation].lines * self.habits.line_bytes + self.header_lines * 100;
+        let may_be_two_files = self.may_take_a_copy_for_new() && bytes < 4096;
+        let line = &mut self.lines[number];
         if text != whole && !(line.is_torn && whole.starts_with(text)) {
             return Err(format!("{split} gave only a part of line {number}: \"{}\"", shown()));
         }
         match line.given_by.replace(split.into()) {
             _ if line.may_repeat || line.is_optional => return Ok(()),
+            Some(_) if may_be_two_files => return Ok(()),
             Some(earlier) => {
                 return Err(format!("line {number} is repeated: {earlier}, then {split}"));
             }
@@ -334,6 +343,11 @@ impl Ledger {
             Some(last) if last + 1 == number => self.check_between(number, given, follows_gap),
             _ => Ok(()),
         }
+    }
+
+    /// Only births could tell a short file that no split has, beside its copy, from two that are alike.
+    fn may_take_a_copy_for_new(&self) -> bool {
+        self.habits.copies && self.was_blind && self.lacks_births
     }
 
     /// How many there have been since the reader last came to rest.
@@ -427,10 +441,11 @@ impl Ledger {
         }
         // Headers and identical lines have no numbers to be missed by.
         let may_have_lost_others =
-            self.was_cut || (self.has_others && self.has_lost_a_file(on_disk));
+            self.was_cut || ((self.has_others || self.torn > 0) && self.has_lost_a_file(on_disk));
         if self.expiries > 0
             && !self.was_reset
             && !may_have_lost_others
+            && !self.may_take_a_copy_for_new()
             && !missing.iter().any(|number| self.lines[*number].may_be_seen)
         {
             return Err("an expiry, though no line that was seen is lost".into());
@@ -497,7 +512,8 @@ impl Ledger {
             || is_unrelated
             || self.was_cut
             || ((has_lost_a_file || has_bare) && self.habits.keeps <= 1)
-            || (has_lost_a_file && !self.habits.creates)
+            || (has_lost_a_file && (!self.habits.creates || self.habits.copies))
+            || (self.was_blind && self.was_mirrored)
             || (self.was_blind
                 && (has_lost_a_file
                     || has_bare

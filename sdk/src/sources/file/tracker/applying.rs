@@ -19,6 +19,7 @@ use super::{Effect, FeedEffect, Tracker};
 
 /// While other names change, a file is missed this often in a row before it counts as gone.
 const MOST_MISSES: u8 = 3;
+const GENERATION_STEP: u64 = 256;
 
 impl<D: Disk> Tracker<D> {
     /// `is_whole` says that the look was at everything.
@@ -114,7 +115,7 @@ impl<D: Disk> Tracker<D> {
         // A copy that is written over the file starts with nothing, and then with the same head.
         let may_be_refilled = |at: &usize| {
             let is_part = |sample: &Sample| {
-                let has_head = sample.is_distinctive && sample.head == mark.identity.head;
+                let has_head = sample.head == mark.identity.head;
                 sample.head.is_empty()
                     || (has_head && sample.size < mark.read_end().max(mark.seen.end()))
             };
@@ -285,10 +286,11 @@ impl<D: Disk> Tracker<D> {
                 let glob = self.selection.glob_of(&matched).or(self.selection.globs.first());
                 let at =
                     Identity::at(glob.map_or(&entry.log, |glob| &glob.base), entry.path.clone());
-                let newest =
-                    self.tracks.last_key_value().map_or(0, |((generation, _), _)| *generation);
-                let generation =
-                    resumed.map_or(newest.saturating_add(1), |(generation, _)| generation);
+                let successor = newcomer.precedes.map(|subject| found.keys[subject]);
+                let generation = resumed.map_or_else(
+                    || self.generation_before(successor),
+                    |(generation, _)| generation,
+                );
                 let identity = Identity { generation, matched, log: entry.log.clone(), ..at };
                 let mark = match resumed {
                     Some(key) => Mark { identity, gap: None, ..self.tracks[&key].mark.clone() },
@@ -307,6 +309,14 @@ impl<D: Disk> Tracker<D> {
         };
         self.settle((key, log), found, newcomer.file, false, now);
         key
+    }
+
+    /// A generation for a new track. They are far apart, so that one which is found late fits between.
+    fn generation_before(&self, successor: Option<Key>) -> u64 {
+        let before = self.tracks.range(..successor.unwrap_or((u64::MAX, u64::MAX))).next_back();
+        let before = before.map_or(0, |((generation, _), _)| *generation);
+        successor
+            .map_or(before.saturating_add(GENERATION_STEP), |(after, _)| before.midpoint(after))
     }
 
     /// Lets each track be read as far as it was seen to go. But a writer may have added to an old
