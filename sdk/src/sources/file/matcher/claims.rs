@@ -247,6 +247,7 @@ impl Matching<'_> {
             // A temporary file may yet be thrown away.
             Role::Backup => {
                 let is_new = self.subjects[subject].is_watched
+                    || found.entry.matched.is_some()
                     || is_distinctive
                     || found.stamp.changed_ns >= mark.found_ns;
                 ((was_current && is_new) || self.was_copy(subject, file))
@@ -290,8 +291,11 @@ impl Matching<'_> {
 
     /// Whether all that the subject knows of `file` is a header: another generation has it too.
     pub(super) fn knows_only_a_header(&mut self, subject: usize, file: usize) -> bool {
-        let members = &self.files_of[self.subjects[subject].log];
-        let others = Vec::from_iter(members.iter().rev().take(MOST_TRIED).copied());
+        let mut logs = vec![self.subjects[subject].log, self.files[file].log];
+        logs.dedup();
+        let members =
+            logs.into_iter().flat_map(|log| self.files_of[log].iter().rev().take(MOST_TRIED));
+        let others = Vec::from_iter(members.copied());
         others.into_iter().any(|other| {
             other != file
                 && self.bears_out(subject, other)

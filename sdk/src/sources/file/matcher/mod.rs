@@ -287,6 +287,10 @@ impl<'a> Matching<'a> {
             _ if from.log != to.log => false,
             _ if self.are_twins(original, copy) => true,
             (Role::Backup, _) | (_, Role::Backup) => true,
+            // It was replaced by a longer copy, which has been rotated since.
+            (Role::Rotated(_), Role::Current) if from.is_named && to.stamp.is_deleted => {
+                !from.is_judged
+            }
             (role, _) if !from.is_named => {
                 from.stamp.is_deleted && (*role == Role::Current || to.is_packed())
             }

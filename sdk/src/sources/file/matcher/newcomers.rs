@@ -58,7 +58,7 @@ impl Matching<'_> {
                 false => continue,
             };
             // It has stood under its log's name, so it is no copy of an earlier generation.
-            let is_own = expected.contains(&file) && found.is_rotated();
+            let is_own = expected.contains(&file) && found.is_rotated() && !found.is_packed();
             match self.original_of(file).filter(|original| {
                 !(is_own
                     && self.rank[*original] < self.rank[file]
@@ -74,7 +74,14 @@ impl Matching<'_> {
                 }
                 // An empty file with a rotated name may be the start of a copy.
                 None if found.is_empty() && found.entry.name.role != Role::Current => {}
-                None => self.uses[file] = Use::New,
+                None => {
+                    self.uses[file] = Use::New;
+                    // It would be a mere copy if its twin has been written since its sample.
+                    if let Some(twin) = self.unpacked_twin(file) {
+                        let len = self.evidence.tail(file).end();
+                        self.evidence.rely_on_shorter(twin, len);
+                    }
+                }
             }
         }
     }

@@ -52,7 +52,7 @@ impl Matching<'_> {
     }
 
     /// The file that this one is being packed from.
-    fn unpacked_twin(&self, file: usize) -> Option<usize> {
+    pub(super) fn unpacked_twin(&self, file: usize) -> Option<usize> {
         let found = Some(&self.files[file])
             .filter(|found| found.is_named && found.entry.has_packed_name())?;
         let is_plain =

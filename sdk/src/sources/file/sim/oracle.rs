@@ -377,6 +377,9 @@ impl Ledger {
         let generations =
             &self.generations[before.generation.min(line.generation)..=line.generation];
         let is_unsure = self.was_reset
+            || (self.may_take_a_copy_for_new()
+                && headers >= line.headers_before
+                && same >= line.same_before)
             || (follows_gap && same <= line.same_before && headers <= line.headers_before)
             || self.has_given_backup
             || before.is_torn

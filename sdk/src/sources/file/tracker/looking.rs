@@ -122,7 +122,10 @@ impl<D: Disk> Tracker<D> {
             add_log(&mut logs, log);
             return logs;
         }
-        let tracks = self.tracks.values().filter(|track| track.standing() != Standing::Lost);
+        let tracks = self
+            .tracks
+            .values()
+            .filter(|track| track.standing() != Standing::Lost || track.state != State::Over);
         tracks.for_each(|track| add_log(&mut logs, &track.mark.identity.log));
         scan.files.iter().for_each(|(entry, _)| add_log(&mut logs, &entry.log));
         logs

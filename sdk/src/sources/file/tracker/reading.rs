@@ -125,7 +125,8 @@ impl<D: Disk> Tracker<D> {
         let has_ended = self.settings.complete || (is_retired && is_quiet);
         let is_all_seen = limit >= tail.lines.end();
         let limit = match sample.is_packed {
-            true if mark.has_unread() => track.limit,
+            true if mark.has_unread() && is_all_seen => u64::MAX,
+            true if mark.has_unread() => limit,
             true => 0,
             false if has_ended && is_all_seen && tail.text.end() > mark.offset => u64::MAX,
             false => limit.min(track.limit),

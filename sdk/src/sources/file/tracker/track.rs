@@ -167,7 +167,8 @@ impl Track {
             self.mark = Mark { offset, check, has_more, packed_bytes, ..self.mark.clone() };
             // The start and the end are borne out already, and only a look can vouch for others.
             let is_proven = check == Some(self.mark.seen) || check == Some(Print::at(0));
-            self.proven_version.take_if(|_| !is_proven);
+            self.proven_version
+                .take_if(|_| !is_proven || matches!(self.place, Place::In { is_short: true, .. }));
             (self.drained, self.passed, self.flaw, self.needs_sync) = (None, 0, None, true);
         }
         // It was brought back, or has lines to read again from a file that it was done with.
