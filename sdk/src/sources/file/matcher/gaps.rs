@@ -41,7 +41,8 @@ impl Matching<'_> {
         let found = &self.files[file];
         let is_stand_in =
             !found.is_named || (found.is_backup() && found.entry.path != mark.identity.path);
-        let has_own = own.is_some_and(|own| own == file || self.uses[own] == Use::Copy(file));
+        let has_own = self.subjects[subject].is_spent
+            || own.is_some_and(|own| own == file || self.uses[own] == Use::Copy(file));
         if mark.seen.end() > mark.offset && !self.has_seen(subject, file) {
             Some(Gap::Cut)
         } else if is_stand_in
@@ -61,7 +62,9 @@ impl Matching<'_> {
         copies.any(|copy| {
             (self.files[*copy].is_current()
                 && self.files[*copy].stamp.bytes == self.files[file].stamp.bytes)
-                || (self.files[*copy].is_named && self.files[*copy].is_rotated())
+                || (self.files[*copy].is_named
+                    && self.files[*copy].is_rotated()
+                    && (self.files[file].is_named || self.heirs.contains_key(&file)))
         })
     }
 

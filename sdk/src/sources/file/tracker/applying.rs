@@ -197,9 +197,15 @@ impl<D: Disk> Tracker<D> {
     ) {
         let (id, sighting) = (found.ids[at], &found.files[at]);
         let entry = &sighting.entry;
-        let copies =
-            found.outcome.copies.get(&at).into_iter().flatten().chain(is_short.then_some(&at));
         let mut inquiry = Inquiry::new(&mut self.table, &found.ids);
+        // A feed may yet start from a checkpoint of the longer file that this one is a copy of.
+        let known = self.tracks.get(&key).map_or(&[][..], |track| &track.mark.identity.copies);
+        let is_copy = is_short
+            || (!known.is_empty()
+                && sighting.entry.name.is_rotated()
+                && known.contains(&inquiry.digest(at).hash));
+        let copies =
+            found.outcome.copies.get(&at).into_iter().flatten().chain(is_copy.then_some(&at));
         let copies =
             Vec::from_iter(copies.rev().take(MOST_DIGESTS).map(|copy| inquiry.digest(*copy).hash));
         let Some(track) = self.tracks.get_mut(&key) else { return };
