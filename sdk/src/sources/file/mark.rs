@@ -31,8 +31,9 @@ pub(super) struct Mark {
     pub seen: Print,
     /// It is packed, and its text may go on past what was read and seen.
     pub has_more: bool,
-    /// The size on disk of the packed file that was read to its end, or 0.
-    pub packed_bytes: u64,
+    /// The [seal](super::sample::Sample::seal) of the packed file that was read to its end, or 0.
+    /// Version 1 has its size, which fits no seal, so such a file is unpacked once more.
+    pub seal: u64,
     /// The time of the last look that found it.
     pub found_ns: u64,
     /// It could not be found. If it turns up, a new split goes on from here.
@@ -192,7 +193,7 @@ impl Mark {
             check: Some(Print::at(0)),
             seen: Print::at(0),
             has_more: false,
-            packed_bytes: 0,
+            seal: 0,
             found_ns: 0,
             is_lost: false,
             gap: None,
@@ -227,7 +228,7 @@ impl Mark {
         let mut bytes = vec![VERSION, flags];
         put(&mut bytes, &numbers_of(self.check.unwrap_or_default()));
         put(&mut bytes, &numbers_of(self.seen));
-        put(&mut bytes, &[self.packed_bytes, self.found_ns]);
+        put(&mut bytes, &[self.seal, self.found_ns]);
         bytes
     }
 
@@ -264,21 +265,21 @@ impl Mark {
         match checkpoint.detail() {
             [] => mark.check = None,
             [1, is_lost, bytes @ ..] => {
-                let [start, len, hash, end, packed_bytes] = take(&mut &*bytes)?;
+                let [start, len, hash, end, seal] = take(&mut &*bytes)?;
                 mark.check = Some(print(start, len, hash)?);
                 (mark.has_more, mark.is_lost) = (end == u64::MAX, *is_lost != 0);
                 // Its end was the file's size, which may take in half a line or unwritten space.
                 mark.seen = Print::at(if mark.has_more { 0 } else { end });
-                mark.packed_bytes = packed_bytes;
+                mark.seal = seal;
             }
             [VERSION, flags, bytes @ ..] => {
-                let [a, b, c, start, len, hash, packed_bytes, found_ns] = take(&mut &*bytes)?;
+                let [a, b, c, start, len, hash, seal, found_ns] = take(&mut &*bytes)?;
                 mark.check = Some(print(a, b, c)?).filter(|_| flags & 4 == 0);
                 (mark.is_lost, mark.has_more) = (flags & 1 != 0, flags & 2 != 0);
                 let gaps = [Gap::Nowhere, Gap::Cut, Gap::Alike, Gap::Unrelated];
                 mark.gap = gaps.into_iter().find(|gap| *gap as u8 == flags >> 3 & 7);
                 mark.gaps_sent = flags >> 6;
-                (mark.seen, mark.packed_bytes) = (print(start, len, hash)?, packed_bytes);
+                (mark.seen, mark.seal) = (print(start, len, hash)?, seal);
                 mark.found_ns = found_ns;
             }
             _ => return None,
@@ -343,14 +344,7 @@ mod tests {
             ..at
         };
         let check = Some(Print::of_tail(100, b"one\n"));
-        Mark {
-            offset: 104,
-            check,
-            packed_bytes: 50,
-            found_ns: 10,
-            is_lost: true,
-            ..Mark::new(identity)
-        }
+        Mark { offset: 104, check, seal: 50, found_ns: 10, is_lost: true, ..Mark::new(identity) }
     }
 
     #[test]

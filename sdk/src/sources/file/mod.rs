@@ -9,6 +9,7 @@
 mod cursor;
 mod disk;
 mod driver;
+mod inquiry;
 mod mark;
 mod matcher;
 mod name;

@@ -1,9 +1,9 @@
 //! Where lines may have been lost with nothing to show whether they were.
 
-use super::super::mark::Gap;
-use super::super::name::Role;
-use super::super::scan::Reach;
 use super::{Matching, Sighting, Standing, Subject, Use, Verdict};
+use crate::sources::file::mark::Gap;
+use crate::sources::file::name::Role;
+use crate::sources::file::scan::Reach;
 
 impl Matching<'_> {
     pub(super) fn gap(&mut self, subject: usize) -> Option<Gap> {

@@ -8,10 +8,14 @@
 //!    no byte of its file takes the oldest new file of its log.
 //! 4. `gaps`: what the verdicts leave unexplained is a possible gap.
 //!
+//! They all ask `facts` what the bytes show, `copies` what is a copy, and `order` what is older.
+//!
 //! No file is taken twice. Where two histories leave the same bytes, the choice is the one that
 //! repeats lines rather than loses them.
 
 mod claims;
+mod copies;
+mod facts;
 mod gaps;
 mod newcomers;
 mod older;
@@ -24,7 +28,7 @@ use super::Map;
 use super::disk::Stamp;
 use super::mark::{Gap, Mark};
 use super::name::{Age, Role};
-use super::print::{HEAD_BYTES, Print};
+use super::print::Print;
 use super::scan::{Entry, Reach};
 
 /// How many files are tried for each question, so that a folder of look-alikes costs no square.
@@ -253,91 +257,6 @@ impl<'a> Matching<'a> {
         for own in done.filter_map(|subject| subject.own).filter(|own| !self.files[*own].is_named) {
             self.uses[own] = Use::Spent;
         }
-    }
-
-    /// Whether their names differ only by what packing or a backup adds.
-    fn are_twins(&self, one: usize, other: usize) -> bool {
-        let (one, other) = (&self.files[one], &self.files[other]);
-        one.stem() == other.stem() && one.entry.path != other.entry.path
-    }
-
-    /// Whether `whole` holds all of `part`, as far as their first and last bytes can show.
-    fn is_prefix(&mut self, part: usize, whole: usize) -> bool {
-        let Some(content) = self.files[part].content else { return false };
-        if !self.evidence.has(whole, content.head) {
-            return false;
-        }
-        let digest = self.evidence.digest(part);
-        if !self.evidence.has(whole, digest) {
-            return false;
-        }
-        (content.is_being_packed && self.files[whole].is_named && !self.files[whole].is_backup())
-            || {
-                let tail = self.evidence.tail(part);
-                self.evidence.has(whole, tail)
-            }
-    }
-
-    /// Whether their names make `copy` likely to be made from `original`. This decides for short
-    /// files, which are often alike by chance: every generation may start with the same header.
-    fn is_named_as_copy(&self, original: usize, copy: usize) -> bool {
-        let (from, to) = (&self.files[original], &self.files[copy]);
-
-        match (&from.entry.name.role, &to.entry.name.role) {
-            _ if from.log != to.log => false,
-            _ if self.are_twins(original, copy) => true,
-            (Role::Backup, _) | (_, Role::Backup) => true,
-            // It was replaced by a longer copy, which has been rotated since.
-            (Role::Rotated(_), Role::Current) if from.is_named && to.stamp.is_deleted => {
-                !from.is_judged
-            }
-            (role, _) if !from.is_named => {
-                from.stamp.is_deleted && (*role == Role::Current || to.is_packed())
-            }
-            (Role::Current, Role::Rotated(_)) => {
-                let mut newer = self.files_of[to.log][self.rank[copy] + 1..].iter();
-                if newer.any(|file| {
-                    self.files[*file].is_named
-                        && self.files[*file].is_rotated()
-                        && self.files[*file].is_dated()
-                        && !self.are_twins(*file, copy)
-                }) {
-                    return false;
-                }
-                let mut subjects = self.subjects_of[from.log].iter().rev().take(MOST_TRIED);
-                let is_its = |s: &usize| {
-                    self.is_sure(*s, copy)
-                        || (self.subjects[*s].own == Some(copy)
-                            && self.subjects[*s].mark.is_blank())
-                };
-                if subjects.clone().any(is_its) {
-                    return false;
-                }
-                // A rename would have put another file at the log's name, born after the old one.
-                let has_stayed = subjects.any(|s| {
-                    let Subject { own, mark, .. } = self.subjects[*s];
-                    let may_be_reused = !self.is_sure(*s, original) && to.is_packed();
-                    own == Some(original) && mark.identity.path == from.entry.path && !may_be_reused
-                });
-                let born_ns = to.stamp.inode.born_ns;
-                let is_long = to.content.is_some_and(|content| {
-                    content.head.len == HEAD_BYTES && !content.repeats_a_line
-                });
-                let is_younger = is_long || (born_ns != 0 && born_ns >= from.stamp.inode.born_ns);
-                (has_stayed && !to.repeats_a_line()) || (is_younger && !to.is_packed())
-            }
-            _ => false,
-        }
-    }
-
-    /// Whether this is the subject's file of before, and not another that was given its inode.
-    fn is_sure(&self, subject: usize, file: usize) -> bool {
-        let Subject { own, is_watched, mark, .. } = self.subjects[subject];
-        own == Some(file) && (is_watched || mark.identity.inode.born_ns != 0)
-    }
-
-    fn is_distinctive(&self, file: usize) -> bool {
-        self.files[file].content.is_some_and(|content| content.is_distinctive)
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::cmp::Reverse;
 
-use super::super::disk::Inode;
-use super::super::name::Role;
-use super::super::scan::Reach;
-use super::super::{Map, Set};
 use super::{MOST_TRIED, Matching, Newcomer, Standing, Subject, Use, Verdict};
+use crate::sources::file::disk::Inode;
+use crate::sources::file::name::Role;
+use crate::sources::file::scan::Reach;
+use crate::sources::file::{Map, Set};
 
 impl Matching<'_> {
     /// The new files, oldest first, and those that would be new if they could be read.
@@ -132,62 +132,6 @@ impl Matching<'_> {
         entry.reach != Reach::Below || self.subjects_of[log].iter().any(may_be_there)
     }
 
-    /// The file with a split, or about to get one, that this one is a copy of.
-    pub(super) fn original_of(&mut self, file: usize) -> Option<usize> {
-        let found = &self.files[file];
-        let content = found.content.filter(|content| !content.is_empty)?;
-        let alike = self.by_head.get(&content.head).filter(|_| content.is_distinctive);
-        let is_claimed = |other: &&usize| matches!(self.uses[**other], Use::Claimed(_));
-        // The next generation of a log that is followed is no copy of another log.
-        let is_earlier = |s: &usize| {
-            self.subjects[*s].standing == Standing::Live
-                && self.subjects[*s]
-                    .own
-                    .is_some_and(|own| own != file && self.files[own].is_rotated())
-        };
-        let is_next = found.is_current()
-            && self.subjects_of[found.log].iter().rev().take(MOST_TRIED).any(is_earlier);
-        let may_be_original = |other: &&usize| {
-            is_claimed(other) && !(is_next && self.files[**other].log != found.log)
-        };
-        let alike = alike.into_iter().flatten().filter(may_be_original).take(MOST_TRIED);
-        // The current file and backups sort last.
-        let nameless = self.nameless_of.get(&found.log).into_iter().flatten();
-        let others = nameless.chain(self.files_of[found.log].iter().rev());
-        let named = self.by_stem.get(found.stem()).into_iter().flatten().chain(others);
-        let named = named
-            .take(MOST_TRIED)
-            .filter(|other| is_claimed(other) || self.uses[**other] == Use::New);
-        let (named, alike) = (Vec::from_iter(named.copied()), Vec::from_iter(alike.copied()));
-        for other in named.into_iter().chain(alike.iter().copied()) {
-            let used = self.uses[other];
-            let is_likely = alike.contains(&other)
-                || self.is_named_as_copy(other, file)
-                || matches!(used, Use::Claimed(subject) if self.was_copy(subject, file));
-            if !is_likely {
-                continue;
-            }
-            if self.is_prefix(file, other) {
-                return Some(other);
-            }
-            if self.uses[other] == Use::New
-                && !self.files[other].is_empty()
-                && self.is_prefix(other, file)
-            {
-                let len = self.evidence.tail(file).end();
-                self.evidence.rely_on_shorter(other, len);
-                // Two new files, and the one that came first is the part.
-                if self.are_twins(other, file)
-                    || !self.files[other].is_named
-                    || self.heirs.get(&file) == Some(&other)
-                {
-                    self.note_copy(file, other);
-                }
-            }
-        }
-        None
-    }
-
     /// For the first file of a log, the longest file of another log that it holds all of.
     fn extended_by(&mut self, file: usize) -> Option<usize> {
         let (files, content) = (self.files, self.files[file].content?);
@@ -203,13 +147,6 @@ impl Matching<'_> {
         let mut others = Vec::from_iter(alike.filter(is_another).take(MOST_TRIED));
         others.retain(|other| self.is_prefix(*other, file));
         others.into_iter().max_by_key(|other| self.evidence.tail(*other).end())
-    }
-
-    fn note_copy(&mut self, original: usize, copy: usize) {
-        for copy in self.copies.remove(&copy).into_iter().flatten().chain([copy]) {
-            self.uses[copy] = Use::Copy(original);
-            self.copies.entry(original).or_default().push(copy);
-        }
     }
 
     /// For each new file that a lost split knows, that split.

@@ -1,9 +1,9 @@
 //! Rotated files that no glob matches are read only if they came after the first start. Times can't
 //! tell, as clocks step, so each log's newest split lists those that were there before.
 
-use super::super::Map;
-use super::super::mark::{MOST_DIGESTS, Older};
 use super::{MOST_TRIED, Matching, Standing, Use};
+use crate::sources::file::Map;
+use crate::sources::file::mark::{MOST_DIGESTS, Older};
 
 impl Matching<'_> {
     /// The rotated files of a log that no glob matches, oldest first.

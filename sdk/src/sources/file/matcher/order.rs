@@ -1,8 +1,8 @@
 //! The order of a log's files, and whether a claim would put its splits out of that order.
 
-use super::super::disk::Stamp;
-use super::super::name::{Age, Name, Role};
 use super::{MOST_TRIED, Matching, Sighting, Standing, Subject, Verdict};
+use crate::sources::file::disk::Stamp;
+use crate::sources::file::name::{Age, Name, Role};
 
 impl Matching<'_> {
     /// Sorts a log's files, oldest first.
@@ -46,26 +46,6 @@ impl Matching<'_> {
         }
         self.evidence.tail(copy) == self.evidence.tail(file)
             || (found.is_packed() && !self.is_shared(copy, file))
-    }
-
-    /// Whether a copy may as well be of another generation.
-    fn is_shared(&mut self, copy: usize, file: usize) -> bool {
-        let members = &self.files_of[self.files[file].log];
-        let others = Vec::from_iter(members.iter().rev().take(MOST_TRIED).copied());
-        others.into_iter().any(|other| {
-            other != copy && self.is_prefix(copy, other) && !self.is_prefix(other, file)
-        })
-    }
-
-    /// Whether `part`, which `whole` starts with, also starts a file that has nothing to do with it.
-    pub(super) fn is_header(&mut self, part: usize, whole: usize) -> bool {
-        let members = &self.files_of[self.files[whole].log];
-        let others = Vec::from_iter(members.iter().rev().take(MOST_TRIED).copied());
-        others.into_iter().filter(|other| ![part, whole].contains(other)).any(|other| {
-            self.is_prefix(part, other)
-                && !self.is_prefix(other, whole)
-                && !self.is_prefix(whole, other)
-        })
     }
 
     /// Whether the file comes before those of the subject's successors.

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::super::Now;
-use super::super::disk::{Inode, Kind, Listed, Stamp};
+use crate::sources::file::Now;
+use crate::sources::file::disk::{Inode, Kind, Listed, Stamp};
 
 pub(super) const FOLDERS: [&str; 5] = ["/", "/far", "/links", "/logs", "/logs/old"];
 

@@ -86,7 +86,7 @@ pub(super) enum Step {
         act: Act,
         after_calls: u8,
     },
-    StepClock {
+    SetClock {
         seconds: i32,
     },
     Wait {
@@ -285,7 +285,7 @@ fn random_step(rng: &mut Rng, kind: usize, logs: usize, is_racy: bool) -> Step {
         18 => return Step::RunOnce,
         19 => return Step::Wait { ms: pick(rng, &[3, 100, 1100, 6000]) },
         20 => return Step::CutPower { keeps: rng.u8(..) },
-        21 => return Step::StepClock { seconds: pick(rng, &[-86_400, -3600, -2, 3600]) },
+        21 => return Step::SetClock { seconds: pick(rng, &[-86_400, -3600, -2, 3600]) },
         _ => return Step::Drain,
     };
     let after_calls = if is_racy && rng.bool() {

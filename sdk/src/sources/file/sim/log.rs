@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::fs::{Fs, NodeId};
 use super::history::{Act, Folder, Habits, Mirror, Naming, Writer};
-use super::oracle::{Ledger, SAME_LINE};
+use super::ledger::{Ledger, SAME_LINE};
 use crate::sources::lines::pack;
 
 const DAYS: [&str; 7] = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];
@@ -275,7 +275,7 @@ impl Log {
         self.ops.push_back(Op::Create(made.clone()));
         self.ops.push_back(Op::BeginPacking(from.clone(), made.clone()));
         self.ops.push_back(Op::EndPacking(from.clone(), made.clone()));
-        self.ops.extend(packing.renames.then(|| Op::Rename(made, to)));
+        self.ops.extend(packing.renames.then_some(Op::Rename(made, to)));
         self.ops.push_back(Op::Unlink(from));
         *self.rotated.back_mut().unwrap() = (rotation, true);
     }
@@ -290,7 +290,7 @@ impl Log {
         self.rotations += 1;
         for (from, file) in before.into_iter().zip(self.rotated.clone()) {
             let to = self.rotated_path(file);
-            self.ops.extend((from != to).then(|| Op::Rename(from, to)));
+            self.ops.extend((from != to).then_some(Op::Rename(from, to)));
         }
         self.rotated.push_back((self.rotations - 1, false));
         let (from, to) = (self.path.clone(), self.rotated_path((self.rotations - 1, false)));
@@ -338,7 +338,7 @@ impl Log {
         // Programs write whole blocks.
         let rest = text.split_off(text.len().min(8192));
         self.ops.extend([Op::Append(to.clone(), text), Op::Append(to.clone(), rest)]);
-        self.ops.extend((to != path).then(|| Op::Rename(to, path)));
+        self.ops.extend((to != path).then_some(Op::Rename(to, path)));
         self.ops.push_back(Op::Reopen);
     }
 

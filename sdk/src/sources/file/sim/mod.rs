@@ -7,6 +7,7 @@
 
 mod fs;
 mod history;
+mod ledger;
 mod log;
 mod oracle;
 mod reader;
@@ -21,7 +22,8 @@ use parking_lot::{Mutex, MutexGuard};
 
 use self::fs::NodeId;
 use self::history::{Folder, Habits, History, Setup, Step};
-use self::oracle::{Check, number_of};
+use self::ledger::number_of;
+use self::oracle::Check;
 use self::reader::Reader;
 use self::world::{SimDisk, World};
 
@@ -52,9 +54,9 @@ impl<'a> Simulation<'a> {
         logs.for_each(|(log, lines)| self.world().logs[log].ledger.note_first_start(lines));
         self.start()?;
         for step in steps.iter().chain([&Step::Drain]) {
-            if self.reader.trace.is_some() {
-                let files = self.describe_files();
-                self.reader.trace.as_mut().unwrap().extend([files, format!("* {step:?}")]);
+            if let Some(mut trace) = self.reader.trace.take() {
+                trace.extend([self.describe_files(), format!("* {step:?}")]);
+                self.reader.trace = Some(trace);
             }
             self.step(*step)?;
         }
@@ -85,8 +87,8 @@ impl<'a> Simulation<'a> {
                 }
             }
 
-            Step::StepClock { .. } if self.setup.logs.iter().any(Habits::relies_on_times) => {}
-            Step::StepClock { seconds } => {
+            Step::SetClock { .. } if self.setup.logs.iter().any(Habits::relies_on_times) => {}
+            Step::SetClock { seconds } => {
                 let mut world = self.world();
                 world.settle();
                 world.logs.iter_mut().for_each(|log| log.ledger.lacks_births |= seconds < 0);

@@ -4,13 +4,13 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use super::super::pattern::Selection;
-use super::super::tracker::{Effect, FeedEffect, Progress, Run, Stored, Tracker};
-use super::super::{Now, Settings};
 use super::history::{Folder, Setup};
 use super::oracle::Check;
 use super::world::SimDisk;
 use crate::source::Target;
+use crate::sources::file::pattern::Selection;
+use crate::sources::file::tracker::{Effect, FeedEffect, Progress, Run, Stored, Tracker};
+use crate::sources::file::{Now, Settings};
 use crate::{Checkpoint, SplitId, Status};
 
 /// The output stalls once this many records wait for their acks.
@@ -242,7 +242,7 @@ impl Reader {
             match item {
                 Item::Record(record) => {
                     records -= 1;
-                    let log = super::oracle::number_of(&record).map_or(of_split, |(log, _)| log);
+                    let log = super::ledger::number_of(&record).map_or(of_split, |(log, _)| log);
                     world.logs[log].ledger.give(&id, &record)?;
                 }
                 Item::Progress => {}

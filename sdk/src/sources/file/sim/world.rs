@@ -9,10 +9,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rustix::io::Errno;
 
-use super::super::disk::{Disk, Listed, Stamp};
 use super::fs::{FOLDERS, Fs, NodeId};
 use super::history::{Act, Setup};
 use super::log::Log;
+use crate::sources::file::disk::{Disk, Listed, Stamp};
 
 pub(super) struct World {
     pub fs: Fs,

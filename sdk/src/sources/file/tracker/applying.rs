@@ -1,21 +1,21 @@
 //! Acting on a look's verdicts, for the logs that held still during it.
 
-use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::super::disk::{Disk, FileId};
-use super::super::mark::{Identity, MOST_DIGESTS, Mark, Older};
-use super::super::matcher::{Evidence, Newcomer, Standing, Verdict};
-use super::super::name::Role;
-use super::super::print::Print;
-use super::super::sample::Sample;
-use super::super::scan::{Reach, Scan};
-use super::super::table::Inquiry;
-use super::super::{Now, Set};
+use super::consulting::Findings;
 use super::listing::coverage;
-use super::looking::{COPY_WAIT, Findings};
-use super::track::{Key, Place, Search, State, Track};
+use super::looking::COPY_WAIT;
+use super::track::{Key, Place, Search, State, Track, is_unpacked};
 use super::{Effect, FeedEffect, Tracker};
+use crate::sources::file::disk::Disk;
+use crate::sources::file::inquiry::Inquiry;
+use crate::sources::file::mark::{Identity, MOST_DIGESTS, Mark, Older};
+use crate::sources::file::matcher::{Evidence, Newcomer, Standing, Verdict};
+use crate::sources::file::name::Role;
+use crate::sources::file::print::Print;
+use crate::sources::file::sample::Sample;
+use crate::sources::file::scan::Scan;
+use crate::sources::file::{Now, Set};
 
 /// While other names change, a file is missed this often in a row before it counts as gone.
 const MOST_MISSES: u8 = 3;
@@ -211,7 +211,9 @@ impl<D: Disk> Tracker<D> {
         let Some(track) = self.tracks.get_mut(&key) else { return };
         if sighting.content.is_some_and(|content| content.is_packed)
             && track.file != Some(id)
-            && track.mark.identity.inode != id.1
+            && self.table.files[&id]
+                .sample()
+                .is_some_and(|sample| !is_unpacked(&track.mark, sample, id.1))
             && !(track.mark.has_unread() || track.mark.is_blank())
         {
             // Until its end is known, it would count as having unread lines.
@@ -354,60 +356,5 @@ impl<D: Disk> Tracker<D> {
                 && self.table.has_changed(&file, now);
         }
         (has_delays, awaited)
-    }
-
-    /// Forgets the files that nothing needs, and gives the descriptors to those most at risk.
-    fn keep_files(&mut self, found: &Findings, now: Now) {
-        // A split that has to wait for its verdict needs the file all the same.
-        let awaited = found
-            .subjects
-            .iter()
-            .zip(&found.outcome.verdicts)
-            .filter(|((log, ..), _)| found.is_unsettled[*log]);
-        let awaited = awaited.filter_map(|(_, (verdict, _))| Some(found.ids[verdict.file()?]));
-        let owned =
-            Set::from_iter(self.tracks.values().filter_map(|track| track.file).chain(awaited));
-        let copies = Set::from_iter(found.outcome.copies.values().flatten());
-        for (at, (id, sighting)) in found.ids.iter().zip(&found.files).enumerate() {
-            let is_over = self.table.files.get(id).is_some_and(|file| self.is_over(file, now));
-            let Some(file) = self.table.files.get_mut(id) else { continue };
-            let is_settled = !found.is_unsettled[sighting.log];
-
-            let is_empty = sighting.content.is_some_and(|content| content.is_empty);
-            file.is_judged |= is_settled;
-
-            if owned.contains(id) {
-            } else if file.entry.reach == Reach::Search || (is_settled && is_over) {
-                self.table.files.remove(id);
-            } else if is_settled && file.is_named && !is_empty && !copies.contains(&at) {
-                file.close();
-            }
-        }
-        let is_unread = |track: &&Track| track.is_wanted() && track.mark.has_unread();
-        let unread =
-            Vec::from_iter(self.tracks.values().filter(is_unread).filter_map(|track| track.file));
-        let is_closed =
-            |id: &&FileId| self.table.files.get(*id).is_some_and(|file| !file.is_open());
-        let closed = Vec::from_iter(unread.iter().filter(is_closed).copied());
-        // One more is kept free for the next file that is found.
-        let mut lacking = closed.len() as isize + 1 - self.disk.spare_descriptors();
-        if lacking > 0 {
-            let unread = Set::from_iter(&unread);
-            let ended = self.tracks.values().filter(|track| track.standing() == Standing::Lost);
-            let ended = Set::from_iter(ended.filter_map(|track| track.file));
-            let files = self.table.files.iter_mut().filter(|(id, file)| {
-                file.is_open()
-                    && !unread.contains(id)
-                    && (file.is_named || ended.contains(id) || !owned.contains(*id))
-            });
-            let mut idle = Vec::from_iter(files);
-            idle.sort_by_key(|(id, file)| (Reverse(file.quiet_for(now.steady)), **id));
-            for (_, file) in idle.into_iter().take(lacking as usize) {
-                file.close();
-                lacking -= 1;
-            }
-        }
-        let room = closed.len().saturating_sub(lacking.max(1) as usize - 1);
-        closed.iter().take(room).for_each(|id| self.table.hold(id));
     }
 }

@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::super::disk::Disk;
-use super::super::mark::{Mark, without_number};
-use super::super::name::log_of;
-use super::super::print::Print;
-use super::super::text::Ending;
-use super::super::{Map, Now};
 use super::Tracker;
 use super::track::{Key, Place, State, Track};
 use super::trouble::unreadable;
 use crate::source::{SplitInfo, Target};
+use crate::sources::file::disk::Disk;
+use crate::sources::file::mark::{Mark, without_number};
+use crate::sources::file::name::log_of;
+use crate::sources::file::print::Print;
+use crate::sources::file::text::Ending;
+use crate::sources::file::{Map, Now};
 use crate::{Checkpoint, Position, Result, SplitId, Status};
 
 /// What the store holds.
@@ -154,7 +154,7 @@ impl<D: Disk> Tracker<D> {
         let needs_sync = track.needs_sync;
         if *at == Target::Earliest {
             (mark.offset, mark.check) = (0, Some(Print::at(0)));
-            (mark.has_more, mark.packed_bytes) = (is_packed, 0);
+            (mark.has_more, mark.seal) = (is_packed, 0);
         } else if mark.has_unread() || !(is_short || is_packed) {
             let shown = self.selection.shown(&mark.identity.path);
             let tail = self.table.tail(&file).map_err(|cause| unreadable(&shown, &cause))?;
@@ -166,7 +166,7 @@ impl<D: Disk> Tracker<D> {
             (mark.offset, mark.seen) = (end.end(), end);
             mark.check = Some(end).filter(|_| has_ended || !tail.is_endless);
             mark.has_more = is_packed && !is_whole;
-            mark.packed_bytes = if is_whole { seal } else { 0 };
+            mark.seal = if is_whole { seal } else { 0 };
         }
         if needs_sync {
             self.table.sync(&file);

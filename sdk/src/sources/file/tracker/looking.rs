@@ -4,51 +4,18 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::super::disk::{Disk, FileId, Stamp};
-use super::super::matcher::{Content, Outcome, Sighting, Standing, Subject, Verdict, decide};
-use super::super::name::{Name, Role, log_of};
-use super::super::sample::Sample;
-use super::super::scan::{Entry, Logs, Reach, Scan, add_log};
-use super::super::table::{File, Inquiry};
-use super::super::text::Ending;
-use super::super::{Map, Now, Set};
 use super::Tracker;
-use super::track::{Key, Place, Search, State, Track, is_unpacked};
+use super::consulting::Findings;
+use super::track::{Key, Place, Search, State, Track};
+use crate::sources::file::disk::{Disk, FileId, Stamp};
+use crate::sources::file::matcher::{Outcome, Standing, Verdict};
+use crate::sources::file::name::{Role, log_of};
+use crate::sources::file::scan::{Entry, Logs, Reach, Scan, add_log};
+use crate::sources::file::table::File;
+use crate::sources::file::{Map, Now, Set};
 
 /// How long a file must be left alone before a copy that was being made of or over it counts as done.
 pub(super) const COPY_WAIT: Duration = Duration::from_secs(1);
-/// A file that was moved out of sight is followed until it is quiet for this many rotation waits.
-const MOVED_WAITS: u32 = 60;
-
-/// All that one look has found out.
-pub(super) struct Findings {
-    pub keys: Vec<Key>,
-    pub ids: Vec<FileId>,
-    pub files: Vec<Sighting>,
-    /// Each subject's log, the file that has its inode, and whether it is done with that.
-    pub subjects: Vec<(usize, Option<usize>, bool)>,
-    /// Each log's path, and its folder's inode number.
-    pub logs: Vec<(Arc<Path>, u64)>,
-    pub outcome: Outcome,
-    /// Archives that have just been begun, and have too little text for a digest.
-    pub packing: Vec<usize>,
-    /// For each log, whether the verdicts are unsafe to act on.
-    pub is_unsettled: Vec<bool>,
-    /// Some name changed during the look, so a file may have been missed.
-    pub has_moves: bool,
-}
-
-impl Findings {
-    /// Whether an archive has been begun of this file. Its packer may have read its last byte long
-    /// before the archive shows where that was.
-    pub fn is_being_packed(&self, file: usize) -> bool {
-        let original = &self.files[file];
-        self.packing.iter().filter(|at| **at != file).map(|at| &self.files[*at]).any(|archive| {
-            archive.entry.stem() == original.entry.stem()
-                || (original.entry.name.role == Role::Current && archive.log == original.log)
-        })
-    }
-}
 
 impl<D: Disk> Tracker<D> {
     /// Looks at everything.
@@ -131,44 +98,6 @@ impl<D: Disk> Tracker<D> {
         logs
     }
 
-    /// Whether a file can be let go of, if no split has it. Until then it may get lines of its own,
-    /// even if it is deleted.
-    pub(super) fn is_over(&self, file: &File<D>, now: Now) -> bool {
-        !file.is_named && file.quiet_for(now.steady) >= self.settings.rotation_wait
-    }
-
-    /// Whether a track's file has no name left, and is not expected to get more lines.
-    fn is_spent(&self, track: &Track, now: Now) -> bool {
-        let file = track.file.and_then(|id| self.table.files.get(&id));
-        let Some(file) = file.filter(|file| !file.is_named && track.standing() != Standing::Lost)
-        else {
-            return false;
-        };
-        let waits = if file.stamp.is_deleted { 1 } else { MOVED_WAITS };
-        let is_quiet =
-            file.quiet_for(now.steady) >= self.settings.rotation_wait.saturating_mul(waits);
-        let end = file.sample().map_or(0, |sample| sample.tail.text.end());
-        let is_its = track.proven_version == Some(file.version) && !file.is_stale;
-        let is_read = (is_its && !track.mark.has_unread() && track.mark.offset >= end)
-            || (track.place == Place::Parked && file.is_judged && !file.is_stale);
-        let is_safe = !self.needs_commit(track);
-        !track.is_wanted()
-            || (is_read
-                && ((is_quiet && is_safe)
-                    || (self.disk.spare_descriptors() <= 0
-                        && file.quiet_for(now.steady) >= COPY_WAIT)))
-    }
-
-    /// Whether a track holds its file open for the sake of lines that the store may not have yet.
-    /// One that has a copy would let go of the file at once, as it goes on in that copy.
-    fn needs_commit(&self, track: &Track) -> bool {
-        let file = track.file.and_then(|id| self.table.files.get(&id));
-        let may_move = track.is_wanted()
-            && !track.mark.identity.copies.is_empty()
-            && file.is_some_and(|file| !file.is_named);
-        track.state == State::Ended || (may_move && track.committed != Some(track.mark.offset))
-    }
-
     /// Returns false if it is to look at `only` one log, and that is not enough.
     fn look_closely(&mut self, only: Option<&Path>, now: Now) -> bool {
         let (disk, selection) = (self.disk.clone(), self.selection.clone());
@@ -225,29 +154,14 @@ impl<D: Disk> Tracker<D> {
         // DBG<
         #[cfg(test)]
         super::super::DBG.with_borrow_mut(|d| {
-            if let Some(d) = d {
-                if findings.is_unsettled.contains(&true) {
-                    *d.last_mut().unwrap() += &format!(" UNSETTLED{:?}", findings.is_unsettled)
-                }
+            if let Some(d) = d
+                && findings.is_unsettled.contains(&true)
+            {
+                *d.last_mut().unwrap() += &format!(" UNSETTLED{:?}", findings.is_unsettled)
             }
         });
         // >DBG
         true
-    }
-
-    /// Notes the order of each log's files, for when they have lost their names. Names that were
-    /// changing may mislead, so files that no settled look has found come after all that one has.
-    fn keep_ranks(&mut self, found: &Findings) {
-        const UNSETTLED: usize = usize::MAX / 2;
-        for ((id, sighting), rank) in found.ids.iter().zip(&found.files).zip(&found.outcome.ranks) {
-            let rank = match found.is_unsettled[sighting.log] {
-                true => {
-                    sighting.last_rank.filter(|last| *last < UNSETTLED).unwrap_or(UNSETTLED + rank)
-                }
-                false => *rank,
-            };
-            self.table.files.entry(*id).and_modify(|file| file.rank = Some(rank));
-        }
     }
 
     fn find(&self, scan: &mut Scan<'_, D>, keys: &[Key], only: Option<&Path>) {
@@ -315,168 +229,6 @@ impl<D: Disk> Tracker<D> {
             is_there
         });
         (sampled, vanished)
-    }
-
-    fn consult(&mut self, keys: Vec<Key>, ids: Vec<FileId>, now: Now) -> Findings {
-        let (mut logs, mut log_indexes, mut folders) = (Vec::new(), Map::default(), Map::default());
-        let mut index_of = |log: &Arc<Path>| {
-            let at = *log_indexes.entry(log.as_os_str().to_owned()).or_insert(logs.len());
-            if at == logs.len() {
-                let folder = log.parent().unwrap_or(log);
-                let number = folders.entry(folder.as_os_str().to_owned()).or_insert_with(|| {
-                    self.disk.stat(folder).map_or(0, |stamp| stamp.inode.number)
-                });
-                logs.push((log.clone(), *number));
-            }
-            (at, logs[at].1)
-        };
-        let sighting = |id| {
-            let file = &self.table.files[id];
-            self.sighting(file, index_of(&file.entry.log).0, now)
-        };
-        let files = Vec::from_iter(ids.iter().map(sighting));
-        let by_id = Map::from_iter(ids.iter().copied().zip(0..));
-        let by_inode = Map::from_iter(ids.iter().map(|(_, inode)| *inode).zip(0..));
-        let tracks = &self.tracks;
-        let subjects = Vec::from_iter(keys.iter().map(|key| {
-            let track = &tracks[key];
-            let (mark, (log, folder)) = (&track.mark, index_of(&track.mark.identity.log));
-            let held = track.file.and_then(|id| by_id.get(&id));
-            // With no time of birth, any file may have been given the number, and any fits a blank mark.
-            let is_relocated = mark.identity.folder != folder;
-            let is_plausible = |own: &&usize| {
-                let (known, file) = (&mark.identity, &files[**own]);
-                let is_successor = file.entry.path == known.log && known.path != known.log;
-                let was_packed =
-                    Name::of(&known.path).unpacked(&known.path) != known.path.as_os_str();
-                let has_fitting_name = match file.log == log {
-                    true => !is_successor,
-                    false => !(is_relocated || mark.is_blank() || file.entry.name.is_rotated()),
-                };
-                known.inode.born_ns != 0
-                    || (has_fitting_name
-                        && (was_packed || !file.entry.has_packed_name() || !mark.is_blank()))
-            };
-            let is_watched = |own: &&usize| self.table.files[&ids[**own]].is_watched;
-            let own = held
-                .or(by_inode.get(&mark.identity.inode))
-                .filter(|own| (held.is_some() && is_watched(own)) || is_plausible(own))
-                .copied();
-            let file = own.map(|own| &self.table.files[&ids[own]]);
-            let has_only_grown = file
-                .is_some_and(|file| Some(file.version) == track.proven_version)
-                && matches!(track.place, Place::In { is_short: false, .. });
-            let sample = file.and_then(File::sample);
-            Subject {
-                mark,
-                log,
-                standing: track.standing(),
-                own,
-                is_watched: held.is_some() && file.is_some_and(|file| file.is_watched),
-                is_verified: has_only_grown
-                    || sample.is_some_and(|sample| is_unpacked(mark, sample, mark.identity.inode)),
-                is_spent: self.is_spent(track, now),
-                is_relocated,
-                follows_log: track.follows_log,
-            }
-        }));
-        let mut inquiry = Inquiry::new(&mut self.table, &ids);
-        let outcome = decide(&subjects, &files, logs.len(), &mut inquiry);
-        let is_unsettled = vec![!inquiry.holds(); logs.len()];
-        // DBG<
-        #[cfg(test)]
-        super::super::DBG.with_borrow_mut(|d| {
-            if let Some(d) = d {
-                let mut o = Vec::from_iter(0..files.len());
-                o.sort_by_key(|f| (files[*f].log, outcome.ranks[*f]));
-                let n = |f: usize| files[f].stamp.inode.number;
-                d.push(format!(
-                    "   LOOK{} [{}] {} new {:?} copies {:?}",
-                    if is_unsettled.contains(&true) { "?" } else { "" },
-                    o.iter()
-                        .map(|f| {
-                            let f = &files[*f];
-                            format!(
-                                "{}:{}:{}{}",
-                                f.entry.path.display(),
-                                f.stamp.inode.number,
-                                f.stamp.bytes,
-                                if f.is_named { "" } else { "!" }
-                            )
-                        })
-                        .collect::<Vec<_>>()
-                        .join(" "),
-                    subjects
-                        .iter()
-                        .zip(&outcome.verdicts)
-                        .map(|(s, v)| format!(
-                            "<{}{}{}@{}/{} {}{}{}>",
-                            if s.standing == Standing::Live { "" } else { "lost " },
-                            s.own.map_or(0, n),
-                            if s.is_spent { "spent" } else { "" },
-                            s.mark.offset,
-                            s.mark.seen.end(),
-                            format!("{:?}", v.0).split('(').next().unwrap(),
-                            v.0.file().map_or(0, n),
-                            v.1.map_or(String::new(), |g| format!(" {g:?}"))
-                        ))
-                        .collect::<String>(),
-                    outcome.newcomers.iter().map(|x| n(x.file)).collect::<Vec<_>>(),
-                    outcome
-                        .copies
-                        .iter()
-                        .map(|(k, v)| (n(*k), v.iter().map(|f| n(*f)).collect::<Vec<_>>()))
-                        .collect::<Vec<_>>()
-                ));
-            }
-        });
-        // >DBG
-        let subjects =
-            subjects.iter().map(|subject| (subject.log, subject.own, subject.is_spent)).collect();
-
-        let is_packing = |at: &usize| {
-            let file = &self.table.files[&ids[*at]];
-            let is_begun = |sample: &Sample| match sample.size {
-                0 => file.entry.has_packed_name(),
-                _ => sample.tail.ending == Some(Ending::Unfinished),
-            };
-            file.sample().is_some_and(is_begun)
-                && file.quiet_for(now.steady) < self.settings.rotation_wait
-        };
-        let packing = (0..ids.len()).filter(is_packing).collect();
-        Findings {
-            keys,
-            ids,
-            files,
-            subjects,
-            logs,
-            outcome,
-            packing,
-            is_unsettled,
-            has_moves: false,
-        }
-    }
-
-    fn sighting(&self, file: &File<D>, log: usize, now: Now) -> Sighting {
-        let is_recent = file.quiet_for(now.steady) < COPY_WAIT.min(self.settings.rotation_wait);
-        Sighting {
-            entry: file.entry.clone(),
-            stamp: file.stamp,
-            log,
-            is_named: file.is_named,
-            last_rank: file.rank.filter(|_| file.is_watched || file.stamp.inode.born_ns != 0),
-            is_excluded: file.entry.matched.is_none() && self.selection.excludes(&file.entry.path),
-            is_judged: file.is_judged,
-            digest_of_stamp: file.digest_of_stamp(),
-            content: file.sample().map(|sample| Content {
-                head: sample.head,
-                is_distinctive: sample.is_distinctive,
-                repeats_a_line: sample.repeats_a_line,
-                is_empty: sample.is_empty(),
-                is_packed: sample.is_packed,
-                is_being_packed: sample.tail.ending.is_none() && is_recent,
-            }),
-        }
     }
 
     /// Whether every split of a look at one log is where it was, and knew its file before.

@@ -1,7 +1,8 @@
 //! The whole source but its thread: it is given the time and a [`Disk`], and gives back effects.
 //!
 //! - `listing` keeps the tracks in step with the store, and names new splits.
-//! - `looking` finds the files, asks the matcher about them, and `applying` acts on its verdicts.
+//! - `looking` finds the files, `consulting` asks the matcher about them, and `applying` acts on its
+//!   verdicts. `holding` keeps the descriptors.
 //! - `reading` takes the tracks in rounds, and `trouble` words what holds one up.
 //!
 //! Invariants:
@@ -15,6 +16,8 @@
 //! - A split is never finished while its file exists, as a writer may append to it under any name.
 
 mod applying;
+mod consulting;
+mod holding;
 mod listing;
 mod looking;
 mod reading;

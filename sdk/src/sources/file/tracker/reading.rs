@@ -8,15 +8,15 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::super::cursor::{Cursor, Step};
-use super::super::disk::{Disk, FileId};
-use super::super::print::Print;
-use super::super::text::Ending;
-use super::super::{Now, Set};
 use super::track::{Flaw, Key, Place, State};
 use super::trouble::{describe_gap, unfinished_end};
 use super::{Effect, FeedEffect, Tracker};
 use crate::source::Chunk;
+use crate::sources::file::cursor::{Cursor, Step};
+use crate::sources::file::disk::{Disk, FileId};
+use crate::sources::file::print::Print;
+use crate::sources::file::text::Ending;
+use crate::sources::file::{Now, Set};
 
 /// Feeds start one by one. All newer files wait this long for one, and after that those of its log.
 const START_WAIT: Duration = Duration::from_secs(1);
@@ -201,7 +201,7 @@ impl<D: Disk> Tracker<D> {
                     && sample.tail.ending == Some(Ending::Whole)
                     && sample.tail.text.end() == check.end()
                 {
-                    (track.mark.has_more, track.mark.packed_bytes) = (false, sample.seal());
+                    (track.mark.has_more, track.mark.seal) = (false, sample.seal());
                 }
                 let end = sample.is_packed.then(|| FeedEffect::SetEnd(track.mark.seen.end()));
                 self.tell(key, end);
@@ -225,7 +225,7 @@ impl<D: Disk> Tracker<D> {
             Step::End(Some(Ending::Damaged(how))) => return self.hold(key, Flaw::Damaged(how)),
             Step::End(ending) => {
                 if ending == Some(Ending::Whole) {
-                    (track.mark.has_more, track.mark.packed_bytes, track.is_told) =
+                    (track.mark.has_more, track.mark.seal, track.is_told) =
                         (false, sample.seal(), false);
                     self.table.drop_window(&id);
                 }

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use super::super::disk::{FileId, Inode, Stamp};
-use super::super::mark::{Gap, Identity, Mark};
-use super::super::matcher::Standing;
-use super::super::print::Print;
-use super::super::sample::Sample;
-use super::super::text::Ending;
 use crate::SplitId;
+use crate::sources::file::disk::{FileId, Inode, Stamp};
+use crate::sources::file::mark::{Gap, Identity, Mark};
+use crate::sources::file::matcher::Standing;
+use crate::sources::file::print::Print;
+use crate::sources::file::sample::Sample;
+use crate::sources::file::text::Ending;
 use crate::sources::lines::TooLong;
 
 /// Its generation, and a number that makes it unique.
@@ -160,11 +160,11 @@ impl Track {
         self.mark.gap = self.mark.gap.or(stored.gap).or(self.sent_gap.filter(|_| is_unrecorded));
         self.mark.gaps_sent = stored.gaps_sent;
         if has_moved {
-            let Mark { offset, check, packed_bytes, .. } = stored;
+            let Mark { offset, check, seal, .. } = stored;
             // It may have been packed since that was stored.
-            let is_packed = self.mark.has_more || self.mark.packed_bytes != 0;
-            let has_more = stored.has_more || (is_packed && packed_bytes == 0);
-            self.mark = Mark { offset, check, has_more, packed_bytes, ..self.mark.clone() };
+            let is_packed = self.mark.has_more || self.mark.seal != 0;
+            let has_more = stored.has_more || (is_packed && seal == 0);
+            self.mark = Mark { offset, check, has_more, seal, ..self.mark.clone() };
             // The start and the end are borne out already, and only a look can vouch for others.
             let is_proven = check == Some(self.mark.seen) || check == Some(Print::at(0));
             self.proven_version
@@ -201,7 +201,7 @@ impl Track {
         }
         let is_read = tail.ending == Some(Ending::Whole) && tail.text.end() <= mark.offset;
         mark.has_more = sample.is_packed && !(is_unpacked || is_read);
-        mark.packed_bytes = if sample.is_packed && !mark.has_more { sample.seal() } else { 0 };
+        mark.seal = if sample.is_packed && !mark.has_more { sample.seal() } else { 0 };
         self.needs_sync |=
             mark.has_more || before != (mark.identity.inode, mark.identity.head, mark.seen);
     }
@@ -228,6 +228,6 @@ impl Track {
 /// Whether this is the packed file that was read to its end, so that it need not be unpacked.
 pub(super) fn is_unpacked(mark: &Mark, sample: &Sample, inode: Inode) -> bool {
     sample.is_packed
-        && (mark.identity.inode, mark.packed_bytes) == (inode, sample.seal())
+        && (mark.identity.inode, mark.seal) == (inode, sample.seal())
         && (mark.identity.head == sample.head && !mark.has_unread())
 }

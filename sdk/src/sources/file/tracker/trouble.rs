@@ -4,17 +4,17 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
 
-use super::super::disk::{Disk, FileId, Kind};
-use super::super::mark::{Gap, Identity};
-use super::super::pattern::Selection;
-use super::super::scan::Scan;
-use super::super::table::Refusal;
-use super::super::text::Ending;
-use super::super::{Map, Set};
-use super::looking::Findings;
+use super::consulting::Findings;
 use super::track::{Flaw, Place, State, Track};
 use super::{Effect, Tracker};
 use crate::hub::word;
+use crate::sources::file::disk::{Disk, FileId, Kind};
+use crate::sources::file::mark::{Gap, Identity};
+use crate::sources::file::pattern::Selection;
+use crate::sources::file::scan::Scan;
+use crate::sources::file::table::Refusal;
+use crate::sources::file::text::Ending;
+use crate::sources::file::{Map, Set};
 use crate::sources::lines::{LineSettings, TooLong};
 use crate::{Error, ErrorKind, Result};
 

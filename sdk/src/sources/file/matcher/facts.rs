@@ -1,0 +1,114 @@
+//! What bytes and inodes show about a split and a file. Nothing here decides anything.
+
+use super::{MOST_TRIED, Matching, Subject};
+
+impl Matching<'_> {
+    /// Whether a file has the bytes that the subject was known by, as far as it has read.
+    pub(super) fn bears_out(&mut self, subject: usize, file: usize) -> bool {
+        let Subject { mark, own, is_verified, .. } = self.subjects[subject];
+        (is_verified && own == Some(file))
+            || (self.files[file].content.is_some()
+                && self.evidence.has(file, mark.identity.head)
+                && self.evidence.has(file, mark.check.unwrap_or_default()))
+    }
+
+    /// Whether it also has the last lines that a look has seen.
+    pub(super) fn has_seen(&mut self, subject: usize, file: usize) -> bool {
+        let Subject { mark, own, is_verified, .. } = self.subjects[subject];
+        (is_verified && own == Some(file)) || self.evidence.has(file, mark.seen)
+    }
+
+    /// Whether the file is all that the subject has seen and no more, so that no line is at stake.
+    pub(super) fn ends_as_seen(&mut self, subject: usize, file: usize) -> bool {
+        let seen = self.subjects[subject].mark.seen;
+        !self.files[file].is_current()
+            && self.bears_out(subject, file)
+            && self.evidence.tail(file) == seen
+    }
+
+    /// Whether a look saw this file beside the subject's, holding a first part of it.
+    pub(super) fn was_copy(&mut self, subject: usize, file: usize) -> bool {
+        let copies = &self.subjects[subject].mark.identity.copies;
+        !copies.is_empty() && copies.contains(&self.evidence.digest(file).hash)
+    }
+
+    /// Whether this is the subject's file of before, and not another that was given its inode.
+    pub(super) fn is_sure(&self, subject: usize, file: usize) -> bool {
+        let Subject { own, is_watched, mark, .. } = self.subjects[subject];
+        own == Some(file) && (is_watched || mark.identity.inode.born_ns != 0)
+    }
+
+    /// Whether another split is in the file, or has its inode.
+    pub(super) fn is_anothers(&self, subject: usize, file: usize) -> bool {
+        let Subject { own, log, .. } = self.subjects[subject];
+        let mut others =
+            self.subjects_of[log].iter().rev().take(MOST_TRIED).filter(|other| **other != subject);
+        own != Some(file)
+            && others.any(|other| {
+                self.verdicts[*other].file().or(self.subjects[*other].own) == Some(file)
+            })
+    }
+
+    pub(super) fn is_distinctive(&self, file: usize) -> bool {
+        self.files[file].content.is_some_and(|content| content.is_distinctive)
+    }
+
+    /// Whether their names differ only by what packing or a backup adds.
+    pub(super) fn are_twins(&self, one: usize, other: usize) -> bool {
+        let (one, other) = (&self.files[one], &self.files[other]);
+        one.stem() == other.stem() && one.entry.path != other.entry.path
+    }
+
+    /// Whether `whole` holds all of `part`, as far as their first and last bytes can show.
+    pub(super) fn is_prefix(&mut self, part: usize, whole: usize) -> bool {
+        let Some(content) = self.files[part].content else { return false };
+        if !self.evidence.has(whole, content.head) {
+            return false;
+        }
+        let digest = self.evidence.digest(part);
+        if !self.evidence.has(whole, digest) {
+            return false;
+        }
+        (content.is_being_packed && self.files[whole].is_named && !self.files[whole].is_backup())
+            || {
+                let tail = self.evidence.tail(part);
+                self.evidence.has(whole, tail)
+            }
+    }
+
+    /// Whether all that the subject knows of `file` is a header: another generation has it too.
+    pub(super) fn knows_only_a_header(&mut self, subject: usize, file: usize) -> bool {
+        let mut logs = vec![self.subjects[subject].log, self.files[file].log];
+        logs.dedup();
+        let members =
+            logs.into_iter().flat_map(|log| self.files_of[log].iter().rev().take(MOST_TRIED));
+        let others = Vec::from_iter(members.copied());
+        others.into_iter().any(|other| {
+            other != file
+                && self.bears_out(subject, other)
+                && self.has_seen(subject, other)
+                && (self.is_anothers(subject, other)
+                    || !(self.is_prefix(other, file) || self.is_prefix(file, other)))
+        })
+    }
+
+    /// Whether `part`, which `whole` starts with, also starts a file that has nothing to do with it.
+    pub(super) fn is_header(&mut self, part: usize, whole: usize) -> bool {
+        let members = &self.files_of[self.files[whole].log];
+        let others = Vec::from_iter(members.iter().rev().take(MOST_TRIED).copied());
+        others.into_iter().filter(|other| ![part, whole].contains(other)).any(|other| {
+            self.is_prefix(part, other)
+                && !self.is_prefix(other, whole)
+                && !self.is_prefix(whole, other)
+        })
+    }
+
+    /// Whether a copy may as well be of another generation.
+    pub(super) fn is_shared(&mut self, copy: usize, file: usize) -> bool {
+        let members = &self.files_of[self.files[file].log];
+        let others = Vec::from_iter(members.iter().rev().take(MOST_TRIED).copied());
+        others.into_iter().any(|other| {
+            other != copy && self.is_prefix(copy, other) && !self.is_prefix(other, file)
+        })
+    }
+}

@@ -1,0 +1,111 @@
+//! Which files are held open, and when each is let go of.
+
+use std::cmp::Reverse;
+
+use super::Tracker;
+use super::consulting::Findings;
+use super::looking::COPY_WAIT;
+use super::track::{Place, State, Track};
+use crate::sources::file::disk::{Disk, FileId};
+use crate::sources::file::matcher::Standing;
+use crate::sources::file::scan::Reach;
+use crate::sources::file::table::File;
+use crate::sources::file::{Now, Set};
+
+/// A file that was moved out of sight is followed until it is quiet for this many rotation waits.
+const MOVED_WAITS: u32 = 60;
+
+impl<D: Disk> Tracker<D> {
+    /// Whether a track's file has no name left, and is not expected to get more lines.
+    pub(super) fn is_spent(&self, track: &Track, now: Now) -> bool {
+        let file = track.file.and_then(|id| self.table.files.get(&id));
+        let Some(file) = file.filter(|file| !file.is_named && track.standing() != Standing::Lost)
+        else {
+            return false;
+        };
+        let waits = if file.stamp.is_deleted { 1 } else { MOVED_WAITS };
+        let is_quiet =
+            file.quiet_for(now.steady) >= self.settings.rotation_wait.saturating_mul(waits);
+        let end = file.sample().map_or(0, |sample| sample.tail.text.end());
+        let is_its = track.proven_version == Some(file.version) && !file.is_stale;
+        let is_read = (is_its && !track.mark.has_unread() && track.mark.offset >= end)
+            || (track.place == Place::Parked && file.is_judged && !file.is_stale);
+        let is_safe = !self.needs_commit(track);
+        !track.is_wanted()
+            || (is_read
+                && ((is_quiet && is_safe)
+                    || (self.disk.spare_descriptors() <= 0
+                        && file.quiet_for(now.steady) >= COPY_WAIT)))
+    }
+
+    /// Whether a track holds its file open for the sake of lines that the store may not have yet.
+    /// One that has a copy would let go of the file at once, as it goes on in that copy.
+    pub(super) fn needs_commit(&self, track: &Track) -> bool {
+        let file = track.file.and_then(|id| self.table.files.get(&id));
+        let may_move = track.is_wanted()
+            && !track.mark.identity.copies.is_empty()
+            && file.is_some_and(|file| !file.is_named);
+        track.state == State::Ended || (may_move && track.committed != Some(track.mark.offset))
+    }
+
+    /// Whether a file can be let go of, if no split has it. Until then it may get lines of its own,
+    /// even if it is deleted.
+    pub(super) fn is_over(&self, file: &File<D>, now: Now) -> bool {
+        !file.is_named && file.quiet_for(now.steady) >= self.settings.rotation_wait
+    }
+
+    /// Forgets the files that nothing needs, and gives the descriptors to those most at risk.
+    pub(super) fn keep_files(&mut self, found: &Findings, now: Now) {
+        // A split that has to wait for its verdict needs the file all the same.
+        let awaited = found
+            .subjects
+            .iter()
+            .zip(&found.outcome.verdicts)
+            .filter(|((log, ..), _)| found.is_unsettled[*log]);
+        let awaited = awaited.filter_map(|(_, (verdict, _))| Some(found.ids[verdict.file()?]));
+        let owned =
+            Set::from_iter(self.tracks.values().filter_map(|track| track.file).chain(awaited));
+        let copies = Set::from_iter(found.outcome.copies.values().flatten());
+        for (at, (id, sighting)) in found.ids.iter().zip(&found.files).enumerate() {
+            let is_over = self.table.files.get(id).is_some_and(|file| self.is_over(file, now));
+            let Some(file) = self.table.files.get_mut(id) else { continue };
+            let is_settled = !found.is_unsettled[sighting.log];
+
+            let is_empty = sighting.content.is_some_and(|content| content.is_empty);
+            file.is_judged |= is_settled;
+
+            if owned.contains(id) {
+            } else if file.entry.reach == Reach::Search || (is_settled && is_over) {
+                self.table.files.remove(id);
+            } else if is_settled && file.is_named && !is_empty && !copies.contains(&at) {
+                file.close();
+            }
+        }
+        let is_unread = |track: &&Track| track.is_wanted() && track.mark.has_unread();
+        let unread =
+            Vec::from_iter(self.tracks.values().filter(is_unread).filter_map(|track| track.file));
+        let is_closed =
+            |id: &&FileId| self.table.files.get(*id).is_some_and(|file| !file.is_open());
+        let closed = Vec::from_iter(unread.iter().filter(is_closed).copied());
+        // One more is kept free for the next file that is found.
+        let mut lacking = closed.len() as isize + 1 - self.disk.spare_descriptors();
+        if lacking > 0 {
+            let unread = Set::from_iter(&unread);
+            let ended = self.tracks.values().filter(|track| track.standing() == Standing::Lost);
+            let ended = Set::from_iter(ended.filter_map(|track| track.file));
+            let files = self.table.files.iter_mut().filter(|(id, file)| {
+                file.is_open()
+                    && !unread.contains(id)
+                    && (file.is_named || ended.contains(id) || !owned.contains(*id))
+            });
+            let mut idle = Vec::from_iter(files);
+            idle.sort_by_key(|(id, file)| (Reverse(file.quiet_for(now.steady)), **id));
+            for (_, file) in idle.into_iter().take(lacking as usize) {
+                file.close();
+                lacking -= 1;
+            }
+        }
+        let room = closed.len().saturating_sub(lacking.max(1) as usize - 1);
+        closed.iter().take(room).for_each(|id| self.table.hold(id));
+    }
+}
