@@ -101,7 +101,9 @@ impl Ledger {
             || before.may_repeat;
         // A header alone can't be told from the next file's.
         let has_bare = generations.len() > 2
-            || self.generations[..line.generation].iter().any(|g| !g.is_done && g.lines == 0)
+            || self.generations[..line.generation]
+                .iter()
+                .any(|g| g.lines == 0 && headers > line.headers_before)
             || generations.iter().any(|generation| generation.was_seen_bare);
         if !is_unsure && (same != line.same_before || (headers != line.headers_before && !has_bare))
         {
