@@ -9,6 +9,7 @@ mod held;
 mod identity;
 mod kills;
 mod moves;
+mod names;
 mod odd_bytes;
 mod packed;
 mod rig;

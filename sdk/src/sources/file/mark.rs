@@ -10,7 +10,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::disk::Inode;
-use super::name::log_of;
+use super::name::{Name, log_of};
 use super::print::{HEAD_BYTES, Print};
 use crate::{Checkpoint, Error, Position, Result, SplitId};
 
@@ -103,6 +103,10 @@ impl Identity {
             older: Older::WrittenBy(u64::MAX),
             copies: Vec::new(),
         }
+    }
+
+    pub fn name(&self) -> Name {
+        Name::within(&self.path, &self.log)
     }
 
     /// The same file in a copy of its folder, or on a disk that is mounted elsewhere.

@@ -211,7 +211,7 @@ impl Files {
         let is_read_below = |base: &Path| {
             real.strip_prefix(resolve(base)).is_ok_and(|below| is_read(&base.join(below)))
         };
-        let mut scan = Scan::new(&disk, selection);
+        let mut scan = Scan::new(&disk, selection, Default::default());
         let mut matches = selection.globs.iter().flat_map(|glob| scan.walk(glob));
         let id = |path: &Path| disk.stat(path).ok().map(|stamp| stamp.id());
         let own = id(&path);

@@ -21,6 +21,9 @@ pub(super) struct Name {
     pub role: Role,
     /// How much of the name is left without the ending that packing adds.
     unpacked_len: usize,
+    /// Its number or date comes before its extension, as in `worker.1.log`. That may as well be a log's
+    /// own name.
+    pub is_ambiguous: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,23 +46,41 @@ pub(super) enum Age {
 }
 
 impl Name {
+    /// Takes any number or date for a rotation's.
     pub fn of(path: &Path) -> Self {
+        Self::read(path, false)
+    }
+
+    /// Takes an ambiguous number or date for a part of the log's own name.
+    pub fn literal(path: &Path) -> Self {
+        Self::read(path, true)
+    }
+
+    /// The reading that makes it a name of `log`, if there is one.
+    pub fn within(path: &Path, log: &Path) -> Self {
+        Some(Self::literal(path))
+            .filter(|name| Some(&*name.log) == log.file_name())
+            .unwrap_or_else(|| Self::of(path))
+    }
+
+    fn read(path: &Path, is_literal: bool) -> Self {
         let whole = path.file_name().unwrap_or_default().as_bytes();
         let backup_of = without_backup_number(whole).or_else(|| without_ending(whole, &BACKUP));
         let name = backup_of.unwrap_or(whole);
         let name = without_ending(name, &PACKED).unwrap_or(name);
         let (stem, extension) = name.split_at(name.iter().rposition(|c| *c == b'.').unwrap_or(0));
-        let (log, role) = match (without_counter(name), without_counter(stem)) {
+        let (outer, has_word) = (without_counter(name), is_word(extension) && !stem.is_empty());
+        let inner = without_counter(stem).filter(|_| outer.is_none() && !has_word);
+        let is_ambiguous = inner.is_some();
+        let (log, role) = match (outer, inner.filter(|_| !is_literal)) {
             (Some((name, age)), _) => (name.to_vec(), Role::Rotated(age)),
-            (None, _) if is_word(extension) && !stem.is_empty() => {
-                (stem.to_vec(), Role::Rotated(Age::Unknown))
-            }
+            (None, _) if has_word => (stem.to_vec(), Role::Rotated(Age::Unknown)),
             (None, Some((stem, age))) => ([stem, extension].concat(), Role::Rotated(age)),
             (None, None) if backup_of.is_some() => (name.to_vec(), Role::Backup),
             (None, None) if name != whole => (name.to_vec(), Role::Rotated(Age::Unknown)),
             (None, None) => (name.to_vec(), Role::Current),
         };
-        Self { log: OsString::from_vec(log), role, unpacked_len: name.len() }
+        Self { log: OsString::from_vec(log), role, unpacked_len: name.len(), is_ambiguous }
     }
 
     pub fn is_rotated(&self) -> bool {
@@ -77,6 +98,10 @@ impl Name {
 /// The path of the log that `path` is a generation of.
 pub(super) fn log_of(path: &Path) -> PathBuf {
     path.with_file_name(Name::of(path).log)
+}
+
+pub(super) fn is_name_of(path: &Path, log: &Path) -> bool {
+    path.with_file_name(Name::within(path, log).log) == log
 }
 
 fn without_ending<'a>(name: &'a [u8], endings: &[&str]) -> Option<&'a [u8]> {
@@ -151,6 +176,24 @@ mod tests {
         for name in ["app.log~", "app.log.bak", "app.log.~12~", "app.log.tmp"] {
             let Name { log, role, .. } = Name::of(name.as_ref());
             assert_eq!((log, role), ("app.log".into(), Role::Backup), "{name}");
+        }
+    }
+
+    #[test]
+    fn number_or_date_before_the_extension_can_be_read_both_ways() {
+        for name in ["worker.1.log", "10.0.0.1.log", "app-20261201.log"] {
+            assert!(Name::of(name.as_ref()).is_rotated());
+            for (ending, role) in
+                [("", Role::Current), ("~", Role::Backup), (".gz", Role::Rotated(Age::Unknown))]
+            {
+                let literal = Name::literal(format!("{name}{ending}").as_ref());
+                assert_eq!(
+                    (literal.log, literal.role, literal.is_ambiguous),
+                    (name.into(), role, true)
+                );
+            }
+            let rotated = Name::of(format!("{name}.1").as_ref());
+            assert_eq!((rotated.log, rotated.is_ambiguous), (name.into(), false));
         }
     }
 

@@ -74,6 +74,10 @@ pub(super) struct Scan<'a, D> {
     by_id: Map<FileId, usize>,
     by_path: Map<OsString, Option<usize>>,
     listings: Map<OsString, Listing>,
+    /// The logs that have splits, or that a link leads into.
+    known: Logs,
+    /// For a folder, the logs that have a generation there whose name is not ambiguous.
+    rotated: Map<OsString, Set<OsString>>,
 }
 
 /// The names that came, went or changed their file during a look.
@@ -103,7 +107,7 @@ pub(super) fn add_log(logs: &mut Logs, log: &Path) {
 }
 
 impl<'a, D: Disk> Scan<'a, D> {
-    pub fn new(disk: &'a D, selection: &'a Selection) -> Self {
+    pub fn new(disk: &'a D, selection: &'a Selection, known: Logs) -> Self {
         let (files, special, closed_files, closed_folders, unmatched, by_id, by_path, listings) =
             Default::default();
         Self {
@@ -117,6 +121,8 @@ impl<'a, D: Disk> Scan<'a, D> {
             by_id,
             by_path,
             listings,
+            known,
+            rotated: Map::default(),
         }
     }
 
@@ -124,14 +130,38 @@ impl<'a, D: Disk> Scan<'a, D> {
         self.by_id.contains_key(id)
     }
 
+    /// Reads a name. `worker.1.log` is a generation of `worker.log` if there is such a log, unless it
+    /// is known as a log or has generations of its own.
+    pub fn name_of(&mut self, path: &Path) -> Name {
+        let name = Name::of(path);
+        let Some(folder) = path.parent().filter(|_| name.is_ambiguous) else { return name };
+        let (literal, listing) = (Name::literal(path), self.list(folder).unwrap_or_default());
+        let known = self.known.get(folder.as_os_str());
+        let is_known = |log| known.is_some_and(|names| names.contains(log));
+        let has_log = is_known(&name.log)
+            || listing.binary_search_by(|listed| listed.name.cmp(&name.log)).is_ok();
+        if !has_log || is_known(&literal.log) {
+            return literal;
+        }
+        let rotated = self.rotated.entry(folder.into()).or_insert_with(|| {
+            let names = listing.iter().map(|listed| Name::of(listed.name.as_ref()));
+            names
+                .filter(|name| name.is_rotated() && !name.is_ambiguous)
+                .map(|name| name.log)
+                .collect()
+        });
+        if rotated.contains(&literal.log) { literal } else { name }
+    }
+
     pub fn add_matches(&mut self) {
         for glob in &self.selection.globs {
-            let mut has_match = false;
+            let (mut has_match, closed) = (false, self.closed_files.len());
             for (path, kind) in self.walk(glob) {
                 has_match |= !self.selection.excludes(&path)
                     && self.add(path, kind, true, Reach::Near).is_some();
             }
-            self.unmatched.extend((!has_match).then_some(&*glob.text));
+            let is_hidden = self.closed_files.len() > closed;
+            self.unmatched.extend((!has_match && !is_hidden).then_some(&*glob.text));
         }
     }
 
@@ -186,7 +216,7 @@ impl<'a, D: Disk> Scan<'a, D> {
             for listed in self.list(folder).iter().flat_map(|listing| listing.iter()) {
                 let path = folder.join(&listed.name);
                 if !self.by_path.contains_key(path.as_os_str())
-                    && names.contains(&Name::of(&path).log)
+                    && names.contains(&self.name_of(&path).log)
                 {
                     self.add(path, listed.kind, false, Reach::Near);
                 }
@@ -201,7 +231,9 @@ impl<'a, D: Disk> Scan<'a, D> {
             for (folder, reach) in self.folders_around(home.as_ref()) {
                 let Ok(listing) = self.list(&folder) else { continue };
                 for listed in listing.iter().filter(|listed| listed.kind == Kind::File) {
-                    let name = Name::of(listed.name.as_ref());
+                    let literal = Some(Name::literal(listed.name.as_ref()))
+                        .filter(|name| names.contains(&name.log));
+                    let name = literal.unwrap_or_else(|| Name::of(listed.name.as_ref()));
                     let has_log = || listing.binary_search_by(|l| l.name.cmp(&name.log)).is_ok();
                     if !name.is_rotated() || !names.contains(&name.log) || has_log() {
                         continue;
@@ -209,7 +241,8 @@ impl<'a, D: Disk> Scan<'a, D> {
                     if let Some(at) = self.add(folder.join(&listed.name), Kind::File, false, reach)
                     {
                         let entry = &mut self.files[at].0;
-                        (entry.log, entry.reach) = (Path::new(home).join(name.log).into(), reach);
+                        (entry.log, entry.reach) = (Path::new(home).join(&name.log).into(), reach);
+                        entry.name = name;
                     }
                 }
             }
@@ -279,6 +312,7 @@ impl<'a, D: Disk> Scan<'a, D> {
             for listed in gone.chain(new) {
                 let Name { log, role, .. } = Name::of(listed.name.as_ref());
                 moves.logs.insert(folder.join(&log));
+                moves.logs.insert(folder.join(Name::literal(listed.name.as_ref()).log));
                 if role != Role::Current {
                     moves.logs.extend(folder.parent().map(|above| above.join(&log)));
                     moves.names.extend(self.selection.rotated_to.first().map(|_| log));
@@ -301,20 +335,19 @@ impl<'a, D: Disk> Scan<'a, D> {
         if let Some(at) = self.by_path.get(path.as_os_str()) {
             return *at;
         }
-        let target = match (kind == Kind::Link).then(|| self.target(&path)) {
-            Some(Err(error)) if is_absence(&error) => {
-                self.by_path.insert(path.into(), None);
-                return None;
-            }
-            target => target.and_then(Result::ok),
-        };
+        let target = (kind == Kind::Link).then(|| self.target(&path));
+        // A file that is there a moment later would be taken to have the link's name.
+        let is_dangling = matches!(&target, Some(Err(error)) if is_absence(error));
+        let target = target.and_then(Result::ok);
+        // A link that is moved from file to file makes them one log's generations.
+        target.iter().filter(|target| **target != path).for_each(|target| self.note_series(target));
         // Its folder is listed first, so that a rotation from now on shows in `moves`.
         target
             .iter()
             .filter_map(|target| target.parent())
             .for_each(|folder| drop(self.list(folder)));
         let at = match self.disk.stat(target.as_ref().unwrap_or(&path)) {
-            Ok(stamp) if stamp.kind == Kind::File => {
+            Ok(stamp) if stamp.kind == Kind::File && !is_dangling => {
                 let path = Arc::<Path>::from(&*path);
                 let matched = is_match.then(|| path.clone());
                 Some(self.insert(target.map_or(path, Arc::from), stamp, matched, reach))
@@ -333,6 +366,13 @@ impl<'a, D: Disk> Scan<'a, D> {
         at
     }
 
+    fn note_series(&mut self, target: &Path) {
+        let name = Name::of(target);
+        if name.is_ambiguous {
+            add_log(&mut self.known, &target.with_file_name(name.log));
+        }
+    }
+
     /// Where a link leads, by way of its own folder's name if it stays below that.
     fn target(&self, link: &Path) -> io::Result<PathBuf> {
         let (target, folder) = (self.disk.resolve(link)?, link.parent().unwrap_or(link));
@@ -349,7 +389,7 @@ impl<'a, D: Disk> Scan<'a, D> {
     ) -> usize {
         let at = *self.by_id.entry(stamp.id()).or_insert(self.files.len());
         if at == self.files.len() {
-            let name = Name::of(&path);
+            let name = self.name_of(&path);
             let log = match name.role {
                 Role::Current => path.clone(),
                 _ => path.with_file_name(&name.log).into(),

@@ -182,7 +182,7 @@ impl Matching<'_> {
         }
         let is_distinctive = known.head.len == HEAD_BYTES && self.is_distinctive(file);
         let is_homeless = self.verdicts[subject] == Verdict::Nowhere;
-        let was_current = known.path == known.log || Name::of(&known.path).role == Role::Backup;
+        let was_current = known.path == known.log || known.name().role == Role::Backup;
 
         let is_likely = match &found.entry.name.role {
             // A rotated name passes from one generation to the next.
@@ -221,18 +221,23 @@ impl Matching<'_> {
             }
             Role::Current => is_distinctive || was_current,
             Role::Rotated(_) => {
-                // A file that was rotated already gets another inode only by packing.
+                let is_told_apart = !found.repeats_a_line()
+                    && self.bears_out(subject, file)
+                    && (own.is_some_and(|own| !self.is_sure(subject, own))
+                        || self.ends_as_seen(subject, file)
+                        || !self.knows_only_a_header(subject, file));
                 found.is_packed()
                     || was_current
                     || is_distinctive
                     || self.subjects[subject].is_relocated
-                    || (own.is_some_and(|own| !self.is_sure(subject, own))
-                        && self.bears_out(subject, file)
-                        && self.knows_only_a_header(subject, file))
+                    || is_told_apart
             }
         };
         let is_archive = found.is_packed() && own.is_some_and(|own| self.are_twins(own, file));
+        // Short generations are often all alike, so only their order tells which is which.
         is_likely
-            && (is_archive || self.is_in_order(subject, file) || self.ends_as_seen(subject, file))
+            && (is_archive
+                || self.is_in_order(subject, file)
+                || (is_distinctive && self.ends_as_seen(subject, file)))
     }
 }

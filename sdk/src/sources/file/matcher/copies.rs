@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::{MOST_TRIED, Matching, Standing, Subject, Use, Verdict};
-use crate::sources::file::name::{Name, Role};
+use crate::sources::file::name::Role;
 use crate::sources::file::print::HEAD_BYTES;
 use crate::sources::file::scan::Reach;
 
@@ -78,7 +78,16 @@ impl Matching<'_> {
                 !from.is_judged
             }
             (role, _) if !from.is_named => {
-                from.stamp.is_deleted && (*role == Role::Current || to.is_packed())
+                from.stamp.is_deleted
+                    && (*role == Role::Current
+                        || to.is_packed()
+                        || (to.is_named
+                            && to.is_rotated()
+                            && to.stamp.bytes == from.stamp.bytes
+                            && !to.repeats_a_line())
+                        || (to.is_named
+                            && to.entry.path == from.entry.path
+                            && to.stamp.bytes > from.stamp.bytes))
             }
             (Role::Current, Role::Rotated(_)) => {
                 let mut newer = self.files_of[to.log][self.rank[copy] + 1..].iter();
@@ -178,7 +187,12 @@ impl Matching<'_> {
         let found = &self.files[own];
         let has_successor = self.has_successor(subject, next) && !found.is_backup();
         let (is_named, is_deleted) = (found.is_named, found.stamp.is_deleted);
-        Name::of(&self.subjects[subject].mark.identity.path).is_rotated()
+        // A rotated file that is edited or synced is replaced under its own name.
+        let is_replaced = is_deleted
+            && self.files[next].is_named
+            && self.files[next].entry.path == self.files[own].entry.path
+            && !self.files[own].repeats_a_line();
+        (self.subjects[subject].mark.identity.name().is_rotated() && !is_replaced)
             || (has_successor && !is_deleted)
             || (!is_named && self.is_header(own, next))
     }
@@ -208,7 +222,8 @@ impl Matching<'_> {
             let found = &self.files[file];
             let Some(content) = found.content else {
                 let may_be_its = own == Some(file) || (found.is_rotated() && found.log == log);
-                if may_guess && may_be_its && self.is_in_order(subject, file) {
+                if may_guess && may_be_its && !found.is_excluded && self.is_in_order(subject, file)
+                {
                     return self.give(subject, Verdict::Unreadable(file));
                 }
                 continue;

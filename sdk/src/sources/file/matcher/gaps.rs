@@ -1,12 +1,39 @@
 //! Where lines may have been lost with nothing to show whether they were.
 
+use std::path::Path;
+
 use super::{Matching, Sighting, Standing, Subject, Use, Verdict};
+use crate::sources::file::Map;
 use crate::sources::file::mark::Gap;
-use crate::sources::file::name::Role;
+
 use crate::sources::file::scan::Reach;
 
+#[derive(Default)]
+struct Clues<'a> {
+    /// Files that are not read, and may be generations all the same.
+    unread: Vec<usize>,
+    /// The file that each link leads to.
+    linked: Map<&'a Path, usize>,
+}
+
 impl Matching<'_> {
-    pub(super) fn gap(&mut self, subject: usize) -> Option<Gap> {
+    /// One for each subject.
+    pub(super) fn gaps(&mut self) -> Vec<Option<Gap>> {
+        let mut clues = Clues::default();
+        for (at, (file, used)) in self.files.iter().zip(&self.uses).enumerate() {
+            match (used, file.entry.reach, &file.entry.matched) {
+                (Use::Free, Reach::Search, _) | (Use::Older, Reach::Below, _) => {
+                    clues.unread.push(at)
+                }
+                (Use::Free, ..) if file.is_backup() => clues.unread.push(at),
+                (_, _, Some(link)) if *link != file.entry.path => _ = clues.linked.insert(link, at),
+                _ => {}
+            }
+        }
+        Vec::from_iter((0..self.subjects.len()).map(|subject| self.gap(subject, &clues)))
+    }
+
+    fn gap(&mut self, subject: usize, clues: &Clues<'_>) -> Option<Gap> {
         let Subject { mark, standing, own, is_watched, .. } = self.subjects[subject];
         if standing != Standing::Live || mark.is_lost {
             return None;
@@ -53,7 +80,7 @@ impl Matching<'_> {
         } else if self.may_be_a_successor(subject, file) {
             Some(Gap::Alike)
         } else {
-            self.may_hide_a_generation(subject, file).then_some(Gap::Unrelated)
+            self.may_hide_a_generation(subject, file, clues).then_some(Gap::Unrelated)
         }
     }
 
@@ -141,16 +168,21 @@ impl Matching<'_> {
             && self.has_seen(subject, next)
     }
 
-    /// Whether the subject's file has just got a name that says nothing, and another such file was
-    /// made since, and last written between it and its successor.
-    fn may_hide_a_generation(&self, subject: usize, file: usize) -> bool {
+    /// Whether the subject's file has just got a successor, and a file that is not read was made since,
+    /// and last written between the two.
+    fn may_hide_a_generation(&self, subject: usize, file: usize, clues: &Clues<'_>) -> bool {
         let Subject { mark, log, .. } = self.subjects[subject];
-        let found = &self.files[file];
-        let has_moved = mark.identity.path == mark.identity.log && found.is_named;
-        if !has_moved || (found.log == log && found.entry.name.role != Role::Backup) {
+        let (known, found) = (&mark.identity, &self.files[file]);
+        if clues.unread.is_empty() || known.path != known.log || !found.is_named {
             return false;
         }
-        let Some(successor) = self.current[log].map(|current| self.files[current].stamp) else {
+
+        let has_moved = found.entry.path != known.path;
+        let successor = match has_moved {
+            true => self.current[log],
+            false => clues.linked.get(&*known.matched).copied().filter(|other| *other != file),
+        };
+        let Some(successor) = successor.map(|successor| self.files[successor].stamp) else {
             return false;
         };
         let until_ns = match successor.inode.born_ns {
@@ -162,11 +194,20 @@ impl Matching<'_> {
                 && stamp.made_ns() >= mark.found_ns
                 && (found.stamp.written_ns..=until_ns).contains(&stamp.written_ns)
         };
-        self.files.iter().zip(&self.uses).any(|(other, used)| {
-            let is_backup = other.log == log && other.entry.name.role == Role::Backup;
-            *used == Use::Free
-                && (other.entry.reach == Reach::Search || is_backup)
+        // If its own name says nothing, then neither need the other's.
+        let may_be_of_its_log = |other: &Sighting| match has_moved {
+            true if found.log != log => true,
+            true => other.entry.path.file_name().zip(known.log.file_name()).is_some_and(
+                |(name, log)| name.as_encoded_bytes().starts_with(log.as_encoded_bytes()),
+            ),
+            false => other.entry.path.extension() == known.path.extension(),
+        };
+        clues.unread.iter().map(|other| &self.files[*other]).any(|other| {
+            let is_unread = other.entry.reach == Reach::Search
+                || (other.log == log && !(other.is_backup() && found.is_rotated()));
+            is_unread
                 && other.stem() != found.stem()
+                && may_be_of_its_log(other)
                 && is_between(other)
         })
     }

@@ -178,7 +178,7 @@ pub(super) fn decide(
     matching.set_aside_older();
     matching.claim();
     let (newcomers, refused) = matching.admit();
-    let gaps = Vec::from_iter((0..subjects.len()).map(|subject| matching.gap(subject)));
+    let gaps = matching.gaps();
     let older = matching.older();
     let Matching { verdicts, copies, current, rank: ranks, .. } = matching;
     let verdicts = verdicts.into_iter().zip(gaps).collect();

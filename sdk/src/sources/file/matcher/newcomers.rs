@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use super::order::sort_series;
 use super::{MOST_TRIED, Matching, Newcomer, Standing, Subject, Use, Verdict};
 use crate::sources::file::disk::Inode;
 use crate::sources::file::name::Role;
@@ -19,6 +20,7 @@ impl Matching<'_> {
         let mut refused = Vec::new();
         for log in 0..self.files_of.len() {
             self.sort_out(log, &expected, &mut refused);
+            self.turn_if_counting_up(log);
         }
         let resumed = self.resume_lost();
         blank.into_iter().for_each(|subject| self.place_blank(subject, &resumed));
@@ -244,7 +246,8 @@ impl Matching<'_> {
             || open.find(|file| mark.check.is_none() && files[*file].entry.path == known.path);
         let may_get_lines = original.is_some() && kept.is_none() && !is_own_named && !is_spent;
         let verdict = match (oldest.filter(|_| !may_get_lines).or(kept).or_else(named), own) {
-            (Some(file), _) if files[file].content.is_none() => Verdict::Unreadable(file),
+            (Some(file), _) if files[file].content.is_none() && files[file].is_excluded => Verdict::Nowhere,
+ (Some(file), _) if files[file].content.is_none() => Verdict::Unreadable(file),
             (Some(file), _) => Verdict::In(file),
             (None, Some(own))
                 if may_get_lines || (original.is_some() && files[own].is_current()) =>
@@ -270,7 +273,7 @@ impl Matching<'_> {
         self.give(subject, verdict);
     }
 
-    /// The new files by their times, except that each log's keep their own order.
+    /// The new files by their times, except that those of a log or a series keep their own order.
     fn oldest_first(&self) -> Vec<usize> {
         let is_new = |file: &usize| self.uses[*file] == Use::New;
         let mut by_time = Vec::from_iter((0..self.files.len()).filter(is_new));
@@ -279,6 +282,10 @@ impl Matching<'_> {
         });
         let mut of_log =
             Vec::from_iter(self.files_of.iter().map(|files| files.iter().copied().filter(is_new)));
-        by_time.into_iter().filter_map(|file| of_log[self.files[file].log].next()).collect()
+        let mut order = Vec::from_iter(
+            by_time.into_iter().filter_map(|file| of_log[self.files[file].log].next()),
+        );
+        sort_series(&mut order, self.files);
+        order
     }
 }

@@ -1,6 +1,7 @@
 //! The order of a log's files, and whether a claim would put its splits out of that order.
 
-use super::{MOST_TRIED, Matching, Sighting, Standing, Subject, Verdict};
+use super::{MOST_TRIED, Matching, Sighting, Standing, Subject, Use, Verdict};
+use crate::sources::file::Map;
 use crate::sources::file::disk::Stamp;
 use crate::sources::file::name::{Age, Name, Role};
 
@@ -38,6 +39,52 @@ impl Matching<'_> {
         self.files_of[log] = members;
     }
 
+    /// Most rotators give the newest generation the lowest number, but some count upwards. That shows
+    /// when the file that was the log's newest now has a lower number than all new ones, which were
+    /// also written after it.
+    pub(super) fn turn_if_counting_up(&mut self, log: usize) {
+        let (files, members) = (self.files, &self.files_of[log]);
+        let has_number = |file: &usize| {
+            files[*file].is_named
+                && matches!(files[*file].entry.name.role, Role::Rotated(Age::Number(_)))
+        };
+        let newest = self.subjects_of[log].last().copied().filter(|subject| {
+            let Subject { mark, standing, .. } = self.subjects[*subject];
+            standing == Standing::Live && mark.identity.path == mark.identity.log
+        });
+        let Some(known) = newest
+            .and_then(|subject| {
+                self.verdicts[subject].file().or(self.subjects[subject].own.filter(|own| {
+                    self.subjects[subject].mark.is_blank() && self.is_sure(subject, *own)
+                }))
+            })
+            .filter(has_number)
+        else {
+            return;
+        };
+        let is_new = |file: &&usize| {
+            has_number(file)
+                && self.uses[**file] == Use::New
+                && files[**file].stem() != files[known].stem()
+        };
+        let is_later = |file: &usize| {
+            self.rank[*file] < self.rank[known]
+                && files[*file].stamp.written_ns >= files[known].stamp.written_ns
+        };
+        let mut new = members.iter().filter(is_new).peekable();
+        if new.peek().is_none() || !new.all(is_later) {
+            return;
+        }
+        let mut turned = members.iter().copied().filter(has_number).rev();
+        let members = Vec::from_iter(
+            members
+                .iter()
+                .filter_map(|file| if has_number(file) { turned.next() } else { Some(*file) }),
+        );
+        members.iter().enumerate().for_each(|(rank, file)| self.rank[*file] = rank);
+        self.files_of[log] = members;
+    }
+
     /// Whether `copy` has all of a file, or is an archive of more of it than a header.
     fn lives_on_in(&mut self, file: usize, copy: usize) -> bool {
         let found = &self.files[copy];
@@ -67,8 +114,7 @@ impl Matching<'_> {
                     Some(*own).filter(|own| {
                         *own != file
                             || known.is_blank()
-                            || (Name::of(&known.identity.path).is_rotated()
-                                && self.is_sure(*other, *own))
+                            || (known.identity.name().is_rotated() && self.is_sure(*other, *own))
                     })
                 }
                 _ => None,
@@ -144,6 +190,28 @@ impl Matching<'_> {
                     || self.current[log] == Some(other))
                     && self.rank[other] > self.rank[file]
             })
+    }
+}
+
+/// Logs of their own whose names differ only by a number or a date, such as one for each day, swap
+/// their places until they are in that order.
+pub(super) fn sort_series(order: &mut [usize], files: &[Sighting]) {
+    let mut series = Map::<_, Vec<_>>::default();
+    for (place, file) in order.iter().enumerate() {
+        let entry = &files[*file].entry;
+        if let Name { log, role: Role::Rotated(age), is_ambiguous: true, .. } = Name::of(&entry.log)
+            && age != Age::Unknown
+        {
+            series
+                .entry((entry.log.with_file_name(log), std::mem::discriminant(&age)))
+                .or_default()
+                .push((age, place, *file));
+        }
+    }
+    for mut members in series.into_values() {
+        let places = Vec::from_iter(members.iter().map(|(_, place, _)| *place));
+        members.sort();
+        places.into_iter().zip(members).for_each(|(place, (.., file))| order[place] = file);
     }
 }
 

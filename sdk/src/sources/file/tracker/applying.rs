@@ -99,7 +99,14 @@ impl<D: Disk> Tracker<D> {
         let is_doubtful = match verdict {
             Verdict::Nowhere | Verdict::Short(_) => true,
             Verdict::In(at) if !found.files[at].is_named => true,
-            Verdict::In(at) => own != Some(at) && found.files[at].entry.name.role == Role::Backup,
+            Verdict::In(at) => {
+                let (known, entry) = (&track.mark.identity, &found.files[at].entry);
+                // Other generations may have come during the stop, under any name.
+                let has_left = track.place == Place::Unknown
+                    && known.path == known.log
+                    && (entry.path != known.path || (entry.matched.is_none() && track.is_selected));
+                has_left || (own != Some(at) && entry.name.role == Role::Backup)
+            }
             _ => false,
         };
         let is_deleted = own.is_some_and(|own| file(own).stamp.is_deleted);

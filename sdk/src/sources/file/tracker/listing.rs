@@ -9,7 +9,7 @@ use super::trouble::unreadable;
 use crate::source::{SplitInfo, Target};
 use crate::sources::file::disk::Disk;
 use crate::sources::file::mark::{Mark, without_number};
-use crate::sources::file::name::log_of;
+use crate::sources::file::name::is_name_of;
 use crate::sources::file::print::Print;
 use crate::sources::file::text::Ending;
 use crate::sources::file::{Map, Now};
@@ -108,7 +108,7 @@ impl<D: Disk> Tracker<D> {
                 let identity = &track.mark.identity;
                 let is_generation = identity.log != identity.path
                     && !self.selection.matches(&identity.path)
-                    && log_of(&identity.matched) == *identity.log;
+                    && is_name_of(&identity.matched, &identity.log);
                 let path = if is_generation { &identity.path } else { &identity.matched };
                 let id = names.next(&self.selection.shown(path).to_string_lossy());
                 self.keys.insert(id.clone(), *key);
@@ -182,7 +182,7 @@ pub(super) fn coverage(selection: &super::Selection, mark: &Mark) -> (bool, bool
     // A link stands for the log that it leads to.
     let follows_log = match matched == log {
         true => is_matched,
-        false => selection.matches(log) || (is_matched && log_of(matched) != **log),
+        false => selection.matches(log) || (is_matched && !is_name_of(matched, log)),
     };
     (is_matched || (follows_log && !selection.excludes(matched)), follows_log)
 }

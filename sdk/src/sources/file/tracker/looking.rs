@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use super::Tracker;
 use super::consulting::Findings;
+use super::listing::coverage;
 use super::track::{Key, Place, Search, State, Track};
 use crate::sources::file::disk::{Disk, FileId, Stamp};
+use crate::sources::file::mark::Older;
 use crate::sources::file::matcher::{Outcome, Standing, Verdict};
-use crate::sources::file::name::{Role, log_of};
+use crate::sources::file::name::{Role, is_name_of};
 use crate::sources::file::scan::{Entry, Logs, Reach, Scan, add_log};
 use crate::sources::file::table::File;
 use crate::sources::file::{Map, Now, Set};
@@ -42,7 +44,9 @@ impl<D: Disk> Tracker<D> {
     /// Looks at the log of one absolute path. If more has happened there than a write, that may
     /// bear on other logs, so it looks at everything.
     pub fn look_at(&mut self, path: &Path, now: Now) {
-        if self.is_undecided || !self.look_closely(Some(&log_of(path)), now) {
+        let mut files = self.table.files.values().map(|file| &file.entry);
+        let log = files.find(|entry| *entry.path == *path).map(|entry| entry.log.clone());
+        if self.is_undecided || !log.is_some_and(|log| self.look_closely(Some(&log), now)) {
             self.is_undecided = true;
             self.look(now);
         }
@@ -52,7 +56,7 @@ impl<D: Disk> Tracker<D> {
     /// The cheap test that ends a look at files that are idle.
     fn has_changed(&mut self, now: Now) -> bool {
         let (disk, selection) = (self.disk.clone(), self.selection.clone());
-        let mut scan = Scan::new(&*disk, &selection);
+        let mut scan = Scan::new(&*disk, &selection, Logs::new());
         scan.add_matches();
         scan.add_generations(&self.logs_in(&scan, None));
         let named = || self.table.files.iter().filter(|(_, file)| file.is_named);
@@ -83,6 +87,38 @@ impl<D: Disk> Tracker<D> {
         })
     }
 
+    /// The logs that bear on how ambiguous names are read. A mark that no look has settled only guesses.
+    fn known_logs(&self) -> Logs {
+        let mut logs = Logs::new();
+        let known = self
+            .tracks
+            .values()
+            .filter(|track| track.state != State::Over)
+            .map(|track| &track.mark.identity);
+        known
+            .filter(|known| matches!(known.older, Older::Digests(_)))
+            .for_each(|known| add_log(&mut logs, &known.log));
+        logs
+    }
+
+    /// Gives a split the log of its own name, once that turns out to be no rotation's.
+    fn rehome(&mut self, scan: &mut Scan<'_, D>) {
+        for track in self.tracks.values_mut().filter(|track| track.standing() != Standing::Lost) {
+            let known = &mut track.mark.identity;
+            if known.path == known.log
+                || known.path.parent() != known.log.parent()
+                || !is_name_of(&known.path, &known.log)
+            {
+                continue;
+            }
+            let name = scan.name_of(&known.path);
+            if Some(&*name.log) != known.log.file_name() {
+                known.log = known.path.with_file_name(name.log).into();
+                (track.is_selected, track.follows_log) = coverage(&self.selection, &track.mark);
+            }
+        }
+    }
+
     fn logs_in(&self, scan: &Scan<'_, D>, only: Option<&Path>) -> Logs {
         let mut logs = Logs::new();
         if let Some(log) = only {
@@ -104,7 +140,11 @@ impl<D: Disk> Tracker<D> {
         let is_in = |log: &Path| only.is_none_or(|only| only == log);
         let keys = self.tracks.iter().filter(|(_, track)| is_in(&track.mark.identity.log));
         let keys = Vec::from_iter(keys.map(|(key, _)| *key));
-        let mut scan = Scan::new(&*disk, &selection);
+        let mut scan = Scan::new(&*disk, &selection, self.known_logs());
+        if only.is_none() {
+            scan.add_matches();
+            self.rehome(&mut scan);
+        }
         self.find(&mut scan, &keys, only);
         let owned = Set::from_iter(self.tracks.values().filter_map(|track| track.file));
         let mut strays = Set::default();
@@ -165,9 +205,6 @@ impl<D: Disk> Tracker<D> {
     }
 
     fn find(&self, scan: &mut Scan<'_, D>, keys: &[Key], only: Option<&Path>) {
-        if only.is_none() {
-            scan.add_matches();
-        }
         let logs = self.logs_in(scan, only);
         scan.add_generations(&logs);
         scan.add_moved_generations(&logs);

@@ -11,7 +11,7 @@ use crate::hub::word;
 use crate::sources::file::disk::{Disk, FileId, Kind};
 use crate::sources::file::mark::{Gap, Identity};
 use crate::sources::file::pattern::Selection;
-use crate::sources::file::scan::Scan;
+use crate::sources::file::scan::{Logs, Scan};
 use crate::sources::file::table::Refusal;
 use crate::sources::file::text::Ending;
 use crate::sources::file::{Map, Set};
@@ -224,11 +224,17 @@ impl<D: Disk> Tracker<D> {
             Flaw::Damaged(how) => {
                 let (shown, offset) = (shown.display(), track.mark.offset);
                 Error::invalid(format!("{shown} can't be unpacked past byte {offset}: {how}")).with_hint(
-                    format!("put a whole copy in its place\nor skip its rest:  leftoff delete {split} --execute"),
+                    format!("if the lines so far were intact, put a whole copy in its place\nor else skip its rest:  leftoff delete {split} --execute\nafter that, a whole copy is read from its start"),
                 )
             }
         };
         Some(error.with_split(id))
+    }
+
+    fn has_excluded_match(&self) -> bool {
+        let mut scan = Scan::new(&*self.disk, &self.selection, Logs::new());
+        let mut paths = self.selection.globs.iter().flat_map(|glob| scan.walk(glob));
+        paths.any(|(path, _)| self.selection.excludes(&path) && self.disk.stat(&path).is_ok())
     }
 
     /// Refuses a first listing that has nothing to read.
@@ -264,6 +270,10 @@ impl<D: Disk> Tracker<D> {
             Some(why) => {
                 not_found(format!("no file that can be read matches {globs}"), why.clone())
             }
+            None if self.has_excluded_match() => not_found(
+                format!("every file that matches {globs} is excluded"),
+                "narrow --exclude".into(),
+            ),
             None => {
                 let bases = self.selection.bases.iter().map(|base| base.to_string_lossy());
                 not_found(
