@@ -238,7 +238,10 @@ impl<'a, D: Disk> Scan<'a, D> {
                     if !name.is_rotated() || !names.contains(&name.log) || has_log() {
                         continue;
                     }
-                    if let Some(at) = self.add(folder.join(&listed.name), Kind::File, false, reach)
+                    let path = folder.join(&listed.name);
+                    // It may have been found under another name before.
+                    if let Some(at) = self.add(path.clone(), Kind::File, false, reach)
+                        && *self.files[at].0.path == *path
                     {
                         let entry = &mut self.files[at].0;
                         (entry.log, entry.reach) = (Path::new(home).join(&name.log).into(), reach);

@@ -14,6 +14,7 @@ mod reader;
 mod world;
 
 use std::collections::BTreeSet;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -46,6 +47,10 @@ impl<'a> Simulation<'a> {
 
     fn world(&self) -> MutexGuard<'_, World> {
         self.disk.0.lock()
+    }
+
+    fn try_run(&mut self, steps: &[Step]) -> Check {
+        catch_unwind(AssertUnwindSafe(|| self.run(steps))).unwrap_or_else(|_| Err("a panic".into()))
     }
 
     fn run(&mut self, steps: &[Step]) -> Check {
@@ -249,7 +254,7 @@ fn log_of(path: &str) -> usize {
 }
 
 fn check(history: &History) -> Check {
-    Simulation::new(&history.setup).run(&history.steps)
+    Simulation::new(&history.setup).try_run(&history.steps)
 }
 
 /// Leaves out all that it can of a history that fails.
@@ -277,7 +282,7 @@ fn report(seed: u64) -> String {
 
     let mut simulation = Simulation::new(&history.setup);
     simulation.reader.trace = Some(Vec::new());
-    let failure = simulation.run(&history.steps).unwrap_err();
+    let failure = simulation.try_run(&history.steps).unwrap_err();
     // DBG<
     super::DBG.set(None);
     // >DBG
