@@ -215,7 +215,8 @@ impl Matching<'_> {
                     || found.stamp.changed_ns >= mark.found_ns;
                 ((was_current && is_new) || self.was_copy(subject, file))
                     && (is_homeless || found.entry.matched.is_some())
-                    && !(self.bears_out(subject, file)
+                    && !(is_homeless
+                        && self.bears_out(subject, file)
                         && !self.ends_as_seen(subject, file)
                         && self.knows_only_a_header(subject, file))
             }

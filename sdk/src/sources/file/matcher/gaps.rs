@@ -204,7 +204,12 @@ impl Matching<'_> {
         };
         clues.unread.iter().map(|other| &self.files[*other]).any(|other| {
             let is_unread = other.entry.reach == Reach::Search
-                || (other.log == log && !(other.is_backup() && found.is_rotated()));
+                || (other.log == log
+                    && if other.is_backup() {
+                        !found.is_rotated()
+                    } else {
+                        other.entry.path.parent() != found.entry.path.parent()
+                    });
             is_unread
                 && other.stem() != found.stem()
                 && may_be_of_its_log(other)

@@ -24,12 +24,12 @@ mod order;
 use std::ffi::OsStr;
 use std::sync::Arc;
 
-use super::Map;
 use super::disk::Stamp;
 use super::mark::{Gap, Mark};
 use super::name::{Age, Role};
 use super::print::Print;
 use super::scan::{Entry, Reach};
+use super::{Map, Set};
 
 /// How many files are tried for each question, so that a folder of look-alikes costs no square.
 const MOST_TRIED: usize = 64;
@@ -196,6 +196,8 @@ struct Matching<'a> {
     nameless_of: Map<usize, Vec<usize>>,
     /// For such a file, the rotated one that was made from it.
     heirs: Map<usize, usize>,
+    /// Those whose heir can be no other file's, and so shows their place.
+    ranked_by_heir: Set<usize>,
     current: Vec<Option<usize>>,
     /// Each file's place among those of its log.
     rank: Vec<usize>,
@@ -223,6 +225,7 @@ impl<'a> Matching<'a> {
             files_of: vec![Vec::new(); logs],
             nameless_of: Map::default(),
             heirs: Map::default(),
+            ranked_by_heir: Set::default(),
             current: vec![None; logs],
             rank: vec![0; files.len()],
             by_head: Map::default(),

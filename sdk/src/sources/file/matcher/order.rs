@@ -31,6 +31,7 @@ impl Matching<'_> {
                 named.iter().rev().take(MOST_TRIED).find(|copy| self.lives_on_in(file, **copy));
             self.heirs.extend(copy.map(|copy| (file, *copy)));
             let copy = copy.filter(|copy| !self.is_shared(**copy, file));
+            self.ranked_by_heir.extend(copy.map(|_| file));
             rank = copy.map_or(rank.max(after), |copy| self.rank[*copy]);
             self.rank[file] = rank;
         }
@@ -72,7 +73,19 @@ impl Matching<'_> {
                 && files[*file].stamp.written_ns >= files[known].stamp.written_ns
         };
         let mut new = members.iter().filter(is_new).peekable();
-        if new.peek().is_none() || !new.all(is_later) {
+        // The splits before it must have still lower numbers, if they have files.
+        let agrees = |subject: &usize| match self.verdicts[*subject].file() {
+            Some(file) => {
+                file == known || (has_number(&file) && self.rank[file] > self.rank[known])
+            }
+            None => {
+                let Subject { mark, standing, own, .. } = self.subjects[*subject];
+                standing != Standing::Live
+                    || !mark.is_blank()
+                    || own.is_some_and(|own| has_number(&own) && self.rank[own] >= self.rank[known])
+            }
+        };
+        if new.peek().is_none() || !new.all(is_later) || !self.subjects_of[log].iter().all(agrees) {
             return;
         }
         let mut turned = members.iter().copied().filter(has_number).rev();
@@ -123,7 +136,7 @@ impl Matching<'_> {
         let are_ranked = |other: usize| {
             let is_ranked = |file: &usize| {
                 is_placed(file)
-                    || self.heirs.contains_key(file)
+                    || self.ranked_by_heir.contains(file)
                     || (self.subjects[subject].mark.is_blank() && !self.files[*file].is_named)
             };
             is_ranked(&file)
@@ -186,7 +199,7 @@ impl Matching<'_> {
         is_placed(file)
             && earlier.any(|other| {
                 (is_placed(other)
-                    || self.heirs.contains_key(&other)
+                    || self.ranked_by_heir.contains(&other)
                     || self.current[log] == Some(other))
                     && self.rank[other] > self.rank[file]
             })
