@@ -239,6 +239,9 @@ impl Matching<'_> {
         is_likely
             && (is_archive
                 || self.is_in_order(subject, file)
-                || (is_distinctive && self.ends_as_seen(subject, file)))
+                || (is_distinctive && self.ends_as_seen(subject, file))
+                || (found.is_current()
+                    && self.was_copy(subject, file)
+                    && self.evidence.tail(file) == mark.seen))
     }
 }

@@ -235,7 +235,7 @@ impl Matching<'_> {
                 continue;
             }
             if (self.was_copy(subject, file) || (may_guess && self.is_like_copy(subject, file)))
-                && self.is_in_order(subject, file)
+                && (own == Some(file) || self.is_in_order(subject, file))
             {
                 let len = self.evidence.tail(file).end();
                 let is_short =

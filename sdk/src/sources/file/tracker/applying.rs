@@ -10,7 +10,7 @@ use super::{Effect, FeedEffect, Tracker};
 use crate::sources::file::disk::Disk;
 use crate::sources::file::inquiry::Inquiry;
 use crate::sources::file::mark::{Identity, MOST_DIGESTS, Mark, Older};
-use crate::sources::file::matcher::{Evidence, Newcomer, Standing, Verdict};
+use crate::sources::file::matcher::{Evidence, Newcomer, Sighting, Standing, Verdict};
 use crate::sources::file::name::Role;
 use crate::sources::file::print::Print;
 use crate::sources::file::sample::Sample;
@@ -38,7 +38,13 @@ impl<D: Disk> Tracker<D> {
             let sighting = &found.files[*file];
             let has_text =
                 sighting.content.is_some_and(|content| !content.is_packed && !content.is_empty);
-            found.is_unsettled[sighting.log] |= has_text && found.is_being_packed(*file);
+            let is_its_twin =
+                |other: &Sighting| other.is_named && *other.entry.path == *sighting.entry.stem();
+            let is_half_made = found.packing.contains(file)
+                && sighting.entry.has_packed_name()
+                && found.files.iter().any(is_its_twin);
+            found.is_unsettled[sighting.log] |=
+                is_half_made || (has_text && found.is_being_packed(*file));
         }
         // A bounded run reads each log as far as its first settled look saw it go.
         let is_open = |(log, _): &(Arc<_>, _)| {
@@ -122,7 +128,9 @@ impl<D: Disk> Tracker<D> {
         // A copy that is written over the file starts with nothing, and then with the same head.
         let may_be_refilled = |at: &usize| {
             let is_part = |sample: &Sample| {
-                let has_head = sample.head == mark.identity.head;
+                // Programs write whole blocks, which need not hold the whole lines that a head is made of.
+                let is_mid_line = sample.size % 4096 == 0 && sample.tail.lines.end() < sample.size;
+                let has_head = sample.head == mark.identity.head || is_mid_line;
                 sample.head.is_empty()
                     || (has_head && sample.size < mark.read_end().max(mark.seen.end()))
             };
