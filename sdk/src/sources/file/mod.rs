@@ -348,7 +348,3 @@ impl fmt::Debug for Files {
         f.debug_struct("Files").field("globs", &globs).field("settings", &self.settings).finish()
     }
 }
-// DBG<
-#[cfg(test)]
-thread_local! { static DBG: std::cell::RefCell<Option<Vec<String>>> = const { std::cell::RefCell::new(None) }; }
-// >DBG

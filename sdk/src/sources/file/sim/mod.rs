@@ -276,16 +276,10 @@ fn shrink(mut history: History) -> History {
 
 fn report(seed: u64) -> String {
     let history = shrink(History::random(seed));
-    // DBG<
-    super::DBG.set(Some(Vec::new()));
-    // >DBG
 
     let mut simulation = Simulation::new(&history.setup);
     simulation.reader.trace = Some(Vec::new());
     let failure = simulation.try_run(&history.steps).unwrap_err();
-    // DBG<
-    super::DBG.set(None);
-    // >DBG
     let mut trace = simulation.reader.trace.take().unwrap();
     trace.push(simulation.describe_files());
     let mut last_files = String::new();

@@ -164,14 +164,6 @@ impl Reader {
     }
 
     fn take_effects(&mut self) -> Check {
-        // DBG<
-        super::super::DBG.with_borrow_mut(|d| {
-            if let Some((d, t)) = d.as_mut().zip(self.trace.as_mut()) {
-                t.append(d)
-            }
-        });
-        // >DBG
-
         let Some(process) = &mut self.process else { return Ok(()) };
         while let Some(effect) = process.tracker.next_effect() {
             let (id, effect) = match effect {

@@ -112,58 +112,6 @@ impl<D: Disk> Tracker<D> {
         let mut inquiry = Inquiry::new(&mut self.table, &ids);
         let outcome = decide(&subjects, &files, logs.len(), &mut inquiry);
         let is_unsettled = vec![!inquiry.holds(); logs.len()];
-        // DBG<
-        #[cfg(test)]
-        super::super::DBG.with_borrow_mut(|d| {
-            if let Some(d) = d {
-                let mut o = Vec::from_iter(0..files.len());
-                o.sort_by_key(|f| (files[*f].log, outcome.ranks[*f]));
-                let n = |f: usize| files[f].stamp.inode.number;
-                d.push(format!(
-                    "   LOOK{} [{}] {} new {:?} copies {:?}",
-                    if is_unsettled.contains(&true) { "?" } else { "" },
-                    o.iter()
-                        .map(|f| {
-                            let f = &files[*f];
-                            format!(
-                                "{}:{}:{}{}",
-                                f.entry.path.display(),
-                                f.stamp.inode.number,
-                                f.stamp.bytes,
-                                if f.is_named { "" } else { "!" }
-                            )
-                        })
-                        .collect::<Vec<_>>()
-                        .join(" "),
-                    subjects
-                        .iter()
-                        .zip(&outcome.verdicts)
-                        .map(|(s, v)| format!(
-                            "<{}{}{}@{}/{} {}{}{}>",
-                            if s.standing == crate::sources::file::matcher::Standing::Live {
-                                ""
-                            } else {
-                                "lost "
-                            },
-                            s.own.map_or(0, n),
-                            if s.is_spent { "spent" } else { "" },
-                            s.mark.offset,
-                            s.mark.seen.end(),
-                            format!("{:?}", v.0).split('(').next().unwrap(),
-                            v.0.file().map_or(0, n),
-                            v.1.map_or(String::new(), |g| format!(" {g:?}"))
-                        ))
-                        .collect::<String>(),
-                    outcome.newcomers.iter().map(|x| n(x.file)).collect::<Vec<_>>(),
-                    outcome
-                        .copies
-                        .iter()
-                        .map(|(k, v)| (n(*k), v.iter().map(|f| n(*f)).collect::<Vec<_>>()))
-                        .collect::<Vec<_>>()
-                ));
-            }
-        });
-        // >DBG
         let subjects =
             subjects.iter().map(|subject| (subject.log, subject.own, subject.is_spent)).collect();
 

@@ -191,16 +191,6 @@ impl<D: Disk> Tracker<D> {
             return false;
         }
         self.apply(&mut findings, &scan, only.is_none(), now);
-        // DBG<
-        #[cfg(test)]
-        super::super::DBG.with_borrow_mut(|d| {
-            if let Some(d) = d
-                && findings.is_unsettled.contains(&true)
-            {
-                *d.last_mut().unwrap() += &format!(" UNSETTLED{:?}", findings.is_unsettled)
-            }
-        });
-        // >DBG
         true
     }
 
