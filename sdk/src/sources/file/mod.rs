@@ -26,11 +26,12 @@ mod tracker;
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
-use std::hash::{BuildHasherDefault, DefaultHasher};
+
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use foldhash::fast::FixedState;
 use parking_lot::Mutex;
 
 use self::disk::{Disk, Kind};
@@ -50,8 +51,8 @@ const KEPT_TOMBSTONES: usize = 1000;
 const ROTATED_TO_SETTING: &str = "rotated.to";
 
 /// These iterate in the same order in every run, so that a simulation replays.
-type Map<K, V> = HashMap<K, V, BuildHasherDefault<DefaultHasher>>;
-type Set<K> = HashSet<K, BuildHasherDefault<DefaultHasher>>;
+type Map<K, V> = HashMap<K, V, FixedState>;
+type Set<K> = HashSet<K, FixedState>;
 
 #[derive(Clone, Copy, Debug)]
 struct Now {

@@ -29,12 +29,7 @@ impl<D: Disk> Tracker<D> {
             (self.tracks, self.keys, self.awaited) = Default::default();
             self.is_undecided = true;
         }
-        let is_kept = |track: &Track| {
-            let is_stored = track.id.as_ref().is_some_and(|id| stored.splits.contains_key(id));
-            is_stored || track.has_feed || track.state == State::New
-        };
-        self.tracks.retain(|_, track| is_kept(track));
-        self.keys.retain(|_, key| self.tracks.contains_key(key));
+
         for (id, (status, checkpoint)) in &stored.splits {
             let state = match status {
                 Status::Active => State::Active,
@@ -42,7 +37,13 @@ impl<D: Disk> Tracker<D> {
                 _ => State::Over,
             };
             let mark = || Mark::of(id, checkpoint.as_ref(), &self.working_folder);
-            match self.keys.get(id).and_then(|key| self.tracks.get_mut(key)) {
+            let mut track = self.keys.get(id).and_then(|key| self.tracks.get_mut(key));
+            if let Some((track, Position::Offset(offset))) =
+                track.as_mut().zip(checkpoint.as_ref().map(Checkpoint::position))
+            {
+                track.committed = Some(*offset);
+            }
+            match track {
                 None => drop(self.load(id, mark()?, state, now)),
                 // What was known before the listing began may be out of date for these.
                 Some(track) if track.has_feed || track.state == state => {}
@@ -58,12 +59,13 @@ impl<D: Disk> Tracker<D> {
                     self.troubles.are_stale = true;
                 }
             }
-            if let Some(track) = self.keys.get(id).and_then(|key| self.tracks.get_mut(key)) {
-                track.committed = checkpoint.as_ref().and_then(|stored| match stored.position() {
-                    Position::Offset(offset) => Some(*offset),
-                    _ => None,
-                });
-            }
+        }
+        if self.tracks.len() > stored.splits.len() {
+            let is_stored =
+                |track: &Track| track.id.as_ref().is_some_and(|id| stored.splits.contains_key(id));
+            self.tracks
+                .retain(|_, track| track.has_feed || track.state == State::New || is_stored(track));
+            self.keys.retain(|_, key| self.tracks.contains_key(key));
         }
         self.round.renew(false);
         Ok(())
@@ -73,6 +75,7 @@ impl<D: Disk> Tracker<D> {
     /// another base, the folder may have been copied, so it is looked for there first.
     pub(super) fn load(&mut self, id: &SplitId, mark: Mark, state: State, now: Now) -> Key {
         let mut track = Track::new(Some(id.clone()), mark, state, now.steady);
+        track.committed = Some(track.mark.offset);
         self.select(&mut track);
         if !track.is_selected && !self.selection.excludes(&track.mark.identity.matched) {
             let identity = &track.mark.identity;
