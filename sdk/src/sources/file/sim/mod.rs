@@ -1,9 +1,10 @@
 //! The real source on a simulated machine, beside an oracle that knows every line.
 //!
 //! `history` says what happens, `log` and `world` do it on the file system of `fs`, `reader` plays
-//! the consumer and the store, and `oracle` judges. A history that fails is shrunk and printed.
+//! the consumer and the store, `ledger` takes notes, and `oracle` judges. A history that fails is shrunk and printed.
 //!
-//! `LEFTOFF_SIM_HISTORIES` says how many to run, and `LEFTOFF_SIM_SEED` from which seed on.
+//! `LEFTOFF_SIM_HISTORIES` says how many to run, and `LEFTOFF_SIM_SEED` from which seed on. It
+//! stops at the first failure, or after `LEFTOFF_SIM_FAILURES`.
 
 mod fs;
 mod history;
@@ -292,7 +293,7 @@ fn report(seed: u64) -> String {
 #[test]
 fn no_history_loses_repeats_or_reorders_a_line() {
     let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
-    let (first, count) = (setting("LEFTOFF_SIM_SEED", 0), setting("LEFTOFF_SIM_HISTORIES", 300));
+    let (first, count) = (setting("LEFTOFF_SIM_SEED", 0), setting("LEFTOFF_SIM_HISTORIES", 1500));
     let (next, failures) = (AtomicU64::new(first), Mutex::new(Vec::new()));
     let work = || {
         while failures.lock().len() < setting("LEFTOFF_SIM_FAILURES", 1) as usize {

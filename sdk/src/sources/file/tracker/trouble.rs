@@ -324,7 +324,7 @@ pub(super) fn describe_gap(gap: Gap, log: &Path) -> String {
             "held too little to be told from its successors, which may have pushed it out"
         }
         Gap::Unrelated => {
-            "was rotated to an unrelated name, and another file may have come after it"
+            "was rotated, and a file of a name that is not read may have come after it"
         }
     };
     format!("{} {how}", log.display())
