@@ -71,7 +71,7 @@ impl Matching<'_> {
     /// Takes the oldest generation that bears the subject out, or a copy that merely extends it.
     fn choose(&mut self, subject: usize) {
         let (Subject { own, log, .. }, files) = (&self.subjects[subject], self.files);
-        // That could not be seen before its successors had their files.
+        // `keep_own` may have run before the subject's successors had their files.
         if self.verdicts[subject].file().is_some_and(|own| self.is_look_alike(subject, own)) {
             self.give(subject, Verdict::Nowhere);
         }
@@ -85,13 +85,7 @@ impl Matching<'_> {
         pool.retain(|file| {
             self.may_take(subject, *file)
                 && self.bears_out(subject, *file)
-                && !self.is_copy_of_another(subject, *file)
-                && !(self.is_before_a_predecessor(subject, *file)
-                    && self.knows_only_a_header(subject, *file)
-                    && !self.ends_as_seen(subject, *file))
-                && !(kept
-                    .is_some_and(|kept| files[kept].is_rotated() || files[kept].repeats_a_line())
-                    && self.is_anothers(subject, *file))
+                && !self.is_of_another_generation(subject, *file)
         });
         if pool.is_empty() {
             return;
@@ -136,6 +130,17 @@ impl Matching<'_> {
             .into_iter()
             .filter(|file| !files[*file].is_named)
             .for_each(|file| self.uses[file] = Use::Spent);
+    }
+
+    /// Whether a file that bears the subject out does so only by starting as the subject's file does.
+    fn is_of_another_generation(&mut self, subject: usize, file: usize) -> bool {
+        let kept = self.verdicts[subject].file().map(|kept| &self.files[kept]);
+        let is_settled = kept.is_some_and(|kept| kept.is_rotated() || kept.repeats_a_line());
+        self.is_copy_of_another(subject, file)
+            || (self.is_before_a_predecessor(subject, file)
+                && self.knows_only_a_header(subject, file)
+                && !self.ends_as_seen(subject, file))
+            || (is_settled && self.is_anothers(subject, file))
     }
 
     /// The free files that are worth asking about. A subject that is sure of its file only needs

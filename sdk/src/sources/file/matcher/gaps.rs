@@ -50,7 +50,7 @@ impl Matching<'_> {
             }
             Verdict::Short(file) => {
                 let len = self.evidence.tail(file).end();
-                // By its head alone, it may also be a file that was cut back and then got other lines.
+                // A later generation that is only a header has the digest of a copy that was.
                 let may_be_a_header = !is_watched
                     && !mark.seen.is_empty()
                     && mark.identity.path == mark.identity.log
@@ -58,6 +58,7 @@ impl Matching<'_> {
                     && self.files_of[self.files[file].log][..self.rank[file]]
                         .iter()
                         .any(|older| self.uses[*older] == Use::Free);
+                // By its head alone, it may also be a file that was cut back and then got other lines.
                 let is_guess =
                     own != Some(file) && (may_be_a_header || !self.was_copy(subject, file));
                 return (is_guess || mark.seen.end() > mark.offset.max(len)).then_some(Gap::Cut);
@@ -97,7 +98,8 @@ impl Matching<'_> {
 
     /// Whether the subject's file, which is gone, was its log's newest and has a successor.
     fn was_rotated_out(&self, subject: usize, is_end_known: bool) -> bool {
-        let Subject { mark, log, own, is_watched, .. } = self.subjects[subject]; // An empty file's archive is its own doing.
+        let Subject { mark, log, own, is_watched, .. } = self.subjects[subject];
+        // A new empty archive shows another generation, unless the subject's own file was empty.
         let has_no_archive = is_watched && (own == self.current[log] || !mark.is_blank());
         let is_newest = self.subjects_of[log].last() == Some(&subject);
         let mut new = self.files_of[log].iter().filter(|file| self.uses[**file] == Use::New);

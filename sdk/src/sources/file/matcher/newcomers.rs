@@ -244,26 +244,19 @@ impl Matching<'_> {
         // With no inode to go by, as when an operator made the split, its path is all there is.
         let named =
             || open.find(|file| mark.check.is_none() && files[*file].entry.path == known.path);
+        // A deleted file that is a copy so far may yet get lines of its own.
         let may_get_lines = original.is_some() && kept.is_none() && !is_own_named && !is_spent;
         let verdict = match (oldest.filter(|_| !may_get_lines).or(kept).or_else(named), own) {
-            (Some(file), _) if files[file].content.is_none() && files[file].is_excluded => Verdict::Nowhere,
- (Some(file), _) if files[file].content.is_none() => Verdict::Unreadable(file),
-            (Some(file), _) => Verdict::In(file),
+            (Some(file), _) if files[file].content.is_some() => Verdict::In(file),
+            (Some(file), _) if files[file].is_excluded => Verdict::Nowhere,
+            (Some(file), _) => Verdict::Unreadable(file),
             (None, Some(own))
                 if may_get_lines || (original.is_some() && files[own].is_current()) =>
             {
                 return self.verdicts[subject] = Verdict::Parked(own);
             }
-            (None, Some(_)) if original.is_some() && !is_spent => Verdict::Superseded,
-            // A later split was made for that file, so this one had gone on in another.
-            (None, Some(own)) if later_owns.contains(&own) => Verdict::Nowhere,
-            (None, Some(own)) if !is_spent && self.is_sure(subject, own) => Verdict::Superseded,
-            (None, Some(own)) if !is_spent && files[own].entry.path == known.path => {
-                Verdict::Superseded
-            }
-            // An earlier split has gone on in the file that replaced its own.
- (None, None) if known.path == known.log && self.current[log].is_some_and(|file| matches!(self.uses[file], Use::Claimed(other) if other < subject && self.subjects[other].log == log)) => Verdict::Superseded,
- (None, _) => Verdict::Nowhere,
+            (None, _) if self.is_superseded(subject, &later_owns) => Verdict::Superseded,
+            (None, _) => Verdict::Nowhere,
         };
         if let Some((kept, file)) = kept.zip(verdict.file()).filter(|(kept, file)| kept != file) {
             // That would be a mere copy if its own file has been written meanwhile.
@@ -271,6 +264,28 @@ impl Matching<'_> {
             self.evidence.rely_on_shorter(kept, len);
         }
         self.give(subject, verdict);
+    }
+
+    /// Whether a blank split that has found no file has lost nothing, as another split has its lines.
+    fn is_superseded(&self, subject: usize, later_owns: &[usize]) -> bool {
+        let Subject { mark, log, own, is_spent, .. } = self.subjects[subject];
+        let is_predecessors = |file: usize| match self.uses[file] {
+            Use::Claimed(other) => other < subject && self.subjects[other].log == log,
+            _ => false,
+        };
+        match own {
+            None => {
+                mark.identity.path == mark.identity.log
+                    && self.current[log].is_some_and(is_predecessors)
+            }
+            Some(_) if is_spent => false,
+            Some(own) if matches!(self.uses[own], Use::Copy(_)) => true,
+            // A later split was made for that file, so this one had gone on in another.
+            Some(own) if later_owns.contains(&own) => false,
+            Some(own) => {
+                self.is_sure(subject, own) || self.files[own].entry.path == mark.identity.path
+            }
+        }
     }
 
     /// The new files by their times, except that those of a log or a series keep their own order.

@@ -159,6 +159,7 @@ impl Matching<'_> {
         })
     }
 
+    /// The oldest of the log's newest splits whose files all come after this one.
     pub(super) fn first_split_after(&self, file: usize) -> Option<usize> {
         let (found, log) = (&self.files[file], self.files[file].log);
         let is_later = |other: usize| {
@@ -174,6 +175,7 @@ impl Matching<'_> {
         later.filter(|_| !found.is_backup() && found.is_dated()).map(|(subject, _)| subject)
     }
 
+    /// How many splits just before the subject know no byte of their files, and have lost their inodes.
     pub(super) fn homeless_before(&self, subject: usize) -> usize {
         let earlier = self.subjects_of[self.subjects[subject].log]
             .iter()
@@ -188,6 +190,7 @@ impl Matching<'_> {
         earlier.take(MOST_TRIED).map(|other| &self.subjects[*other]).take_while(is_homeless).count()
     }
 
+    /// Whether the file comes before that of one of the subject's predecessors.
     pub(super) fn is_before_a_predecessor(&self, subject: usize, file: usize) -> bool {
         let log = self.subjects[subject].log;
         let is_placed = |file: usize| {

@@ -1,7 +1,8 @@
 //! The real source on a simulated machine, beside an oracle that knows every line.
 //!
 //! `history` says what happens, `log` and `world` do it on the file system of `fs`, `reader` plays
-//! the consumer and the store, `ledger` takes notes, and `oracle` judges. A history that fails is shrunk and printed.
+//! the consumer and the store, `ledger` takes notes, and `oracle` judges. A history that fails
+//! is shrunk and printed.
 //!
 //! `LEFTOFF_SIM_HISTORIES` says how many to run, and `LEFTOFF_SIM_SEED` from which seed on. It
 //! stops at the first failure, or after `LEFTOFF_SIM_FAILURES`.

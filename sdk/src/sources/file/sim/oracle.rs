@@ -219,15 +219,22 @@ impl Ledger {
             self.lines.iter().any(|line| line.generation == at && !line.is_late && !line.is_removed)
         };
         let has_empty = !(line.generation + 1..self.generations.len() - 1).all(is_kept);
+        let lacks_witness = left.len() < 2
+            || has_empty
+            || self.has_look_alike_inodes
+            || !self.habits.is_traceable();
+        let leaves_nothing = !self.habits.is_traceable() || self.habits.keeps == 0;
         line.is_optional || line.is_torn
             // Written and removed between two looks.
             || line.is_removed
             // Written to a rotated file, which was gone before the next look.
             || line.is_late
-            // A file with no more than its header, and no rotated file left to show how many followed.
-            || (self.was_mirrored && (left.is_empty() || self.was_blind)) || (follows_bare && (left.len() < 2 || has_empty || self.has_look_alike_inodes || !self.habits.is_traceable()))
+            // Both replaced by a copy and rotated, with no look in between.
+            || (self.was_mirrored && (left.is_empty() || self.was_blind))
+            // A file with no more than its header, and no rotated file to show how many followed.
+            || (follows_bare && lacks_witness)
             // Whole generations that came and went between two looks, and left nothing in sight.
-            || (!self.habits.is_traceable() || self.habits.keeps == 0) && (self.was_blind || self.was_mirrored || self.habits.copies)
+            || (leaves_nothing && (self.was_blind || self.was_mirrored || self.habits.copies))
     }
 
     fn has_lost_a_file(&self, on_disk: &[usize]) -> bool {

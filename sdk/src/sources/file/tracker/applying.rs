@@ -128,7 +128,7 @@ impl<D: Disk> Tracker<D> {
         // A copy that is written over the file starts with nothing, and then with the same head.
         let may_be_refilled = |at: &usize| {
             let is_part = |sample: &Sample| {
-                // Programs write whole blocks, which need not hold the whole lines that a head is made of.
+                // Programs write whole blocks, which may end within the lines of the head.
                 let is_mid_line = sample.size % 4096 == 0 && sample.tail.lines.end() < sample.size;
                 let has_head = sample.head == mark.identity.head || is_mid_line;
                 sample.head.is_empty()

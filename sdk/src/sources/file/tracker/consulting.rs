@@ -71,8 +71,9 @@ impl<D: Disk> Tracker<D> {
             let track = &tracks[key];
             let (mark, (log, folder)) = (&track.mark, index_of(&track.mark.identity.log));
             let held = track.file.and_then(|id| by_id.get(&id));
-            // With no time of birth, any file may have been given the number, and any fits a blank mark.
             let is_relocated = mark.identity.folder != folder;
+            // With no time of birth, any file may have been given the number.
+
             let is_plausible = |own: &&usize| {
                 let (known, file) = (&mark.identity, &files[**own]);
                 let is_successor = file.entry.path == known.log && known.path != known.log;

@@ -87,7 +87,7 @@ impl<D: Disk> Tracker<D> {
         })
     }
 
-    /// The logs that bear on how ambiguous names are read. A mark that no look has settled only guesses.
+    /// The logs by which ambiguous names are read. A mark that no look has settled only guesses its log.
     fn known_logs(&self) -> Logs {
         let mut logs = Logs::new();
         let known = self

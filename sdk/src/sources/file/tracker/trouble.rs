@@ -223,9 +223,12 @@ impl<D: Disk> Tracker<D> {
             }
             Flaw::Damaged(how) => {
                 let (shown, offset) = (shown.display(), track.mark.offset);
-                Error::invalid(format!("{shown} can't be unpacked past byte {offset}: {how}")).with_hint(
-                    format!("if the lines so far were intact, put a whole copy in its place\nor else skip its rest:  leftoff delete {split} --execute\nafter that, a whole copy is read from its start"),
-                )
+                let message = format!("{shown} can't be unpacked past byte {offset}: {how}");
+                Error::invalid(message).with_hint(format!(
+                    "if the lines so far were intact, put a whole copy in its place\n\
+                     or else skip its rest:  leftoff delete {split} --execute\n\
+                     after that, a whole copy is read from its start"
+                ))
             }
         };
         Some(error.with_split(id))
