@@ -75,7 +75,7 @@ impl Matching<'_> {
             (Role::Backup, _) | (_, Role::Backup) => true,
             // It was replaced by a longer copy, which has been rotated since.
             (Role::Rotated(_), Role::Current) if from.is_named && to.stamp.is_deleted => {
-                !from.is_judged
+                !from.is_judged && !self.heirs.contains_key(&copy)
             }
             (role, _) if !from.is_named => {
                 from.stamp.is_deleted
@@ -87,7 +87,8 @@ impl Matching<'_> {
                             && !to.repeats_a_line())
                         || (to.is_named
                             && to.entry.path == from.entry.path
-                            && to.stamp.bytes > from.stamp.bytes))
+                            && to.stamp.bytes > from.stamp.bytes
+                            && !self.heirs.contains_key(&original)))
             }
             (Role::Current, Role::Rotated(_)) => {
                 let mut newer = self.files_of[to.log][self.rank[copy] + 1..].iter();
@@ -134,10 +135,28 @@ impl Matching<'_> {
 
     /// Whether the file goes on past all that the subject knows, as a copy of another split's file.
     pub(super) fn is_copy_of_another(&mut self, subject: usize, file: usize) -> bool {
-        let Subject { mark, own, .. } = self.subjects[subject];
-        let original = if own == Some(file) { None } else { self.original_of(file) };
-        original.is_some_and(|original| self.uses[original] != Use::Claimed(subject))
-            && self.evidence.tail(file).end() > mark.read_end().max(mark.seen.end())
+        let Subject { mark, own, log, .. } = self.subjects[subject];
+        if own == Some(file) {
+            return false;
+        }
+        // A later split that knows no byte has not taken its file yet.
+        let later = self.subjects_of[log]
+            .iter()
+            .rev()
+            .take_while(|other| **other > subject)
+            .take(MOST_TRIED);
+        let blank = later.map(|other| &self.subjects[*other]).filter(|other| other.mark.is_blank());
+        let deleted = Vec::from_iter(
+            blank
+                .filter_map(|other| other.own)
+                .filter(|own| *own != file && !self.files[*own].is_named),
+        );
+        let is_copy = self
+            .original_of(file)
+            .is_some_and(|original| self.uses[original] != Use::Claimed(subject))
+            || (self.files[file].is_packed()
+                && deleted.into_iter().any(|own| self.is_prefix(file, own)));
+        is_copy && self.evidence.tail(file).end() > mark.read_end().max(mark.seen.end())
     }
 
     /// Whether the subject should leave `from` for `to`, which holds all of it.
@@ -191,7 +210,8 @@ impl Matching<'_> {
         let is_replaced = is_deleted
             && self.files[next].is_named
             && self.files[next].entry.path == self.files[own].entry.path
-            && !self.files[own].repeats_a_line();
+            && !self.files[own].repeats_a_line()
+            && !self.heirs.contains_key(&own);
         (self.subjects[subject].mark.identity.name().is_rotated() && !is_replaced)
             || (has_successor && !is_deleted)
             || (!is_named && self.is_header(own, next))

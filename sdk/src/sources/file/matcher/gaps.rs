@@ -26,7 +26,9 @@ impl Matching<'_> {
                     clues.unread.push(at)
                 }
                 (Use::Free, ..) if file.is_backup() => clues.unread.push(at),
-                (_, _, Some(link)) if *link != file.entry.path => _ = clues.linked.insert(link, at),
+                (_, _, Some(link)) if file.is_named && *link != file.entry.path => {
+                    _ = clues.linked.insert(link, at)
+                }
                 _ => {}
             }
         }

@@ -237,6 +237,7 @@ impl Matching<'_> {
                 && is_unread
                 && !(is_outlived && files[*file].is_named)
                 && !files[*file].is_backup()
+                && !self.is_before_a_predecessor(subject, *file)
                 && self.is_in_order(subject, *file)
         };
         let mut open = self.files_of[log].iter().copied().filter(is_open);

@@ -129,7 +129,8 @@ impl<D: Disk> Tracker<D> {
         let may_be_refilled = |at: &usize| {
             let is_part = |sample: &Sample| {
                 // Programs write whole blocks, which may end within the lines of the head.
-                let is_mid_line = sample.size % 4096 == 0 && sample.tail.lines.end() < sample.size;
+                let is_mid_line =
+                    sample.size.is_multiple_of(4096) && sample.tail.lines.end() < sample.size;
                 let has_head = sample.head == mark.identity.head || is_mid_line;
                 sample.head.is_empty()
                     || (has_head && sample.size < mark.read_end().max(mark.seen.end()))
