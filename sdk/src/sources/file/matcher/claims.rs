@@ -139,7 +139,7 @@ impl Matching<'_> {
         self.is_copy_of_another(subject, file)
             || (self.is_before_a_predecessor(subject, file)
                 && self.knows_only_a_header(subject, file)
-                && !self.ends_as_seen(subject, file))
+                && (kept.is_some() || !self.ends_as_seen(subject, file)))
             || (is_settled && self.is_anothers(subject, file))
     }
 

@@ -78,17 +78,16 @@ impl Matching<'_> {
                 !from.is_judged && !self.heirs.contains_key(&copy)
             }
             (role, _) if !from.is_named => {
+                // A tool that syncs a folder replaces the rotated files too.
+                let is_synced =
+                    to.is_rotated() && to.stamp.bytes == from.stamp.bytes && !to.repeats_a_line();
+                let is_edited = to.entry.path == from.entry.path
+                    && to.stamp.bytes > from.stamp.bytes
+                    && !self.heirs.contains_key(&original);
                 from.stamp.is_deleted
                     && (*role == Role::Current
                         || to.is_packed()
-                        || (to.is_named
-                            && to.is_rotated()
-                            && to.stamp.bytes == from.stamp.bytes
-                            && !to.repeats_a_line())
-                        || (to.is_named
-                            && to.entry.path == from.entry.path
-                            && to.stamp.bytes > from.stamp.bytes
-                            && !self.heirs.contains_key(&original)))
+                        || (to.is_named && (is_synced || is_edited)))
             }
             (Role::Current, Role::Rotated(_)) => {
                 let mut newer = self.files_of[to.log][self.rank[copy] + 1..].iter();
