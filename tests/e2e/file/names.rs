@@ -170,7 +170,7 @@ fn short_generations_that_are_all_alike_each_arrive_as_the_oldest_are_deleted() 
     for _ in 0..4 {
         ingest(&tool, "logs/*");
         for _ in 0..2 {
-            for age in (1..5).rev().filter(|age| tool.path(&format!("{LOG}.{age}.gz")).exists()) {
+            for age in (1..5).rev().filter(|age| tool.path(format!("{LOG}.{age}.gz")).exists()) {
                 rename(&tool, &format!("{LOG}.{age}.gz"), &format!("{LOG}.{}.gz", age + 1));
             }
             tool.write("logs/app.log.1.gz", packed("gzip", "done\n"));
@@ -206,7 +206,7 @@ fn generation_that_is_held_is_let_go_by_the_exclusion_that_its_error_gives() {
     ingest(&tool, LOG);
     tool.write("logs/app.log.1.lz4", b"\x04\x22\x4d\x18 and the rest");
     replace(&tool, LOG, lines("app", 10..11));
-    let held = tool.run(&arguments(LOG));
+    let held = tool.run(arguments(LOG));
     assert!(held.expect_code(2).stderr.contains("--exclude logs/app.log.1.lz4"));
     ingest(&tool, &format!("{LOG} --exclude logs/app.log.1.lz4"));
     assert_out(&tool, &lines("app", 0..11));
@@ -220,7 +220,7 @@ fn selection_with_nothing_to_read_says_why() {
     for (words, why) in
         [("logs/app.log --exclude *", "is excluded"), ("/dev/stdin", "not a regular file")]
     {
-        let refused = tool.run(&arguments(words));
+        let refused = tool.run(arguments(words));
         assert!(refused.expect_code(2).stderr.contains(why), "{words}");
     }
 }
