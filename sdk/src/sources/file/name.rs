@@ -10,8 +10,29 @@ const DATE_DIGITS: usize = 8;
 const PACKED: [&str; 8] = [".gz", ".zst", ".xz", ".bz2", ".lz4", ".lz", ".zip", ".Z"];
 const BACKUP: [&str; 4] = ["~", ".bak", ".orig", ".tmp"];
 /// A day or a month may be written by its first three letters.
-const WORDS: &str = "old prev monday tuesday wednesday thursday friday saturday sunday january \
-    february march april may june july august september october november december";
+const WORDS: [&str; 21] = [
+    "old",
+    "prev",
+    "monday",
+    "tuesday",
+    "wednesday",
+    "thursday",
+    "friday",
+    "saturday",
+    "sunday",
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
+    "december",
+];
 
 /// A file's name, taken apart.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -119,7 +140,7 @@ fn without_backup_number(name: &[u8]) -> Option<&[u8]> {
 fn is_word(extension: &[u8]) -> bool {
     let Some(given) = extension.strip_prefix(b".") else { return false };
     let is = |word: &[u8]| given.eq_ignore_ascii_case(word);
-    WORDS.split(' ').any(|word| is(word.as_bytes()) || is(&word.as_bytes()[..3]))
+    WORDS.iter().any(|word| is(word.as_bytes()) || is(&word.as_bytes()[..3]))
 }
 
 /// `name` less a number or a date at its end, and the age that this gives.

@@ -231,9 +231,9 @@ impl<'a, D: Disk> Scan<'a, D> {
             for (folder, reach) in self.folders_around(home.as_ref()) {
                 let Ok(listing) = self.list(&folder) else { continue };
                 for listed in listing.iter().filter(|listed| listed.kind == Kind::File) {
-                    let literal = Some(Name::literal(listed.name.as_ref()))
-                        .filter(|name| names.contains(&name.log));
-                    let name = literal.unwrap_or_else(|| Name::of(listed.name.as_ref()));
+                    let name = Name::of(listed.name.as_ref());
+                    let literal = name.is_ambiguous.then(|| Name::literal(listed.name.as_ref()));
+                    let name = literal.filter(|name| names.contains(&name.log)).unwrap_or(name);
                     let has_log = || listing.binary_search_by(|l| l.name.cmp(&name.log)).is_ok();
                     if !name.is_rotated() || !names.contains(&name.log) || has_log() {
                         continue;
