@@ -8,6 +8,7 @@ use leftoff_tests::Running;
 
 use super::rig::{
     Pipe, append, assert_no_history, assert_out, follow, ingest, length, metric, padded, rename,
+    series,
 };
 use crate::tool;
 
@@ -27,10 +28,14 @@ fn generations_that_rotation_deletes_while_the_output_is_stalled_all_arrive() {
     tool.write("app.log", first);
     ingest(&tool, "app.log");
     let (pipe, mut run) = (Pipe::stalled(&tool), follow(&tool, "app.log --out pipe"));
-    for generation in rest.chunks(BACKLOG * 100) {
+    for (before, generation) in rest.chunks(BACKLOG * 100).enumerate() {
         append(&tool, "app.log", generation);
         // No reader could save a file that came and went between two looks.
         run.wait_until("the file has been seen", |run| has_open(run, &tool.path("app.log")));
+        // If no look is complete between two rotations, it can't rule out a third.
+        run.wait_until("the file has a split", |run| {
+            series(run).iter().filter(|line| line.starts_with("leftoff_lag{")).count() > before
+        });
         rename(&tool, "app.log", "app.log.1");
         tool.write("app.log", "");
     }
