@@ -122,8 +122,7 @@ impl Matching<'_> {
             }
         }
         if let Some(own) = kept.filter(|own| *own != best && self.is_prefix(*own, best)) {
-            let len = self.evidence.tail(best).end();
-            self.evidence.rely_on_shorter(own, len);
+            self.rely_on_shorter(own, best);
         }
         self.give(subject, Verdict::In(best));
         outgrown

@@ -50,8 +50,7 @@ impl Matching<'_> {
                 && !self.files[other].is_empty()
                 && self.is_prefix(other, file)
             {
-                let len = self.evidence.tail(file).end();
-                self.evidence.rely_on_shorter(other, len);
+                self.rely_on_shorter(other, file);
                 // Two new files, and the one that came first is the part.
                 if self.are_twins(other, file)
                     || !self.files[other].is_named
@@ -134,17 +133,12 @@ impl Matching<'_> {
 
     /// Whether the file goes on past all that the subject knows, as a copy of another split's file.
     pub(super) fn is_copy_of_another(&mut self, subject: usize, file: usize) -> bool {
-        let Subject { mark, own, log, .. } = self.subjects[subject];
+        let Subject { mark, own, .. } = self.subjects[subject];
         if own == Some(file) {
             return false;
         }
         // A later split that knows no byte has not taken its file yet.
-        let later = self.subjects_of[log]
-            .iter()
-            .rev()
-            .take_while(|other| **other > subject)
-            .take(MOST_TRIED);
-        let blank = later.map(|other| &self.subjects[*other]).filter(|other| other.mark.is_blank());
+        let blank = self.successors(subject).filter(|other| other.mark.is_blank());
         let deleted = Vec::from_iter(
             blank
                 .filter_map(|other| other.own)

@@ -76,13 +76,22 @@ impl Matching<'_> {
             }
     }
 
+    /// Makes the verdicts void if `file` has meanwhile grown to the length of `than`.
+    pub(super) fn rely_on_shorter(&mut self, file: usize, than: usize) {
+        let len = self.evidence.tail(than).end();
+        self.evidence.rely_on_shorter(file, len);
+    }
+
+    /// A log's files, newest first, as many as are tried.
+    fn newest_files(&self, log: usize) -> Vec<usize> {
+        self.files_of[log].iter().rev().take(MOST_TRIED).copied().collect()
+    }
+
     /// Whether all that the subject knows of `file` is a header: another generation has it too.
     pub(super) fn knows_only_a_header(&mut self, subject: usize, file: usize) -> bool {
         let mut logs = vec![self.subjects[subject].log, self.files[file].log];
         logs.dedup();
-        let members =
-            logs.into_iter().flat_map(|log| self.files_of[log].iter().rev().take(MOST_TRIED));
-        let others = Vec::from_iter(members.copied());
+        let others = Vec::from_iter(logs.into_iter().flat_map(|log| self.newest_files(log)));
         others.into_iter().any(|other| {
             other != file
                 && self.bears_out(subject, other)
@@ -94,8 +103,7 @@ impl Matching<'_> {
 
     /// Whether `part`, which `whole` starts with, also starts a file that has nothing to do with it.
     pub(super) fn is_header(&mut self, part: usize, whole: usize) -> bool {
-        let members = &self.files_of[self.files[whole].log];
-        let others = Vec::from_iter(members.iter().rev().take(MOST_TRIED).copied());
+        let others = self.newest_files(self.files[whole].log);
         others.into_iter().filter(|other| ![part, whole].contains(other)).any(|other| {
             self.is_prefix(part, other)
                 && !self.is_prefix(other, whole)
@@ -105,8 +113,7 @@ impl Matching<'_> {
 
     /// Whether a copy may as well be of another generation.
     pub(super) fn is_shared(&mut self, copy: usize, file: usize) -> bool {
-        let members = &self.files_of[self.files[file].log];
-        let others = Vec::from_iter(members.iter().rev().take(MOST_TRIED).copied());
+        let others = self.newest_files(self.files[file].log);
         others.into_iter().any(|other| {
             other != copy && self.is_prefix(copy, other) && !self.is_prefix(other, file)
         })

@@ -80,8 +80,7 @@ impl Matching<'_> {
                     self.uses[file] = Use::New;
                     // It would be a mere copy if its twin has been written since its sample.
                     if let Some(twin) = self.unpacked_twin(file) {
-                        let len = self.evidence.tail(file).end();
-                        self.evidence.rely_on_shorter(twin, len);
+                        self.rely_on_shorter(twin, file);
                     }
                 }
             }
@@ -111,6 +110,9 @@ impl Matching<'_> {
     /// gone there, or may have.
     fn is_in_reach(&self, log: usize, file: usize) -> bool {
         let entry = &self.files[file].entry;
+        if entry.reach != Reach::Below {
+            return true;
+        }
         let has_live =
             self.subjects_of[log].iter().any(|s| self.subjects[*s].standing == Standing::Live);
         let may_be_there = |subject: &usize| {
@@ -131,7 +133,7 @@ impl Matching<'_> {
                 }
             }
         };
-        entry.reach != Reach::Below || self.subjects_of[log].iter().any(may_be_there)
+        self.subjects_of[log].iter().any(may_be_there)
     }
 
     /// For the first file of a log, the longest file of another log that it holds all of.
@@ -210,12 +212,7 @@ impl Matching<'_> {
         let kept = original.or(own).filter(is_open).filter(|file| self.is_in_order(subject, *file));
         let is_unread = standing == Standing::Live && !is_spent && mark.offset == 0;
         // Rotation deletes the oldest first, so a later file that is gone has taken this one along.
-        let later = self.subjects_of[log]
-            .iter()
-            .rev()
-            .take_while(|other| **other > subject)
-            .take(MOST_TRIED);
-        let later_owns = Vec::from_iter(later.filter_map(|other| self.subjects[*other].own));
+        let later_owns = Vec::from_iter(self.successors(subject).filter_map(|other| other.own));
         let is_outlived = later_owns.iter().any(|own| {
             !(files[*own].is_named || files[*own].is_empty() || self.copies.contains_key(own))
         });
@@ -261,8 +258,7 @@ impl Matching<'_> {
         };
         if let Some((kept, file)) = kept.zip(verdict.file()).filter(|(kept, file)| kept != file) {
             // That would be a mere copy if its own file has been written meanwhile.
-            let len = self.evidence.tail(file).end();
-            self.evidence.rely_on_shorter(kept, len);
+            self.rely_on_shorter(kept, file);
         }
         self.give(subject, verdict);
     }

@@ -36,8 +36,26 @@ impl Matching<'_> {
             self.rank[file] = rank;
         }
         members.sort_by_key(|file| self.rank[*file]);
+        self.set_order(log, members);
+    }
+
+    fn set_order(&mut self, log: usize, members: Vec<usize>) {
         members.iter().enumerate().for_each(|(rank, file)| self.rank[*file] = rank);
         self.files_of[log] = members;
+    }
+
+    /// The later splits of the subject's log, newest first, as many as are tried.
+    pub(super) fn successors(&self, subject: usize) -> impl Iterator<Item = &Subject<'_>> {
+        let all = self.subjects_of[self.subjects[subject].log].iter().rev();
+        all.take_while(move |other| **other > subject)
+            .take(MOST_TRIED)
+            .map(|other| &self.subjects[*other])
+    }
+
+    /// The same for the earlier ones, by their indexes.
+    fn predecessors(&self, subject: usize) -> impl Iterator<Item = usize> {
+        let all = self.subjects_of[self.subjects[subject].log].iter().rev().copied();
+        all.skip_while(move |other| *other >= subject).take(MOST_TRIED)
     }
 
     /// Most rotators give the newest generation the lowest number, but some count upwards. That shows
@@ -94,8 +112,7 @@ impl Matching<'_> {
                 .iter()
                 .filter_map(|file| if has_number(file) { turned.next() } else { Some(*file) }),
         );
-        members.iter().enumerate().for_each(|(rank, file)| self.rank[*file] = rank);
-        self.files_of[log] = members;
+        self.set_order(log, members);
     }
 
     /// Whether `copy` has all of a file, or is an archive of more of it than a header.
@@ -151,10 +168,8 @@ impl Matching<'_> {
 
     /// Whether a later split of the log has a file of its own, other than this one.
     pub(super) fn has_successor(&self, subject: usize, file: usize) -> bool {
-        let Subject { own, log, .. } = self.subjects[subject];
-        let later = self.subjects_of[log].iter().rev().take_while(|other| **other > subject);
-        let mut later = later.take(MOST_TRIED).map(|other| &self.subjects[*other]);
-        later.any(|other| {
+        let own = self.subjects[subject].own;
+        self.successors(subject).any(|other| {
             other.standing == Standing::Live && other.own != Some(file) && other.own != own
         })
     }
@@ -177,17 +192,16 @@ impl Matching<'_> {
 
     /// How many splits just before the subject know no byte of their files, and have lost their inodes.
     pub(super) fn homeless_before(&self, subject: usize) -> usize {
-        let earlier = self.subjects_of[self.subjects[subject].log]
-            .iter()
-            .rev()
-            .skip_while(|other| **other >= subject);
         let is_homeless = |other: &&Subject<'_>| {
             other.standing == Standing::Live
                 && other.mark.is_blank()
                 && other.own.is_none()
                 && other.mark.identity.path == other.mark.identity.log
         };
-        earlier.take(MOST_TRIED).map(|other| &self.subjects[*other]).take_while(is_homeless).count()
+        self.predecessors(subject)
+            .map(|other| &self.subjects[other])
+            .take_while(is_homeless)
+            .count()
     }
 
     /// Whether the file comes before that of one of the subject's predecessors.
@@ -197,8 +211,8 @@ impl Matching<'_> {
             let file = &self.files[file];
             file.log == log && file.is_named && file.is_rotated() && file.is_dated()
         };
-        let earlier = self.subjects_of[log].iter().rev().skip_while(|other| **other >= subject);
-        let mut earlier = earlier.take(MOST_TRIED).filter_map(|other| self.verdicts[*other].file());
+        let mut earlier =
+            self.predecessors(subject).filter_map(|other| self.verdicts[other].file());
         is_placed(file)
             && earlier.any(|other| {
                 (is_placed(other)

@@ -73,9 +73,11 @@ impl<D: Disk> Tracker<D> {
             let held = track.file.and_then(|id| by_id.get(&id));
             let is_relocated = mark.identity.folder != folder;
             // With no time of birth, any file may have been given the number.
-
             let is_plausible = |own: &&usize| {
                 let (known, file) = (&mark.identity, &files[**own]);
+                if known.inode.born_ns != 0 {
+                    return true;
+                }
                 let is_successor = file.entry.path == known.log && known.path != known.log;
                 let was_packed =
                     Name::of(&known.path).unpacked(&known.path) != known.path.as_os_str();
@@ -83,9 +85,8 @@ impl<D: Disk> Tracker<D> {
                     true => !is_successor,
                     false => !(is_relocated || mark.is_blank() || file.entry.name.is_rotated()),
                 };
-                known.inode.born_ns != 0
-                    || (has_fitting_name
-                        && (was_packed || !file.entry.has_packed_name() || !mark.is_blank()))
+                has_fitting_name
+                    && (was_packed || !file.entry.has_packed_name() || !mark.is_blank())
             };
             let is_watched = |own: &&usize| self.table.files[&ids[**own]].is_watched;
             let own = held

@@ -16,6 +16,10 @@ use crate::sources::file::{Now, Set};
 const MOVED_WAITS: u32 = 60;
 
 impl<D: Disk> Tracker<D> {
+    pub(super) fn owned_files(&self) -> Set<FileId> {
+        self.tracks.values().filter_map(|track| track.file).collect()
+    }
+
     /// Whether a track's file has no name left, and is not expected to get more lines.
     pub(super) fn is_spent(&self, track: &Track, now: Now) -> bool {
         let file = track.file.and_then(|id| self.table.files.get(&id));
@@ -63,8 +67,8 @@ impl<D: Disk> Tracker<D> {
             .zip(&found.outcome.verdicts)
             .filter(|((log, ..), _)| found.is_unsettled[*log]);
         let awaited = awaited.filter_map(|(_, (verdict, _))| Some(found.ids[verdict.file()?]));
-        let owned =
-            Set::from_iter(self.tracks.values().filter_map(|track| track.file).chain(awaited));
+        let mut owned = self.owned_files();
+        owned.extend(awaited);
         let copies = Set::from_iter(found.outcome.copies.values().flatten());
         for (at, (id, sighting)) in found.ids.iter().zip(&found.files).enumerate() {
             let is_over = self.table.files.get(id).is_some_and(|file| self.is_over(file, now));

@@ -75,10 +75,12 @@ impl<D: Disk> Tracker<D> {
             return true;
         }
         let over = self.table.files.iter().filter(|(_, file)| self.is_over(file, now));
-        let mut over = Set::from_iter(over.map(|(id, _)| *id));
-        self.tracks.values().filter_map(|track| track.file).for_each(|id| _ = over.remove(&id));
-        if !over.is_empty() {
-            return true;
+        let mut over = over.peekable();
+        if over.peek().is_some() {
+            let owned = self.owned_files();
+            if over.any(|(id, _)| !owned.contains(id)) {
+                return true;
+            }
         }
         self.troubles.note_scan(&scan, &selection);
         let ids = Vec::from_iter(self.table.files.iter().map(|(id, file)| (*id, file.is_named)));
@@ -146,7 +148,7 @@ impl<D: Disk> Tracker<D> {
             self.rehome(&mut scan);
         }
         self.find(&mut scan, &keys, only);
-        let owned = Set::from_iter(self.tracks.values().filter_map(|track| track.file));
+        let owned = self.owned_files();
         let mut strays = Set::default();
         for (entry, stamp) in std::mem::take(&mut scan.files) {
             // A file of a log stays one while it is held, whatever it is called by now.
@@ -176,7 +178,7 @@ impl<D: Disk> Tracker<D> {
                 (scan.has(id) && !strays.contains(id), file.is_open());
             ids.push(*id);
         }
-        let (sampled, vanished) = self.sample(&mut ids, now);
+        let (sampled, vanished) = self.sample(&mut ids, &owned, now);
         let mut findings = self.consult(keys, ids, now);
         let moves = scan.moves();
         findings.has_moves = !moves.is_empty() || !vanished.is_empty();
@@ -234,8 +236,12 @@ impl<D: Disk> Tracker<D> {
     ///
     /// An original is sampled before what may be its copy. So a copy is whole if its original was
     /// seen emptied, and has its last length if its original was seen to go further.
-    fn sample(&mut self, ids: &mut Vec<FileId>, now: Now) -> (Set<FileId>, Set<Arc<Path>>) {
-        let owned = Set::from_iter(self.tracks.values().filter_map(|track| track.file));
+    fn sample(
+        &mut self,
+        ids: &mut Vec<FileId>,
+        owned: &Set<FileId>,
+        now: Now,
+    ) -> (Set<FileId>, Set<Arc<Path>>) {
         ids.sort_by_cached_key(|id| {
             let entry = &self.table.files[id].entry;
             (!owned.contains(id), entry.name.role != Role::Current, entry.has_packed_name(), *id)
