@@ -12,6 +12,7 @@ mod batch;
 mod builder;
 pub mod conformance;
 mod consumer;
+mod errors;
 mod event;
 mod handle;
 mod hub;

@@ -48,6 +48,8 @@ pub enum ErrorKind {
     MonitorLimit,
     /// The store or the consumer was closed.
     Closed,
+    /// A source, a handler or leftoff itself panicked. That is a bug; every commit so far is kept.
+    Panicked,
     /// The records at the checkpoint are no longer in the source.
     Expired,
     /// The checkpoint is past the source's end.
@@ -70,7 +72,7 @@ impl ErrorKind {
         use ErrorKind::*;
         match self {
             Fenced | Hole | AckDropped | StalePlan | Io | OutcomeUnknown | Unreachable
-            | MonitorLimit | Closed => 1,
+            | MonitorLimit | Closed | Panicked => 1,
             InvalidInput | NotFound | Unsupported | GoesBack | NotActive | UnknownParent
             | Cycle | OtherParents | MixedParents => 2,
             Expired | BeyondEnd | Replaced | Diverged => 3,

@@ -4,6 +4,7 @@ use tokio::time::Instant;
 
 use super::lane::{Cause, Lane, Note, Stage};
 use super::{Closing, Receipt, State, Waiter, backoff};
+use crate::errors::{self, expiry};
 use crate::source::{Chunk, SplitInfo};
 use crate::{Checkpoint, Error, ErrorKind, Event, Next, Position, Result, SplitId};
 
@@ -238,15 +239,11 @@ impl State {
     pub fn wipe(&mut self, split: &SplitId, how: &str, then: Checkpoint) {
         let Some(from) = self.lanes.get(split).map(|lane| &lane.sent) else { return };
         let (at, to) = (from.position().clone(), Next::from(then).over(Some(from)));
-        let reason =
-            format!("{} is at {at}, but {how}, so records may be lost", split.escape_debug());
-        if self.settings.auto_reset {
-            return self.pass_gap(split, to, reason);
+        let error = errors::wiped(split, &at, how);
+        match self.settings.auto_reset {
+            true => self.pass_gap(split, to, error.to_string()),
+            false => self.fail(error),
         }
-        let error = Error::new(ErrorKind::Expired, reason).with_split(split).with_position(at);
-        self.fail(
-            error.with_hint("record the gap and go on:  leftoff ingest … --on-expired earliest"),
-        );
     }
 
     /// The one place that may pass over records that are known to be unread.
@@ -271,14 +268,7 @@ impl State {
     /// The error for a position that only an operator can mend.
     pub fn undecidable(&self, split: &SplitId, kind: ErrorKind, how: &str) -> Error {
         let at = self.lanes.get(split).map_or(Position::Beginning, |l| l.sent.position().clone());
-        let reset = |to| reset_command(&self.settings.name, split, kind == ErrorKind::Replaced, to);
-        let (earliest, latest) = (reset("earliest"), reset("latest"));
-        Error::new(kind, format!("{} is at {at}, but {how}", split.escape_debug()))
-            .with_split(split)
-            .with_position(at)
-            .with_hint(format!(
-                "read all that it holds:  {earliest}\nread only what is new:   {latest}"
-            ))
+        errors::undecidable(&self.settings.name, split, &at, kind, how)
     }
 
     pub fn assign(&mut self, splits: Vec<(SplitId, Option<Checkpoint>)>) {
@@ -361,53 +351,4 @@ fn check_chunk(split: &SplitId, chunk: &Chunk, sent: &Checkpoint, next: &Checkpo
         return Err(Error::new(ErrorKind::GoesBack, message).with_split(split));
     }
     Ok(())
-}
-
-/// The error for a position that has expired, with the range that is left if any is.
-pub(crate) fn expiry(
-    source: &str,
-    split: &SplitId,
-    at: &Position,
-    range: Option<(Position, Option<Position>)>,
-) -> Error {
-    let always = "always:     leftoff ingest … --on-expired earliest";
-    let error = |how: String| {
-        let message = format!("{} is at {at}, but {how}", split.escape_debug());
-        Error::new(ErrorKind::Expired, message).with_split(split).with_position(at.clone())
-    };
-    let Some((earliest, end)) = range else {
-        let delete = format!("leftoff delete {} --split {} --execute", word(source), word(split));
-        return error("it has left the source before it was read to its end".into())
-            .with_hint(format!("skip it:    {delete}\n{always}"));
-    };
-    let held = match &end {
-        Some(end) => format!("holds {earliest} to {end}"),
-        None => format!("starts at {earliest}"),
-    };
-    let count =
-        earliest.offset().zip(at.offset()).map(|(earliest, at)| earliest.saturating_sub(at));
-    let count = count.map_or(String::new(), |count| format!("{count} "));
-    error(format!("the source now {held} ({count}records expired)"))
-        .with_available(earliest, end)
-        .with_hint(format!(
-            "skip them:  {}\n{always}",
-            reset_command(source, split, false, "earliest")
-        ))
-}
-
-fn reset_command(source: &str, split: &SplitId, others_too: bool, to: &str) -> String {
-    let others = if others_too { "   (name each replaced split, or use --all-splits)" } else { "" };
-    let others = if to == "earliest" { others } else { "" };
-    format!("leftoff reset {} --split {} --to-{to} --execute{others}", word(source), word(split))
-}
-
-/// A name as one word of a shell command.
-pub(crate) fn word(name: &str) -> String {
-    if name.chars().all(|c| c.is_alphanumeric() || "-_.:/@+".contains(c)) {
-        name.into()
-    } else if name.chars().any(char::is_control) {
-        format!("$'{}'", name.as_bytes().escape_ascii())
-    } else {
-        format!("'{}'", name.replace('\'', r"'\''"))
-    }
 }

@@ -19,9 +19,8 @@ use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;
 
 pub(crate) use acks::{LaneCommit, Receipt, Verdict};
-#[cfg(feature = "file")]
-pub(crate) use feeds::word;
-pub(crate) use feeds::{FeedId, Order, expiry};
+
+pub(crate) use feeds::{FeedId, Order};
 pub(crate) use health::backoff;
 pub(crate) use lane::Closing;
 pub(crate) use lanes::Wanted;

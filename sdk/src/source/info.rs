@@ -17,6 +17,7 @@ pub struct Capabilities {
     pub(crate) server_assigned: bool,
     pub(crate) wants_durable: bool,
     pub(crate) fixed_identity: bool,
+    pub(crate) fixed_positions: bool,
     pub(crate) locates_stored: bool,
     pub(crate) lists_in_pages: bool,
     pub(crate) list_interval: Duration,
@@ -40,6 +41,7 @@ impl Capabilities {
             server_assigned: false,
             wants_durable: false,
             fixed_identity: true,
+            fixed_positions: false,
             locates_stored: false,
             lists_in_pages: false,
             list_interval: Duration::from_secs(30),
@@ -64,6 +66,17 @@ impl Capabilities {
     /// The server decides what comes next, so delivery is at least once and resets are refused.
     pub fn cannot_seek(self) -> Self {
         Self { seekable: false, ..self }
+    }
+
+    /// A position always names the same record, wherever a feed starts. Records that were acked
+    /// beyond one that was not are then remembered in the store, and a restart does not deliver
+    /// them again. The consumer first reads them once more, and compares a hash of their
+    /// positions, keys and values.
+    ///
+    /// Such a source calls [`Feed::caught_up`](super::Feed::caught_up) while it follows, too: that
+    /// is how the consumer learns that the log has become shorter.
+    pub fn fixed_positions(self) -> Self {
+        Self { fixed_positions: true, ..self }
     }
 
     /// Only the splits named by [`Link::assigned`](super::Link::assigned) are read.

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use crate::hub::{Settings, expiry};
+use crate::errors::{expiry, unseen_parent};
+use crate::hub::Settings;
 use crate::source::{Known, Presence, SplitInfo};
 use crate::{
     Checkpoint, Commit, Error, ErrorKind, Event, Inherit, Phase, Position, Result, Split, SplitId,
@@ -140,10 +141,7 @@ impl Discovery<'_> {
         parent: &SplitId,
         child: &SplitId,
     ) -> Result<()> {
-        let message = format!("{parent:?}, a parent of {child:?}, expired before it was ever read");
-        let error = Error::new(ErrorKind::Expired, message)
-            .with_split(parent)
-            .with_hint("record the gap and go on:  leftoff ingest … --on-expired earliest");
+        let error = unseen_parent(parent, child);
         outcome.add(|commit| commit.add(parent, Some(Position::Beginning.into())));
         self.expire(outcome, parent, Position::Beginning, error)
     }

@@ -16,9 +16,10 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use crate::errors::died;
 use crate::hub::Hub;
 use crate::source::AnySource;
-use crate::{Checkpoint, Commit, Error, ErrorKind, Result, SourceStore, SplitId, Start};
+use crate::{Checkpoint, Commit, Error, Result, SourceStore, SplitId, Start};
 
 /// What the tasks share.
 pub(crate) struct Job {
@@ -65,9 +66,4 @@ impl Job {
         *failures = failures.saturating_add(1);
         tokio::time::sleep(crate::hub::backoff(*failures)).await;
     }
-}
-
-pub(crate) fn died(what: &str, cause: tokio::task::JoinError) -> Error {
-    let how = if cause.is_panic() { "panicked" } else { "was cancelled" };
-    Error::new(ErrorKind::Closed, format!("{what} {how}")).with_cause(cause)
 }

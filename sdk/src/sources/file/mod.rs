@@ -279,7 +279,7 @@ impl Files {
     ) -> Result<T> {
         let driver = self.driver()?;
         let done = tokio::task::spawn_blocking(move || work(&mut driver.lock())).await;
-        done.unwrap_or_else(|cause| Err(crate::supervisor::died("a look at the files", cause)))
+        done.unwrap_or_else(|cause| Err(crate::errors::died("a look at the files", cause)))
     }
 }
 

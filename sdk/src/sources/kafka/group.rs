@@ -13,9 +13,9 @@ use tokio::time::{self, Instant};
 use super::brokers::{Brokers, all_or_failure};
 use super::native::{Failure, Member, News};
 use super::place::{Committed, Partition};
+use crate::errors::died;
 use crate::hub::backoff;
 use crate::source::Link;
-use crate::supervisor::died;
 use crate::{Checkpoint, Error, ErrorKind, Result, SplitId};
 
 /// How long a rebalance or a close waits for the group to take the last checkpoints.

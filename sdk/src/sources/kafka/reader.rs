@@ -17,8 +17,8 @@ use super::group::Group;
 use super::native::{Code, Entry, Failure, Fetcher, News};
 use super::place::{self, Epoch, Partition};
 use super::survey::{Survey, Verdict, judge};
+use crate::errors::died;
 use crate::source::{Command, Feed, Link};
-use crate::supervisor::died;
 use crate::{Checkpoint, Error, ErrorKind, Position, Result};
 
 /// How long after the topics' ids were confirmed their messages may be taken.

@@ -7,9 +7,9 @@ use tokio::time::{self, Instant};
 
 use super::Kafka;
 use super::place::{Committed, Partition};
+use crate::errors::died;
 use crate::handle::{SERVER_TAKES_RESET, reset_not_taken};
 use crate::source::Known;
-use crate::supervisor::died;
 use crate::{Admin, Change, Checkpoint, Error, ErrorKind, Plan, Reset, Result, Split, SplitChange};
 
 /// Stands for a store's id in a commit that must win over every store.

@@ -7,7 +7,7 @@ use std::path::Path;
 use super::consulting::Findings;
 use super::track::{Flaw, Place, State, Track};
 use super::{Effect, Tracker};
-use crate::hub::word;
+use crate::errors::word;
 use crate::sources::file::disk::{Disk, FileId, Kind};
 use crate::sources::file::mark::{Gap, Identity};
 use crate::sources::file::pattern::Selection;
