@@ -5,10 +5,12 @@ use std::sync::Arc;
 use crate::disk::keys;
 use crate::engine::{Cell, Transaction};
 use crate::history::Note;
-use crate::model::{Author, Edit, Listing, SplitRow, check_url, ids};
+use crate::model::{AckedRanges, Author, Edit, Listing, SplitRow, check_url, ids};
 use crate::plan::who;
 use crate::tables::{SourceRows, SplitChanges};
-use crate::{Checkpoint, Error, HistoryKind, Inherit, Lease, Next, Result, SplitId, limits};
+use crate::{
+    AckedRange, Checkpoint, Error, HistoryKind, Inherit, Lease, Next, Result, SplitId, limits,
+};
 
 /// Changes to one source that take effect together or not at all, in the order given.
 ///
@@ -38,6 +40,7 @@ enum Step {
     State(Vec<u8>, Option<Vec<u8>>),
     Root(SplitId, Option<Checkpoint>),
     Child(SplitId, Arc<[SplitId]>, Inherit, Option<Checkpoint>),
+    Acked(Arc<Cell>, AckedRanges),
     Finish(Arc<Cell>),
     Delete(Vec<SplitId>, HistoryKind, String),
     Gone(Vec<SplitId>),
@@ -71,6 +74,35 @@ impl Commit {
     pub fn advance(mut self, lease: &Lease, next: impl Into<Next>) -> Self {
         self.advances.push((lease.cell.clone(), next.into()));
         self
+    }
+
+    /// Replaces the ranges of records that were acked beyond a leased split's checkpoint. They keep
+    /// the order given, and the lease goes on.
+    ///
+    /// Whatever changes the checkpoint drops them, so give this after the split's
+    /// [`advance`](Self::advance). So does a reset, an undo, finishing or deleting the split, and a
+    /// restore of another system's offsets. Children never inherit them.
+    ///
+    /// The commit fails as an advance does if the lease has ended, and with
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) past [`limits::ACKED_RANGES`] or
+    /// [`limits::ACKED_BYTES`].
+    ///
+    /// ```
+    /// use leftoff_store::{AckedRange, Commit, Position::Offset, Store};
+    ///
+    /// let orders = Store::in_memory()?.source("orders")?;
+    /// let lease = orders.acquire("orders:0")?;
+    /// // Record 7 is still being worked on, and 8 to 49 are done.
+    /// let done = vec![AckedRange::new(Offset(8), Offset(50), 42, 0x5eed)];
+    /// orders.commit(Commit::new().advance(&lease, Offset(7)).acked(&lease, done.clone()))?;
+    /// assert_eq!(lease.acked(), done);
+    ///
+    /// lease.commit(Offset(50))?;
+    /// assert_eq!(lease.acked(), []);
+    /// # Ok::<(), leftoff_store::Error>(())
+    /// ```
+    pub fn acked(self, lease: &Lease, ranges: Vec<AckedRange>) -> Self {
+        self.step(Step::Acked(lease.cell.clone(), ranges.into()))
     }
 
     /// Sets a key of the source's application state.
@@ -181,6 +213,7 @@ impl Commit {
 
     /// Puts a known split at a checkpoint that a sink or a consumer group has kept, ending its
     /// lease if that moves it. Going back is recorded in the history. A tombstone stays as it is.
+    /// Its acked ranges are dropped even if it does not move.
     #[doc(hidden)]
     pub fn resume(
         self,
@@ -237,7 +270,7 @@ impl Commit {
     pub(crate) fn check(&self, store: usize, source: &str) -> Result<()> {
         limits::check("the state of a commit", self.state_bytes, limits::COMMIT_STATE_BYTES)?;
         let others = self.others.iter().filter_map(|(_, step)| match step {
-            Step::Finish(cell) | Step::Skip(cell, ..) => Some(cell),
+            Step::Acked(cell, _) | Step::Finish(cell) | Step::Skip(cell, ..) => Some(cell),
             _ => None,
         });
         self.advances.iter().for_each(|(cell, _)| cell.preload());
@@ -282,6 +315,10 @@ impl Runner<'_, '_> {
             Step::Child(id, parents, inherit, start) => {
                 self.edit(|edit| edit.add_child(&id, &parents, inherit, start)).map(drop)
             }
+            Step::Acked(cell, ranges) => {
+                ranges.check().map_err(|error| error.with_split(&cell.split))?;
+                self.transaction.set_acked(cell, ranges)
+            }
             Step::Finish(cell) => {
                 self.transaction.leased_row(&cell)?;
                 self.edit(|edit| edit.finish(&cell.split)).map(drop)
@@ -294,7 +331,7 @@ impl Runner<'_, '_> {
             Step::Skip(cell, next, kind, reason) => self.skip(cell, next, kind, &reason),
             Step::Resume(id, kept, reason) => match self.edit(|edit| edit.resume(&id, kept))? {
                 (true, changes) => self.record(HistoryKind::Resume, &reason, &changes),
-                (false, _) => Ok(()),
+                (false, _) => self.transaction.drop_acked(keys::split(source, &id)),
             },
             Step::Listing(listing) => {
                 tables.update_source(source, |info| info.lists = true)?;

@@ -4,7 +4,7 @@
 //! one is found with one read, however many of the other's lie between.
 
 use crate::disk::keys;
-use crate::model::{Author, HistorySpan, RowChange};
+use crate::model::{Author, HistorySpan, RowChange, SplitRow};
 use crate::tables::{RowsMut, SplitChanges};
 use crate::{HistoryEntry, HistoryKind, Result, SourceInfo, limits};
 
@@ -33,9 +33,11 @@ impl dyn RowsMut + '_ {
         })
     }
 
+    /// Acked ranges are left out: no undo brings them back, and they can dwarf the rest of a row.
     pub fn add_splits(&mut self, entry: &mut HistoryEntry, changes: &SplitChanges) -> Result<()> {
-        changes.iter().try_for_each(|(id, versions)| {
-            let (before, after) = versions.clone();
+        changes.iter().try_for_each(|(id, (before, after))| {
+            let [before, after] =
+                [before, after].map(|row| row.clone().map(SplitRow::without_acked));
             self.add_change(entry, &RowChange::Split { id: id.clone(), before, after })
         })
     }

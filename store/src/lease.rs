@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::engine::{Cell, Shared};
 use crate::model::SplitRow;
 use crate::tables::Rows;
-use crate::{Checkpoint, Error, ErrorKind, Next, Result, SplitId, Status};
+use crate::{AckedRange, Checkpoint, Error, ErrorKind, Next, Result, SplitId, Status};
 
 /// Why a lease ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -83,6 +83,12 @@ impl Lease {
     /// It waits for a commit that is under way.
     pub fn checkpoint(&self) -> Option<Checkpoint> {
         self.shared.at_rest(|| self.cell.state.lock().row.checkpoint.clone())
+    }
+
+    /// The last durable [acked ranges](crate::Commit::acked) under this lease. It waits for a
+    /// commit that is under way.
+    pub fn acked(&self) -> Vec<AckedRange> {
+        self.shared.at_rest(|| self.cell.state.lock().row.acked.clone()).as_slice().to_vec()
     }
 
     /// Moves the checkpoint, durably by the time it returns.

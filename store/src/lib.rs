@@ -48,8 +48,8 @@ pub use error::{Error, ErrorKind, Result};
 pub use jiff::Timestamp;
 pub use lease::{Lease, LeaseEnd};
 pub use model::{
-    Checkpoint, HistoryEntry, HistoryKind, Inherit, Next, Phase, Position, Reset, Sequence,
-    SourceInfo, Split, SplitChange, SplitId, Status,
+    AckedRange, Checkpoint, HistoryEntry, HistoryKind, Inherit, Next, Phase, Position, Reset,
+    Sequence, SourceInfo, Split, SplitChange, SplitId, Status,
 };
 pub use plan::{Change, Plan};
 pub use snapshot::Snapshot;

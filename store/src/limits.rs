@@ -11,6 +11,11 @@ pub const SPLIT_NAME_BYTES: usize = 4200;
 pub const OPAQUE_BYTES: usize = 64 << 10;
 /// The most parents of one split.
 pub const PARENTS: usize = 1024;
+/// The most acked ranges of one split.
+pub const ACKED_RANGES: usize = 4096;
+/// The most that one split's acked ranges may take, by
+/// [`AckedRange::size_bytes`](crate::AckedRange::size_bytes).
+pub const ACKED_BYTES: usize = 256 << 10;
 /// The longest key of application state.
 pub const STATE_KEY_BYTES: usize = 4 << 10;
 /// The longest value of application state.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use crate::control::Server;
 use crate::disk::files::{self, Directory};
-use crate::disk::{Access, Disk, OsDisk, journal};
+use crate::disk::{Access, Disk, OsDisk, VolatileDisk, journal};
 use crate::engine::Shared;
 use crate::{Change, ErrorKind, Plan, Result, Snapshot, SourceStore, limits};
 
@@ -124,6 +124,29 @@ impl Store {
     /// Opens a store, making it if there is none. See [`StoreOptions::open`].
     pub fn open_or_create(dir: impl AsRef<Path>) -> Result<Self> {
         Self::options().create(true).open(dir)
+    }
+
+    /// Makes a store for tests, which has no files and no control socket, and is gone with its last
+    /// handle. It runs the same code as any other. Its [`path`](Self::path) names no directory.
+    ///
+    /// ```
+    /// use leftoff_store::{Position, Store};
+    ///
+    /// let store = Store::in_memory()?;
+    /// store.source("orders")?.acquire("orders:0")?.commit(Position::Offset(42))?;
+    /// let split = store.snapshot()?.split("orders", "orders:0")?;
+    /// assert_eq!(split.position(), Some(&Position::Offset(42)));
+    /// # Ok::<(), leftoff_store::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// None is expected, since no disk is involved.
+    pub fn in_memory() -> Result<Self> {
+        // A longer journal is slower to make, and a shorter one folds more often.
+        const JOURNAL_BLOCKS: usize = 64;
+        let options = Self::options().create(true);
+        // Nothing can be made below /dev/null, so a file put beside this store fails at once.
+        options.disk(Arc::new(VolatileDisk::default()), JOURNAL_BLOCKS).open("/dev/null/in-memory")
     }
 
     /// The default options.

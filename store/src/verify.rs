@@ -176,6 +176,9 @@ impl Check<'_> {
             _ => row.marks.settled != (status == Status::Waiting),
         };
         require(holds, format_args!("{split} is {status}, but is not marked or indexed so"))?;
+        let holds = row.acked.is_empty() || status == Status::Active;
+        require(holds, format_args!("{split} is {status}, but has acked ranges"))?;
+        require(row.acked.check().is_ok(), format_args!("{split} has acked ranges past a limit"))?;
         let mut waits = false;
         for parent in &row.parents {
             let holds = self.rows.get(&keys::child(source, parent, id))?.is_some();
@@ -241,7 +244,7 @@ impl Check<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Inherit, Position, Reset, Store};
+    use crate::{AckedRange, Inherit, Position, Reset, Store};
 
     /// The problems of a store where `C` waits for `P`, once one row is overwritten.
     fn problems_after(
@@ -272,11 +275,21 @@ mod tests {
         };
         let without = |key| problems_after(key, |_, _| None);
         let with = |key| problems_after(key, |key, _| Some(codec::encode(key, &())));
-        assert_eq!(parent(|_| {}), "");
+        fn acked(row: &mut SplitRow, count: usize) {
+            let range = AckedRange::new(Position::Offset(2), Position::Offset(3), 1, 0);
+            row.acked = vec![range; count].into();
+        }
+        let finished_with_ranges = |row: &mut SplitRow| {
+            acked(row, 1);
+            row.status = Status::Finished;
+        };
+        assert_eq!(parent(|row| acked(row, 1)), "");
         for (problems, expected) in [
             (parent(|row| row.parents = vec!["C".into()]), "is its own ancestor"),
             (parent(|row| row.status = Status::Finished), "\"C\" of \"s\" waits, but no parent"),
             (parent(|row| row.status = Status::Deleted), "is deleted, but is not marked"),
+            (parent(finished_with_ranges), "is finished, but has acked ranges"),
+            (parent(|row| acked(row, 4097)), "has acked ranges past a limit"),
             (without(keys::split("s", "P")), "waits for \"P\", which is missing"),
             (without(keys::child("s", "P", "C")), "is not indexed under its parent"),
             (without(keys::source("s")), "is not a source"),

@@ -7,7 +7,8 @@ use bincode::config::{Configuration, Limit, LittleEndian, Varint};
 use bincode::{BorrowDecode, Encode};
 use jiff::Timestamp;
 
-use crate::model::{HistorySpan, Listed, Marks, RowChange, SplitRow};
+pub(crate) use super::split::WireSplit;
+use crate::model::{HistorySpan, Listed, RowChange};
 use crate::{
     Checkpoint, Error, HistoryEntry, HistoryKind, Inherit, Next, Phase, Position, Result,
     SourceInfo, Status,
@@ -197,51 +198,6 @@ impl Stored for Next {
 
     fn from_wire((checkpoint, keeps_phase): Self::Wire<'_>) -> Option<Self> {
         Some(Self { checkpoint: Checkpoint::from_wire(checkpoint)?, keeps_phase })
-    }
-}
-
-#[derive(Encode, BorrowDecode)]
-pub(crate) struct WireSplit<'a> {
-    status: u8,
-    checkpoint: Option<WireCheckpoint<'a>>,
-    parents: Vec<&'a str>,
-    inherit: u8,
-    resets: u64,
-    updated_ms: i64,
-    /// From the lowest bit: settled, pinned, read, had children.
-    flags: u8,
-    listed: u8,
-}
-
-impl Stored for SplitRow {
-    type Wire<'a> = WireSplit<'a>;
-
-    fn to_wire(&self) -> WireSplit<'_> {
-        let Marks { resets, updated_ms, settled, pinned, read, had_children, listed } = self.marks;
-        let flags = [had_children, read, pinned, settled];
-        WireSplit {
-            status: self.status.to_wire(),
-            checkpoint: self.checkpoint.as_ref().map(Stored::to_wire),
-            parents: self.parents.iter().map(|parent| parent.as_str()).collect(),
-            inherit: self.inherit.to_wire(),
-            resets,
-            updated_ms,
-            flags: flags.into_iter().fold(0, |bits, flag| bits << 1 | u8::from(flag)),
-            listed: listed.to_wire(),
-        }
-    }
-
-    fn from_wire(wire: WireSplit<'_>) -> Option<Self> {
-        let WireSplit { resets, updated_ms, .. } = wire;
-        let [settled, pinned, read, had_children] = [1, 2, 4, 8].map(|bit| wire.flags & bit != 0);
-        let listed = Listed::from_wire(wire.listed)?;
-        Some(Self {
-            status: Status::from_wire(wire.status)?,
-            checkpoint: optional::<Checkpoint>(wire.checkpoint)?.map(|c| c.with_resets(resets)),
-            parents: wire.parents.into_iter().map(Into::into).collect(),
-            inherit: Inherit::from_wire(wire.inherit)?,
-            marks: Marks { resets, updated_ms, settled, pinned, read, had_children, listed },
-        })
     }
 }
 

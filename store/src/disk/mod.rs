@@ -12,13 +12,16 @@ pub(crate) mod journal;
 pub(crate) mod keys;
 mod os;
 mod packed;
+mod split;
 #[cfg(test)]
 mod tests;
+mod volatile;
 
 pub(crate) use database::{Database, Reader, Writer};
 pub use io::{Access, Disk, DiskFile, Locked};
 pub use os::OsDisk;
 pub(crate) use packed::Packed;
+pub(crate) use volatile::VolatileDisk;
 
 /// The version of the whole store: its files, keys and frames.
 pub(crate) const FORMAT: u32 = 2;

@@ -21,6 +21,7 @@
 //! # Ok::<(), leftoff_store::Error>(())
 //! ```
 
+mod field;
 mod format;
 mod offsets;
 mod read;

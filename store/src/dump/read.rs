@@ -4,7 +4,8 @@ use std::io::BufRead;
 
 use serde::Deserialize;
 
-use super::record::{Count, FORMAT, Record, Tally, VERSION};
+use super::field::Count;
+use super::record::{FORMAT, Record, Tally, VERSION};
 use super::text::{Nesting, at_line, bad_json, unreadable};
 use crate::{Error, Result, limits};
 

@@ -4,18 +4,14 @@
 //! field may be renamed or reordered. Unknown fields are refused: a typo must not drop a position.
 
 use std::collections::BTreeSet;
-use std::fmt;
 
-use base64::Engine as _;
-use base64::engine::general_purpose::STANDARD as BASE64;
-use jiff::Timestamp;
-use serde::de::{self, MapAccess, Visitor};
-use serde::ser::SerializeMap;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
-use crate::model::{Listed, Marks, RowChange, SplitRow, timestamp};
+use super::field::{Bytes, Count, Hash, Time, position};
+use crate::model::{AckedRanges, Listed, Marks, RowChange, SplitRow};
 use crate::{
-    Checkpoint, HistoryEntry, HistoryKind, Inherit, Phase, Position, SourceInfo, SplitId, Status,
+    AckedRange, Checkpoint, HistoryEntry, HistoryKind, Inherit, Phase, Position, SourceInfo,
+    SplitId, Status,
 };
 
 pub(super) const FORMAT: &str = "leftoff-dump";
@@ -111,6 +107,40 @@ pub(super) struct SplitRecord {
     marks: BTreeSet<Mark>,
     #[serde(default, skip_serializing_if = "is_default")]
     updated: Option<Time>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    acked: Option<AckedRecord>,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct AckedRecord {
+    /// The split's `next` when it was dumped. Someone who edits that to rewind the split wants all
+    /// of its records again, so the ranges hold only while the two agree.
+    #[serde(deserialize_with = "position")]
+    beyond: Option<Position>,
+    ranges: Vec<RangeRecord>,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RangeRecord {
+    first: Position,
+    next: Position,
+    records: Count,
+    hash: Hash,
+}
+
+impl From<&AckedRange> for RangeRecord {
+    fn from(range: &AckedRange) -> Self {
+        let (first, next) = (range.first().clone(), range.next().clone());
+        Self { first, next, records: Count(range.records()), hash: Hash(range.hash()) }
+    }
+}
+
+impl From<RangeRecord> for AckedRange {
+    fn from(RangeRecord { first, next, records, hash }: RangeRecord) -> Self {
+        Self::new(first, next, records.0, hash.0)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -171,7 +201,7 @@ impl Record {
 }
 
 impl From<SplitRow> for SplitRecord {
-    fn from(SplitRow { status, checkpoint, parents, inherit, marks }: SplitRow) -> Self {
+    fn from(SplitRow { status, checkpoint, acked, parents, inherit, marks }: SplitRow) -> Self {
         let Marks { resets, updated_ms, settled, pinned, read, had_children, listed } = marks;
         let marks = [
             (read, Mark::Read),
@@ -184,6 +214,10 @@ impl From<SplitRow> for SplitRecord {
         let bytes = |field: fn(&Checkpoint) -> &[u8]| {
             Bytes(checkpoint.as_ref().map(field).unwrap_or_default().to_vec())
         };
+        let acked = (!acked.is_empty()).then(|| AckedRecord {
+            beyond: checkpoint.as_ref().map(|checkpoint| checkpoint.position.clone()),
+            ranges: acked.as_slice().iter().map(Into::into).collect(),
+        });
         Self {
             source: String::new(),
             split: None,
@@ -197,6 +231,7 @@ impl From<SplitRow> for SplitRecord {
             resets: Count(resets),
             marks: marks.into_iter().filter_map(|(is_set, mark)| is_set.then_some(mark)).collect(),
             updated: Some(Time(updated_ms)),
+            acked,
         }
     }
 }
@@ -224,12 +259,18 @@ impl SplitRecord {
                 (false, false) => Listed::AsSplit,
             },
         };
+        let acked = match self.acked {
+            Some(acked) if acked.beyond == self.next && self.status == Status::Active => {
+                Vec::from_iter(acked.ranges.into_iter().map(Into::into)).into()
+            }
+            _ => AckedRanges::NONE,
+        };
         let checkpoint = self.next.map(|next| {
             let checkpoint = Checkpoint::new(next).with_phase(self.phase).with_resets(marks.resets);
             checkpoint.with_identity(self.identity.0).with_detail(self.detail.0)
         });
         let parents = self.parents.into_iter().collect();
-        SplitRow { status: self.status, checkpoint, parents, inherit: self.inherit, marks }
+        SplitRow { status: self.status, checkpoint, acked, parents, inherit: self.inherit, marks }
     }
 }
 
@@ -254,107 +295,5 @@ impl Tally {
 
     pub fn checksum(&self) -> String {
         format!("crc32:{:08x}", self.crc.clone().finalize())
-    }
-}
-
-/// Takes a string, or a whole number as its digits.
-struct Digits;
-
-impl Visitor<'_> for Digits {
-    type Value = Option<String>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a string, or a whole number from 0 to 2^64 - 1")
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<Self::Value, E> {
-        Ok(Some(text.into()))
-    }
-
-    fn visit_u64<E>(self, number: u64) -> Result<Self::Value, E> {
-        Ok(Some(number.to_string()))
-    }
-
-    fn visit_unit<E>(self) -> Result<Self::Value, E> {
-        Ok(None)
-    }
-}
-
-fn position<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Position>, D::Error> {
-    let text = deserializer.deserialize_any(Digits)?;
-    text.map(|text| text.parse().map_err(de::Error::custom)).transpose()
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Serialize)]
-pub(super) struct Count(pub u64);
-
-impl<'de> Deserialize<'de> for Count {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let count = deserializer.deserialize_any(Digits)?.and_then(|text| text.parse().ok());
-        count.map(Self).ok_or_else(|| de::Error::custom("a count must be a whole number"))
-    }
-}
-
-/// Milliseconds since 1970, as RFC 3339.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) struct Time(i64);
-
-impl Serialize for Time {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&timestamp(self.0))
-    }
-}
-
-impl<'de> Deserialize<'de> for Time {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let time = String::deserialize(deserializer)?.parse::<Timestamp>();
-        Ok(Self(time.map_err(|_| de::Error::custom("a time must be RFC 3339"))?.as_millisecond()))
-    }
-}
-
-/// A string where the bytes are text, and `{"base64":"…"}` where they are not.
-#[derive(Default, PartialEq)]
-pub(super) struct Bytes(pub Vec<u8>);
-
-impl Serialize for Bytes {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let is_binary = |c: char| c.is_control() && !matches!(c, '\n' | '\r' | '\t');
-        match std::str::from_utf8(&self.0) {
-            Ok(text) if !text.contains(is_binary) => serializer.serialize_str(text),
-            _ => {
-                let mut map = serializer.serialize_map(Some(1))?;
-                map.serialize_entry("base64", &BASE64.encode(&self.0))?;
-                map.end()
-            }
-        }
-    }
-}
-
-impl<'de> Deserialize<'de> for Bytes {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(TextOrBase64).map(Self)
-    }
-}
-
-struct TextOrBase64;
-
-impl<'de> Visitor<'de> for TextOrBase64 {
-    type Value = Vec<u8>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a string or {\"base64\":\"…\"}")
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<Vec<u8>, E> {
-        Ok(text.into())
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Vec<u8>, A::Error> {
-        match map.next_entry::<String, String>()? {
-            Some((name, text)) if name == "base64" => {
-                BASE64.decode(text).map_err(|_| de::Error::custom("a value is not base64"))
-            }
-            _ => Err(de::Error::missing_field("base64")),
-        }
     }
 }

@@ -3,7 +3,8 @@
 use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 
-use super::record::{Bytes, Count, Record, Tally, VERSION};
+use super::field::{Bytes, Count};
+use super::record::{Record, Tally, VERSION};
 use super::{Format, Progress, offsets};
 use crate::disk::keys;
 use crate::tables::Rows;

@@ -6,7 +6,7 @@ use super::memory::Memory;
 use super::{Cell, Effects};
 use crate::disk::frame::Payload;
 use crate::disk::{Writer, codec};
-use crate::model::{Marks, SplitRow};
+use crate::model::{AckedRanges, Marks, SplitRow};
 use crate::tables::{Page, Rows, RowsMut};
 use crate::{Checkpoint, Error, ErrorKind, LeaseEnd, Next, Result};
 
@@ -22,6 +22,7 @@ const KEPT_UNDO_STEPS: usize = 4096;
 
 enum Undo {
     Advance { cell: Arc<Cell>, checkpoint: Option<Checkpoint>, marks: Marks },
+    Acked { cell: Arc<Cell>, acked: AckedRanges },
     Set { key: Vec<u8>, unfolded: Option<Option<Vec<u8>>> },
     Fence { cell: Arc<Cell>, why: LeaseEnd },
     Lease { cell: Arc<Cell> },
@@ -34,7 +35,7 @@ impl Scratch {
             match step {
                 Undo::Fence { cell, why } => effects.end(cell, why),
                 Undo::Set { key, .. } => effects.note_write(&key),
-                Undo::Advance { .. } | Undo::Lease { .. } => {}
+                Undo::Advance { .. } | Undo::Acked { .. } | Undo::Lease { .. } => {}
             }
         }
         self.undo.shrink_to(KEPT_UNDO_STEPS);
@@ -48,6 +49,7 @@ impl Scratch {
                     let row = &mut cell.state.lock().row;
                     (row.checkpoint, row.marks) = (checkpoint, marks);
                 }
+                Undo::Acked { cell, acked } => cell.state.lock().row.acked = acked,
                 Undo::Set { key, unfolded: Some(value) } => {
                     drop(memory.unfolded.0.insert(key, value))
                 }
@@ -140,12 +142,47 @@ impl<'a> Transaction<'a> {
         }
         let same_identity = stored.is_some_and(|stored| stored.identity == next.identity);
         self.scratch.payload.advance(&cell.key, &next, same_identity);
+        if !state.row.acked.is_empty() {
+            let acked = state.row.acked.clone();
+            self.scratch.undo.push(Undo::Acked { cell: cell.clone(), acked });
+        }
         let marks = state.row.marks;
         let checkpoint = state.row.advance(next, self.now_ms);
         self.memory.mark_moved(&cell, &mut state);
         drop(state);
         self.scratch.undo.push(Undo::Advance { cell, checkpoint, marks });
         Ok(())
+    }
+
+    /// Replaces a leased split's acked ranges. The lease goes on.
+    pub fn set_acked(&mut self, cell: Arc<Cell>, acked: AckedRanges) -> Result<()> {
+        let mut state = cell.state.lock();
+        if let Some(why) = state.fenced {
+            return Err(fenced(&cell, why));
+        }
+        if state.row.acked == acked {
+            return Ok(());
+        }
+        let (checkpoint, marks) = (state.row.checkpoint.clone(), state.row.marks);
+        let acked = std::mem::replace(&mut state.row.acked, acked);
+        state.row.stamp(self.now_ms);
+        self.scratch.payload.set(&cell.key, Some(&codec::encode(&cell.key, &state.row)));
+        self.memory.mark_moved(&cell, &mut state);
+        drop(state);
+        self.scratch.undo.push(Undo::Acked { cell: cell.clone(), acked });
+        self.scratch.undo.push(Undo::Advance { cell, checkpoint, marks });
+        Ok(())
+    }
+
+    /// Drops a split's acked ranges, whether or not it is leased. A lease goes on.
+    pub fn drop_acked(&mut self, key: Vec<u8>) -> Result<()> {
+        if let Some(cell) = self.memory.cells.get(&key) {
+            return self.set_acked(cell.clone(), AckedRanges::NONE);
+        }
+        match self.tables().rows().read::<SplitRow>(&key)? {
+            Some(row) if !row.acked.is_empty() => self.tables().put(key, &row.without_acked()),
+            _ => Ok(()),
+        }
     }
 
     /// Counts a reset on a split whose own holder is making it, so the lease goes on.

@@ -61,10 +61,11 @@ impl<'a> Edit<'a> {
         Ok(children)
     }
 
-    /// Writes a split, as changed now.
+    /// Writes a split, as changed now. Its acked ranges are dropped: they held for the split as it
+    /// was, and reading them again is always safe.
     pub(super) fn put(&mut self, id: &SplitId, mut row: SplitRow) -> Result<()> {
         row.stamp(self.now_ms);
-        self.set(id, Some(row))
+        self.set(id, Some(row.without_acked()))
     }
 
     /// Writes a split exactly as given.

@@ -68,10 +68,8 @@ impl Edit<'_> {
             return Err(mixed(id, "are in different phases"));
         }
         let marks = Marks { pinned: start.is_some(), ..Marks::default() };
-        self.put(
-            id,
-            SplitRow { status: Status::Waiting, checkpoint: start, parents, inherit, marks },
-        )?;
+        let status = Status::Waiting;
+        self.put(id, SplitRow { status, parents, inherit, marks, ..SplitRow::root(start) })?;
         self.release(vec![id.clone()])
     }
 

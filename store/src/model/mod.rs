@@ -1,5 +1,6 @@
 //! Values and rules. Nothing here does I/O or reads a clock.
 
+mod acked;
 mod checkpoint;
 mod cycle;
 mod edit;
@@ -11,6 +12,8 @@ mod reset;
 mod split;
 mod url;
 
+pub use acked::AckedRange;
+pub(crate) use acked::AckedRanges;
 pub use checkpoint::{Checkpoint, Next, Phase};
 pub(crate) use cycle::find_cycle;
 pub(crate) use edit::{Edit, Graph};

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Checkpoint, Position, Result, limits};
+use super::AckedRanges;
+use crate::{AckedRange, Checkpoint, Position, Result, limits};
 
 /// The name of a split within its source. Cheap to clone.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -182,11 +183,12 @@ pub(crate) struct Marks {
 /// All that is stored about a split.
 ///
 /// A waiting split is never settled; an active or finished one always is; a tombstone may be
-/// either. `parents` is sorted and has no repeats.
+/// either. `parents` is sorted and has no repeats. Only an active split has `acked` ranges.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct SplitRow {
     pub status: Status,
     pub checkpoint: Option<Checkpoint>,
+    pub acked: AckedRanges,
     pub parents: Vec<SplitId>,
     pub inherit: Inherit,
     pub marks: Marks,
@@ -197,6 +199,7 @@ impl SplitRow {
         Self {
             status: Status::Active,
             checkpoint,
+            acked: AckedRanges::NONE,
             parents: Vec::new(),
             inherit: Inherit::Continue,
             marks: Marks { settled: true, ..Marks::default() },
@@ -216,9 +219,14 @@ impl SplitRow {
         }
     }
 
-    /// Moves to `next`, and returns the checkpoint that was there.
+    pub fn without_acked(self) -> Self {
+        Self { acked: AckedRanges::NONE, ..self }
+    }
+
+    /// Moves to `next`, and returns the checkpoint that was there. The acked ranges go with that.
     pub fn advance(&mut self, next: Checkpoint, now_ms: i64) -> Option<Checkpoint> {
         self.marks.read |= !self.checkpoint.as_ref().is_some_and(|stored| stored.is_at(&next));
+        self.acked = AckedRanges::NONE;
         let before = self.checkpoint.replace(next);
         self.stamp(now_ms);
         before
@@ -244,7 +252,10 @@ impl Split {
     #[doc(hidden)]
     pub fn moved_to(&self, next: Checkpoint) -> Self {
         let checkpoint = Some(crate::Next::from(next).over(self.checkpoint()));
-        Self { id: self.id.clone(), row: SplitRow { checkpoint, ..self.row.clone() } }
+        Self {
+            id: self.id.clone(),
+            row: SplitRow { checkpoint, ..self.row.clone().without_acked() },
+        }
     }
 
     /// Its name.
@@ -265,6 +276,12 @@ impl Split {
     /// What to read next, or `None` if it never had a checkpoint.
     pub fn position(&self) -> Option<&Position> {
         self.checkpoint().map(Checkpoint::position)
+    }
+
+    /// The ranges of records that were [acked](crate::Commit::acked) beyond its checkpoint. A split
+    /// in the history has none.
+    pub fn acked(&self) -> &[AckedRange] {
+        self.row.acked.as_slice()
     }
 
     /// Its parents, sorted by name. `gc` may have dropped some of them.

@@ -1,5 +1,6 @@
 //! The store through its public API.
 
+mod acked;
 mod commits;
 mod dump;
 mod formats;

@@ -92,6 +92,7 @@ fn enums_keep_their_numbers() {
 #[test]
 fn a_sources_rows_keep_their_bytes() {
     let split = SplitRow {
+        acked: Default::default(),
         status: Status::Deleted,
         checkpoint: Some(checkpoint().with_resets(2)),
         parents: vec!["a".into(), "b".into()],

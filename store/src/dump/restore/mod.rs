@@ -225,7 +225,10 @@ impl Wanted {
         }
         parents.iter().try_for_each(SplitId::check)?;
         match self {
-            Self::Row(row) => row.checkpoint.iter().try_for_each(|checkpoint| checkpoint.check()),
+            Self::Row(row) => {
+                row.acked.check()?;
+                row.checkpoint.iter().try_for_each(|checkpoint| checkpoint.check())
+            }
             Self::Offset { next, .. } => next.iter().try_for_each(Position::check),
         }
     }
@@ -243,6 +246,8 @@ fn row_weight_bytes(row: &SplitRow) -> usize {
     let checkpoint = row.checkpoint.as_ref();
     weight_bytes(checkpoint.map(|checkpoint| checkpoint.position()), &row.parents)
         + checkpoint.map_or(0, |checkpoint| checkpoint.identity().len() + checkpoint.detail().len())
+        + row.acked.size_bytes()
+        + size_of_val(row.acked.as_slice())
 }
 
 fn weight_bytes(position: Option<&Position>, parents: &[SplitId]) -> usize {

@@ -23,7 +23,7 @@ impl Rules {
             Wanted::Row(row) => self.whole(line, row.clone(), stored)?,
             Wanted::Offset { next, finished, parents } => {
                 let row = self.with_parents(line, parents, stored)?;
-                moved(row, next.clone(), *finished, stored.is_none())
+                moved(row.without_acked(), next.clone(), *finished, stored.is_none())
             }
         };
         match (stored, &line.value) {

@@ -281,6 +281,7 @@ impl Saved {
             }
         }
         self.list_losses();
+        self.drop_doubtful_acks()?;
         for key in orphaned {
             if self.get(&key)?.is_none() {
                 self.losses.add(format!("{} is lost, and was put at its beginning", name(&key)));
@@ -295,6 +296,18 @@ impl Saved {
         }
         let losses = std::mem::take(&mut self.losses);
         Ok(Salvage { snapshot: Snapshot::new(self, ()), losses })
+    }
+
+    /// An old copy may be from before a reset, which asked for its acked records to be read again.
+    fn drop_doubtful_acks(&mut self) -> Result<()> {
+        let splits = self.old.keys().filter(|key| keys::parse_split(key).is_some());
+        for key in Vec::from_iter(splits.cloned()) {
+            let tables: &mut dyn RowsMut = self;
+            if let Some(row) = tables.rows().read::<SplitRow>(&key)? {
+                tables.put(key, &row.without_acked())?;
+            }
+        }
+        Ok(())
     }
 
     fn list_losses(&mut self) {
