@@ -246,6 +246,7 @@ impl Stored for HistoryEntry {
 }
 
 #[derive(Encode, BorrowDecode)]
+#[expect(clippy::large_enum_variant, reason = "nearly every change is a split")]
 pub(crate) enum WireChange<'a> {
     Split { id: &'a str, before: Option<WireSplit<'a>>, after: Option<WireSplit<'a>> },
     State { key: &'a [u8], before: Option<&'a [u8]> },
