@@ -1,6 +1,6 @@
 //! The errors that end a consumer's run, each with its way out.
 
-use crate::{Error, ErrorKind, Position, SplitId};
+use crate::{Error, ErrorKind, Position, Remedy, ResetTo, SplitId};
 
 /// The error for a task that panicked or was cancelled.
 pub(crate) fn died(what: &str, cause: tokio::task::JoinError) -> Error {
@@ -14,15 +14,13 @@ pub(crate) fn wiped(split: &SplitId, at: &Position, how: &str) -> Error {
     Error::new(ErrorKind::Expired, message)
         .with_split(split)
         .with_position(at.clone())
-        .with_hint("record the gap and go on:  leftoff ingest … --on-expired earliest")
+        .with_remedy(Remedy::AcceptGaps)
 }
 
 /// The error for a parent that came and went while the consumer was away.
 pub(crate) fn unseen_parent(parent: &SplitId, child: &SplitId) -> Error {
     let message = format!("{parent:?}, a parent of {child:?}, expired before it was ever read");
-    Error::new(ErrorKind::Expired, message)
-        .with_split(parent)
-        .with_hint("record the gap and go on:  leftoff ingest … --on-expired earliest")
+    Error::new(ErrorKind::Expired, message).with_split(parent).with_remedy(Remedy::AcceptGaps)
 }
 
 /// The error for a position that only an operator can mend.
@@ -33,14 +31,12 @@ pub(crate) fn undecidable(
     kind: ErrorKind,
     how: &str,
 ) -> Error {
-    let reset = |to| reset_command(source, split, kind == ErrorKind::Replaced, to);
-    let (earliest, latest) = (reset("earliest"), reset("latest"));
     Error::new(kind, format!("{} is at {at}, but {how}", split.escape_debug()))
+        .with_source_name(source)
         .with_split(split)
         .with_position(at.clone())
-        .with_hint(format!(
-            "read all that it holds:  {earliest}\nread only what is new:   {latest}"
-        ))
+        .with_remedy(Remedy::reset(split, ResetTo::Earliest))
+        .with_remedy(Remedy::reset(split, ResetTo::Latest))
 }
 
 /// The error for a position that has expired, with the range that is left if any is.
@@ -50,15 +46,17 @@ pub(crate) fn expiry(
     at: &Position,
     range: Option<(Position, Option<Position>)>,
 ) -> Error {
-    let always = "always:     leftoff ingest … --on-expired earliest";
-    let error = |how: String| {
-        let message = format!("{} is at {at}, but {how}", split.escape_debug());
-        Error::new(ErrorKind::Expired, message).with_split(split).with_position(at.clone())
+    let error = |how: String, remedy| {
+        Error::new(ErrorKind::Expired, format!("{} is at {at}, but {how}", split.escape_debug()))
+            .with_source_name(source)
+            .with_split(split)
+            .with_position(at.clone())
+            .with_remedy(remedy)
+            .with_remedy(Remedy::AcceptGaps)
     };
     let Some((earliest, end)) = range else {
-        let delete = format!("leftoff delete {} --split {} --execute", word(source), word(split));
-        return error("it has left the source before it was read to its end".into())
-            .with_hint(format!("skip it:    {delete}\n{always}"));
+        let how = "it has left the source before it was read to its end";
+        return error(how.into(), Remedy::delete(split));
     };
     let held = match &end {
         Some(end) => format!("holds {earliest} to {end}"),
@@ -67,27 +65,6 @@ pub(crate) fn expiry(
     let count =
         earliest.offset().zip(at.offset()).map(|(earliest, at)| earliest.saturating_sub(at));
     let count = count.map_or(String::new(), |count| format!("{count} "));
-    error(format!("the source now {held} ({count}records expired)"))
-        .with_available(earliest, end)
-        .with_hint(format!(
-            "skip them:  {}\n{always}",
-            reset_command(source, split, false, "earliest")
-        ))
-}
-
-fn reset_command(source: &str, split: &SplitId, others_too: bool, to: &str) -> String {
-    let others = if others_too { "   (name each replaced split, or use --all-splits)" } else { "" };
-    let others = if to == "earliest" { others } else { "" };
-    format!("leftoff reset {} --split {} --to-{to} --execute{others}", word(source), word(split))
-}
-
-/// A name as one word of a shell command.
-pub(crate) fn word(name: &str) -> String {
-    if name.chars().all(|c| c.is_alphanumeric() || "-_.:/@+".contains(c)) {
-        name.into()
-    } else if name.chars().any(char::is_control) {
-        format!("$'{}'", name.as_bytes().escape_ascii())
-    } else {
-        format!("'{}'", name.replace('\'', r"'\''"))
-    }
+    let how = format!("the source now {held} ({count}records expired)");
+    error(how, Remedy::reset(split, ResetTo::Earliest)).with_available(earliest, end)
 }

@@ -141,7 +141,9 @@ pub(crate) fn report(source: &str, meters: &Meters, event: &Event) {
             tracing::warn!(source, ?split, "possible gap at {at}: {reason}");
         }
         Event::Held { error } => {
-            tracing::error!(source, hint = error.hint(), "{}", error.summary());
+            // A subscriber can downcast the field, to word the remedies in its own way.
+            let whole: &(dyn std::error::Error + 'static) = error;
+            tracing::error!(source, error = whole, hint = error.hint(), "{}", error.summary());
         }
         Event::MonitorFailed { consecutive, error } => {
             tracing::warn!(source, consecutive, "a check failed: {}", error.summary());

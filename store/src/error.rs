@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Position, SplitId};
+use crate::{Position, Remedy, SplitId};
 
 /// The result of every call that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -87,7 +87,8 @@ impl ErrorKind {
     }
 }
 
-/// An error with a [kind](Error::kind), a cause chain and often a [way out](Error::hint).
+/// An error with a [kind](Error::kind), a cause chain and often a way out: in
+/// [words](Error::hint) for a person, and as [remedies](Error::remedies) for a program.
 ///
 /// `{}` prints the message alone; `{:#}` adds the causes and the way out.
 #[derive(Clone)]
@@ -97,7 +98,11 @@ pub struct Error(Arc<Details>);
 struct Details {
     kind: ErrorKind,
     message: String,
+    advice: Option<String>,
+    remedies: Vec<Remedy>,
+    /// The advice and the remedies, in words.
     hint: Option<String>,
+    source_name: Option<String>,
     cause: Option<Arc<dyn std::error::Error + Send + Sync>>,
     split: Option<SplitId>,
     position: Option<Position>,
@@ -110,7 +115,10 @@ impl Error {
         Self(Arc::new(Details {
             kind,
             message: message.into(),
+            advice: None,
+            remedies: Vec::new(),
             hint: None,
+            source_name: None,
             cause: None,
             split: None,
             position: None,
@@ -129,10 +137,8 @@ impl Error {
     }
 
     pub(crate) fn damaged(what: impl fmt::Display) -> Self {
-        Self::new(ErrorKind::Damaged, format!("the store is damaged: {what}")).with_hint(
-            "save what is still good with `leftoff dump --salvage --out FILE`, \
-             then `leftoff restore` it into a new store",
-        )
+        Self::new(ErrorKind::Damaged, format!("the store is damaged: {what}"))
+            .with_remedy(Remedy::Salvage)
     }
 
     pub(crate) fn newer(what: &str, found: u32, known: u32) -> Self {
@@ -145,10 +151,41 @@ impl Error {
         self
     }
 
-    /// Adds the way out.
+    fn with_way_out(self, set: impl FnOnce(&mut Details)) -> Self {
+        self.with(|details| {
+            set(details);
+            let mut ways = Vec::from_iter(details.advice.clone());
+            ways.extend(details.remedies.iter().map(Remedy::to_string));
+            details.hint = (!ways.is_empty()).then(|| ways.join("\nor "));
+        })
+    }
+
+    /// Sets the [advice](Self::advice): a way out, in words, that no [`Remedy`] stands for.
     #[must_use]
     pub fn with_hint(self, hint: impl Into<String>) -> Self {
-        self.with(|details| details.hint = Some(hint.into()))
+        self.with_way_out(|details| details.advice = Some(hint.into()))
+    }
+
+    /// Adds a remedy, as an alternative to the advice and to those before it.
+    #[must_use]
+    pub fn with_remedy(self, remedy: Remedy) -> Self {
+        self.with_way_out(|details| details.remedies.push(remedy))
+    }
+
+    /// Takes the advice and the remedies of an error that this one stands for.
+    #[must_use]
+    pub fn with_way_out_of(self, other: &Self) -> Self {
+        self.with_way_out(|details| {
+            details.advice.clone_from(&other.0.advice);
+            details.remedies.clone_from(&other.0.remedies);
+            details.source_name = details.source_name.take().or(other.0.source_name.clone());
+        })
+    }
+
+    /// Names the source that the error is about, as the store does.
+    #[must_use]
+    pub fn with_source_name(self, name: impl Into<String>) -> Self {
+        self.with(|details| details.source_name = Some(name.into()))
     }
 
     /// Adds the cause.
@@ -180,9 +217,24 @@ impl Error {
         self.0.kind
     }
 
-    /// The way out, for a person to read.
+    /// The way out, for a person to read: the advice and then each remedy, on a line of its own.
     pub fn hint(&self) -> Option<&str> {
         self.0.hint.as_deref()
+    }
+
+    /// What would mend it, for a program to act on. Any one of them is enough.
+    pub fn remedies(&self) -> &[Remedy] {
+        &self.0.remedies
+    }
+
+    /// The [hint](Self::hint) without the remedies, for a program that words those itself.
+    pub fn advice(&self) -> Option<&str> {
+        self.0.advice.as_deref()
+    }
+
+    /// The name in the store of the source that the error is about, where that is known.
+    pub fn source_name(&self) -> Option<&str> {
+        self.0.source_name.as_deref()
     }
 
     /// The split that the error is about.

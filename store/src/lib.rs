@@ -33,6 +33,7 @@ mod lease;
 pub mod limits;
 mod model;
 mod plan;
+mod remedy;
 #[cfg(feature = "sim")]
 mod sim;
 mod snapshot;
@@ -52,6 +53,7 @@ pub use model::{
     Sequence, SourceInfo, Split, SplitChange, SplitId, Status,
 };
 pub use plan::{Change, Plan};
+pub use remedy::{Remedy, ResetTo};
 pub use snapshot::Snapshot;
 pub use source::{SourceStore, Watch};
 pub use store::{Store, StoreOptions};

@@ -12,6 +12,7 @@ mod natural;
 mod output;
 mod parse;
 mod preview;
+mod remedy;
 mod table;
 
 use std::path::PathBuf;
@@ -44,8 +45,10 @@ pub fn main() -> ExitCode {
     let Arguments { store, verbosity, command } =
         Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     if matches.value_source("store") == Some(ValueSource::CommandLine) {
-        output::suggest_store(&store);
+        remedy::suggest_store(&store);
     }
+    let given = |id| matches.subcommand()?.1.try_get_one::<String>(id).ok()?;
+    given("name").or(given("source")).inspect(|source| remedy::suggest_source(source));
     verbosity.install();
     match command.run(&store) {
         Ok(()) => ExitCode::SUCCESS,

@@ -46,8 +46,13 @@ impl Locator {
             }
             Ok(_) => AnySource::from_url(url, &options).map(Ok),
             Err(_) => Ok(AnySource::from_url(url, &options).map_err(|cause| {
-                let hint = cause.hint().unwrap_or("say where the source is with --url").to_owned();
-                unknown("no usable URL").with_hint(hint).with_cause(cause)
+                match cause.hint() {
+                    Some(_) => unknown("no usable URL").with_way_out_of(&cause),
+                    None => {
+                        unknown("no usable URL").with_hint("say where the source is with --url")
+                    }
+                }
+                .with_cause(cause)
             })),
         }
     }

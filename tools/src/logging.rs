@@ -9,7 +9,8 @@ use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-use crate::output::{hint_lines, label, plain, say};
+use crate::output::{label, plain, say, way_out};
+use crate::remedy;
 
 static BAR: OnceLock<ProgressBar> = OnceLock::new();
 
@@ -62,7 +63,8 @@ impl Lines {
     fn text(&self, event: &Event<'_>) -> String {
         let mut fields = Fields::default();
         event.record(&mut fields);
-        let Fields { mut message, others, hint } = fields;
+        let Fields { message, others, source, error } = fields;
+        let mut message = remedy::with_flags(&message);
         if !others.is_empty() {
             let _ = write!(message, " ({})", others.join(", "));
         }
@@ -70,7 +72,8 @@ impl Lines {
         if self.with_time {
             line = format!("{:.3} {line}", jiff::Timestamp::now());
         }
-        line + &hint_lines(hint.as_deref())
+        line.extend(error.map(|error| way_out(&error, source.as_deref())));
+        line
     }
 }
 
@@ -88,14 +91,24 @@ impl<S: Subscriber> Layer<S> for Lines {
 struct Fields {
     message: String,
     others: Vec<String>,
-    hint: Option<String>,
+    source: Option<String>,
+    error: Option<leftoff::Error>,
 }
 
 impl Visit for Fields {
     fn record_str(&mut self, field: &Field, value: &str) {
         match field.name() {
-            "hint" => self.hint = Some(value.into()),
+            "source" => self.source = Some(value.into()),
+            // The error comes whole too, and its way out is worded from that.
+            "hint" => {}
             _ => self.record_debug(field, &value),
+        }
+    }
+
+    fn record_error(&mut self, field: &Field, value: &(dyn std::error::Error + 'static)) {
+        match value.downcast_ref::<leftoff::Error>() {
+            Some(error) => self.error = Some(error.clone()),
+            None => self.record_debug(field, &format_args!("{value}")),
         }
     }
 
@@ -126,19 +139,21 @@ mod tests {
 
     #[test]
     fn a_logged_error_shows_its_way_out_aimed_at_the_store_in_use() {
-        crate::output::suggest_store("/var/state".as_ref());
+        remedy::suggest_store("/var/state".as_ref());
         let (sender, lines) = mpsc::channel();
         tracing::subscriber::with_default(
             tracing_subscriber::registry().with(Capture(sender)),
             || {
-                let hint = Some("skip it:  leftoff reset app --execute\nor mend \x1b[2Jit");
-                tracing::error!(source = "app", hint, "a.gz is damaged");
+                let error = leftoff::Error::invalid("a.gz is damaged").with_hint("mend \x1b[2Jit");
+                let error = error.with_remedy(leftoff::Remedy::delete("a.gz"));
+                let whole: &(dyn std::error::Error + 'static) = &error;
+                tracing::error!(source = "app", error = whole, hint = error.hint(), "{error}");
             },
         );
         let expected = [
             "error: a.gz is damaged",
-            "  skip it:  leftoff --store /var/state reset app --execute",
-            r"  or mend \u{1b}[2Jit",
+            r"  mend \u{1b}[2Jit",
+            "  or skip its rest:  leftoff --store /var/state delete app --split a.gz --execute",
         ];
         assert_eq!(lines.try_recv().unwrap(), expected.join("\n"));
     }

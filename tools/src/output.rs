@@ -2,14 +2,13 @@
 
 use std::borrow::Cow;
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
+
 use std::process::ExitCode;
-use std::sync::OnceLock;
 
 use leftoff::{Error, ErrorKind, Result};
 use tracing::Level;
 
-static STORE_FLAG: OnceLock<String> = OnceLock::new();
+use crate::remedy;
 
 #[derive(Debug, thiserror::Error)]
 #[error("its reader has closed it")]
@@ -34,21 +33,10 @@ pub(crate) fn stdout_failed(cause: io::Error) -> Error {
     })
 }
 
-/// Makes the commands that we suggest name `store`, which was not the one that they would find.
-pub(crate) fn suggest_store(store: &Path) {
-    STORE_FLAG.get_or_init(|| match store.to_string_lossy() {
-        path if path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) => {
-            format!("--store {path}")
-        }
-        path => format!("--store '{}'", path.replace('\'', r"'\''")),
-    });
-}
-
-/// `text`, with each command that changes a store aimed at the store in use.
+/// A text of the tool's own, with each command that changes a store aimed at the store in use.
 pub(crate) fn suggestion(text: &str) -> String {
-    let Some(flag) = STORE_FLAG.get() else { return plain(text).into() };
     let aim = |text: String, verb| {
-        text.replace(&format!("leftoff {verb} "), &format!("leftoff {flag} {verb} "))
+        text.replace(&format!("leftoff {verb} "), &format!("{} ", remedy::command(verb)))
     };
     plain(&["reset", "delete", "undo"].into_iter().fold(text.into(), aim)).into()
 }
@@ -83,9 +71,13 @@ pub(crate) fn was_shown(error: &Error) -> bool {
     std::error::Error::source(error).is_some_and(|cause| cause.is::<Shown>())
 }
 
-/// An error's way out, as the lines that follow its own. Each starts with a newline.
-pub(crate) fn hint_lines(hint: Option<&str>) -> String {
-    hint.into_iter().flat_map(str::lines).map(|line| format!("\n  {}", suggestion(line))).collect()
+/// An error's way out, as the lines that follow its own. Each starts with a newline. `source` is
+/// the name that it was logged under.
+pub(crate) fn way_out(error: &Error, source: Option<&str>) -> String {
+    let advice = error.advice().into_iter().flat_map(str::lines);
+    let advice = advice.map(|line| suggestion(&remedy::with_flags(line)));
+    let lines = advice.chain(remedy::lines(error, source));
+    lines.map(|line| format!("\n  {}", plain(&line))).collect()
 }
 
 /// Prints an error and gives its exit code.
@@ -94,8 +86,8 @@ pub(crate) fn report(error: &Error) -> ExitCode {
         return ExitCode::SUCCESS;
     }
     if !was_shown(error) {
-        let hint = hint_lines(error.hint());
-        say(format_args!("{}: {}{hint}", label(Level::ERROR), plain(&error.summary())));
+        let (summary, way_out) = (remedy::with_flags(&error.summary()), way_out(error, None));
+        say(format_args!("{}: {}{way_out}", label(Level::ERROR), plain(&summary)));
     }
     error.kind().exit_code().into()
 }

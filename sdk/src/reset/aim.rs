@@ -5,7 +5,9 @@ use std::cmp::Ordering;
 use super::survey::{Listed, is_unfinished};
 use super::{Remark, To};
 use crate::dump::Place;
-use crate::{Checkpoint, Error, ErrorKind, Position, Result, Split, SplitId, Timestamp};
+use crate::{
+    Checkpoint, Error, ErrorKind, Position, Remedy, ResetTo, Result, Split, SplitId, Timestamp,
+};
 
 /// One split, as the store and the source have it.
 #[derive(Clone, Copy)]
@@ -126,7 +128,9 @@ impl Subject<'_> {
             let message = format!("{:?} was replaced, so its offset can't be shifted", self.id);
             return Err(Error::new(ErrorKind::Replaced, message)
                 .with_split(self.id)
-                .with_hint("accept the new log with --to-earliest, --to-latest or --to-offset"));
+                .with_hint("accept the new log by a reset to a position in it")
+                .with_remedy(Remedy::reset(self.id, ResetTo::Earliest))
+                .with_remedy(Remedy::reset(self.id, ResetTo::Latest)));
         }
         let offset = self.stored.and_then(|stored| match self.listed {
             Some(listed) => listed.offset_of(stored),

@@ -8,7 +8,7 @@ use super::{Condition, Decision, Remark, Request, Select, Survey, To};
 use crate::dump::Place;
 use crate::internals::not_found;
 use crate::source::Known;
-use crate::{Checkpoint, Error, ErrorKind, Inherit, Reset, Result, SplitId, Status};
+use crate::{Checkpoint, Error, ErrorKind, Inherit, Remedy, Reset, Result, SplitId, Status};
 
 impl Request {
     /// Works out each split's position. On a running store, read `stored` again after the survey.
@@ -79,7 +79,7 @@ impl Request {
         };
         Err(Error::invalid(format!("at that time, {id:?} {remark}{others}"))
             .with_split(id)
-            .with_hint("give an earlier time, or --allow-skip to pass over them"))
+            .with_hint("give an earlier time, or the option `allow_skip` to pass over them"))
     }
 }
 
@@ -238,14 +238,14 @@ fn reaches(at: &Checkpoint, end: &Checkpoint) -> bool {
 }
 
 fn refusal(id: &SplitId, why: Remark) -> Error {
-    let (kind, hint) = match why {
-        Remark::NotInSource => {
-            (ErrorKind::NotFound, "`leftoff delete` gives it up, and releases its children")
-        }
+    let kind =
+        if why == Remark::NotInSource { ErrorKind::NotFound } else { ErrorKind::InvalidInput };
+    let error = Error::new(kind, format!("{id:?} can't be reset: {why}")).with_split(id);
+    match why {
+        Remark::NotInSource => error.with_remedy(Remedy::delete(id)),
         Remark::UnrecordedChild => {
-            (ErrorKind::InvalidInput, "run the consumer first, or record it with `leftoff split`")
+            error.with_hint("run the consumer first, or record the split of its parent by hand")
         }
-        _ => (ErrorKind::InvalidInput, "leave it out, or give another target"),
-    };
-    Error::new(kind, format!("{id:?} can't be reset: {why}")).with_split(id).with_hint(hint)
+        _ => error.with_hint("leave it out, or give another target"),
+    }
 }

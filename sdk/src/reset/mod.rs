@@ -40,7 +40,7 @@ use std::fmt;
 pub use survey::{Condition, Survey};
 
 use crate::dump::Place;
-use crate::{Position, Reset, SplitId, Timestamp};
+use crate::{Position, Remedy, Reset, ResetTo, SplitId, Timestamp};
 
 /// Which splits to reset.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -91,6 +91,53 @@ impl Request {
     /// Moves the selected splits to a target.
     pub fn new(select: Select, to: To) -> Self {
         Self { select, to, reason: String::new(), allow_skip: false }
+    }
+
+    /// The request that carries out a remedy, or `None` if the remedy is no reset.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use leftoff::reset::Request;
+    /// use leftoff::source::Known;
+    /// use leftoff::sources::Generator;
+    /// use leftoff::{Consumer, Position, Store};
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> leftoff::Result<()> {
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// let (store, source) = (Store::open_or_create(&dir)?, || Generator::new().splits(1).records(10));
+    /// let numbers = store.source("numbers")?;
+    /// numbers.acquire("0")?.commit(Position::Offset(50))?;
+    /// let read = async || {
+    ///     let mut consumer = Consumer::builder(&store, "numbers", source()).start().await?;
+    ///     let first = consumer.next().await.map(|batch| batch.map(|batch| batch.ack()));
+    ///     consumer.close().await.and(first)
+    /// };
+    ///
+    /// // The checkpoint is past the end, and the first remedy is to read all that is there.
+    /// let error = read().await.unwrap_err();
+    /// let request = error.remedies().iter().find_map(Request::for_remedy).unwrap();
+    /// let stored = Known::of(&numbers)?;
+    /// let survey = request.survey(&source(), &stored, Duration::from_secs(8)).await;
+    /// numbers.reset(request.decide(&stored, &survey)?.reset().clone())?;
+    /// assert!(read().await?.is_some());
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn for_remedy(remedy: &Remedy) -> Option<Self> {
+        let (select, to) = match remedy {
+            Remedy::Reset { splits, to } => (Select::Splits(splits.clone()), to),
+            Remedy::StartOver { .. } => (Select::All, &ResetTo::Earliest),
+            _ => return None,
+        };
+        let to = match to {
+            ResetTo::Earliest => To::Earliest,
+            ResetTo::Latest => To::Latest,
+            ResetTo::Position(position) => To::Position(position.clone()),
+            _ => return None,
+        };
+        Some(Self::new(select, to))
     }
 
     /// Says why, for the history.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::{
-    Checkpoint, Error, Inherit, Result, Snapshot, SourceInfo, SourceStore, Split, SplitId,
+    Checkpoint, Error, Inherit, Remedy, Result, Snapshot, SourceInfo, SourceStore, Split, SplitId,
     Timestamp,
 };
 
@@ -157,7 +157,8 @@ impl Capabilities {
                 Err(Error::invalid(format!(
                     "{name:?} holds the checkpoints of {was}, not of {now}"
                 ))
-                .with_hint("go back to that URL, or give this one a --name of its own"))
+                .with_hint("go back to that URL")
+                .with_remedy(Remedy::UseAnotherName))
             }
         }
     }

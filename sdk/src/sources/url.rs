@@ -74,18 +74,20 @@ impl UrlOptions {
         self
     }
 
-    /// Refuses the options that are set and not among `allowed`, by their names in the command.
+    /// Refuses the options that are set and not among `allowed`, by their methods' names.
     pub(super) fn allow_only(&self, source: &str, allowed: &[&str]) -> Result<()> {
         let given = [
-            ("-X", !self.settings.is_empty()),
-            ("--group", self.group.is_some()),
-            ("--mirror-to", self.mirror_to.is_some()),
-            ("--complete", self.complete),
-            ("--exclude", !self.exclusions.is_empty()),
-            ("a second path", !self.more_paths.is_empty()),
+            ("set", !self.settings.is_empty()),
+            ("group", self.group.is_some()),
+            ("mirror_to", self.mirror_to.is_some()),
+            ("complete", self.complete),
+            ("exclude", !self.exclusions.is_empty()),
+            ("also", !self.more_paths.is_empty()),
         ];
         match given.iter().find(|(name, is_set)| *is_set && !allowed.contains(name)) {
-            Some((name, _)) => Err(Error::invalid(format!("{name} does not apply to {source}"))),
+            Some((name, _)) => {
+                Err(Error::invalid(format!("the option `{name}` does not apply to {source}")))
+            }
             None => Ok(()),
         }
     }
@@ -94,9 +96,9 @@ impl UrlOptions {
 #[cfg(feature = "_net")]
 #[cfg_attr(not(feature = "all-sources"), allow(dead_code, reason = "each source uses a part"))]
 impl UrlOptions {
-    /// Refuses every option but `-X`, and every setting that is not in one of `keys`.
+    /// Refuses every option but settings, and every setting that is not in one of `keys`.
     pub(super) fn allow_settings(&self, source: &str, keys: &[&[&str]]) -> Result<()> {
-        self.allow_only(source, &["-X"])?;
+        self.allow_only(source, &["set"])?;
         let keys = keys.concat();
         match self.settings.iter().find(|(key, _)| !keys.contains(&key.as_str())) {
             Some((key, _)) => Err(Error::invalid(format!("{source} has no setting {key}"))
@@ -197,7 +199,7 @@ impl AnySource {
             scheme => Err(match FEATURES.iter().find(|(known, _)| *known == scheme) {
                 Some((_, feature)) => {
                     Error::new(ErrorKind::Unsupported, format!("this build has no {scheme} source"))
-                        .with_hint(format!("build leftoff with `--features {feature}`"))
+                        .with_hint(format!("build leftoff with cargo's `--features {feature}`"))
                 }
                 None => {
                     let schemes = FEATURES.map(|(scheme, _)| scheme).join(", ");

@@ -64,7 +64,7 @@ async fn auto_reset_does_not_cover_beyond_the_end_replaced_or_diverged() {
         }
         let error = soon(consumer.next()).await.unwrap_err();
         assert_eq!((error.kind(), error.kind().exit_code()), (kind, 3));
-        assert!(error.hint().unwrap().contains("leftoff reset s --split a"), "{error:?}");
+        assert!(error.hint().unwrap().contains("reset \"a\" to the earliest"), "{error:?}");
     }
 }
 

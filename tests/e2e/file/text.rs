@@ -13,7 +13,7 @@ async fn half_line_is_held_until_its_newline_and_a_bounded_run_says_so() {
     for expected in [&["one"][..], &[]] {
         let seen = folder.run(folder.files()).await;
         assert_eq!(seen.lines, expected);
-        assert!(seen.has_notice(&["app.log", "no newline", "--complete"]), "{seen:?}");
+        assert!(seen.has_notice(&["app.log", "no newline", "`complete`"]), "{seen:?}");
     }
     folder.append("app.log", "o\n");
     let seen = folder.run(folder.files()).await;

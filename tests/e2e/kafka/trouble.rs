@@ -155,7 +155,7 @@ async fn a_topic_re_created_while_running_is_replaced_whether_shorter_or_longer(
         topic.produce(0, 100..100 + length);
         let error = failure(&mut consumer).await;
         assert_eq!(error.kind(), ErrorKind::Replaced, "{error}");
-        assert!(error.hint().unwrap().contains("leftoff reset"));
+        assert!(matches!(error.remedies()[0], leftoff::Remedy::Reset { .. }), "{error:?}");
         assert_eq!(rig.next(&topic, 0), Some(10));
     }
 }

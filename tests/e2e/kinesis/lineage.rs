@@ -138,7 +138,7 @@ async fn a_new_stream_is_not_hidden_by_the_finished_shards_of_the_old_one() {
     stream.put(5);
     let error = job.read_all(&stream).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Replaced);
-    assert!(error.hint().unwrap().contains("another --name"), "{error:?}");
+    assert_eq!(error.remedies(), [leftoff::Remedy::UseAnotherName]);
 }
 
 #[tokio::test]

@@ -230,7 +230,7 @@ impl Files {
     /// # Errors
     /// [`ErrorKind::InvalidInput`] for an option or a setting that files don't have.
     pub fn from_url(url: &str, options: &UrlOptions) -> Result<Self> {
-        options.allow_only("files", &["-X", "--complete", "--exclude", "a second path"])?;
+        options.allow_only("files", &["set", "complete", "exclude", "also"])?;
         let mut files = match url.strip_prefix("file:") {
             Some(url) => {
                 Self::of_nothing().try_with(|files| files.selection.add_url(&Os::new(), url))
@@ -332,7 +332,7 @@ impl Source for Files {
             .name("leftoff-files".into())
             .spawn(read)
             .map_err(|cause| Error::io("the thread that reads files can't be started", cause))?;
-        result.await.map_err(|_| Error::new(ErrorKind::Closed, "the reader of files panicked"))
+        result.await.map_err(|_| Error::new(ErrorKind::Panicked, "the reader of files panicked"))
     }
 }
 

@@ -153,7 +153,7 @@ impl Kafka {
             if !overruled.is_empty() {
                 tracing::warn!(
                     "the offsets of group {group} win over those restored for {}; to move the \
-                     group, use `leftoff reset --from-file`",
+                     group, reset it from that file",
                     name(&overruled)
                 );
             }

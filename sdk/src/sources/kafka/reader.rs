@@ -47,7 +47,9 @@ pub(super) async fn run(brokers: Arc<Brokers>, link: Link) -> Result<()> {
     };
     let thread = std::thread::Builder::new().name("leftoff-kafka".into());
     thread.spawn(move || result.send(read())).map_err(no_thread)?;
-    ended.await.unwrap_or_else(|_| Err(Error::new(ErrorKind::Closed, "the Kafka reader panicked")))
+    ended
+        .await
+        .unwrap_or_else(|_| Err(Error::new(ErrorKind::Panicked, "the Kafka reader panicked")))
 }
 
 /// A feed that is not being fetched yet.

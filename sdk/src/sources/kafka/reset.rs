@@ -46,7 +46,7 @@ impl Kafka {
         let row = |(partition, at): (&Partition, &Checkpoint)| {
             Committed::write(partition, at, NO_STORE).ok_or_else(|| {
                 Error::invalid(format!("{partition} can't go to {at}: a group holds only offsets"))
-                    .with_hint("use --to-earliest, or give an offset")
+                    .with_hint("reset it to the earliest, or give an offset")
             })
         };
         let rows = targets.iter().map(row).collect::<Result<Vec<_>>>()?;

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::native::{Code, Config, Failure};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Remedy, Result};
 
 /// Settings that the user may change.
 const DEFAULTS: [(&str, &str); 8] = [
@@ -28,7 +28,7 @@ const FIXED: [(&str, &str, &str); 9] = [
     (
         "auto.offset.reset",
         "error",
-        "the client would skip records in silence; use --start and --on-expired",
+        "the client would skip records in silence; use the option `start_at` and the option `on_expired`",
     ),
     ("enable.partition.eof", "true", "it is how reading gets past transaction markers"),
     ("allow.auto.create.topics", "false", "a mistyped topic would be created"),
@@ -67,8 +67,10 @@ impl Settings {
         self.topics.iter().try_for_each(|topic| check_topic(topic))?;
         match (&self.groups.join, &self.groups.mirror_to) {
             (Some(_), Some(_)) => {
-                return Err(Error::invalid("--group and --mirror-to can't be used together")
-                    .with_hint("a member commits to its own group already"));
+                return Err(Error::invalid(
+                    "the option `group` and the option `mirror_to` can't be used together",
+                )
+                .with_hint("a member commits to its own group already"));
             }
             (Some(group), None) | (None, Some(group)) => check_group(group)?,
             (None, None) => {}
@@ -90,7 +92,7 @@ impl Settings {
                 format!("differs from the source's brokers, {}", self.brokers)
             }
             ("group.id", _) if Some(value) != self.groups.join.as_deref() => {
-                "can't be set: use --group to join a group, or --mirror-to to commit to one".into()
+                "can't be set: use the option `group` to join a group, or the option `mirror_to` to commit to one".into()
             }
             _ => return Ok(()),
         };
@@ -168,7 +170,7 @@ impl Settings {
 fn check_brokers(brokers: &str) -> Result<()> {
     if brokers.contains('@') {
         return Err(Error::invalid("a Kafka address can't hold a login, as the store keeps it")
-            .with_hint("put sasl.username and sasl.password in a file, and pass it with -F"));
+            .with_remedy(Remedy::configure(["sasl.username", "sasl.password"])));
     }
     let is_address = |address: &str| {
         let (host, port) = match address.rsplit_once(':') {

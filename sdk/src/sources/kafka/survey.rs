@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::brokers::{Brokers, Mark, Offsets, Topics};
 use super::place::{self, Epoch, Partition};
-use crate::{Checkpoint, Error, Position, Result, Timestamp};
+use crate::{Checkpoint, Error, Position, Remedy, ResetTo, Result, Timestamp};
 
 /// What some partitions hold.
 pub(super) struct Survey {
@@ -76,7 +76,8 @@ impl Survey {
                 let message = format!("{partition} is at {other}, which is no Kafka offset");
                 return Err(Error::invalid(message)
                     .with_split(partition.split())
-                    .with_hint("give it an offset with `leftoff reset`"));
+                    .with_hint("reset it to an offset")
+                    .with_remedy(Remedy::reset(partition.split(), ResetTo::Earliest)));
             }
         };
         Ok((extent, next))

@@ -11,7 +11,7 @@ impl Kafka {
     /// # Errors
     /// [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput) for a bad URL or setting.
     pub fn from_url(url: &str, options: &UrlOptions) -> Result<Self> {
-        options.allow_only("Kafka", &["-X", "--group", "--mirror-to"])?;
+        options.allow_only("Kafka", &["set", "group", "mirror_to"])?;
         let bad = |why: &str| {
             Error::invalid(format!("the Kafka URL {why}"))
                 .with_hint("its form is kafka://host:9092[,host]/topic[,topic][?group=ID]")
@@ -27,12 +27,13 @@ impl Kafka {
         let mut kafka = topics.fold(Self::new(brokers), Self::topic);
         if let Some(query) = query {
             let group = query.strip_prefix("group=").filter(|group| !group.contains('&'));
-            let group = group.ok_or_else(|| bad("takes only ?group=ID; pass settings with -X"))?;
+            let group = group
+                .ok_or_else(|| bad("takes only ?group=ID; pass settings with the option `set`"))?;
             kafka = kafka.group(unescape(group).ok_or_else(|| bad("has a bad % escape"))?);
         }
         if let Some(group) = &options.group {
             if kafka.settings.groups.join.as_ref().is_some_and(|named| named != group) {
-                return Err(bad("names another group than --group"));
+                return Err(bad("names another group than the option `group`"));
             }
             kafka = kafka.group(group);
         }
@@ -96,7 +97,7 @@ mod tests {
             ("kafka://host/^a.*", "no name for a Kafka topic"),
             ("kafka://me:hunter2@host/orders", "login"),
             ("kafka://me:1/hunter2?@host/orders", "login"),
-            ("kafka://host/orders?sasl.password=hunter2", "-X"),
+            ("kafka://host/orders?sasl.password=hunter2", "`set`"),
             ("kafka://host/orders?group=%f", "escape"),
             ("kafka://host/orders?group=", "group's name"),
         ] {
@@ -112,10 +113,10 @@ mod tests {
         let with = |key, value| Kafka::from_url("kafka://h/t", &UrlOptions::new().set(key, value));
         for (key, value, cause) in [
             ("auto.offset.reset", "latest", "skip records"),
-            ("topic.auto.offset.reset", "earliest", "--start"),
+            ("topic.auto.offset.reset", "earliest", "`start_at`"),
             ("auto.commit.enable", "true", "durable"),
             ("isolation.level", "read_uncommitted", "aborted"),
-            ("group.id", "g", "--group"),
+            ("group.id", "g", "`group`"),
             ("bootstrap.servers", "other", "differs"),
             ("fetch.min.bytes", "many", "fetch.min.bytes"),
             ("sasl.pasword", "hunter2", "sasl.pasword"),

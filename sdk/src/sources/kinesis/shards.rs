@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use super::client::{Shard, Summary};
 use super::mark::Mark;
 use crate::source::{Known, SplitInfo};
-use crate::{Error, ErrorKind, Inherit, Position, Result, Split, SplitId, Status};
+use crate::{Error, ErrorKind, Inherit, Position, Remedy, Result, Split, SplitId, Status};
 
 #[derive(Default)]
 pub(super) struct Shards {
@@ -99,9 +99,12 @@ impl Shards {
             (_, Some(parent)) => format!("in this stream it is not a child of {parent}"),
             _ => return Ok(()),
         };
-        Err(Error::new(ErrorKind::Replaced, format!("{} was replaced: {how}", split.id()))
-            .with_split(split.id())
-            .with_hint("its shards differ too, so read it as a new source, under another --name"))
+        Err(Error::new(
+            ErrorKind::Replaced,
+            format!("{} was replaced: {how}; its shards differ too", split.id()),
+        )
+        .with_split(split.id())
+        .with_remedy(Remedy::UseAnotherName))
     }
 
     fn find_forgotten(&mut self, known: &Known) {

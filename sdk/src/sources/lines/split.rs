@@ -4,7 +4,7 @@ use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
 use super::settings::{LineSettings, MAX_LINE_SETTING};
 use crate::source::Chunk;
-use crate::{Error, Position};
+use crate::{Error, Position, Remedy};
 
 /// So many zero bytes in a row are a hole, and not text.
 pub(crate) const HOLE_BYTES: usize = 512;
@@ -26,11 +26,14 @@ pub(crate) struct TooLong {
 }
 
 impl TooLong {
-    pub fn in_text(&self, name: impl std::fmt::Display) -> Error {
-        let Self { offset, limit } = self;
-        Error::invalid(format!("the line at byte {offset} of {name} is longer than {limit} bytes"))
-            .with_position(Position::Offset(*offset))
-            .with_hint(format!("raise the limit:  leftoff ingest … -X {MAX_LINE_SETTING}=BYTES"))
+    /// Its error, with the remedy that passes over the line if the source has one.
+    pub fn in_text(&self, name: impl std::fmt::Display, skip: Option<Remedy>) -> Error {
+        let Self { offset, limit } = *self;
+        let message = format!("the line at byte {offset} of {name} is longer than {limit} bytes");
+        let set_to = (limit != LineSettings::default().max_line_bytes).then_some(limit as u64);
+        let raise = Remedy::RaiseLimit { setting: MAX_LINE_SETTING.into(), set_to };
+        let error = Error::invalid(message).with_position(Position::Offset(offset));
+        skip.into_iter().chain([raise]).fold(error, Error::with_remedy)
     }
 }
 

@@ -17,7 +17,7 @@ use super::pulse::Pulse;
 use super::wire::{HANG_UP_WITHIN, Wire, in_time, unreachable};
 use crate::source::{Chunk, Link};
 use crate::sources::relay::{Message, Relay, Turn};
-use crate::{Error, ErrorKind, Position, Result};
+use crate::{Error, ErrorKind, Position, Remedy, Result};
 
 /// The unacked messages that a broker is allowed.
 const WINDOW: u16 = 1000;
@@ -93,10 +93,12 @@ async fn log_in(source: &Mqtt, wire: &mut Wire, id: &str, expiry_s: u32) -> Resu
         _ => error,
     })?;
     let refused = format!("refused the connection ({:?})", answer.code);
+    let error = Error::invalid(format!("the MQTT broker at {} {refused}", source.host));
     let hint = match answer.code {
         Code::Success => return Ok(answer),
         Code::BadUserNamePassword | Code::NotAuthorized | Code::BadAuthenticationMethod => {
-            "check -X user and -X password, or the client's certificate"
+            let error = error.with_hint("check the login and any client certificate");
+            return Err(error.with_remedy(Remedy::configure(["user", "password"])));
         }
         Code::ClientIdentifierNotValid => "give an id that it takes, with ?client_id=ID",
         Code::Banned | Code::UnsupportedProtocolVersion | Code::ServerMoved => {
@@ -104,7 +106,7 @@ async fn log_in(source: &Mqtt, wire: &mut Wire, id: &str, expiry_s: u32) -> Resu
         }
         _ => return Err(unreachable(&source.host, &refused)),
     };
-    Err(Error::invalid(format!("the MQTT broker at {} {refused}", source.host)).with_hint(hint))
+    Err(error.with_hint(hint))
 }
 
 /// Checks the address and the login, and leaves no session behind.

@@ -18,7 +18,7 @@ use tokio::time;
 
 use super::Mqtt;
 use super::pulse::PATIENCE;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Remedy, Result};
 
 const READ_BYTES: usize = 64 << 10;
 pub(super) const HANG_UP_WITHIN: Duration = Duration::from_secs(2);
@@ -41,16 +41,18 @@ pub(super) fn unreachable(host: &str, what: &str) -> Error {
 
 fn failed(host: &str, cause: io::Error) -> Error {
     use rustls::Error::{AlertReceived, InvalidCertificate, InvalidMessage};
-    let hint = match cause.get_ref().and_then(|cause| cause.downcast_ref()) {
+    let error = Error::invalid(format!("TLS with the MQTT broker at {host} failed"));
+    match cause.get_ref().and_then(|cause| cause.downcast_ref()) {
         Some(InvalidCertificate(_)) => {
-            "check its name, or trust its CA with -X ssl.ca.location=FILE"
+            error.with_hint("check its name").with_remedy(Remedy::configure(["ssl.ca.location"]))
         }
-        Some(AlertReceived(_)) => "it may want -X ssl.certificate.location and ssl.key.location",
-        Some(InvalidMessage(_)) => "if that port has no TLS, use mqtt://",
-        _ => return unreachable(host, "is out of reach").with_cause(cause),
-    };
-    let message = format!("TLS with the MQTT broker at {host} failed");
-    Error::invalid(message).with_cause(cause).with_hint(hint)
+        Some(AlertReceived(_)) => {
+            error.with_remedy(Remedy::configure(["ssl.certificate.location", "ssl.key.location"]))
+        }
+        Some(InvalidMessage(_)) => error.with_hint("if that port has no TLS, use mqtt://"),
+        _ => unreachable(host, "is out of reach"),
+    }
+    .with_cause(cause)
 }
 
 pub(super) async fn in_time<T>(host: &str, work: impl Future<Output = Result<T>>) -> Result<T> {

@@ -15,15 +15,14 @@ use tokio::time::sleep;
 
 use super::settings::{Login, Settings};
 use crate::sources::Tls;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Remedy, Result};
 
 /// How long a server that owes an answer may send nothing but chatter, such as cluster news.
 const LONGEST_SILENCE: Duration = Duration::from_secs(10);
 const CHATTER_BYTES: u64 = 8 << 10;
 /// The client drops what a subscription has no room for.
 pub(super) const QUEUED_MESSAGES: usize = 2048;
-const LOGINS: &str = "give -X user=NAME -X password=SECRET, -X token=SECRET, -X nkey=SEED \
-                      or -X creds=FILE";
+const LOGINS: [&[&str]; 4] = [&["user", "password"], &["token"], &["nkey"], &["creds"]];
 
 pub(super) struct Connection {
     pub client: Client,
@@ -147,17 +146,18 @@ fn explain(error: &ConnectError, host: &str) -> Error {
     let cause = cause.map_or_else(|| error.to_string(), ToString::to_string);
     match error.kind() {
         ConnectErrorKind::AuthorizationViolation => {
-            Error::invalid(format!("the NATS server {host} refused the login")).with_hint(LOGINS)
+            let refused = Error::invalid(format!("the NATS server {host} refused the login"));
+            let logins = LOGINS.iter().map(|keys| Remedy::configure(keys.iter().copied()));
+            logins.fold(refused, Error::with_remedy)
         }
         ConnectErrorKind::Authentication => Error::invalid("the NKey seed is not valid")
             .with_hint("a user's seed is 58 letters and digits, and starts with SU"),
         kind if is_tls || kind == ConnectErrorKind::Tls => {
             // What follows a semicolon is advice on the client's own options.
             let cause = cause.split(';').next().unwrap_or_default();
-            Error::invalid(format!("TLS with the NATS server {host} failed: {cause}")).with_hint(
-                "name its authority with -X ssl.ca.location=FILE, and any certificate of yours \
-                 with -X ssl.certificate.location=FILE -X ssl.key.location=FILE",
-            )
+            Error::invalid(format!("TLS with the NATS server {host} failed: {cause}"))
+                .with_remedy(Remedy::configure(["ssl.ca.location"]))
+                .with_remedy(Remedy::configure(["ssl.certificate.location", "ssl.key.location"]))
         }
         ConnectErrorKind::ServerParse | ConnectErrorKind::Configuration => {
             Error::invalid(format!("can't use the NATS server {host}: {cause}"))

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::subject;
 use crate::sources::net::{Address, Secret};
 use crate::sources::{Tls, UrlOptions};
-use crate::{Error, Result};
+use crate::{Error, Remedy, Result};
 
 const FORM: &str = "nats[+tls]://HOST[:PORT][,HOST…]/STREAM[?subject=FILTER&subject=…]";
 const KEYS: [&str; 5] = ["user", "password", "token", "nkey", "creds"];
@@ -102,7 +102,7 @@ fn login(address: &Address, options: &UrlOptions) -> Result<Login> {
         // NATS's own clients read `nats://WORD@host` so, and it must not be stored as a name.
         (Some(token), None) if user.is_none() => Ok(Login::Token(Secret::new(token))),
         _ => Err(Error::invalid("a NATS user and password go together")
-            .with_hint("give -X user=NAME -X password=SECRET")),
+            .with_remedy(Remedy::configure(["user", "password"]))),
     }
 }
 

@@ -9,7 +9,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
 
-use crate::{Error, Result};
+use crate::{Error, Remedy, Result};
 
 const MOST_FILE_BYTES: u64 = 4 << 20;
 
@@ -67,7 +67,8 @@ impl Tls {
         };
         if roots.add_parsable_certificates(trusted).0 == 0 {
             return Err(Error::invalid("found no certificate authority to trust")
-                .with_hint("install ca-certificates, or give -X ssl.ca.location=FILE"));
+                .with_hint("install ca-certificates")
+                .with_remedy(Remedy::configure(["ssl.ca.location"])));
         }
         let provider = CryptoProvider::get_default().cloned();
         let provider = provider.unwrap_or_else(|| aws_lc_rs::default_provider().into());

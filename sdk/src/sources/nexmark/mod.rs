@@ -8,7 +8,7 @@ use self::events::Events;
 use super::UrlOptions;
 use super::computed::{self, Computed};
 use crate::source::{Capabilities, Known, Link, Source, SplitInfo, Target};
-use crate::{Checkpoint, Error, ErrorKind, Result, SplitId, Status, Timestamp};
+use crate::{Checkpoint, Error, ErrorKind, Remedy, Result, SplitId, Status, Timestamp};
 
 const FORM: &str = "nexmark:?events=N[&splits=N][&rate=N][&base-time=2026-03-01T08:00:00Z]";
 const MOST_SPLITS: u64 = 1024;
@@ -144,13 +144,11 @@ impl Source for Nexmark {
             let identity = split.checkpoint().map_or(&[][..], Checkpoint::identity);
             if !identity.is_empty() && identity != logs.identity() {
                 let message = format!("the events were replaced: {}", logs.mismatch(identity));
-                let hint = format!(
-                    "go back to those settings, give these another --name, or start over:  \
-                     leftoff reset SOURCE --url '{}' --all-splits --to-earliest --execute",
-                    self.settings.url()
-                );
-                let error = Error::new(ErrorKind::Replaced, message);
-                return Err(error.with_split(split.id()).with_hint(hint));
+                return Err(Error::new(ErrorKind::Replaced, message)
+                    .with_split(split.id())
+                    .with_hint("go back to those settings")
+                    .with_remedy(Remedy::UseAnotherName)
+                    .with_remedy(Remedy::StartOver { url: self.settings.url() }));
             }
         }
         Ok(ids.map(|id| SplitInfo::new(id).starts_at(logs.at(0))).collect())

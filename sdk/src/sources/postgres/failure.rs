@@ -42,14 +42,12 @@ fn meaning(code: &str) -> (ErrorKind, Option<&'static str>) {
         ),
         "42704" => (
             NotFound,
-            Some(
-                "if the publication is newer than the checkpoint, `leftoff reset` moves past that",
-            ),
+            Some("if the publication is newer than the checkpoint, a reset moves past that"),
         ),
         "22P02" => (
             InvalidInput,
             Some(
-                "if a key's type changed during the snapshot, a reset --to-earliest takes a new one",
+                "if a key's type changed during the snapshot, a reset to the earliest takes a new one",
             ),
         ),
         "22021" => {

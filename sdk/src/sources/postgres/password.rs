@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::settings::Settings;
 use crate::sources::net::Secret;
-use crate::{Error, Result};
+use crate::{Error, Remedy, Result};
 
 const MOST_FILE_BYTES: u64 = 1 << 20;
 
@@ -18,7 +18,8 @@ pub(super) fn find(settings: &Settings) -> Result<Secret> {
     let wanted = [host, &port.to_string(), &settings.database, &settings.user];
     look_up(&password_file()?, wanted).ok_or_else(|| {
         Error::invalid(format!("Postgres wants a password for {:?}", settings.user))
-            .with_hint("give it in PGPASSWORD, ~/.pgpass or -X password=…")
+            .with_hint("give it in PGPASSWORD or ~/.pgpass")
+            .with_remedy(Remedy::configure(["password"]))
     })
 }
 

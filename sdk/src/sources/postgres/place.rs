@@ -102,7 +102,7 @@ impl Start {
     pub fn of(checkpoint: &Checkpoint) -> Result<Self> {
         let bad = || {
             Error::invalid(format!("{checkpoint} is not a checkpoint of a Postgres slot"))
-                .with_hint("reset it to at:COMMIT_LSN.ROW, --to-earliest or --to-latest")
+                .with_hint("reset it to at:COMMIT_LSN.ROW, to the earliest or to the latest")
         };
         let is_beginning = *checkpoint.position() == Position::Beginning;
         let place = is_beginning.then(Place::default).or(Place::of(checkpoint.position()));

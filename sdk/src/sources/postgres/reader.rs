@@ -108,7 +108,7 @@ impl<'a> Reader<'a> {
             Trouble::Expired { why, earliest } => {
                 self.link.notice(format!(
                     "the slot {} lacks changes that were not read, as {why}. \
-                     A reset --to-earliest takes a new snapshot",
+                     A reset to the earliest takes a new snapshot",
                     self.settings.slot
                 ));
                 feed.expired(Some(earliest.checkpoint()), None);

@@ -20,7 +20,7 @@ use tokio::time;
 
 use super::PubSub;
 use crate::sources::Tls;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Remedy, Result};
 
 const PATIENCE: Duration = Duration::from_secs(8);
 /// A pull may wait for messages, and then bring 10 MB of them over a slow link.
@@ -65,7 +65,8 @@ async fn environment(source: &PubSub) -> Result<Environment> {
         None => Tokens::new(config).await,
     };
     let refused = Error::invalid("can't log in to Google Cloud")
-        .with_hint("give -X creds=FILE, or run `gcloud auth application-default login`");
+        .with_hint("run `gcloud auth application-default login`")
+        .with_remedy(Remedy::configure(["creds"]));
     match tokens {
         Ok(tokens) => Ok(Environment::GoogleCloud(Box::new(tokens))),
         Err(

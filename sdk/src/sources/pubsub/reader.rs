@@ -10,7 +10,7 @@ use super::client::Client;
 use super::{PubSub, mark};
 use crate::source::{Chunk, Link};
 use crate::sources::relay::{Message, Relay, Turn};
-use crate::{Error, ErrorKind, Position, Result, Timestamp};
+use crate::{Error, ErrorKind, Position, Remedy, Result, Timestamp};
 
 /// The longest that a killed run keeps its messages from the next.
 const LONGEST_LEASE_S: u16 = 10;
@@ -66,12 +66,12 @@ pub(super) async fn read(source: &PubSub, link: Link) -> Result<()> {
     match attach_and_read(source, &link, &mut relay).await {
         Err(error) if error.kind() == ErrorKind::NotFound => {
             relay.wiped("the subscription was deleted".into());
-            let message = format!("{error} any more, so the records that it held are lost");
+            let message = format!(
+                "{error} any more, so the records that it held are lost, and it must be created again"
+            );
             Err(Error::new(ErrorKind::Expired, message)
                 .with_split(&*source.subscription)
-                .with_hint(
-                    "create it again, then record the gap:  leftoff ingest … --on-expired earliest",
-                ))
+                .with_remedy(Remedy::AcceptGaps))
         }
         result => result,
     }
@@ -135,7 +135,7 @@ struct Reader<'a> {
 }
 
 fn joined<T>(task: Result<Result<T>, tokio::task::JoinError>) -> Result<T> {
-    task.map_err(|cause| Error::new(ErrorKind::Closed, "the client panicked").with_cause(cause))?
+    task.map_err(|cause| Error::new(ErrorKind::Panicked, "the client panicked").with_cause(cause))?
 }
 
 fn every(period: Duration) -> time::Interval {

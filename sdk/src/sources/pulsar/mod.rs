@@ -29,7 +29,7 @@ use self::settings::{Login, Settings};
 use super::net::Secret;
 use super::{Tls, UrlOptions};
 use crate::source::{Capabilities, Known, Link, Source, SplitInfo, Target};
-use crate::{Checkpoint, Error, ErrorKind, Result, SplitId, Status};
+use crate::{Checkpoint, Error, ErrorKind, Remedy, Result, SplitId, Status};
 
 /// How many partitions are asked about at a time.
 const AT_ONCE: usize = 16;
@@ -119,7 +119,7 @@ impl Source for Pulsar {
             let message = format!("the topic {topic} was replaced: it no longer has {id}");
             return Err(Error::new(ErrorKind::Replaced, message)
                 .with_split(id)
-                .with_hint("read the new topic under a new --name"));
+                .with_remedy(Remedy::UseAnotherName));
         }
         Ok(splits.into_iter().map(SplitInfo::new).collect())
     }

@@ -11,7 +11,7 @@ use super::entry::{Entry, EntryId, Place};
 use super::tap::{Begin, Tap};
 use super::{batch, locate, wire};
 use crate::source::{Chunk, Feed, Link};
-use crate::{Checkpoint, Error, ErrorKind, Position, Result};
+use crate::{Checkpoint, Error, ErrorKind, Position, Remedy, ResetTo, Result};
 
 const CHUNK_BYTES: usize = 1 << 20;
 /// How long a quiet connection goes without a word from us.
@@ -191,11 +191,11 @@ impl Reader<'_> {
 
     fn unreadable(&self, entry: &Entry, why: &str) -> Error {
         let (split, at, after) = (self.feed.split(), entry.id.at(0), entry.after());
-        let skip = format!("--split {split} --to-offset {} --execute", after.position());
+
         Error::new(ErrorKind::Unsupported, format!("the entry {at} of {split} {why}"))
             .with_split(split)
             .with_position(at)
-            .with_hint(format!("skip it: leftoff reset SOURCE {skip}"))
+            .with_remedy(Remedy::reset(split, ResetTo::Position(after.position().clone())))
     }
 
     async fn reach_goal(&mut self, tap: &mut Tap) -> Result<()> {

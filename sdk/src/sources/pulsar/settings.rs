@@ -2,7 +2,7 @@
 
 use crate::sources::net::{Address, Secret};
 use crate::sources::{Tls, UrlOptions};
-use crate::{Error, Result};
+use crate::{Error, Remedy, Result};
 
 const FORM: &str = "pulsar[+ssl]://HOST[:PORT][,HOST…]/TENANT/NAMESPACE/TOPIC[?subscription=NAME]";
 
@@ -44,7 +44,8 @@ impl Settings {
             (None, Some(user), Some(password)) => Some(Login::Password(user.into(), password)),
             _ => {
                 return Err(Error::invalid("a Pulsar login is a token, or a user and a password")
-                    .with_hint("give -X token=TOKEN, or -X user=USER -X password=PASSWORD"));
+                    .with_remedy(Remedy::configure(["token"]))
+                    .with_remedy(Remedy::configure(["user", "password"])));
             }
         };
         let subscription = address.value("subscription").map(Into::into);

@@ -10,7 +10,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::Instant;
 use tokio_util::codec::Decoder;
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Remedy, Result};
 
 /// The largest entry, packed or unpacked. A broker's own limit is 5 MiB by default.
 pub(super) const MOST_ENTRY_BYTES: usize = 64 << 20;
@@ -170,13 +170,18 @@ pub(super) fn wrong_answer() -> Error {
 
 pub(super) fn broken(address: &str, cause: std::io::Error) -> Error {
     use rustls::Error::{AlertReceived, InvalidCertificate, InvalidMessage};
-    let hint = match cause.get_ref().and_then(|inner| inner.downcast_ref()) {
-        Some(InvalidCertificate(_)) => "check the host's name, or give -X ssl.ca.location=FILE",
-        Some(AlertReceived(_)) => "check -X ssl.certificate.location and -X ssl.key.location",
-        Some(InvalidMessage(_)) => PORT_HINT,
-        _ => return unreachable(format!("can't reach Pulsar at {address}")).with_cause(cause),
-    };
-    Error::invalid(format!("TLS with {address} failed")).with_cause(cause).with_hint(hint)
+    let error = Error::invalid(format!("TLS with {address} failed"));
+    match cause.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(InvalidCertificate(_)) => error
+            .with_hint("check the host's name")
+            .with_remedy(Remedy::configure(["ssl.ca.location"])),
+        Some(AlertReceived(_)) => {
+            error.with_remedy(Remedy::configure(["ssl.certificate.location", "ssl.key.location"]))
+        }
+        Some(InvalidMessage(_)) => error.with_hint(PORT_HINT),
+        _ => unreachable(format!("can't reach Pulsar at {address}")),
+    }
+    .with_cause(cause)
 }
 
 /// The error for the broker's refusal of a request about `subject`.
@@ -186,7 +191,9 @@ pub(super) fn refusal(subject: &str, code: ServerError, said: &str) -> Error {
     match code {
         // Its words may quote the token.
         ServerError::AuthenticationError => Error::invalid("the broker refused the login")
-            .with_hint("check -X token, or -X user and -X password, or the client certificate"),
+            .with_hint("check the login and any client certificate")
+            .with_remedy(Remedy::configure(["token"]))
+            .with_remedy(Remedy::configure(["user", "password"])),
         ServerError::AuthorizationError => Error::invalid(refused)
             .with_hint("check the topic's name, and that the role may consume from it"),
         ServerError::TopicNotFound => {

@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use super::mark::{Mark, Version, is_end};
 use super::wire::Object;
 use crate::source::{Known, SplitInfo, Target};
-use crate::{Checkpoint, Error, ErrorKind, Result, Split, SplitId, Status};
+use crate::{Checkpoint, Error, ErrorKind, Remedy, Result, Split, SplitId, Status};
 
 /// Until an object is read, only its key can warn that its size is not the length of its text.
 const PACKED_SUFFIXES: [&str; 5] = [".gz", ".zst", ".zstd", ".xz", ".bz2"];
@@ -93,13 +93,15 @@ impl Entry {
 /// Refuses a prefix that leaves out a stored object, which would be taken for deleted.
 pub(super) fn check_prefix(prefix: &str, known: &Known) -> Result<()> {
     let live = known.iter().filter(|split| split.status() != Status::Deleted);
-    let mut keys = live.filter_map(|split| Some(Version::of(split.id())?.0.key));
-    match keys.find(|key| !key.starts_with(prefix)) {
+    let keys = live.filter_map(|split| Some((split.id(), Version::of(split.id())?.0.key)));
+    let outside = Vec::from_iter(keys.filter(|(_, key)| !key.starts_with(prefix)));
+    match outside.first() {
         None => Ok(()),
-        Some(key) => Err(Error::invalid(format!("the prefix {prefix:?} leaves out {key:?}"))
-            .with_hint(
-                "mend the URL, or give up the stored objects outside it with `leftoff delete --split`",
-            )),
+        Some((_, key)) => Err(Error::invalid(format!("the prefix {prefix:?} leaves out {key:?}"))
+            .with_hint("mend the URL")
+            .with_remedy(Remedy::Delete {
+                splits: outside.iter().map(|(id, _)| (*id).clone()).collect(),
+            })),
     }
 }
 

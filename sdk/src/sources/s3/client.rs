@@ -20,7 +20,7 @@ use super::mark::Version;
 use super::text::HEAD_BYTES;
 use super::wire::{self, Object, Page, Refusal};
 use crate::sources::{Tls, aws};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Remedy, Result};
 
 /// Each takes a split in the store, and memory in every listing.
 const MOST_OBJECTS: usize = 1_000_000;
@@ -139,7 +139,7 @@ impl Client {
         let url = wire::object_url(&self.bucket_url, &version.key).ok_or_else(|| {
             Error::new(ErrorKind::Unsupported, &failed)
                 .with_cause("its key has a . or .. between slashes")
-                .with_hint("copy it to another key, and skip this one with `leftoff delete`")
+                .with_hint("to read it, copy it to another key before its rest is skipped")
         })?;
         let headers = [
             ("range", format!("bytes={}-{}", range.start, range.end - 1)),
@@ -327,10 +327,7 @@ fn broken(failed: &str, failure: &HttpError) -> Error {
     let cause = aws::causes(failure.source().unwrap_or(failure));
     match is_about_tls(failure) {
         false => unusable(failed, &cause),
-        true => Error::invalid(failed).with_cause(cause).with_hint(
-            "check the endpoint's scheme and host; to trust a private authority, set \
-             AWS_CA_BUNDLE or -X ssl.ca.location=FILE",
-        ),
+        true => Error::invalid(failed).with_cause(cause).with_hint("check the endpoint's scheme and host; to trust a private authority, set AWS_CA_BUNDLE").with_remedy(Remedy::configure(["ssl.ca.location"])),
     }
 }
 

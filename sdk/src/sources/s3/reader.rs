@@ -15,7 +15,7 @@ use super::mark::{Mark, Version, is_end};
 use super::text::{Flaw, HEAD_BYTES, Step, Text};
 use crate::source::{Command, Feed, Link};
 use crate::sources::lines::LineSettings;
-use crate::{Error, ErrorKind, Position, Result, SplitId};
+use crate::{Error, ErrorKind, Position, Remedy, Result, SplitId};
 
 /// A range is fetched whole, so no connection has to outlast back-pressure.
 const RANGE_BYTES: u64 = 4 << 20;
@@ -61,7 +61,7 @@ pub(super) async fn read(
             },
             Some(ended) = tasks.join_next() => {
                 if let Some(panic) = ended.err().filter(|error| error.is_panic()) {
-                    return Err(Error::new(ErrorKind::Closed, "the source panicked").with_cause(panic));
+                    return Err(Error::new(ErrorKind::Panicked, "the source panicked").with_cause(panic));
                 }
                 running.retain(|_, task| !task.is_finished());
                 if tasks.is_empty() && waiting.is_empty() {
@@ -112,15 +112,16 @@ impl Reader {
                 feed.beyond_end(Position::Offset(0), Position::Offset(end));
             }
             Err(Cut::Flawed(Flaw::TooLong(line))) => {
-                feed.fail(line.in_text(name).with_split(split))
+                feed.fail(line.in_text(name, None).with_split(split))
             }
             Err(Cut::Flawed(Flaw::Unreadable(why))) => {
-                let word = split.replace('\'', r"'\''");
-                let hint = format!(
-                    "overwrite it, or skip it:  leftoff delete SOURCE --split '{word}' --execute"
-                );
                 let error = Error::invalid(format!("can't read {name} past byte {next}: {why}"));
-                feed.fail(error.with_split(split).with_hint(hint));
+                let error = error.with_hint("overwrite it").with_remedy(Remedy::delete(&split));
+                feed.fail(error.with_split(split));
+            }
+            // This object alone can't be fetched, so giving it up lets the others be read.
+            Err(Cut::Failed(error)) if error.kind() == ErrorKind::Unsupported => {
+                feed.fail(error.with_remedy(Remedy::delete(&split)).with_split(split));
             }
             Err(Cut::Failed(error)) => feed.fail(error.with_split(split)),
         }

@@ -128,7 +128,7 @@ impl Refusal {
     }
 
     pub fn error(&self, status: u16, message: &str, our_region: &str) -> Error {
-        use ErrorKind::{InvalidInput, NotFound, Unreachable};
+        use ErrorKind::{InvalidInput, NotFound, Unreachable, Unsupported};
         let region = self.region.as_deref().filter(|r| !r.is_empty() && *r != our_region);
         let (kind, hint) = match (self.code.as_str(), status, region) {
             ("RequestTimeout" | "ExpiredToken" | "SlowDown", ..) | (_, 408 | 429 | 500.., _) => {
@@ -139,10 +139,7 @@ impl Refusal {
                 (InvalidInput, Some(format!("add ?region={} to the URL", region.escape_debug())))
             }
             ("", ..) => (InvalidInput, Some("check AWS_ENDPOINT_URL, its scheme and port".into())),
-            ("InvalidObjectState", ..) => (
-                InvalidInput,
-                Some("restore it from its archive, or skip it with `leftoff delete`".into()),
-            ),
+            ("InvalidObjectState", ..) => (Unsupported, Some("restore it from its archive".into())),
             _ => {
                 let hint = "check the credentials and the clock; reading takes s3:ListBucket and \
                             s3:GetObject, and kms:Decrypt if the objects are encrypted";

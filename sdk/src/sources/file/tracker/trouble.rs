@@ -7,7 +7,7 @@ use std::path::Path;
 use super::consulting::Findings;
 use super::track::{Flaw, Place, State, Track};
 use super::{Effect, Tracker};
-use crate::errors::word;
+
 use crate::sources::file::disk::{Disk, FileId, Kind};
 use crate::sources::file::mark::{Gap, Identity};
 use crate::sources::file::pattern::Selection;
@@ -15,8 +15,8 @@ use crate::sources::file::scan::{Logs, Scan};
 use crate::sources::file::table::Refusal;
 use crate::sources::file::text::Ending;
 use crate::sources::file::{Map, Set};
-use crate::sources::lines::{LineSettings, TooLong};
-use crate::{Error, ErrorKind, Result};
+use crate::sources::lines::TooLong;
+use crate::{Error, ErrorKind, Position, Remedy, ResetTo, Result};
 
 #[derive(Default)]
 pub(super) struct Troubles {
@@ -118,10 +118,9 @@ impl<D: Disk> Tracker<D> {
                         "{} is packed with {packing}, which is not unpacked",
                         shown.display()
                     );
-                    errors.push(Error::invalid(message).with_hint(format!(
-                        "unpack it, or pack it with gzip, zstd, xz or bzip2\n{}",
-                        how_to_exclude(&shown)
-                    )));
+                    let hint = "unpack it, or pack it with gzip, zstd, xz or bzip2";
+                    errors
+                        .push(Error::invalid(message).with_hint(hint).with_remedy(exclude(&shown)));
                 }
                 _ => {}
             }
@@ -169,8 +168,8 @@ impl<D: Disk> Tracker<D> {
             let shown = || self.selection.shown(&file.entry.path);
             if self.settings.complete || (stub.is_retired && is_quiet) {
                 let message = format!("{} can't be unpacked: it is cut short", shown().display());
-                let hint = format!("put a whole copy in its place\n{}", how_to_exclude(&shown()));
-                stub.error = Some(Error::invalid(message).with_hint(hint));
+                let error = Error::invalid(message).with_hint("put a whole copy in its place");
+                stub.error = Some(error.with_remedy(exclude(&shown())));
                 self.troubles.are_stale = true;
             } else if (is_quiet || is_bounded) && !std::mem::replace(&mut stub.has_notice, true) {
                 self.effects.push_back(Effect::Notice(unfinished_end(&shown(), true)));
@@ -207,31 +206,20 @@ impl<D: Disk> Tracker<D> {
     fn error_of(&self, track: &Track, source: &str) -> Option<Error> {
         let (flaw, id) = track.flaw.as_ref().zip(track.id.as_ref())?;
         let shown = self.selection.shown(&track.mark.identity.path);
-        let split = format!("{} --split {}", word(source), word(id));
         let error = match flaw {
             Flaw::TooLong(line @ TooLong { offset, limit }) => {
-                let error = line.in_text(shown.display());
-                let setting = match *limit == LineSettings::default().max_line_bytes {
-                    true => String::new(),
-                    false => format!(" -X max.line.bytes={limit}"),
-                };
-                let within = offset + *limit as u64;
-                let skip = format!("leftoff reset {split} --to-offset {within}{setting} --execute");
-                let hint =
-                    format!("skip that line:   {skip}\n{}", error.hint().unwrap_or_default());
-                error.with_hint(hint)
+                let within = ResetTo::Position(Position::Offset(offset + *limit as u64));
+                line.in_text(shown.display(), Some(Remedy::reset(id, within)))
             }
             Flaw::Damaged(how) => {
                 let (shown, offset) = (shown.display(), track.mark.offset);
                 let message = format!("{shown} can't be unpacked past byte {offset}: {how}");
-                Error::invalid(message).with_hint(format!(
-                    "if the lines so far were intact, put a whole copy in its place\n\
-                     or else skip its rest:  leftoff delete {split} --execute\n\
-                     after that, a whole copy is read from its start"
-                ))
+                let hint = "if the lines so far were intact, put a whole copy in its place \
+                            (once its rest is skipped, a copy is read from its start)";
+                Error::invalid(message).with_hint(hint).with_remedy(Remedy::delete(id))
             }
         };
-        Some(error.with_split(id))
+        Some(error.with_source_name(source).with_split(id))
     }
 
     fn has_excluded_match(&self) -> bool {
@@ -275,7 +263,7 @@ impl<D: Disk> Tracker<D> {
             }
             None if self.has_excluded_match() => not_found(
                 format!("every file that matches {globs} is excluded"),
-                "narrow --exclude".into(),
+                "narrow the option `exclude`".into(),
             ),
             None => {
                 let bases = self.selection.bases.iter().map(|base| base.to_string_lossy());
@@ -291,21 +279,20 @@ impl<D: Disk> Tracker<D> {
 pub(super) fn unreadable(shown: &Path, cause: &io::Error) -> Error {
     match cause.kind() {
         io::ErrorKind::PermissionDenied => {
-            Error::invalid(format!("{} is not read: permission denied", shown.display())).with_hint(
-                format!("give this user the right to read it\n{}", how_to_exclude(shown)),
-            )
+            Error::invalid(format!("{} is not read: permission denied", shown.display()))
+                .with_hint("give this user the right to read it")
         }
         kind => Error::io(
             format!("{} can't be read", shown.display()),
             io::Error::new(kind, cause.to_string()),
         )
-        .with_hint(format!("mend the disk or its mount\n{}", how_to_exclude(shown))),
+        .with_hint("mend the disk or its mount"),
     }
+    .with_remedy(exclude(shown))
 }
 
-fn how_to_exclude(shown: &Path) -> String {
-    let glob = glob::Pattern::escape(&shown.to_string_lossy());
-    format!("or leave it out:  leftoff ingest … --exclude {}", word(&glob))
+fn exclude(shown: &Path) -> Remedy {
+    Remedy::Exclude { glob: glob::Pattern::escape(&shown.to_string_lossy()) }
 }
 
 pub(super) fn unfinished_end(shown: &Path, is_packed: bool) -> String {
@@ -314,7 +301,7 @@ pub(super) fn unfinished_end(shown: &Path, is_packed: bool) -> String {
         true => format!("{shown} is cut short or still being written; its rest is awaited"),
         false => format!(
             "{shown} ends in a line with no newline, which is held until it has one \
-             (--complete reads it now)"
+             (the option `complete` reads it now)"
         ),
     }
 }
