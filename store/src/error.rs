@@ -44,6 +44,9 @@ pub enum ErrorKind {
     OutcomeUnknown,
     /// The source does not answer. Try again.
     Unreachable,
+    /// Reading waits for the application. It is a cause in a consumer's health, and no call fails
+    /// with it.
+    Stalled,
     /// The monitor's checks failed too many times in a row.
     MonitorLimit,
     /// The store or the consumer was closed.
@@ -72,7 +75,7 @@ impl ErrorKind {
         use ErrorKind::*;
         match self {
             Fenced | Hole | AckDropped | StalePlan | Io | OutcomeUnknown | Unreachable
-            | MonitorLimit | Closed | Panicked => 1,
+            | MonitorLimit | Closed | Panicked | Stalled => 1,
             InvalidInput | NotFound | Unsupported | GoesBack | NotActive | UnknownParent
             | Cycle | OtherParents | MixedParents => 2,
             Expired | BeyondEnd | Replaced | Diverged => 3,
