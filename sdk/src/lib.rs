@@ -8,29 +8,22 @@
 //!
 //! All of `leftoff-store` is re-exported here. To read something else, write a [`source`].
 
-mod batch;
-mod builder;
 pub mod conformance;
 mod consumer;
 mod errors;
-mod event;
-mod handle;
-mod hub;
-mod monitor;
-mod progress;
+
 mod record;
 pub mod reset;
 pub mod source;
 pub mod sources;
-mod supervisor;
+
 mod telemetry;
 
-pub use batch::{Ack, Batch};
-pub use builder::{ConsumerBuilder, OnExpired, Start};
-pub use consumer::Consumer;
-pub use event::Event;
-pub use handle::{Handle, SplitProgress};
+pub use consumer::{
+    Ack, Batch, BlockingConsumer, Consumer, ConsumerBuilder, Event, Handle, Health, HealthState,
+    IntoIter, Monitor, OnExpired, OwnedRecord, Records, SplitProgress, Start, Until, Workers,
+};
 pub use leftoff_store::*;
-pub use monitor::Monitor;
-pub use record::{Iter, Record, Records};
+
+pub use record::{Iter, Record};
 pub use source::Source;

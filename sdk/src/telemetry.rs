@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use metrics::{Counter, Gauge, Histogram, Unit};
 
-use crate::source::Chunk;
+use crate::record::Slice;
 use crate::{Checkpoint, Event, Position, SplitId};
 
 pub(crate) struct Meters {
@@ -93,9 +93,9 @@ impl Meters {
         self.offsets_passed = self.offsets_passed.saturating_add(offsets);
     }
 
-    pub fn delivered(&self, chunk: &Chunk) {
-        self.records.increment(chunk.len() as u64);
-        self.bytes.increment(chunk.len_bytes() as u64);
+    pub fn delivered(&self, records: &Slice) {
+        self.records.increment(records.len() as u64);
+        self.bytes.increment(records.len_bytes() as u64);
     }
 
     pub fn skipped(&self, records: u64) {

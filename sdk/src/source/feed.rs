@@ -4,7 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{Chunk, SplitInfo};
-use crate::hub::{Closing, FeedId, Hub, State};
+use crate::consumer::driver::Hub;
+use crate::consumer::machine::{Closing, FeedId, FeedInput, Input};
 use crate::{Checkpoint, Error, ErrorKind, Next, Position, Result, SplitId};
 
 /// The right to send one split's records, from [`start`](Self::start) on.
@@ -43,7 +44,7 @@ impl Feed {
 
     /// Whether the consumer has stopped it.
     pub fn is_stopped(&self) -> bool {
-        self.hub.update(|state| !state.is_feeding(&self.id))
+        self.hub.look(|machine| !machine.is_feeding(&self.id))
     }
 
     /// Waits for room, then sends records, and `next`, which is what to read after them.
@@ -55,19 +56,25 @@ impl Feed {
     /// # Errors
     /// [`ErrorKind::Closed`] if the feed has stopped.
     pub async fn send(&self, chunk: Chunk, next: impl Into<Next>) -> Result<()> {
-        let mut load = Some((chunk, next.into()));
-        let send = |state: &mut State| {
-            let ready = state.has_room() || !state.is_feeding(&self.id);
-            load.take_if(|_| ready).map(|(chunk, next)| state.receive(&self.id, chunk, next))
-        };
-        self.hub.source_waits_for(send).await
+        let next = next.into();
+        let is_ready =
+            || self.hub.look(|machine| machine.has_room() || !machine.is_feeding(&self.id));
+        self.hub.source_waits_for(|| is_ready().then_some(())).await;
+        self.send_now(chunk, next)
     }
 
     /// As [`send`](Self::send) without the wait, for a source that has seen
     /// [room](super::Link::has_room) since its last read from the server.
     pub fn send_now(&self, chunk: Chunk, next: impl Into<Next>) -> Result<()> {
-        let next = next.into();
-        self.hub.update(|state| state.receive(&self.id, chunk, next))
+        self.ask(FeedInput::Chunk(self.hub.slice(chunk), next.into()))
+    }
+
+    fn ask(&self, input: FeedInput) -> Result<()> {
+        self.hub.step(Input::Feed(self.id.clone(), input)).refusal.map_or(Ok(()), Err)
+    }
+
+    fn tell(&self, input: FeedInput) {
+        self.hub.step(Input::Feed(self.id.clone(), input));
     }
 
     /// Says that records may have been lost after those sent so far, and that nothing can show
@@ -82,62 +89,57 @@ impl Feed {
     /// # Errors
     /// [`ErrorKind::Closed`] if the feed has stopped, and [`ErrorKind::GoesBack`] if `next` does.
     pub fn possible_gap(&self, how: impl fmt::Display, next: impl Into<Next>) -> Result<()> {
-        let (how, next) = (how.to_string(), next.into());
-        self.hub.update(|state| state.pass_possible_gap(&self.id, &how, next))
+        self.ask(FeedInput::PossibleGap(how.to_string(), next.into()))
     }
 
     /// Reports the split's end as an offset, from which lag and progress are worked out.
     pub fn set_end(&self, end: u64) {
-        self.hub.update(|state| state.set_end(&self.id, end));
+        self.tell(FeedInput::EndOffset(end));
     }
 
     /// Says that all that the split held when this feed started has been sent. In a bounded run
     /// that stops the feed. Don't say it of a split that you are about to [finish](Self::finish).
     pub fn caught_up(&self) {
-        self.hub.update(|state| state.catch_up(&self.id));
-    }
-
-    fn end(self, end: impl FnOnce(&mut State, &SplitId)) {
-        self.hub.update(|state| state.take_feed(&self.id).then(|| end(state, &self.id.split)));
+        self.tell(FeedInput::CaughtUp);
     }
 
     /// Ends it: the split will never have more records. Its `children` start once all of its
     /// records are acked. Children that were listed already need not be named again.
     pub fn finish(self, children: Vec<SplitInfo>) {
-        self.end(|state, split| state.close_lane(split, Closing::Finish, children));
+        self.tell(FeedInput::Ended(Closing::Finish, children));
     }
 
     /// Ends it: the split no longer exists, and nothing was lost with it. It becomes a tombstone,
     /// with no entry in the history.
     pub fn gone(self, children: Vec<SplitInfo>) {
-        self.end(|state, split| state.close_lane(split, Closing::Delete, children));
+        self.tell(FeedInput::Ended(Closing::Delete, children));
     }
 
     /// Ends it: the server took the split away. See [`Link::lost`](super::Link::lost).
     pub fn lost(self) {
-        self.end(State::lose);
+        self.tell(FeedInput::Lost);
     }
 
     /// Ends it: the next record is no longer there. `earliest` is the first that is, or `None` if
     /// the whole split has expired; `end` is the split's end, if known.
     pub fn expired(self, earliest: Option<Checkpoint>, end: Option<Position>) {
-        self.end(|state, split| state.expire(split, earliest, end));
+        self.tell(FeedInput::Expired { earliest, end });
     }
 
     /// Ends it: the server has lost what it kept for us, in the way that `how` says, and has no
     /// later position to give. That is an expiry of an unknown number of records, after which
     /// auto-reset goes on from `then`, which may be the same position.
     pub fn wiped(self, how: impl fmt::Display, then: Checkpoint) {
-        let how = how.to_string();
-        self.end(|state, split| state.wipe(split, &how, then));
+        self.tell(FeedInput::Wiped { how: how.to_string(), then });
     }
 
     /// Ends it: the position is past the end of the split, which holds `earliest` to `end`.
     pub fn beyond_end(self, earliest: Position, end: Position) {
         let how = format!("the source holds only {earliest} to {end}");
-        self.end(|state, split| {
-            let error = state.undecidable(split, ErrorKind::BeyondEnd, &how);
-            state.fail(error.with_available(earliest, Some(end)));
+        self.tell(FeedInput::Undecidable {
+            kind: ErrorKind::BeyondEnd,
+            how,
+            held: Some((earliest, end)),
         });
     }
 
@@ -152,24 +154,20 @@ impl Feed {
     }
 
     fn needs_decision(self, kind: ErrorKind, how: &str) {
-        self.end(|state, split| {
-            let error = state.undecidable(split, kind, how);
-            state.fail(error);
-        });
+        self.tell(FeedInput::Undecidable { kind, how: how.into(), held: None });
     }
 
     /// Ends it with an error. After a transient one it is started again, with back-off; any other
     /// stops the consumer.
     pub fn fail(self, error: Error) {
-        self.end(|state, split| state.feed_failed(split, Some(error)));
+        self.tell(FeedInput::Failed(Some(error)));
     }
 }
 
 impl Drop for Feed {
     fn drop(&mut self) {
         if !self.has_twin {
-            let retry = |state: &mut State| state.feed_failed(&self.id.split, None);
-            self.hub.update(|state| state.take_feed(&self.id).then(|| retry(state)));
+            self.tell(FeedInput::Failed(None));
         }
     }
 }

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use tokio::task::JoinSet;
 
 use super::{Feed, SplitInfo};
-use crate::hub::{Hub, Order, State};
-use crate::{Checkpoint, Error, ErrorKind, Event, Result, SplitId};
+use crate::consumer::driver::Hub;
+use crate::consumer::machine::{Input, LinkInput, Order};
+use crate::{Checkpoint, Error, Result, SplitId, errors};
 
 /// What the consumer asks of a source. Commands never wait behind records.
 #[derive(Debug)]
@@ -39,13 +40,18 @@ pub struct Link {
 impl Link {
     /// Waits for the next command. Cancel-safe.
     pub async fn command(&self) -> Command {
-        self.command_from(self.hub.source_waits_for(|state| state.next_order(self.run)).await)
+        self.hub.source_waits_for(|| self.try_command()).await
     }
 
     /// The next command, if there is one.
     pub fn try_command(&self) -> Option<Command> {
-        let order = self.hub.update(|state| state.next_order(self.run));
-        order.map(|order| self.command_from(order))
+        if !self.hub.look(|machine| machine.has_order(self.run)) {
+            return None;
+        }
+        self.hub
+            .step(Input::TakeOrder { run: self.run })
+            .order
+            .map(|order| self.command_from(order))
     }
 
     fn command_from(&self, order: Order) -> Command {
@@ -60,12 +66,12 @@ impl Link {
 
     /// Whether the consumer has room for more records.
     pub fn has_room(&self) -> bool {
-        self.hub.update(|state| state.has_room())
+        self.hub.look(|machine| machine.has_room())
     }
 
     /// Waits until the consumer has room. Select on it together with [`command`](Self::command).
     pub async fn room(&self) {
-        self.hub.source_waits_for(|state| state.has_room().then_some(())).await;
+        self.hub.source_waits_for(|| self.has_room().then_some(())).await;
     }
 
     /// Blocks the thread until there is a command, or `timeout` is over.
@@ -80,8 +86,8 @@ impl Link {
 
     fn block(&self, for_room: bool, timeout: Duration) {
         let deadline = Instant::now() + timeout.min(Duration::from_secs(3600));
-        self.hub.source_blocks_until(deadline, |state| {
-            state.has_order(self.run) || (for_room && state.has_room())
+        self.hub.source_blocks_until(deadline, |machine| {
+            machine.has_order(self.run) || (for_room && machine.has_room())
         });
     }
 
@@ -126,7 +132,7 @@ impl Link {
                 },
                 Some(ended) = tasks.join_next() => {
                     if let Some(panic) = ended.err().filter(|error| error.is_panic()) {
-                        return Err(Error::new(ErrorKind::Closed, "the source panicked").with_cause(panic));
+                        return Err(errors::died("the source", panic));
                     }
                     if running.len() > 2 * tasks.len() {
                         running.retain(|_, task| !task.is_finished());
@@ -136,13 +142,13 @@ impl Link {
         }
     }
 
-    fn tell(&self, news: impl FnOnce(&mut State)) {
-        self.hub.update(|state| state.is_run(self.run).then(|| news(state)));
+    fn tell(&self, input: LinkInput) {
+        self.hub.step(Input::Link { run: self.run, input });
     }
 
     /// Whether the consumer stops at the ends that it first sees. See [`Feed::caught_up`].
     pub fn is_bounded(&self) -> bool {
-        self.hub.update(|state| state.settings.bounded)
+        self.hub.settings.bounded
     }
 
     /// The [id of the store](crate::Store::id), to mark what the server is told.
@@ -152,76 +158,75 @@ impl Link {
 
     /// The name that the store keeps this source under.
     pub fn source_name(&self) -> String {
-        self.hub.update(|state| state.settings.name.clone())
+        self.hub.settings.name.clone()
     }
 
     /// Names new splits without waiting for the next listing. Parents must be known or among them.
     pub fn discovered(&self, splits: Vec<SplitInfo>) {
-        self.tell(|state| state.discover(splits));
+        self.tell(LinkInput::Discovered(splits));
     }
 
     /// Asks for a listing now.
     pub fn relist(&self) {
-        self.tell(State::relist);
+        self.tell(LinkInput::Relist);
     }
 
     /// Says that the server has given us these splits, each with the server's checkpoint if that
     /// must win over the store's. Call it at the end of every rebalance, even with no splits: a
     /// bounded run waits for it.
     pub fn assigned(&self, splits: impl IntoIterator<Item = (SplitId, Option<Checkpoint>)>) {
-        let splits = Vec::from_iter(splits);
-        self.tell(|state| state.assign(splits));
+        self.tell(LinkInput::Assigned(splits.into_iter().collect()));
     }
 
     /// Says that the server wants these splits back. Their feeds stop, and each is answered with
     /// [`Command::Released`], whether or not the application is asking for batches.
     pub fn revoked(&self, splits: &[SplitId]) {
-        self.tell(|state| splits.iter().for_each(|split| state.revoke(split)));
+        self.tell(LinkInput::Revoked(splits.to_vec()));
     }
 
     /// Says that the server has taken these splits away. What was sent is still handed over.
     pub fn lost(&self, splits: &[SplitId]) {
-        self.tell(|state| splits.iter().for_each(|split| state.lose(split)));
+        self.tell(LinkInput::Lost(splits.to_vec()));
     }
 
     /// Says that the server has taken these [durable](Command::Durable) checkpoints. Where it
     /// assigns splits, a [reset](crate::Handle::reset) waits for this.
     pub fn confirmed<'a>(&self, checkpoints: impl IntoIterator<Item = (SplitId, &'a Checkpoint)>) {
         let resets = Vec::from_iter(checkpoints.into_iter().map(|(id, at)| (id, at.resets())));
-        self.tell(|state| state.confirm(resets));
+        self.tell(LinkInput::Confirmed(resets));
     }
 
     /// Asks for a commit as soon as all that was sent is acked, as the server will send no more
-    /// until it hears. An application that holds acks gets [`Event::AcksWanted`].
+    /// until it hears. An application that holds acks gets [`Event::AcksWanted`](crate::Event::AcksWanted).
     pub fn commit_soon(&self) {
-        self.tell(State::commit_when_acked);
+        self.tell(LinkInput::CommitSoon);
     }
 
     /// Says that the source is out of reach and is trying again by itself.
     pub fn unreachable(&self, cause: Error) {
-        self.tell(|state| state.health.reading_is_down(cause));
+        self.tell(LinkInput::Unreachable(cause));
     }
 
     /// Says that the source is in reach again. Sending a chunk says so too.
     pub fn reachable(&self) {
-        self.tell(|state| state.health.reading_is_up());
+        self.tell(LinkInput::Reachable);
     }
 
     /// Gives the whole current list of what the source can't read on in, such as a damaged file,
     /// while its other splits go on. An error may name a split, and should give the way out.
     ///
-    /// Each error whose message was not in the last list raises [`Event::Held`]. A bounded run
+    /// Each error whose message was not in the last list raises [`Event::Held`](crate::Event::Held). A bounded run
     /// reads all else, and then ends with the first error of the list. So call this before the
     /// [`caught_up`](Feed::caught_up) of a held split, and if there may be no feed to hold the run
     /// open, declare [`reports_holds`](super::Capabilities::reports_holds).
-    pub fn holding(&self, errors: Vec<Error>) {
-        self.tell(|state| state.hold(errors));
+    pub fn holding(&self, mut errors: Vec<Error>) {
+        errors.retain(|error| error.split().is_none_or(|split| self.hub.filter.takes(split)));
+        self.tell(LinkInput::Holding(errors));
     }
 
     /// Tells the application something that a person may want to know.
     pub fn notice(&self, message: impl Into<String>) {
-        let message = message.into();
-        self.tell(|state| state.announce(Event::Notice { message }));
+        self.tell(LinkInput::Notice(message.into()));
     }
 }
 

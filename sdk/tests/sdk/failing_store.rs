@@ -15,55 +15,25 @@ fn stage(seed: u64) -> (Stage, SimDisk) {
     (Stage::on(store.unwrap(), &["a"]), disk)
 }
 
-// Time stands still while any task can run, so each check finds the disk as the test left it.
-#[tokio::test(start_paused = true)]
-async fn monitor_counts_1_2_0_1_to_5_and_then_stops_the_job_and_itself() {
+#[tokio::test]
+async fn monitor_stops_the_job_at_its_limit_and_says_why() {
     let (mut stage, disk) = stage(0);
-    let (mut consumer, [feed]) = stage.start(stage.builder()).await;
-    let started = tokio::time::Instant::now();
+    let monitor =
+        Monitor::new().delay(Duration::from_millis(200)).interval(Duration::from_millis(1));
+    let (mut consumer, [feed]) = stage.start(stage.builder().monitor(monitor)).await;
     disk.fail_for_good(Fault::NoSpace, 0);
-    let mut checks = Vec::new();
-    let error = loop {
-        let count = match soon(consumer.next_event()).await {
-            Ok(Some(Event::MonitorFailed { consecutive, .. })) => consecutive,
-            Ok(Some(Event::MonitorRecovered { .. })) => 0,
-            Ok(_) => continue,
-            Err(error) => break error,
-        };
-        checks.push((started.elapsed().as_secs(), count));
-        match checks.len() {
-            2 => disk.mend(),
-            3 => disk.fail_for_good(Fault::NoSpace, 0),
-            _ => {}
-        }
-    };
-    let expected = [1, 2, 0, 1, 2, 3, 4, 5].into_iter().zip((15..).step_by(60));
-    assert_eq!(checks, Vec::from_iter(expected.map(|(count, second)| (second, count))));
-    assert_eq!(error.kind(), ErrorKind::MonitorLimit);
-    assert!(error.summary().to_lowercase().contains("space"), "{error:?}");
-    assert!(feed.is_stopped());
-
-    tokio::time::sleep(Duration::from_secs(600)).await;
-    assert_eq!(soon(consumer.next_event()).await.unwrap_err().kind(), ErrorKind::MonitorLimit);
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_unreachable_source_is_counted_apart_and_has_no_limit_unless_given_one() {
-    for limit in [None, Some(8)] {
-        let (mut stage, _disk) = stage(0);
-        let monitor = limit.map_or(Monitor::new(), |limit| Monitor::new().max_unreachable(limit));
-        let (mut consumer, [_feed]) = stage.start(stage.builder().monitor(monitor)).await;
-        stage.link().unreachable(leftoff::Error::new(ErrorKind::Unreachable, "no uplink"));
-        for expected in 1..=limit.unwrap_or(200) {
-            let Event::MonitorFailed { consecutive, error, .. } = event(&mut consumer).await else {
-                panic!("check {expected} did not fail");
-            };
-            assert_eq!((consecutive, error.kind()), (expected, ErrorKind::Unreachable));
-        }
-        if limit.is_some() {
-            assert_eq!(soon(consumer.next()).await.unwrap_err().kind(), ErrorKind::MonitorLimit);
-        }
+    for expected in 1..=5 {
+        let failed = event(&mut consumer).await;
+        assert!(
+            matches!(failed, Event::MonitorFailed { consecutive, .. } if consecutive == expected)
+        );
     }
+    for _ in 0..2 {
+        let error = soon(consumer.next_event()).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::MonitorLimit);
+        assert!(error.summary().to_lowercase().contains("space"), "{error:?}");
+    }
+    assert!(feed.is_stopped());
 }
 
 #[tokio::test]

@@ -17,9 +17,10 @@ async fn held(consumer: &mut Consumer) -> String {
     }
 }
 
-/// Whether the run ends, once all that can happen by itself has. Time must be paused.
+/// Whether the run has ended, once the store has nothing left to do.
 async fn ends(consumer: &mut Consumer) -> bool {
-    tokio::time::timeout(std::time::Duration::from_secs(5), consumer.next()).await.is_ok()
+    consumer.flush().await.unwrap();
+    futures_util::FutureExt::now_or_never(consumer.next()).is_some()
 }
 
 #[tokio::test]
@@ -64,7 +65,7 @@ async fn a_bounded_run_ends_well_if_the_hold_is_over() {
     assert!(soon(consumer.next()).await.unwrap().is_none());
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test]
 async fn a_bounded_run_with_no_feed_waits_for_the_current_read_to_say_what_it_holds() {
     let mut stage = Stage::new(&[]);
     stage.puppet.capabilities = Capabilities::new().reports_holds();

@@ -13,8 +13,8 @@ use tokio::time::{self, Instant};
 use super::brokers::{Brokers, all_or_failure};
 use super::native::{Failure, Member, News};
 use super::place::{Committed, Partition};
+use crate::consumer::driver::backoff;
 use crate::errors::died;
-use crate::hub::backoff;
 use crate::source::Link;
 use crate::{Checkpoint, Error, ErrorKind, Result, SplitId};
 

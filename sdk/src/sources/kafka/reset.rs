@@ -7,8 +7,8 @@ use tokio::time::{self, Instant};
 
 use super::Kafka;
 use super::place::{Committed, Partition};
+use crate::consumer::{SERVER_TAKES_RESET, reset_not_taken};
 use crate::errors::died;
-use crate::handle::{SERVER_TAKES_RESET, reset_not_taken};
 use crate::source::Known;
 use crate::{Admin, Change, Checkpoint, Error, ErrorKind, Plan, Reset, Result, Split, SplitChange};
 

@@ -22,7 +22,10 @@ use std::time::Duration;
 
 use leftoff::source::AnySource;
 use leftoff::sources::UrlOptions;
-use leftoff::{Consumer, Error, ErrorKind, Monitor, OnExpired, Result, Source, Start, Store};
+use leftoff::{
+    Consumer, ConsumerBuilder, Error, ErrorKind, Monitor, OnExpired, Result, Source, Start, Store,
+    Until,
+};
 
 use self::destination::Destination;
 use self::format::Format;
@@ -67,6 +70,10 @@ pub(crate) struct Ingest {
     /// Where the first run starts: earliest (the default), latest, a time, or group:ID
     #[arg(long, value_name = "WHERE", value_parser = start)]
     start: Option<Start>,
+
+    /// Stop each split before its first record at or after this time or position
+    #[arg(long, value_name = "TIME|POSITION", value_parser = until)]
+    until: Option<Until>,
 
     /// What to do when the records at a checkpoint have expired
     #[arg(long, value_enum, value_name = "ACTION", default_value_t = Expired::Fail)]
@@ -125,6 +132,13 @@ fn start(text: &str) -> Result<Start, String> {
         _ if text.contains(|c: char| c.is_ascii_digit()) => parse::time(text).map(Start::Time),
         _ => Err("write earliest, latest, a time such as 2026-03-01T08:00:00Z, or group:ID".into()),
     }
+}
+
+fn until(text: &str) -> Result<Until, String> {
+    text.parse()
+        .map(Until::Position)
+        .or_else(|_| parse::time(text).map(Until::Time))
+        .map_err(|why| format!("{why}; or write a position, such as 1200 or at:3.1200"))
 }
 
 fn interval(text: &str) -> Result<Duration, String> {
@@ -200,12 +214,15 @@ impl Ingest {
         let builder = Consumer::builder(&store, &self.name, source)
             .start_at(start)
             .stop_at_end(!self.follow)
+            // Every output acks in order.
+            .acked_ranges(false)
             .monitor(self.monitor().check_sink(move || health.check()))
             .on_expired(match self.on_expired {
                 Expired::Fail => OnExpired::Fail,
                 Expired::Earliest => OnExpired::Earliest,
             });
         let builder = if self.follow { builder } else { builder.give_up_after(GIVE_UP_AFTER) };
+        let builder = self.until.clone().into_iter().fold(builder, ConsumerBuilder::until);
         let consumer = builder.start().await?;
         let (handle, format) = (consumer.handle(), self.format);
         let sink = blocking(move || destination.open(part, handle, format)).await?;

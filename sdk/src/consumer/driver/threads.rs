@@ -1,0 +1,68 @@
+//! The threads that all of a process's consumers share. None of them is the application's.
+
+use std::any::Any;
+use std::panic::AssertUnwindSafe;
+use std::sync::OnceLock;
+
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use tokio::runtime::{Builder, Runtime};
+
+use crate::{Error, ErrorKind, Result};
+
+/// Two runtimes, so that a source that blocks its thread holds up no commit and no check.
+pub(super) struct Threads {
+    pub sources: Runtime,
+    /// One thread keeps time, and the store is called on blocking ones.
+    pub control: Runtime,
+}
+
+impl Threads {
+    /// They are started at the first call that succeeds, and run until the process ends.
+    pub fn get() -> Result<&'static Self> {
+        static THREADS: OnceLock<Threads> = OnceLock::new();
+        static STARTING: Mutex<()> = Mutex::new(());
+        let _starting = STARTING.lock();
+        if let Some(threads) = THREADS.get() {
+            return Ok(threads);
+        }
+        let workers =
+            std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 8));
+        let runtime = |name: &str, workers| {
+            let built = Builder::new_multi_thread()
+                .thread_name(name)
+                .worker_threads(workers)
+                .enable_all()
+                .build();
+            built.map_err(|cause| Error::io("can't start the consumer's threads", cause))
+        };
+        let sources = runtime("leftoff-source", workers)?;
+        match runtime("leftoff-control", 1) {
+            Ok(control) => Ok(THREADS.get_or_init(|| Self { sources, control })),
+            Err(error) => {
+                // A plain drop would panic inside the application's runtime.
+                sources.shutdown_background();
+                Err(error)
+            }
+        }
+    }
+}
+
+/// Turns a panic into an error, which would otherwise be a silent stall.
+pub(super) fn guarded<T>(what: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    std::panic::catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|cause| Err(panicked(what, &*cause)))
+}
+
+/// As [`guarded`], for a call of the source.
+pub(super) async fn guarded_source<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
+    let outcome = AssertUnwindSafe(call).catch_unwind().await;
+    outcome.unwrap_or_else(|cause| Err(panicked("the source", &*cause)))
+}
+
+fn panicked(what: &str, cause: &(dyn Any + Send)) -> Error {
+    let text = cause.downcast_ref::<String>().map(String::as_str);
+    let text = text.or(cause.downcast_ref::<&str>().copied());
+    let error = Error::new(ErrorKind::Panicked, format!("{what} panicked"));
+    text.into_iter().fold(error, Error::with_cause)
+}

@@ -1,0 +1,184 @@
+//! Records that were acked beyond the checkpoint: storing their ranges, and passing over them
+//! after a restart.
+//!
+//! A stored range is never trusted. Its records are read again and hashed, and only if they are
+//! the same do they count as acked. If they differ, the log has diverged, and they are delivered.
+//!
+//! Whatever makes one range be dropped drops all later ones too. So the records that come again
+//! are the last ones of each key, and no old value is handled after a newer one that is not.
+
+use std::collections::VecDeque;
+
+use super::Machine;
+use super::lane::Lane;
+use super::progress::{Acked, Progress};
+use crate::record::Slice;
+use crate::{AckedRange, Checkpoint, Event, Phase, SplitId, limits};
+
+/// The part of the first expected range that has been read so far.
+struct Proof {
+    /// Where to read again from if it fails.
+    from: Checkpoint,
+    records: u64,
+    hash: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Ranges {
+    /// The stored ranges that reading has yet to pass.
+    expected: VecDeque<AckedRange>,
+    proof: Option<Proof>,
+    /// The first ticket that was nacked. A nack asks for all later records too, acked or not.
+    nacked: Option<u64>,
+    /// Counts the changes to what should be stored, and is 0 if there have never been ranges.
+    pub version: u64,
+    pub stored_version: u64,
+}
+
+impl Ranges {
+    pub fn new(stored: Vec<AckedRange>, are_used: bool) -> Self {
+        let version = u64::from(!stored.is_empty());
+        let expected = if are_used { stored.into() } else { VecDeque::new() };
+        Self { expected, version, stored_version: version, ..Self::default() }
+    }
+
+    pub fn is_dirty(&self) -> bool {
+        self.version > self.stored_version
+    }
+
+    pub fn drop_from(&mut self, nacked: u64) {
+        self.nacked = Some(self.nacked.map_or(nacked, |earlier| earlier.min(nacked)));
+        self.drop_expected();
+        self.version += u64::from(self.version > 0);
+    }
+
+    /// Returns where to read again from, if some records have been passed over unproven.
+    fn drop_expected(&mut self) -> Option<Checkpoint> {
+        self.version += u64::from(!self.expected.is_empty());
+        self.expected.clear();
+        self.proof.take().map(|proof| proof.from)
+    }
+
+    /// Expects these again, before the others, since reading goes back.
+    pub fn expect_again(&mut self, ranges: impl DoubleEndedIterator<Item = AckedRange>) {
+        self.proof = None;
+        ranges.rev().for_each(|range| self.expected.push_front(range));
+    }
+}
+
+impl Lane {
+    /// The first ranges beyond `checkpoint`, as many as the store takes, and the ticket after the
+    /// last of them that has tickets.
+    pub fn ranges_to_store(
+        &self,
+        progress: &Progress,
+        checkpoint: &Checkpoint,
+    ) -> (Vec<AckedRange>, u64) {
+        let (mut ranges, mut bytes, mut end) = (Vec::new(), 0, progress.frontier());
+        // A snapshot is taken anew after a restart, and its rows may share a position.
+        if checkpoint.phase() == Phase::Snapshot {
+            return (ranges, end);
+        }
+        let mut add = |range: &AckedRange| {
+            bytes += range.size_bytes();
+            let fits = ranges.len() < limits::ACKED_RANGES && bytes <= limits::ACKED_BYTES;
+            ranges.extend(fits.then(|| range.clone()));
+            fits
+        };
+        let all_fit = progress.ahead().all(|(tickets, acked)| match acked {
+            _ if self.ranges.nacked.is_some_and(|nacked| nacked < tickets.start) => false,
+            Acked::NoRecords | Acked::Gap => true,
+            Acked::Range(range) => add(range).then(|| end = tickets.end).is_some(),
+            Acked::Unhashed => false,
+        });
+        let _ = all_fit && self.ranges.expected.iter().all(add);
+        (ranges, end)
+    }
+
+    /// Gives up the expected ranges, and goes back to before any records that were passed over
+    /// unproven. Returns whether there were such.
+    pub fn give_up_ranges(&mut self) -> bool {
+        self.ranges.drop_expected().map(|from| self.sent = from).is_some()
+    }
+}
+
+impl Machine {
+    /// Admits the records that lie in no acked range, and proves the ranges by the others.
+    pub(super) fn sift(&mut self, split: &SplitId, mut records: Slice, next: Checkpoint) {
+        while let Some(lane) = self.lanes.get_mut(split) {
+            let Some(range) = lane.ranges.expected.front() else { break };
+            let count = match &lane.ranges.proof {
+                Some(proof) => usize::try_from(range.records().saturating_sub(proof.records)),
+                None => match records.iter().position(|record| record.position() >= *range.first())
+                {
+                    Some(0) => {
+                        let from = lane.sent.clone();
+                        lane.ranges.proof = Some(Proof { from, records: 0, hash: 0 });
+                        continue;
+                    }
+                    Some(before) => Ok(before),
+                    None => break,
+                },
+            };
+            let count = count.unwrap_or(usize::MAX).min(records.len());
+            let rest = records.split_off(count);
+            let after = records.checkpoint_after(count, &next).filter(|_| !rest.is_empty());
+            let after = after.unwrap_or_else(|| next.clone());
+            if lane.ranges.proof.is_none() {
+                self.admit(split, records, after);
+            } else if !self.prove(split, &records, after) || rest.is_empty() {
+                return;
+            }
+            records = rest;
+        }
+        self.admit(split, records, next);
+    }
+
+    /// Adds records to the open proof. Returns false if that fails it.
+    fn prove(&mut self, split: &SplitId, records: &Slice, after: Checkpoint) -> bool {
+        let Some(lane) = self.lanes.get_mut(split) else { return false };
+        let Some((proof, range)) = lane.ranges.proof.as_mut().zip(lane.ranges.expected.front())
+        else {
+            return false;
+        };
+        proof.records += records.len() as u64;
+        proof.hash = proof.hash.wrapping_add(records.hash());
+        self.meters.passed(&lane.sent, &after);
+        lane.sent = after.clone();
+        if proof.records < range.records() {
+            return true;
+        }
+        if proof.hash != range.hash() {
+            return !self.doubt_ranges(split);
+        }
+        let (tickets, acked) = (lane.progress.issue(1), Acked::Range(range.clone()));
+        lane.progress.ack(tickets, after, acked);
+        lane.ranges.proof = None;
+        lane.ranges.expected.pop_front();
+        self.review(split);
+        true
+    }
+
+    /// The log does not bear out the expected ranges. Returns whether its feed starts again, to
+    /// deliver records that were passed over.
+    pub(super) fn doubt_ranges(&mut self, split: &SplitId) -> bool {
+        let Some(lane) = self.lanes.get_mut(split) else { return false };
+        let goes_back = lane.give_up_ranges();
+        if goes_back {
+            let message = format!(
+                "{split:?} no longer holds the records that were acked beyond its checkpoint, so \
+                 all from {} on are delivered",
+                lane.sent
+            );
+            self.announce(Event::Notice { message });
+            self.start_feed(split);
+        }
+        self.review(split);
+        goes_back
+    }
+
+    /// Whether some records have been passed over unproven.
+    pub(super) fn is_proving(&self, split: &SplitId) -> bool {
+        self.lanes.get(split).is_some_and(|lane| lane.ranges.proof.is_some())
+    }
+}

@@ -1,0 +1,122 @@
+//! What the application says of the records that it was handed.
+
+use std::ops::Range;
+
+use super::lane::{Cause, Lane, Note, Stage};
+use super::progress::Acked;
+use super::{Closing, Machine};
+use crate::record::Slice;
+use crate::{AckedRange, Checkpoint, Error, ErrorKind, SplitId};
+
+/// Which records a batch holds.
+#[derive(Clone, Debug)]
+pub(crate) struct Receipt {
+    pub split: SplitId,
+    pub lane: u64,
+    pub tickets: Range<u64>,
+    /// Progress alone takes one ticket, and has none.
+    pub has_records: bool,
+    pub from: Checkpoint,
+    pub next: Checkpoint,
+}
+
+impl Receipt {
+    /// Keeps the first `count` of its `records`, and returns a receipt for the rest.
+    pub fn split_off(&mut self, records: &Slice, count: usize) -> Self {
+        let mut rest = self.clone();
+        if count == records.len() {
+            rest.from = self.next.clone();
+            rest.tickets.start = self.tickets.end;
+        } else {
+            rest.tickets.start += count as u64;
+            rest.from = records.checkpoint_after(count, &self.next).unwrap_or(rest.from);
+            self.next = rest.from.clone();
+            self.tickets.end = rest.tickets.start;
+        }
+        rest
+    }
+}
+
+/// An ack or a skip comes with its records' range if the machine [wants it](Machine::wants_range).
+pub(crate) enum Verdict {
+    Ack(Option<AckedRange>),
+    Skip(Option<AckedRange>, String),
+    Nack,
+    Dropped,
+}
+
+impl Machine {
+    pub(super) fn lane_numbered(&mut self, split: &SplitId, number: u64) -> Option<&mut Lane> {
+        self.lanes.get_mut(split).filter(|lane| lane.number == number)
+    }
+
+    fn lane_of(&self, receipt: &Receipt) -> Option<&Lane> {
+        self.lanes.get(&receipt.split).filter(|lane| lane.number == receipt.lane)
+    }
+
+    /// Whether these records still need handling: those that will come again, or are now
+    /// another's, don't. Once it is false it stays so.
+    pub fn is_owed(&self, receipt: &Receipt) -> bool {
+        let is_owed = |lane: &Lane| lane.stage.is_ours() && lane.delivers(receipt.tickets.start);
+        self.lane_of(receipt).is_some_and(is_owed)
+    }
+
+    /// Whether their ack may come before an earlier one. Once it is false it stays so, and thus
+    /// records that are acked in order are never hashed.
+    pub fn wants_range(&self, receipt: &Receipt) -> bool {
+        let is_ahead = |lane: &Lane| lane.progress.frontier() < receipt.tickets.start;
+        self.settings.makes_ranges
+            && self.settings.uses_ranges()
+            && self.lane_of(receipt).is_some_and(is_ahead)
+    }
+
+    pub(super) fn settle(&mut self, receipt: Receipt, verdict: Verdict) {
+        self.activity.moved(self.now);
+        let owed = self.is_owed(&receipt);
+        let Receipt { split, tickets, from, next, .. } = &receipt;
+        let lane = self.lane_numbered(split, receipt.lane).filter(|lane| !lane.is_fenced());
+        match (lane, verdict) {
+            (Some(_), Verdict::Ack(range)) => self.acknowledge(receipt, range),
+            (Some(lane), Verdict::Skip(range, reason)) => {
+                lane.note(tickets.end, Note::new(from.clone(), next.clone(), Cause::Skip, &reason));
+                self.meters.skipped(tickets.end - tickets.start);
+                self.acknowledge(receipt, range);
+            }
+            (Some(lane), Verdict::Nack) => {
+                let then = match &lane.stage {
+                    Stage::Draining { then: then @ Closing::Release(_), .. } => then.clone(),
+                    _ => Closing::Restart,
+                };
+                lane.ranges.drop_from(tickets.start);
+                if owed {
+                    self.drain(split, tickets.start, then);
+                }
+                self.review(split);
+            }
+            (_, Verdict::Dropped) if owed => {
+                let message = format!("a batch of {split:?} was dropped without an ack");
+                let hint = format!(
+                    "its checkpoint stays at {from} or before; call `ack`, or `nack` to get it again"
+                );
+                let error = Error::new(ErrorKind::AckDropped, message).with_hint(hint);
+                self.fail_at_once(error.with_split(split).with_position(from.position().clone()));
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn acknowledge(&mut self, receipt: Receipt, range: Option<AckedRange>) {
+        let Receipt { split, lane, tickets, has_records, next, .. } = receipt;
+        let Some(lane) = self.lane_numbered(&split, lane) else { return };
+        let acked = match range {
+            Some(range) => Acked::Range(range),
+            None if has_records => Acked::Unhashed,
+            None => Acked::NoRecords,
+        };
+        if matches!(acked, Acked::Range(_)) && lane.progress.frontier() < tickets.start {
+            lane.ranges.version += 1;
+        }
+        lane.progress.ack(tickets, next, acked);
+        self.review(&split);
+    }
+}

@@ -1,0 +1,53 @@
+//! The real machine and the real store under seeded schedules, on one thread and a made-up clock.
+//!
+//! A schedule interleaves the source, the application, the store's answers, an operator, failed
+//! writes and crashes. The `oracle` knows every record, and is asked after every step. Then all
+//! faults stop, and the consumer must finish by the effects that it asks for alone.
+
+mod application;
+mod logs;
+mod monitor;
+mod oracle;
+mod reader;
+mod world;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use self::world::World;
+use crate::Store;
+
+/// Each schedule has a source of its own in a store, which is much quicker than a store of its own.
+const SCHEDULES_A_STORE: u64 = 100;
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().expect(name))
+}
+
+#[test]
+fn no_schedule_loses_repeats_reorders_or_strands_a_record() {
+    let (first, count) = (setting("LEFTOFF_SIM_SEED", 0), setting("LEFTOFF_SIM_SCHEDULES", 1000));
+    let (next, steps) = (AtomicU64::new(first), AtomicU64::new(0));
+    let work = || {
+        loop {
+            let start = next.fetch_add(SCHEDULES_A_STORE, Ordering::Relaxed);
+            if start >= first + count {
+                return;
+            }
+            let store = Store::in_memory().unwrap();
+            for seed in start..(start + SCHEDULES_A_STORE).min(first + count) {
+                let mut world = World::new(&store, seed, count == 1);
+                if catch_unwind(AssertUnwindSafe(|| world.run())).is_err() {
+                    next.store(u64::MAX / 2, Ordering::Relaxed);
+                    panic!("to see its steps: LEFTOFF_SIM_SEED={seed} LEFTOFF_SIM_SCHEDULES=1");
+                }
+                steps.fetch_add(world.steps, Ordering::Relaxed);
+            }
+        }
+    };
+    std::thread::scope(|scope| {
+        (0..std::thread::available_parallelism().unwrap().get())
+            .for_each(|_| drop(scope.spawn(work)));
+    });
+    println!("{count} schedules, {} steps", steps.into_inner());
+}
