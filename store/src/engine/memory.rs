@@ -15,10 +15,15 @@ pub(super) struct Memory {
     pub cells: HashMap<Vec<u8>, Arc<Cell>>,
     /// Every cell that is marked unfolded, fenced ones included.
     moved: Vec<Arc<Cell>>,
-    pub unfolded: Unfolded,
+    unfolded: Unfolded,
+    /// How many of the unfolded rows are removals.
+    removed_rows: usize,
     folded: Reader,
     sweep_at: usize,
 }
+
+/// What lies over one of redb's rows: nothing, its removal, or another value.
+pub(super) type Overlay = Option<Option<Vec<u8>>>;
 
 const FIRST_SWEEP_AT: usize = 1024;
 
@@ -27,6 +32,7 @@ impl Memory {
         Self {
             cells: HashMap::new(),
             moved: Vec::new(),
+            removed_rows: unfolded.0.values().filter(|value| value.is_none()).count(),
             unfolded,
             folded,
             sweep_at: FIRST_SWEEP_AT,
@@ -42,6 +48,22 @@ impl Memory {
 
     pub fn moved_splits(&self) -> usize {
         self.moved.len()
+    }
+
+    pub fn removed_rows(&self) -> usize {
+        self.removed_rows
+    }
+
+    /// Lays a row or its removal over redb's, or with `None` lets redb's show again. Returns what
+    /// lay there before.
+    pub fn overlay(&mut self, key: Vec<u8>, row: Overlay) -> Overlay {
+        self.removed_rows += usize::from(row == Some(None));
+        let before = match row {
+            Some(value) => self.unfolded.0.insert(key, value),
+            None => self.unfolded.0.remove(&key),
+        };
+        self.removed_rows -= usize::from(before == Some(None));
+        before
     }
 
     fn moved_rows(&self) -> Packed {
@@ -74,7 +96,7 @@ impl Memory {
 
     pub fn folded(&mut self, folded: Reader) {
         self.folded = folded;
-        self.unfolded = Unfolded::default();
+        (self.unfolded, self.removed_rows) = (Unfolded::default(), 0);
         while !self.moved.is_empty() {
             let from = self.moved.len().saturating_sub(64);
             preloaded(&self.moved[from..]).for_each(|cell| cell.state.lock().unfolded = false);

@@ -9,6 +9,8 @@
 mod cell;
 mod memory;
 mod queue;
+#[cfg(test)]
+mod tests;
 mod transaction;
 mod unfolded;
 
@@ -25,6 +27,10 @@ use crate::disk::files::{Directory, Opened, outcome_unknown};
 use crate::disk::{Access, Reader, Writer, keys};
 use crate::tables::{Rows, RowsMut};
 use crate::{Error, ErrorKind, LeaseEnd, Result};
+
+/// Until the next fold, every scan steps over the rows that were removed from redb's, and every
+/// snapshot copies their keys. A commit that would leave more of them than this is a fold.
+const MOST_REMOVED_ROWS: usize = 256;
 
 pub(crate) fn now_ms() -> i64 {
     Timestamp::now().as_millisecond()
@@ -119,8 +125,9 @@ impl Engine {
                 now_ms(),
                 room_bytes,
             ));
-            let has_memory = live.memory.moved_splits() <= live.files.journal.most_splits();
-            let written = match live.scratch.payload.fitting().filter(|_| has_memory) {
+            let may_wait = live.memory.moved_splits() <= live.files.journal.most_splits()
+                && live.memory.removed_rows() <= MOST_REMOVED_ROWS;
+            let written = match live.scratch.payload.fitting().filter(|_| may_wait) {
                 _ if live.scratch.payload.is_empty() => Ok(()),
                 Some(payload) => live.files.journal.append(payload).map_err(journal_failed),
                 None => live.fold(|_| Ok(())),
@@ -211,30 +218,4 @@ impl Live {
 
 fn journal_failed(cause: std::io::Error) -> Error {
     Error::io("can't write the journal", cause)
-}
-
-#[cfg(test)]
-mod tests {
-    use std::path::Path;
-    use std::sync::Arc;
-
-    use super::*;
-    use crate::disk::journal::DEFAULT_BYTES;
-    use crate::sim::SimDisk;
-
-    #[test]
-    fn rows_that_come_and_go_between_two_folds_take_no_memory() {
-        let disk = Arc::new(SimDisk::new(0));
-        let directory = Directory::lock(disk, Path::new("/s"), Access::Create).unwrap();
-        directory.create(DEFAULT_BYTES).unwrap();
-        let (mut engine, _) = Engine::open(directory).unwrap();
-        for value in [Some(vec![1]), None] {
-            let set = |transaction: &mut Transaction<'_>| {
-                transaction.set(keys::state("s", b"key"), value.clone()).unwrap();
-            };
-            engine.commit(&mut Effects::default(), set).unwrap();
-            let unfolded = &engine.live.as_ref().unwrap().memory.unfolded;
-            assert_eq!(unfolded.0.len(), usize::from(value.is_some()));
-        }
-    }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::memory::Memory;
+use super::memory::{Memory, Overlay};
 use super::{Cell, Effects};
 use crate::disk::frame::Payload;
 use crate::disk::{Writer, codec};
@@ -23,7 +23,7 @@ const KEPT_UNDO_STEPS: usize = 4096;
 enum Undo {
     Advance { cell: Arc<Cell>, checkpoint: Option<Checkpoint>, marks: Marks },
     Acked { cell: Arc<Cell>, acked: AckedRanges },
-    Set { key: Vec<u8>, unfolded: Option<Option<Vec<u8>>> },
+    Set { key: Vec<u8>, unfolded: Overlay },
     Fence { cell: Arc<Cell>, why: LeaseEnd },
     Lease { cell: Arc<Cell> },
 }
@@ -50,10 +50,7 @@ impl Scratch {
                     (row.checkpoint, row.marks) = (checkpoint, marks);
                 }
                 Undo::Acked { cell, acked } => cell.state.lock().row.acked = acked,
-                Undo::Set { key, unfolded: Some(value) } => {
-                    drop(memory.unfolded.0.insert(key, value))
-                }
-                Undo::Set { key, unfolded: None } => drop(memory.unfolded.0.remove(&key)),
+                Undo::Set { key, unfolded } => drop(memory.overlay(key, unfolded)),
                 Undo::Fence { cell, .. } => {
                     cell.state.lock().fenced = None;
                     memory.cells.insert(cell.key.clone(), cell);
@@ -217,10 +214,7 @@ impl RowsMut for Transaction<'_> {
             LeaseEnd::because_of(value.as_ref().and_then(|v| codec::decode(key, v).ok()).as_ref())
         });
         self.scratch.payload.set(&key, value.as_deref());
-        let unfolded = match is_unfolded {
-            true => self.memory.unfolded.0.insert(key.clone(), value),
-            false => self.memory.unfolded.0.remove(&key),
-        };
+        let unfolded = self.memory.overlay(key.clone(), is_unfolded.then_some(value));
         self.scratch.undo.push(Undo::Set { key, unfolded });
         Ok(())
     }

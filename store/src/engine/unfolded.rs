@@ -61,7 +61,11 @@ impl Unfolded {
                     Some(codec::encode(key, &row))
                 }
             };
-            self.0.insert(key.to_vec(), value);
+            // A row that came and went has nothing to hide, and no read should step over it.
+            match value.is_some() || folded.get(key)?.is_some() {
+                true => self.0.insert(key.to_vec(), value),
+                false => self.0.remove(key),
+            };
             Ok(())
         })
     }
@@ -78,6 +82,11 @@ pub(crate) struct Frozen {
 impl Frozen {
     pub fn new(unfolded: Unfolded, folded: Reader) -> Self {
         Self { unfolded, folded, _files: None }
+    }
+
+    #[cfg(test)]
+    pub fn layers(&self) -> (&Unfolded, &dyn Rows) {
+        (&self.unfolded, &self.folded)
     }
 
     /// Recovers a store in memory, changing nothing on the disk.

@@ -125,7 +125,8 @@ fn a_step_drops_the_ranges_only_if_it_changes_the_checkpoint() {
 #[test]
 fn a_reset_an_undo_a_resume_an_end_and_foreign_offsets_each_drop_the_ranges() {
     let commit = |scratch: &Scratch, commit| scratch.source.commit(commit).unwrap();
-    let ways: [&dyn Fn(&Scratch, &Lease); 8] = [
+    type Way<'a> = &'a dyn Fn(&Scratch, &Lease);
+    let ways: [Way<'_>; 8] = [
         &|scratch, _| drop(scratch.source.reset(Reset::new("").set(SPLIT, Offset(7))).unwrap()),
         &|scratch, lease| {
             commit(scratch, Commit::new().possible_gap(lease, Offset(7).into(), ""));
