@@ -38,6 +38,7 @@ pub struct Commit {
 #[derive(Clone, Debug)]
 enum Step {
     State(Vec<u8>, Option<Vec<u8>>),
+    RemovePrefix(Vec<u8>),
     Root(SplitId, Option<Checkpoint>),
     Child(SplitId, Arc<[SplitId]>, Inherit, Option<Checkpoint>),
     Acked(Arc<Cell>, AckedRanges),
@@ -116,6 +117,26 @@ impl Commit {
     pub fn remove(mut self, key: impl AsRef<[u8]>) -> Self {
         self.state_bytes = self.state_bytes.saturating_add(key.as_ref().len());
         self.step(Step::State(key.as_ref().to_vec(), None))
+    }
+
+    /// Removes every key of the source's application state that starts with `prefix`, those put
+    /// earlier in this commit included. It takes time and memory in proportion to those keys.
+    ///
+    /// The commit fails with [`InvalidInput`](crate::ErrorKind::InvalidInput) if the prefix is
+    /// longer than a key may be.
+    ///
+    /// ```
+    /// use leftoff_store::{Commit, Store};
+    ///
+    /// let orders = Store::in_memory()?.source("orders")?;
+    /// orders.commit(Commit::new().put("day/1/a", "7").put("day/1/b", "2"))?;
+    /// orders.commit(Commit::new().remove_prefix("day/1/").put("day/2/a", "1"))?;
+    /// assert_eq!(orders.scan("day/")?, [(b"day/2/a".to_vec(), b"1".to_vec())]);
+    /// # Ok::<(), leftoff_store::Error>(())
+    /// ```
+    pub fn remove_prefix(mut self, prefix: impl AsRef<[u8]>) -> Self {
+        self.state_bytes = self.state_bytes.saturating_add(prefix.as_ref().len());
+        self.step(Step::RemovePrefix(prefix.as_ref().to_vec()))
     }
 
     /// Adds a split with no parents, starting at `start`. A known split never moves: it takes
@@ -311,6 +332,7 @@ impl Runner<'_, '_> {
         let tables = self.transaction.tables();
         match step {
             Step::State(key, value) => tables.write_state(source, &key, value.as_ref()),
+            Step::RemovePrefix(prefix) => tables.remove_state(source, &prefix),
             Step::Root(id, start) => self.edit(|edit| edit.add_root(&id, start)).map(drop),
             Step::Child(id, parents, inherit, start) => {
                 self.edit(|edit| edit.add_child(&id, &parents, inherit, start)).map(drop)

@@ -56,3 +56,8 @@ pub(crate) fn check_name(what: &str, name: &str, limit: usize) -> Result<()> {
     }
     check(what, name.len(), limit)
 }
+
+pub(crate) fn check_state(key: &[u8], value: Option<&Vec<u8>>) -> Result<()> {
+    check("a key of application state", key.len(), STATE_KEY_BYTES)?;
+    check("a value of application state", value.map_or(0, Vec::len), STATE_VALUE_BYTES)
+}

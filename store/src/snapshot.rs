@@ -1,9 +1,10 @@
 //! Reading a whole store at one moment.
 
 use std::fmt;
+use std::ops::RangeBounds;
 
 use crate::model::{Graph, RowChange};
-use crate::tables::{Rows, SourceRows};
+use crate::tables::{KeyRange, Rows, SourceRows};
 use crate::{
     Change, Error, ErrorKind, HistoryEntry, Plan, Result, SourceInfo, Split, SplitChange, SplitId,
 };
@@ -50,8 +51,9 @@ impl Snapshot {
     }
 
     /// How many splits have been removed from a source: by `gc`, by
-    /// [`keep_tombstones`](crate::Commit::keep_tombstones), by an undo or by a restore. It never
-    /// goes back, and a dump carries it. Removals under format 1 were not counted.
+    /// [`keep_tombstones`](crate::Commit::keep_tombstones), by an undo, by a restore or by
+    /// forgetting it. It never goes back, and a dump carries it. Removals under format 1 were not
+    /// counted.
     pub fn dropped(&self, source: &str) -> Result<u64> {
         self.rows().dropped(source)
     }
@@ -76,6 +78,26 @@ impl Snapshot {
         prefix: &[u8],
     ) -> impl Iterator<Item = Result<(Vec<u8>, Vec<u8>)>> + use<'_> {
         self.rows().state(source, prefix)
+    }
+
+    /// A source's application state whose keys lie in `keys`, in key order. The iterator ends with
+    /// an error if the store is damaged or can't be read.
+    ///
+    /// ```
+    /// use leftoff_store::{Commit, Store};
+    ///
+    /// let store = Store::in_memory()?;
+    /// store.source("orders")?.commit(Commit::new().put("08:00", "7").put("09:00", "2"))?;
+    /// let first = store.snapshot()?.state_range("orders", "08:30"..).next().transpose()?;
+    /// assert_eq!(first, Some((b"09:00".to_vec(), b"2".to_vec())));
+    /// # Ok::<(), leftoff_store::Error>(())
+    /// ```
+    pub fn state_range<K: AsRef<[u8]>, R: RangeBounds<K>>(
+        &self,
+        source: &str,
+        keys: R,
+    ) -> impl Iterator<Item = Result<(Vec<u8>, Vec<u8>)>> + use<'_, K, R> {
+        self.rows().state_range(source, KeyRange::new(keys))
     }
 
     /// The history of all sources, oldest first.

@@ -1,12 +1,13 @@
 //! One source's part of a store.
 
 use std::fmt;
+use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use crate::disk::keys;
 use crate::engine::{Cell, Shared, Transaction};
 use crate::model::{Edit, Graph};
-use crate::tables::SourceRows;
+use crate::tables::{KeyRange, SourceRows};
 use crate::{
     Change, Commit, Error, ErrorKind, Inherit, Lease, Plan, Reset, Result, SourceInfo, Split,
     SplitId, Status, Store,
@@ -144,6 +145,30 @@ impl SourceStore {
     /// [`Store::snapshot`] streams it instead.
     pub fn scan(&self, prefix: impl AsRef<[u8]>) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
         self.shared.read(|rows| rows.state(&self.name, prefix.as_ref()).collect())
+    }
+
+    /// The application state whose keys lie in `keys`, in the order of their bytes. A range that
+    /// ends before it starts is empty. [`Snapshot::state_range`](crate::Snapshot::state_range)
+    /// streams it instead.
+    ///
+    /// ```
+    /// use leftoff_store::{Commit, Store};
+    ///
+    /// let orders = Store::in_memory()?.source("orders")?;
+    /// orders.commit(Commit::new().put("08:00", "7").put("09:00", "2").put("10:00", "5"))?;
+    /// assert_eq!(orders.range("08:30".."10:00")?, [(b"09:00".to_vec(), b"2".to_vec())]);
+    /// assert_eq!(orders.range("09:00"..)?.len(), 2);
+    /// # Ok::<(), leftoff_store::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// Only if the store is closed, damaged or can't be read.
+    pub fn range<K: AsRef<[u8]>>(
+        &self,
+        keys: impl RangeBounds<K>,
+    ) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
+        let keys = KeyRange::new(keys);
+        self.shared.read(|rows| rows.state_range(&self.name, keys).collect())
     }
 
     /// Calls `callback` with the splits that a commit changed other than by advancing them. The

@@ -200,7 +200,10 @@ impl Store {
     /// Makes a change without a plan, and returns what it did.
     pub fn change(&self, change: Change) -> Result<Plan> {
         if change.may_be_large() {
-            return self.shared.commit_bulk(|tables, now_ms| change.apply(tables, now_ms));
+            let unused = change.forgets().map(str::to_owned);
+            return self.shared.commit_bulk_unless_used(unused.as_deref(), |tables, now_ms| {
+                change.apply(tables, now_ms)
+            });
         }
         self.shared.commit(move |transaction| {
             let now_ms = transaction.now_ms;

@@ -2,6 +2,7 @@
 //! control socket.
 
 use std::collections::BTreeMap;
+use std::ops::{Bound, RangeBounds};
 
 use crate::disk::codec::{self, Stored};
 use crate::disk::keys;
@@ -68,7 +69,16 @@ impl<'r> dyn Rows + 'r {
 
     /// Every row under a prefix, undecoded, a page in memory at a time. It ends at an error.
     pub fn walk(&self, prefix: Vec<u8>) -> impl Iterator<Item = Result<(Vec<u8>, Vec<u8>)>> {
-        let (mut next, mut rows) = (Some(prefix.clone()), Vec::new().into_iter());
+        self.walk_from(prefix.clone(), prefix)
+    }
+
+    /// As [`Self::walk`], from a key that starts with the prefix.
+    fn walk_from(
+        &self,
+        prefix: Vec<u8>,
+        from: Vec<u8>,
+    ) -> impl Iterator<Item = Result<(Vec<u8>, Vec<u8>)>> {
+        let (mut next, mut rows) = (Some(from), Vec::new().into_iter());
         std::iter::from_fn(move || {
             loop {
                 if let Some(row) = rows.next() {
@@ -140,12 +150,54 @@ impl<'r> dyn Rows + 'r {
         self.scan(keys::state(source, prefix), keys::state(source, b"").len())
     }
 
+    pub fn state_range<'a>(
+        &'a self,
+        source: &str,
+        KeyRange { from, until }: KeyRange,
+    ) -> impl Iterator<Item = Result<(Vec<u8>, Vec<u8>)>> + use<'a, 'r> {
+        // Every key in the range starts with what its ends share, so no page needs to go further.
+        let shared = from.iter().zip(until.iter().flatten()).take_while(|(a, b)| a == b).count();
+        let skip = keys::state(source, b"").len();
+        let rows = self.walk_from(keys::state(source, &from[..shared]), keys::state(source, &from));
+        let until = until.map(|until| keys::state(source, &until));
+        let is_within = move |key: &Vec<u8>| until.as_ref().is_none_or(|until| key < until);
+        rows.take_while(move |row| row.as_ref().map_or(true, |(key, _)| is_within(key))).map(
+            move |row| {
+                let (key, bytes) = row?;
+                Ok((key.get(skip..).unwrap_or_default().to_vec(), codec::decode(&key, &bytes)?))
+            },
+        )
+    }
+
     pub fn history(&self) -> impl Iterator<Item = Result<HistoryEntry>> {
         self.values(vec![keys::HISTORY_ENTRY])
     }
 
     pub fn history_changes(&self, id: u64) -> impl Iterator<Item = Result<RowChange>> {
         self.values(keys::history_changes(id))
+    }
+}
+
+/// Keys of application state, from the first that is in the range until the first that is past it.
+pub(crate) struct KeyRange {
+    from: Vec<u8>,
+    until: Option<Vec<u8>>,
+}
+
+impl KeyRange {
+    pub fn new<K: AsRef<[u8]>>(range: impl RangeBounds<K>) -> Self {
+        let just_after = |key: &K| [key.as_ref(), &[0]].concat();
+        let from = match range.start_bound() {
+            Bound::Included(key) => key.as_ref().to_vec(),
+            Bound::Excluded(key) => just_after(key),
+            Bound::Unbounded => Vec::new(),
+        };
+        let until = match range.end_bound() {
+            Bound::Included(key) => Some(just_after(key)),
+            Bound::Excluded(key) => Some(key.as_ref().to_vec()),
+            Bound::Unbounded => None,
+        };
+        Self { from, until }
     }
 }
 
@@ -209,10 +261,20 @@ impl dyn RowsMut + '_ {
     }
 
     pub fn write_state(&mut self, source: &str, key: &[u8], value: Option<&Vec<u8>>) -> Result<()> {
-        limits::check("a key of application state", key.len(), limits::STATE_KEY_BYTES)?;
-        let bytes = value.map_or(0, Vec::len);
-        limits::check("a value of application state", bytes, limits::STATE_VALUE_BYTES)?;
+        limits::check_state(key, value)?;
         self.put_or_remove(keys::state(source, key), value)
+    }
+
+    pub fn remove_state(&mut self, source: &str, prefix: &[u8]) -> Result<()> {
+        limits::check_state(prefix, None)?;
+        let prefix = keys::state(source, prefix);
+        let mut from = Some(prefix.clone());
+        while let Some(start) = from {
+            let page = self.page(&prefix, &start)?;
+            page.rows.into_iter().try_for_each(|(key, _)| self.set(key, None))?;
+            from = page.next;
+        }
+        Ok(())
     }
 
     /// Writes splits, and keeps the indexes and the count of dropped splits in step.

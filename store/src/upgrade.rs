@@ -33,7 +33,7 @@ fn author_in_format_1(entry: &HistoryEntry) -> Author {
     use HistoryKind::*;
     match entry.kind {
         Delete if entry.reason == "gone from the source" => Author::Consumer,
-        Reset | Restore | Delete | Undo => Author::Operator,
+        Reset | Restore | Delete | Undo | Forget => Author::Operator,
         Skip | Gap | PossibleGap | Resume => Author::Consumer,
     }
 }

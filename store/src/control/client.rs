@@ -56,7 +56,14 @@ impl Client {
     pub fn apply(&self, plan: &Plan) -> Result<Plan> {
         let mut done = plan.clone();
         let applied = self.call(Request::Apply(plan.guarded().to_wire()), |response| {
-            let Response::Applied { history_id, effects } = response else { return None };
+            let (history_id, effects) = match response {
+                Response::Applied { history_id, effects } => (history_id, effects),
+                Response::AppliedWithState { history_id, effects, state_changes, keeps_state } => {
+                    (done.state_changes, done.keeps_state) = (state_changes, keeps_state);
+                    (history_id, effects)
+                }
+                _ => return None,
+            };
             done.history_id = history_id;
             effects.map_or(Some(()), |effects| effects.update(&mut done))
         });

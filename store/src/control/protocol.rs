@@ -63,6 +63,13 @@ pub(super) enum Response<'a> {
     },
     Restored(Vec<WireSourcePlan<'a>>),
     Id(&'a str),
+    /// As `Applied`, for a change that wrote state or left some as it was.
+    AppliedWithState {
+        history_id: Option<u64>,
+        effects: Option<WireEffects<'a>>,
+        state_changes: u64,
+        keeps_state: bool,
+    },
 }
 
 pub(super) fn encode(message: impl Encode) -> Vec<u8> {
@@ -122,11 +129,7 @@ type WireNext<'a> = (WireCheckpoint<'a>, bool);
 
 #[derive(Encode, BorrowDecode)]
 enum WireAction<'a> {
-    Reset {
-        source: &'a str,
-        targets: Vec<(&'a str, Option<WireNext<'a>>)>,
-        children: Vec<(&'a str, Vec<&'a str>, u8)>,
-    },
+    Reset(WireReset<'a>),
     Undo {
         id: u64,
     },
@@ -143,6 +146,51 @@ enum WireAction<'a> {
     Gc {
         cutoff_ms: i64,
     },
+    /// Apart from `Reset`, so that an older holder still takes a reset of splits alone.
+    ResetWithState {
+        reset: WireReset<'a>,
+        cleared: Vec<&'a [u8]>,
+        state: Vec<(&'a [u8], Option<&'a [u8]>)>,
+    },
+    Forget {
+        source: &'a str,
+    },
+}
+
+#[derive(Encode, BorrowDecode)]
+struct WireReset<'a> {
+    source: &'a str,
+    targets: Vec<(&'a str, Option<WireNext<'a>>)>,
+    children: Vec<(&'a str, Vec<&'a str>, u8)>,
+}
+
+impl<'a> WireReset<'a> {
+    fn action(source: &'a str, reset: &'a Reset) -> WireAction<'a> {
+        let Reset { targets, children, cleared, state, .. } = reset;
+        let targets = targets.iter().map(|(id, to)| (id.as_str(), to.as_ref().map(Next::to_wire)));
+        let children = children.iter().map(|(id, of, how)| (id.as_str(), names(of), how.to_wire()));
+        let reset = Self { source, targets: targets.collect(), children: children.collect() };
+        if cleared.is_empty() && state.is_empty() {
+            return WireAction::Reset(reset);
+        }
+        let cleared = cleared.iter().map(Vec::as_slice).collect();
+        let state = state.iter().map(|(key, value)| (&key[..], value.as_deref())).collect();
+        WireAction::ResetWithState { reset, cleared, state }
+    }
+
+    /// Adds its splits to `reset`.
+    fn into_action(self, reset: Reset) -> Option<Action> {
+        let set = |reset: Reset, (id, to): (&str, _)| match to {
+            Some(to) => Some(reset.set(id, Next::from_wire(to)?)),
+            None => Some(reset.inherit(id)),
+        };
+        let reset = self.targets.into_iter().try_fold(reset, set)?;
+        let child = |reset: Reset, (id, parents, inherit): (&str, Vec<&str>, u8)| {
+            Some(reset.child(parents, id, Inherit::from_wire(inherit)?))
+        };
+        let reset = self.children.into_iter().try_fold(reset, child)?;
+        Some(Action::Reset { source: self.source.into(), reset })
+    }
 }
 
 impl Stored for Change {
@@ -150,19 +198,8 @@ impl Stored for Change {
 
     fn to_wire(&self) -> WireChange<'_> {
         let action = match &self.action {
-            Action::Reset { source, reset } => WireAction::Reset {
-                source,
-                targets: reset
-                    .targets
-                    .iter()
-                    .map(|(id, to)| (id.as_str(), to.as_ref().map(Next::to_wire)))
-                    .collect(),
-                children: reset
-                    .children
-                    .iter()
-                    .map(|(id, parents, inherit)| (id.as_str(), names(parents), inherit.to_wire()))
-                    .collect(),
-            },
+            Action::Reset { source, reset } => WireReset::action(source, reset),
+            Action::Forget { source } => WireAction::Forget { source },
             Action::Undo { id } => WireAction::Undo { id: *id },
             Action::Lineage { source, parents, children, inherit } => WireAction::Lineage {
                 source,
@@ -181,18 +218,18 @@ impl Stored for Change {
 
     fn from_wire(wire: WireChange<'_>) -> Option<Self> {
         let action = match wire.action {
-            WireAction::Reset { source, targets, children } => {
-                let set = |reset: Reset, (id, to): (&str, _)| match to {
-                    Some(to) => Some(reset.set(id, Next::from_wire(to)?)),
-                    None => Some(reset.inherit(id)),
-                };
-                let reset = targets.into_iter().try_fold(Reset::new(""), set)?;
-                let child = |reset: Reset, (id, parents, inherit): (&str, Vec<&str>, u8)| {
-                    Some(reset.child(parents, id, Inherit::from_wire(inherit)?))
-                };
-                let reset = children.into_iter().try_fold(reset, child)?;
-                Action::Reset { source: source.into(), reset }
+            WireAction::Reset(reset) => reset.into_action(Reset::new(""))?,
+            WireAction::ResetWithState { reset, cleared, state } => {
+                let cleared = cleared.into_iter().fold(Reset::new(""), Reset::remove_prefix);
+                reset.into_action(state.into_iter().fold(
+                    cleared,
+                    |reset, change| match change {
+                        (key, Some(value)) => reset.put(key, value),
+                        (key, None) => reset.remove(key),
+                    },
+                ))?
             }
+            WireAction::Forget { source } => Action::Forget { source: source.into() },
             WireAction::Undo { id } => Action::Undo { id },
             WireAction::Lineage { source, parents, children, inherit } => Action::Lineage {
                 source: source.into(),

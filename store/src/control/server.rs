@@ -15,7 +15,7 @@ use crate::disk::codec::Stored;
 use crate::dump::Restore;
 use crate::engine::{Frozen, Shared};
 use crate::tables::Rows;
-use crate::{Change, Error, ErrorKind, Result, Store};
+use crate::{Change, Error, ErrorKind, Plan, Result, Store};
 
 const MOST_CLIENTS: usize = 16;
 /// How long a client may be silent before its hello, and after it: a dump may wait on a pager.
@@ -145,8 +145,18 @@ impl Session {
             }
             Request::Apply(change) => {
                 let done = self.store()?.change(Change::from_wire(change).ok_or_else(garbled)?)?;
-                let history_id = done.history_id;
-                let respond = |effects| protocol::encode(Response::Applied { history_id, effects });
+                let Plan { history_id, state_changes, keeps_state, .. } = done;
+                let respond = |effects| {
+                    protocol::encode(match state_changes > 0 || keeps_state {
+                        true => Response::AppliedWithState {
+                            history_id,
+                            effects,
+                            state_changes,
+                            keeps_state,
+                        },
+                        false => Response::Applied { history_id, effects },
+                    })
+                };
                 (done.changes.len() <= MOST_ECHOED_CHANGES)
                     .then(|| respond(Some(WireEffects::of(&done))))
                     .filter(|response| response.len() <= RESPONSE_BYTES)

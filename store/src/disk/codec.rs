@@ -118,7 +118,7 @@ numbered!(Status: 0 Waiting, 1 Active, 2 Finished, 3 Deleted);
 numbered!(Inherit: 0 Continue, 1 Fresh);
 numbered!(Listed: 0 AsSplit, 1 AsParent, 2 No);
 numbered!(HistoryKind: 0 Reset, 1 Restore, 2 Delete, 3 Skip, 4 Gap, 5 Undo, 6 Resume,
-    7 PossibleGap);
+    7 PossibleGap, 8 Forget);
 
 #[derive(Encode, BorrowDecode)]
 pub(crate) enum WirePosition<'a> {

@@ -56,7 +56,7 @@ impl Snapshot {
         sources.retain(|info| options.sources.is_empty() || options.sources.contains(&info.name));
         let mut out = BufWriter::with_capacity(64 << 10, out);
         let splits = match options.format {
-            Format::Native => native(self.rows(), &sources, &mut out, &options.progress)?,
+            Format::Native => native(self.rows(), &sources, &mut out, options)?,
             format => {
                 offsets::write(self.rows(), &sources, format, &mut io::sink(), &Progress(None))?;
                 offsets::write(self.rows(), &sources, format, &mut out, &options.progress)?
@@ -85,9 +85,10 @@ fn native(
     rows: &dyn Rows,
     sources: &[SourceInfo],
     out: &mut dyn Write,
-    progress: &Progress,
+    DumpOptions { sources: named, progress, .. }: &DumpOptions,
 ) -> Result<u64> {
-    let is_dumped = |entry: &HistoryEntry| sources.iter().any(|info| info.name == entry.source);
+    // The whole store's history includes that of the sources that were forgotten.
+    let is_dumped = |entry: &HistoryEntry| named.is_empty() || named.contains(&entry.source);
     let history = || rows.history().filter(|entry| entry.as_ref().map_or(true, is_dumped));
     let own = sources.iter().flat_map(|s| [keys::split(&s.name, ""), keys::state(&s.name, b"")]);
     let total = count(rows, own, progress)?

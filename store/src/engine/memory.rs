@@ -113,6 +113,13 @@ impl Memory {
         }
     }
 
+    /// A cell outlives its lease: `cells` refers to it, and so does `moved` while it is unfolded.
+    /// Any further reference is a holder's.
+    pub fn has_lease_under(&self, prefix: &[u8]) -> bool {
+        let mut cells = self.cells.values().filter(|cell| cell.key.starts_with(prefix));
+        cells.any(|cell| Arc::strong_count(cell) > 1 + usize::from(cell.state.lock().unfolded))
+    }
+
     pub fn end_leases(&mut self, why: LeaseEnd, effects: &mut Effects) {
         self.cells.drain().for_each(|(_, cell)| effects.end(cell, why));
     }

@@ -106,6 +106,11 @@ impl Engine {
         }
     }
 
+    /// Whether anyone holds a lease on a split of this source.
+    pub fn has_lease_in(&self, source: &str) -> bool {
+        self.live.as_ref().is_some_and(|live| live.memory.has_lease_under(&keys::split(source, "")))
+    }
+
     /// Checks both files as an open would, past the caches of the open ones.
     pub fn check_files(&self) -> Result<()> {
         Frozen::open(self.directory()?).map(drop)

@@ -169,7 +169,27 @@ impl Shared {
         &self,
         change: impl FnOnce(&mut dyn RowsMut, i64) -> Result<T>,
     ) -> Result<T> {
-        self.with_engine(|engine, effects| engine.commit_bulk(effects, change))
+        self.commit_bulk_unless_used(None, change)
+    }
+
+    /// As [`Self::commit_bulk`], but refused while anything leases a split of `source` or watches
+    /// it. A consumer may hold no lease, as when it waits for its first file, but always watches.
+    pub fn commit_bulk_unless_used<T>(
+        &self,
+        source: Option<&str>,
+        change: impl FnOnce(&mut dyn RowsMut, i64) -> Result<T>,
+    ) -> Result<T> {
+        self.with_engine(|engine, effects| match source {
+            Some(source) if engine.has_lease_in(source) || self.is_watched(source) => {
+                Err(Error::invalid(format!("the source {source:?} is in use"))
+                    .with_hint("stop its consumer first; the other sources can go on"))
+            }
+            _ => engine.commit_bulk(effects, change),
+        })
+    }
+
+    fn is_watched(&self, source: &str) -> bool {
+        self.watchers.lock().iter().any(|(name, watch)| name == source && watch.strong_count() > 0)
     }
 
     pub fn close(&self) -> Result<()> {

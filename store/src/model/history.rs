@@ -29,6 +29,8 @@ pub enum HistoryKind {
     Resume,
     /// Records may have been lost at a position, and nothing can show whether. Reading went on.
     PossibleGap,
+    /// A whole source was removed, with its splits and state.
+    Forget,
 }
 
 impl fmt::Display for HistoryKind {
@@ -42,6 +44,7 @@ impl fmt::Display for HistoryKind {
             Self::Undo => "undo",
             Self::Resume => "resume",
             Self::PossibleGap => "possible gap",
+            Self::Forget => "forget",
         })
     }
 }

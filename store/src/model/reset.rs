@@ -3,12 +3,32 @@
 use std::collections::BTreeMap;
 
 use super::{Edit, Marks, SplitRow};
-use crate::{Checkpoint, Error, Inherit, Next, Result, SplitId, Status};
+use crate::{Checkpoint, Error, Inherit, Next, Result, SplitId, Status, limits};
 
 /// New positions for some of a source's splits.
 ///
-/// A reset merges: the named splits move, unknown ones are added, and every other split, all
-/// lineage and all state stay as they are.
+/// A reset merges: the named splits move, unknown ones are added, and every other split and all
+/// lineage stay as they are. So does the application state, but for what [`put`](Self::put),
+/// [`remove`](Self::remove) and [`remove_prefix`](Self::remove_prefix) change in the same commit.
+/// State that was derived from records must be taken back with them, or they count twice:
+///
+/// ```
+/// use leftoff_store::{Change, Commit, Position, Reset, Store};
+///
+/// let store = Store::in_memory()?;
+/// let orders = store.source("orders")?;
+/// let lease = orders.acquire("orders:0")?;
+/// orders.commit(Commit::new().advance(&lease, Position::Offset(50)).put("count", "50"))?;
+///
+/// let rewind = Reset::new("bad deploy").set("orders:0", Position::Offset(0));
+/// assert!(store.plan(Change::reset("orders", rewind.clone()))?.keeps_state());
+/// let done = orders.reset(rewind.remove_prefix("seen/").remove("last").put("count", "0"))?;
+/// assert!(!done.keeps_state());
+///
+/// store.change(Change::undo(done.history_id().unwrap()))?;
+/// assert_eq!(orders.get("count")?, Some(b"50".to_vec()));
+/// # Ok::<(), leftoff_store::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reset {
     pub(crate) reason: String,
@@ -16,12 +36,17 @@ pub struct Reset {
     pub(crate) targets: BTreeMap<SplitId, Option<Next>>,
     /// Children to record first, each with its parents.
     pub(crate) children: Vec<(SplitId, Vec<SplitId>, Inherit)>,
+    /// Prefixes of state that are removed before `state` is written.
+    pub(crate) cleared: Vec<Vec<u8>>,
+    /// `None` removes a key.
+    pub(crate) state: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
 }
 
 impl Reset {
     /// Starts a reset. The reason goes into the history.
     pub fn new(reason: impl Into<String>) -> Self {
-        Self { reason: reason.into(), targets: BTreeMap::new(), children: Vec::new() }
+        let (targets, children, cleared, state) = Default::default();
+        Self { reason: reason.into(), targets, children, cleared, state }
     }
 
     /// Moves a split. Only a whole [`Checkpoint`] can change its phase or identity.
@@ -48,6 +73,46 @@ impl Reset {
     ) -> Self {
         self.children.push((child.into(), parents.into_iter().map(Into::into).collect(), inherit));
         self
+    }
+
+    /// Sets a key of the source's application state. Changes of state take effect in the order
+    /// given, and an undo puts back the keys that they wrote.
+    ///
+    /// Only the leases on the splits that move end. A writer that holds another, and has this key
+    /// in its memory, can still commit over it.
+    ///
+    /// The reset fails with [`InvalidInput`](crate::ErrorKind::InvalidInput) past the
+    /// [limits](crate::limits) of a commit's state.
+    #[must_use]
+    pub fn put(mut self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Self {
+        self.state.insert(key.as_ref().into(), Some(value.as_ref().into()));
+        self
+    }
+
+    /// Removes a key of the source's application state. See [`put`](Self::put).
+    #[must_use]
+    pub fn remove(mut self, key: impl AsRef<[u8]>) -> Self {
+        self.state.insert(key.as_ref().into(), None);
+        self
+    }
+
+    /// Removes every key of the source's application state that starts with `prefix`. The history
+    /// keeps their values. See [`put`](Self::put).
+    #[must_use]
+    pub fn remove_prefix(mut self, prefix: impl AsRef<[u8]>) -> Self {
+        self.state.retain(|key, _| !key.starts_with(prefix.as_ref()));
+        self.cleared.push(prefix.as_ref().into());
+        self
+    }
+
+    pub(crate) fn check_state(&self) -> Result<()> {
+        let prefixes = self.cleared.iter().map(|prefix| (prefix, &None));
+        let mut bytes = 0;
+        for (key, value) in prefixes.chain(&self.state) {
+            limits::check_state(key, value.as_ref())?;
+            bytes += key.len() + value.as_ref().map_or(0, Vec::len);
+        }
+        limits::check("the state of a reset", bytes, limits::COMMIT_STATE_BYTES)
     }
 
     /// The splits that it names.

@@ -3,6 +3,7 @@
 mod acked;
 mod commits;
 mod dump;
+mod forget;
 mod formats;
 mod history;
 mod lineage;
@@ -12,5 +13,6 @@ mod positions;
 mod resets;
 mod restore;
 mod salvage;
+mod state;
 mod support;
 mod tombstones;

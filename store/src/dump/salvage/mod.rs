@@ -269,7 +269,9 @@ impl Saved {
         let (mut sources, mut orphaned) = (BTreeSet::new(), BTreeSet::new());
         for (key, value) in &self.rows.0 {
             let Some(value) = value else { continue };
-            sources.extend(keys::source_of(key).map(str::to_owned));
+            // A forgotten source leaves its count of dropped splits, and must not come back for it.
+            let source = keys::source_of(key).filter(|_| key.first() != Some(&keys::DROPPED));
+            sources.extend(source.map(str::to_owned));
             let indexed = keys::parse_child(key).map(|(source, _, child)| (source, child));
             let indexed = indexed.or(keys::parse_tombstone(key));
             self.bad_keys.extend(indexed.map(|(source, id)| keys::split(source, id)));

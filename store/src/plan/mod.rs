@@ -1,18 +1,16 @@
 //! An operator's changes, which are planned first and then applied whole.
 
-use std::collections::BTreeSet;
+mod draft;
+
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use self::draft::{Draft, InfoChange};
 use crate::disk::keys;
 use crate::history::Note;
-use crate::model::{Author, Edit, Graph, RowChange, ids};
-use crate::snapshot::{require_source, require_split};
-use crate::tables::{Rows, RowsMut, SourceRows, SplitChanges};
-use crate::{
-    Error, ErrorKind, HistoryEntry, HistoryKind, Inherit, Reset, Result, SourceInfo, SplitChange,
-    SplitId, limits,
-};
+use crate::model::{Author, RowChange, ids};
+use crate::tables::{Rows, RowsMut};
+use crate::{HistoryKind, Inherit, Reset, Result, SplitChange, SplitId};
 
 /// The user and the program, for the history.
 pub(crate) fn who() -> &'static str {
@@ -75,6 +73,9 @@ pub(crate) enum Action {
     Gc {
         cutoff_ms: i64,
     },
+    Forget {
+        source: String,
+    },
 }
 
 /// What a change would do, or did.
@@ -83,6 +84,8 @@ pub struct Plan {
     pub(crate) change: Change,
     pub(crate) changes: Vec<SplitChange>,
     pub(crate) already_read: Vec<SplitId>,
+    pub(crate) state_changes: u64,
+    pub(crate) keeps_state: bool,
     pub(crate) history_id: Option<u64>,
 }
 
@@ -98,6 +101,19 @@ impl Plan {
         &self.already_read
     }
 
+    /// How many keys of application state it sets or removes.
+    pub fn state_changes(&self) -> u64 {
+        self.state_changes
+    }
+
+    /// Whether it is a reset that leaves some application state of its source as it is. A count or
+    /// a sum kept there takes in every replayed record again; [`Reset`] shows how to avoid that.
+    ///
+    /// Keys that start with `leftoff.` don't count. They are leftoff's own, and no reset harms them.
+    pub fn keeps_state(&self) -> bool {
+        self.keeps_state
+    }
+
     /// The history entry, once the change is applied and if it is of a kind that is recorded.
     pub fn history_id(&self) -> Option<u64> {
         self.history_id
@@ -111,21 +127,6 @@ impl Plan {
             _ => self.changes.iter().map(seen).collect(),
         };
         Change { expected, ..self.change.clone() }
-    }
-}
-
-/// What a change does to one source.
-struct Draft {
-    source: String,
-    splits: SplitChanges,
-    state: Vec<(Vec<u8>, Option<Vec<u8>>)>,
-    info: Option<SourceInfo>,
-    already_read: BTreeSet<SplitId>,
-}
-
-impl Draft {
-    fn is_empty(&self) -> bool {
-        self.splits.is_empty() && self.state.is_empty() && self.info.is_none()
     }
 }
 
@@ -169,6 +170,31 @@ impl Change {
         Self::new(Action::Delete { source: source.into(), splits: None }, String::new())
     }
 
+    /// Removes a whole source: its splits and tombstones, its application state, its URL and the
+    /// record that it has started. Its name can then be used afresh. The history keeps all of it,
+    /// and an [undo](Self::undo) brings it back unless the name is in use again.
+    ///
+    /// It fails with [`NotFound`](crate::ErrorKind::NotFound) for an unknown source. Applying it
+    /// fails with [`InvalidInput`](crate::ErrorKind::InvalidInput) while a consumer runs on the
+    /// source, or anything else holds a lease on it or [watches](crate::SourceStore::watch) it.
+    ///
+    /// ```
+    /// use leftoff_store::{Change, Position, Store};
+    ///
+    /// let store = Store::in_memory()?;
+    /// store.source("trial")?.acquire("0")?.commit(Position::Offset(50))?;
+    ///
+    /// let done = store.change(Change::forget("trial"))?;
+    /// assert_eq!(store.snapshot()?.sources()?, []);
+    ///
+    /// store.change(Change::undo(done.history_id().unwrap()))?;
+    /// assert_eq!(store.snapshot()?.split("trial", "0")?.position(), Some(&Position::Offset(50)));
+    /// # Ok::<(), leftoff_store::Error>(())
+    /// ```
+    pub fn forget(source: &str) -> Self {
+        Self::new(Action::Forget { source: source.into() }, String::new())
+    }
+
     /// Drops the tombstones of all sources that are at least this old, whose children have
     /// inherited, and that their source no longer lists. A childless one stays until a
     /// [listing](crate::Commit::listing) names it neither as a split nor as a parent.
@@ -190,7 +216,20 @@ impl Change {
 
     /// Whether it may write far more rows than it names.
     pub(crate) fn may_be_large(&self) -> bool {
-        matches!(self.action, Action::Undo { .. } | Action::Delete { splits: None, .. })
+        match &self.action {
+            Action::Reset { reset, .. } => !reset.cleared.is_empty(),
+            Action::Delete { splits, .. } => splits.is_none(),
+            Action::Undo { .. } | Action::Forget { .. } => true,
+            Action::Lineage { .. } | Action::Gc { .. } => false,
+        }
+    }
+
+    /// The source that must be out of use for this to be made.
+    pub(crate) fn forgets(&self) -> Option<&str> {
+        match &self.action {
+            Action::Forget { source } => Some(source),
+            _ => None,
+        }
     }
 
     pub(crate) fn plan(self, rows: &dyn Rows, now_ms: i64) -> Result<Plan> {
@@ -204,6 +243,7 @@ impl Change {
             Action::Reset { .. } => Some(HistoryKind::Reset),
             Action::Undo { .. } => Some(HistoryKind::Undo),
             Action::Delete { .. } => Some(HistoryKind::Delete),
+            Action::Forget { .. } => Some(HistoryKind::Forget),
             Action::Lineage { .. } | Action::Gc { .. } => None,
         };
         let mut history_id = None;
@@ -220,8 +260,17 @@ impl Change {
                 tables.add_change(&mut entry, &RowChange::State { key: key.clone(), before })?;
                 tables.write_state(source, key, value.as_ref())?;
             }
-            if let Some(info) = &draft.info {
-                tables.change_source(&mut entry, |stored| stored.clone_from(info))?;
+            match &draft.info {
+                InfoChange::Stays => {}
+                InfoChange::Becomes(info) => {
+                    tables.change_source(&mut entry, |stored| stored.clone_from(info))?;
+                }
+                // The count of dropped splits stays, so that no split's name is ever used twice.
+                InfoChange::Removed(before) => {
+                    tables.add_change(&mut entry, &RowChange::Source { before: before.clone() })?;
+                    tables.set(keys::source(source), None)?;
+                    tables.set(keys::heartbeat(source), None)?;
+                }
             }
             history_id = Some(tables.end_entry(&entry, Author::Operator)?);
         }
@@ -229,110 +278,16 @@ impl Change {
     }
 
     fn into_plan(self, drafts: Vec<Draft>, history_id: Option<u64>) -> Plan {
-        let mut plan = Plan { change: self, changes: vec![], already_read: vec![], history_id };
-        for Draft { source, splits, already_read, .. } in drafts {
+        let (changes, already_read, state_changes, keeps_state) = Default::default();
+        let mut plan =
+            Plan { change: self, changes, already_read, state_changes, keeps_state, history_id };
+        for Draft { source, splits, already_read, state, keeps_state, .. } in drafts {
             let change = |(id, (before, after))| SplitChange::new(&source, id, before, after);
             plan.changes.extend(splits.into_iter().map(change));
             plan.already_read.extend(already_read);
+            plan.state_changes += state.len() as u64;
+            plan.keeps_state |= keeps_state;
         }
         plan
     }
-
-    fn draft(&self, rows: &dyn Rows, now_ms: i64) -> Result<Vec<Draft>> {
-        limits::check("a reason", self.reason.len(), limits::TEXT_BYTES)?;
-        let draft = |source: &str, rule: &mut dyn FnMut(&mut Edit<'_>) -> Result<()>| {
-            let stored = SourceRows { rows, source };
-            self.check_expected(&stored)?;
-            let mut edit = Edit::new(&stored, now_ms);
-            rule(&mut edit)?;
-            let already_read = std::mem::take(&mut edit.already_read);
-            let splits = edit.into_changes();
-            Ok(Draft { source: source.into(), splits, state: Vec::new(), info: None, already_read })
-        };
-        let one: Result<Draft> = match &self.action {
-            Action::Reset { source, reset } => {
-                limits::check_name("a source's name", source, limits::SOURCE_NAME_BYTES)?;
-                match rows.source(source)? {
-                    Some(info) if info.cannot_seek => Err(info.refusal_to_seek()),
-                    _ => draft(source, &mut |edit| edit.reset(reset)),
-                }
-            }
-            Action::Undo { id } => {
-                let entry = require_entry(rows, *id)?;
-                let (mut state, mut info) = (Vec::new(), None);
-                let draft =
-                    draft(&entry.source, &mut |edit| undo(rows, *id, edit, &mut state, &mut info))?;
-                rows.source(&entry.source)?
-                    .unwrap_or_default()
-                    .check_moves(draft.splits.values())?;
-                Ok(Draft { state, info, ..draft })
-            }
-            Action::Lineage { source, parents, children, inherit } => {
-                require_source(rows, source)?;
-                draft(source, &mut |edit| {
-                    children.iter().try_for_each(|id| edit.add_child(id, parents, *inherit, None))
-                })
-            }
-            Action::Delete { source, splits } => {
-                let lists = require_source(rows, source)?.lists;
-                let found: Result<Vec<_>> = match splits {
-                    Some(ids) => {
-                        ids.iter().map(|id| Ok(require_split(rows, source, id)?.id)).collect()
-                    }
-                    None => rows.splits(source).map(|split| Ok(split?.id)).collect(),
-                };
-                let found = found?;
-                draft(source, &mut |edit| found.iter().try_for_each(|id| edit.delete(id, lists)))
-            }
-            Action::Gc { cutoff_ms } => {
-                let gc = |name: &str| draft(name, &mut |edit| edit.gc(*cutoff_ms));
-                return rows.sources().map(|source| gc(&source?.name)).collect();
-            }
-        };
-        Ok(vec![one?])
-    }
-
-    fn check_expected(&self, stored: &dyn Graph) -> Result<()> {
-        for (id, resets) in &self.expected {
-            if stored.split(id)?.map_or(0, |row| row.marks.resets) != *resets {
-                let message = format!("{id:?} was reset or restored after this plan was made");
-                let error = Error::new(ErrorKind::StalePlan, message);
-                return Err(error.with_split(id).with_hint("nothing changed; plan again"));
-            }
-        }
-        Ok(())
-    }
-}
-
-fn require_entry(rows: &dyn Rows, id: u64) -> Result<HistoryEntry> {
-    rows.read(&keys::history_entry(id))?.ok_or_else(|| {
-        Error::new(ErrorKind::NotFound, format!("the history has no entry {id}")).with_hint(
-            format!(
-                "`leftoff history` lists the entries; it keeps the last {} of operators, and as many \
-                 of consumers",
-                limits::HISTORY_ENTRIES
-            ),
-        )
-    })
-}
-
-fn undo(
-    rows: &dyn Rows,
-    id: u64,
-    edit: &mut Edit<'_>,
-    state: &mut Vec<(Vec<u8>, Option<Vec<u8>>)>,
-    info: &mut Option<SourceInfo>,
-) -> Result<()> {
-    let mut touched = Vec::new();
-    for change in rows.history_changes(id) {
-        match change? {
-            RowChange::Split { id, before, .. } => {
-                edit.put_back(&id, before)?;
-                touched.push(id);
-            }
-            RowChange::State { key, before } => state.push((key, before)),
-            RowChange::Source { before } => *info = Some(before),
-        }
-    }
-    edit.mend(touched)
 }

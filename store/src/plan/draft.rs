@@ -1,0 +1,206 @@
+//! Working out what a change does, from rows that it only reads.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Action, Change};
+use crate::disk::keys;
+use crate::model::{Edit, Graph, RowChange};
+use crate::snapshot::{require_source, require_split};
+use crate::tables::{Rows, SourceRows, SplitChanges};
+use crate::{
+    Error, ErrorKind, HistoryEntry, HistoryKind, Reset, Result, SourceInfo, SplitId, limits,
+};
+
+/// What the keys of state that leftoff keeps for itself start with.
+const OWN_STATE: &[u8] = b"leftoff.";
+
+/// New values by key. `None` removes one.
+type StateChanges = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
+
+/// What a change does to one source.
+#[derive(Default)]
+pub(super) struct Draft {
+    pub source: String,
+    pub splits: SplitChanges,
+    pub state: StateChanges,
+    pub keeps_state: bool,
+    pub info: InfoChange,
+    pub already_read: BTreeSet<SplitId>,
+}
+
+/// What becomes of the source's own row.
+#[derive(Default, PartialEq)]
+pub(super) enum InfoChange {
+    #[default]
+    Stays,
+    Becomes(SourceInfo),
+    /// With what it was.
+    Removed(SourceInfo),
+}
+
+impl Draft {
+    pub fn is_empty(&self) -> bool {
+        self.splits.is_empty() && self.state.is_empty() && self.info == InfoChange::Stays
+    }
+}
+
+impl Change {
+    pub(super) fn draft(&self, rows: &dyn Rows, now_ms: i64) -> Result<Vec<Draft>> {
+        limits::check("a reason", self.reason.len(), limits::TEXT_BYTES)?;
+        let draft = |source: &str, rule: &mut dyn FnMut(&mut Edit<'_>) -> Result<()>| {
+            let stored = SourceRows { rows, source };
+            self.check_expected(&stored)?;
+            let mut edit = Edit::new(&stored, now_ms);
+            rule(&mut edit)?;
+            let already_read = std::mem::take(&mut edit.already_read);
+            let splits = edit.into_changes();
+            Ok(Draft { source: source.into(), splits, already_read, ..Draft::default() })
+        };
+        let one: Result<Draft> = match &self.action {
+            Action::Reset { source, reset } => {
+                limits::check_name("a source's name", source, limits::SOURCE_NAME_BYTES)?;
+                if let Some(info) = rows.source(source)?.filter(|info| info.cannot_seek) {
+                    return Err(info.refusal_to_seek());
+                }
+                let state = reset_state(rows, source, reset)?;
+                let keeps_state = has_other_state(rows, source, &state)?;
+                Ok(Draft { state, keeps_state, ..draft(source, &mut |edit| edit.reset(reset))? })
+            }
+            Action::Undo { id } => {
+                let entry = require_entry(rows, *id)?;
+                check_undo(rows, &entry)?;
+                let (mut state, mut info) = Default::default();
+                let draft =
+                    draft(&entry.source, &mut |edit| undo(rows, *id, edit, &mut state, &mut info))?;
+                rows.source(&entry.source)?
+                    .unwrap_or_default()
+                    .check_moves(draft.splits.values())?;
+                Ok(Draft { state, info, ..draft })
+            }
+            Action::Forget { source } => {
+                let info = InfoChange::Removed(require_source(rows, source)?);
+                let draft = draft(source, &mut |edit| {
+                    rows.splits(source).try_for_each(|split| edit.set(&split?.id, None))
+                })?;
+                let state = removals(rows, source, b"").collect::<Result<_>>()?;
+                Ok(Draft { state, info, ..draft })
+            }
+            Action::Lineage { source, parents, children, inherit } => {
+                require_source(rows, source)?;
+                draft(source, &mut |edit| {
+                    children.iter().try_for_each(|id| edit.add_child(id, parents, *inherit, None))
+                })
+            }
+            Action::Delete { source, splits } => {
+                let lists = require_source(rows, source)?.lists;
+                let found: Result<Vec<_>> = match splits {
+                    Some(ids) => {
+                        ids.iter().map(|id| Ok(require_split(rows, source, id)?.id)).collect()
+                    }
+                    None => rows.splits(source).map(|split| Ok(split?.id)).collect(),
+                };
+                let found = found?;
+                draft(source, &mut |edit| found.iter().try_for_each(|id| edit.delete(id, lists)))
+            }
+            Action::Gc { cutoff_ms } => {
+                let gc = |name: &str| draft(name, &mut |edit| edit.gc(*cutoff_ms));
+                return rows.sources().map(|source| gc(&source?.name)).collect();
+            }
+        };
+        Ok(vec![one?])
+    }
+
+    fn check_expected(&self, stored: &dyn Graph) -> Result<()> {
+        for (id, resets) in &self.expected {
+            if stored.split(id)?.map_or(0, |row| row.marks.resets) != *resets {
+                let message = format!("{id:?} was reset or restored after this plan was made");
+                let error = Error::new(ErrorKind::StalePlan, message);
+                return Err(error.with_split(id).with_hint("nothing changed; plan again"));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn require_entry(rows: &dyn Rows, id: u64) -> Result<HistoryEntry> {
+    rows.read(&keys::history_entry(id))?.ok_or_else(|| {
+        Error::new(ErrorKind::NotFound, format!("the history has no entry {id}")).with_hint(
+            format!(
+                "`leftoff history` lists the entries; it keeps the last {} of operators, and as many \
+                 of consumers",
+                limits::HISTORY_ENTRIES
+            ),
+        )
+    })
+}
+
+fn removals<'a>(
+    rows: &'a dyn Rows,
+    source: &str,
+    prefix: &[u8],
+) -> impl Iterator<Item = Result<(Vec<u8>, Option<Vec<u8>>)>> + use<'a> {
+    rows.state(source, prefix).map(|row| Ok((row?.0, None)))
+}
+
+/// A key that the reset names is among these even if its value stays, so that an undo takes back
+/// what the replay has made of it since.
+fn reset_state(rows: &dyn Rows, source: &str, reset: &Reset) -> Result<StateChanges> {
+    reset.check_state()?;
+    let cleared = reset.cleared.iter().flat_map(|prefix| removals(rows, source, prefix));
+    let mut state = cleared.collect::<Result<StateChanges>>()?;
+    state.extend(reset.state.clone());
+    Ok(state)
+}
+
+fn has_other_state(rows: &dyn Rows, source: &str, changed: &StateChanges) -> Result<bool> {
+    for row in rows.state(source, b"") {
+        let (key, _) = row?;
+        if !key.starts_with(OWN_STATE) && !changed.contains_key(&key) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Keeps a forgotten source from coming back in part, or mixed with a new one of its name.
+fn check_undo(rows: &dyn Rows, HistoryEntry { source, kind, .. }: &HistoryEntry) -> Result<()> {
+    let forgets = *kind == HistoryKind::Forget;
+    match rows.source(source)? {
+        None if !forgets => {
+            Err(Error::new(ErrorKind::NotFound, format!("the source {source:?} was forgotten"))
+                .with_hint("undo the entry that forgot it first"))
+        }
+        Some(info) if forgets && !is_blank(rows, &info)? => {
+            Err(Error::invalid(format!("the name {source:?} is in use again"))
+                .with_hint("forget the source that has the name now, and then undo this entry"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn is_blank(rows: &dyn Rows, info: &SourceInfo) -> Result<bool> {
+    Ok(info.url.is_none()
+        && rows.splits(&info.name).next().transpose()?.is_none()
+        && rows.state(&info.name, b"").next().transpose()?.is_none())
+}
+
+fn undo(
+    rows: &dyn Rows,
+    id: u64,
+    edit: &mut Edit<'_>,
+    state: &mut StateChanges,
+    info: &mut InfoChange,
+) -> Result<()> {
+    let mut touched = Vec::new();
+    for change in rows.history_changes(id) {
+        match change? {
+            RowChange::Split { id, before, .. } => {
+                edit.put_back(&id, before)?;
+                touched.push(id);
+            }
+            RowChange::State { key, before } => drop(state.insert(key, before)),
+            RowChange::Source { before } => *info = InfoChange::Becomes(before),
+        }
+    }
+    edit.mend(touched)
+}
