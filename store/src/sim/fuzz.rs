@@ -13,8 +13,8 @@ use crate::disk::journal::{self, BLOCK_BYTES};
 use crate::disk::{Access, Disk, files};
 use crate::model::{HistorySpan, RowChange, SplitRow};
 use crate::{
-    Change, Commit, ErrorKind, HistoryEntry, Inherit, Position, Reset, Result, Snapshot,
-    SourceInfo, Split, Store, control,
+    AckedRange, Change, Commit, ErrorKind, HistoryEntry, Inherit, Position, Reset, Result,
+    Snapshot, SourceInfo, Split, Store, control,
 };
 
 const DIR: &str = "/s";
@@ -31,6 +31,8 @@ static EXAMPLE: LazyLock<(Image, Meta)> = LazyLock::new(|| {
         source.merge(["b", "c"], "d", Inherit::Fresh)?;
         source.commit(Commit::new().delete(["a"], "").put("k", "v").heartbeat())?;
         source.reset(Reset::new("").set("b", Position::Offset(3)))?;
+        let range = AckedRange::new(Position::Offset(4), Position::Offset(6), 2, 1);
+        source.commit(Commit::new().acked(&source.acquire("b")?, vec![range]))?;
         store.close()?;
         let file = disk.open(&Path::new(DIR).join(files::STATE), Access::Read);
         let database = crate::disk::Database::open(file.expect("it was closed"), Access::Read)?;
@@ -53,6 +55,7 @@ fn with_checksum(key: &[u8], body: &[u8]) -> Vec<u8> {
 }
 
 fn show(split: &Split) {
+    black_box(split.acked().iter().map(AckedRange::size_bytes).sum::<usize>());
     black_box((split.updated(), split.checkpoint().map(ToString::to_string)));
 }
 

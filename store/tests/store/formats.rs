@@ -15,6 +15,7 @@ use leftoff_store::{
 };
 use tempfile::TempDir;
 
+use crate::acked::ranges;
 use crate::dump::{content, dump, restore, text};
 use crate::history::{flood, history};
 use crate::support::{Scratch, at};
@@ -47,6 +48,19 @@ fn store_of(format: u8, prefix: &str) -> TempDir {
         fs::write(dir.path().join(name), unpack(format, &format!("{prefix}-{name}"))).unwrap();
     }
     dir
+}
+
+/// Writes a fixture of the newest format, which must not exist yet.
+fn pack(name: &str, bytes: &[u8]) {
+    let file = File::create_new(fixture(FORMATS[FORMATS.len() - 1], name)).unwrap();
+    let mut file = GzEncoder::new(file, Compression::best());
+    file.write_all(bytes).and_then(|()| file.try_finish()).unwrap();
+}
+
+fn pack_store(prefix: &str, dir: &Path) {
+    for name in FILES {
+        pack(&format!("{prefix}-{name}"), &fs::read(dir.join(name)).unwrap());
+    }
 }
 
 fn streaming() -> Checkpoint {
@@ -113,6 +127,22 @@ fn a_dump_of_each_format_restores_whole() {
 }
 
 #[test]
+fn acked_ranges_and_a_forgotten_source_of_format_2_open_whole() {
+    let (restored, file) = (Scratch::new(), unpack(2, "acked-dump.jsonl"));
+    let (opened, file) = (Scratch::at(store_of(2, "acked")), String::from_utf8(file).unwrap());
+    restore(&restored, &file, RestoreOptions::new()).unwrap();
+    assert_eq!(dump(&opened), file);
+    for scratch in [&opened, &restored] {
+        assert_eq!(scratch.split("folded").acked(), ranges());
+        assert_eq!(scratch.split("journaled").acked(), ranges());
+        assert_eq!(scratch.split("advanced").acked(), []);
+    }
+    assert_eq!(history(&opened)[0].kind(), HistoryKind::Forget);
+    opened.store.change(Change::undo(1)).unwrap();
+    assert_eq!(opened.store.source("old").unwrap().get("k").unwrap(), Some(b"v".into()));
+}
+
+#[test]
 fn a_reset_from_format_1_outlasts_any_number_of_skips_and_its_id_is_not_used_again() {
     let scratch = Scratch::at(store_of(1, "crashed"));
     flood(&scratch, limits::HISTORY_ENTRIES as usize);
@@ -154,18 +184,6 @@ fn an_upgrade_that_is_cut_short_at_any_moment_loses_nothing() {
 #[test]
 #[ignore = "run once for a new format, with its number in `FORMATS` and its folder made"]
 fn write_the_fixtures() {
-    let pack = |name: &str, bytes: &[u8]| {
-        let mut file = GzEncoder::new(
-            File::create_new(fixture(FORMATS[FORMATS.len() - 1], name)).unwrap(),
-            Compression::best(),
-        );
-        file.write_all(bytes).and_then(|()| file.try_finish()).unwrap();
-    };
-    let pack_store = |prefix: &str, dir: &Path| {
-        for name in FILES {
-            pack(&format!("{prefix}-{name}"), &fs::read(dir.join(name)).unwrap());
-        }
-    };
     let scratch = Scratch::new();
     KINDS.iter().for_each(|kind| scratch.commit(kind, kind));
     scratch.commit("busy", "10");
@@ -200,4 +218,32 @@ fn write_the_fixtures() {
     pack_store("crashed", scratch.dir.path());
     scratch.store.close().unwrap();
     pack_store("closed", scratch.dir.path());
+}
+
+#[test]
+#[ignore = "run once for a new format, as `write_the_fixtures` is"]
+fn write_the_fixtures_with_acked_ranges() {
+    let ack = |scratch: &Scratch, split: &str| {
+        let lease = scratch.source.acquire(split).unwrap();
+        scratch
+            .source
+            .commit(Commit::new().advance(&lease, at("7")).acked(&lease, ranges()))
+            .unwrap();
+    };
+    let scratch = Scratch::new();
+    scratch
+        .store
+        .source("old")
+        .unwrap()
+        .commit(Commit::new().add("0", None).put("k", "v"))
+        .unwrap();
+    scratch.store.change(Change::forget("old")).unwrap();
+    ["folded", "advanced"].iter().for_each(|split| ack(&scratch, split));
+
+    // The rest stays in the journal.
+    let scratch = scratch.reopen();
+    ack(&scratch, "journaled");
+    scratch.commit("advanced", "50");
+    pack("acked-dump.jsonl", dump(&scratch).as_bytes());
+    pack_store("acked", scratch.dir.path());
 }

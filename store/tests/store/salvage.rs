@@ -7,6 +7,7 @@ use leftoff_store::dump::{DumpOptions, RestoreOptions};
 use leftoff_store::{Admin, Commit, Inherit, Position, Reset};
 use tempfile::TempDir;
 
+use crate::acked::ranges;
 use crate::dump::{dump, restore, text};
 use crate::support::Scratch;
 
@@ -119,6 +120,25 @@ fn one_bad_row_costs_that_row_alone_and_is_named() {
     assert!(saved.remove(&name(201)) <= Some(Some(300)));
     assert_eq!(saved, expected);
     assert!(losses.contains("split-0200") && losses.contains("split-0202"), "{losses}");
+}
+
+#[test]
+fn a_split_that_comes_from_an_old_copy_has_no_acked_ranges() {
+    let scratch = Scratch::new();
+    let lease = scratch.source.acquire("held").unwrap();
+    let commit = Commit::new().advance(&lease, Position::Offset(7)).acked(&lease, ranges());
+    scratch.source.commit(Commit::new().heartbeat()).unwrap();
+    scratch.source.commit(commit).unwrap();
+    // The fold leaves the ranges in a frame of the pass before, and takes the reset with it.
+    scratch
+        .source
+        .reset(Reset::new("").set("held", Position::Offset(0)).remove_prefix(""))
+        .unwrap();
+
+    let (saved, losses) = Files { state: None, ..Files::of(&scratch) }.salvage();
+    assert!(losses.contains("\"held\" of \"s\" is from a copy"), "{losses}");
+    assert_eq!(saved.split("held").position(), Some(&Position::Offset(7)));
+    assert_eq!(saved.split("held").acked(), []);
 }
 
 #[test]

@@ -9,7 +9,8 @@ use crate::disk::journal::{self, BLOCK_BYTES};
 use crate::disk::keys;
 use crate::model::{Author, HistorySpan, Listed, Marks, RowChange, SplitRow};
 use crate::{
-    Checkpoint, HistoryEntry, HistoryKind, Inherit, Phase, Position, SourceInfo, Status, Timestamp,
+    AckedRange, Checkpoint, HistoryEntry, HistoryKind, Inherit, Phase, Position, SourceInfo,
+    Status, Timestamp,
 };
 
 const TIME_MS: i64 = 1_772_352_000_000;
@@ -86,7 +87,17 @@ fn enums_keep_their_numbers() {
     assert_numbered_from_zero([Status::Waiting, Status::Active, Status::Finished, Status::Deleted]);
     assert_numbered_from_zero([Inherit::Continue, Inherit::Fresh]);
     assert_numbered_from_zero([Listed::AsSplit, Listed::AsParent, Listed::No]);
-    assert_numbered_from_zero([Reset, Restore, Delete, Skip, Gap, Undo, Resume, PossibleGap]);
+    assert_numbered_from_zero([
+        Reset,
+        Restore,
+        Delete,
+        Skip,
+        Gap,
+        Undo,
+        Resume,
+        PossibleGap,
+        Forget,
+    ]);
 }
 
 #[test]
@@ -121,6 +132,37 @@ fn a_sources_rows_keep_their_bytes() {
     assert_row(&keys::heartbeat("o"), TIME_MS, "02 fd00a0d25039030000 050af7b0");
     assert_row(&keys::child("o", "a", "p"), (), "02 35bc3b9c");
     assert_row(&keys::tombstone("o", "p"), (), "02 9d4e0468");
+}
+
+#[test]
+fn acked_ranges_keep_their_bytes() {
+    let acked = vec![
+        AckedRange::new(Position::Offset(8), Position::Offset(300), 292, 0x1122_3344_5566_7788),
+        AckedRange::new(Position::Token(b"a".into()), Position::Token(b"b".into()), 1, 0),
+    ];
+    assert_row(
+        &keys::split("o", "p"),
+        SplitRow { acked: acked.into(), ..SplitRow::root(None) },
+        "02 01 00 00 00 00 00 11 00 02 \
+         0108 01fb2c01 fb2401 fd8877665544332211 050161 050162 01 00 2c5e6d07",
+    );
+}
+
+#[test]
+fn no_acked_range_takes_more_bytes_than_it_says() {
+    let positions = [
+        Position::Beginning,
+        Position::Offset(u64::MAX),
+        Position::After("1".repeat(1 << 16).parse().unwrap()),
+        Position::Time(Timestamp::MAX),
+        Position::Token(vec![0; 1 << 16]),
+    ];
+    for position in positions {
+        let range = AckedRange::new(position.clone(), position, u64::MAX, u64::MAX);
+        let mut bytes = Vec::new();
+        codec::append(&mut bytes, range.to_wire());
+        assert!(bytes.len() <= range.size_bytes());
+    }
 }
 
 #[test]

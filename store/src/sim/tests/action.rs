@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use super::contents::Contents;
+use super::contents::{Contents, State};
 use crate::disk::keys;
 use crate::dump::{DumpOptions, RestoreOptions};
 use crate::model::SplitRow;
 use crate::{
-    Change, Checkpoint, Commit, Inherit, Lease, Reset, Result, SplitId, Status, Store, plan,
+    AckedRange, Change, Checkpoint, Commit, Inherit, Lease, Reset, Result, SplitId, Status, Store,
+    plan,
 };
 
 pub type Name = &'static str;
@@ -21,10 +22,15 @@ pub type Leases = BTreeMap<(Name, Name), Lease>;
 pub enum Action {
     Acquire(Name, Name),
     Commit(Name, Vec<Part>),
-    Reset(Name, Vec<(Name, Checkpoint)>),
+    /// Its parts change state alone.
+    Reset(Name, Vec<(Name, Checkpoint)>, Vec<Part>),
     Undo(u64),
-    Restore { backup: Arc<Backup>, replace: bool },
+    Restore {
+        backup: Arc<Backup>,
+        replace: bool,
+    },
     DeleteAll(Name),
+    Forget(Name),
     Gc,
 }
 
@@ -33,7 +39,9 @@ pub enum Part {
     Advance(Name, Checkpoint),
     Gap(Name, Checkpoint),
     PossibleGap(Name, Checkpoint),
+    Acked(Name, Ranges),
     State(Name, Option<Value>),
+    RemovePrefix(Name),
     Heartbeat,
     Lineage(Vec<Name>, Vec<Name>, Inherit),
     Finish(Name),
@@ -52,6 +60,15 @@ impl std::fmt::Debug for Value {
     }
 }
 
+#[derive(Clone)]
+pub struct Ranges(pub Vec<AckedRange>);
+
+impl std::fmt::Debug for Ranges {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} ranges", self.0.len())
+    }
+}
+
 /// A dump, and what the store held when it was taken.
 #[derive(Debug)]
 pub struct Backup {
@@ -66,8 +83,9 @@ impl Backup {
         Arc::new(Self { dump: Value(dump), contents: Contents::of(store).unwrap() })
     }
 
-    /// All its state is back, and so is the position of each split that was active. An unread child
-    /// waits instead, if `gc` had dropped a parent that a reset has added again since.
+    /// All its state is back, and so are the position and the acked ranges of each split that was
+    /// active. An unread child waits instead, if `gc` had dropped a parent that a reset has added
+    /// again since.
     fn assert_restored(&self, after: &Contents) {
         for (key, value) in &self.contents.0 {
             assert!(key[0] != keys::STATE || after.0.get(key) == Some(value), "state is missing");
@@ -83,6 +101,7 @@ impl Backup {
             if dumped.status == Status::Active
                 && !(waits && dumped.parents.iter().any(is_live_again))
             {
+                assert!(restored.acked == dumped.acked, "the ranges of {split} of {source}");
                 let position = |row: SplitRow| row.checkpoint.map(|c| c.position);
                 assert_eq!(position(restored), position(dumped), "{split} of {source}");
             }
@@ -97,18 +116,27 @@ impl Action {
             Self::Commit(_, parts) if parts.iter().any(|p| matches!(p, Part::Lineage(..))) => {
                 "splits and merges"
             }
+            Self::Commit(_, parts) if parts.iter().any(|p| matches!(p, Part::Acked(..))) => {
+                "acked ranges"
+            }
             Self::Commit(..) => "commits",
+            Self::Reset(.., state) if !state.is_empty() => "resets of state",
             Self::Reset(..) => "resets",
             Self::Undo(_) => "undos",
             Self::Restore { .. } => "restores",
             Self::DeleteAll(_) => "deleted sources",
+            Self::Forget(_) => "forgotten sources",
             Self::Gc => "gcs",
         }
     }
 
     /// Whether it goes through the queue, and so can share a frame with others.
     pub fn queues(&self) -> bool {
-        !matches!(self, Self::Undo(_) | Self::Restore { .. } | Self::DeleteAll(_))
+        match self {
+            Self::Reset(.., state) => !state.iter().any(|p| matches!(p, Part::RemovePrefix(_))),
+            Self::Undo(_) | Self::Restore { .. } | Self::DeleteAll(_) | Self::Forget(_) => false,
+            _ => true,
+        }
     }
 
     /// Returns the lease if it acquires one.
@@ -121,10 +149,14 @@ impl Action {
                 let commit = parts.iter().fold(Commit::new(), add);
                 return store.source(source)?.commit(commit).map(|()| None);
             }
-            Self::Reset(source, targets) => {
+            Self::Reset(source, targets, state) => {
                 let set =
                     |reset: Reset, (split, to): &(Name, Checkpoint)| reset.set(*split, to.clone());
-                Change::reset(source, targets.iter().fold(Reset::new("simulated"), set))
+                let reset = targets.iter().fold(Reset::new("simulated"), set);
+                Change::reset(
+                    source,
+                    state.iter().fold(reset, |reset, part| part.add_to_reset(reset)),
+                )
             }
             Self::Restore { backup, replace } => {
                 let restore = RestoreOptions::new().replace(*replace).read(&backup.dump.0[..])?;
@@ -132,6 +164,7 @@ impl Action {
             }
             Self::Undo(id) => Change::undo(*id),
             Self::DeleteAll(source) => Change::delete_all(source),
+            Self::Forget(source) => Change::forget(source),
             // With no cutoff, so that the clock decides nothing.
             Self::Gc => Change {
                 action: plan::Action::Gc { cutoff_ms: i64::MAX },
@@ -152,6 +185,12 @@ impl Action {
                 "{split} of {self:?}"
             );
         };
+        if let Self::Commit(source, parts) | Self::Reset(source, _, parts) = self {
+            let expected =
+                parts.iter().fold(before.state(source), |state, part| part.on_state(state));
+            assert!(after.state(source) == expected, "the state after {self:?}");
+        }
+        self.assert_acked(before, after);
         // The prefixes of the splits and state that may differ.
         let mut reach = BTreeSet::new();
         match self {
@@ -169,17 +208,21 @@ impl Action {
                     is_at(source, split, next);
                     keys::split(source, split)
                 }
-                Part::State(name, value) => {
-                    let key = keys::state(source, name.as_bytes());
-                    assert!(after.get(&key) == value.clone().map(|v| v.0), "{name} of {self:?}");
-                    key
+                Part::Acked(split, _) => keys::split(source, split),
+                Part::State(name, _) | Part::RemovePrefix(name) => {
+                    keys::state(source, name.as_bytes())
                 }
                 Part::Heartbeat => keys::heartbeat(source),
                 _ => keys::split(source, ""),
             })),
-            Self::Reset(source, targets) => {
+            Self::Reset(source, targets, _) => {
                 targets.iter().for_each(|(split, next)| is_at(source, split, next));
-                reach.insert(keys::split(source, ""));
+                reach.extend([keys::split(source, ""), keys::state(source, b"")]);
+            }
+            Self::Forget(source) => {
+                let left = after.0.keys().filter(|key| keys::source_of(key) == Some(source));
+                assert!(left.into_iter().all(|key| key[0] == keys::DROPPED), "{self:?} left a row");
+                reach.extend([keys::split(source, ""), keys::state(source, b"")]);
             }
             Self::DeleteAll(source) => drop(reach.insert(keys::split(source, ""))),
             Self::Gc => drop(reach.insert(vec![keys::SPLIT])),
@@ -203,9 +246,63 @@ impl Action {
             }
         }
     }
+
+    /// A commit leaves the ranges that its steps give in order. Nothing else but a restore leaves
+    /// any on a split that it writes.
+    fn assert_acked(&self, before: &Contents, after: &Contents) {
+        for (source, split) in after.0.keys().filter_map(|key| keys::parse_split(key)) {
+            let (was, is) = (before.split(source, split), after.split(source, split).unwrap());
+            let expected = match (self, was) {
+                (Self::Restore { .. }, _) => continue,
+                (Self::Commit(own, parts), Some(was)) if *own == source => {
+                    let ranges = was.acked.as_slice().to_vec();
+                    parts.iter().fold(ranges, |ranges, part| part.on_acked(split, &was, ranges))
+                }
+                (_, Some(was)) if was == is => continue,
+                _ => Vec::new(),
+            };
+            assert!(is.acked.as_slice() == expected, "the ranges of {split} after {self:?}");
+        }
+    }
 }
 
 impl Part {
+    fn on_state(&self, mut state: State) -> State {
+        match self.clone() {
+            Self::State(key, Some(value)) => drop(state.insert(key.into(), value.0)),
+            Self::State(key, None) => drop(state.remove(key.as_bytes())),
+            Self::RemovePrefix(prefix) => {
+                state.retain(|key, _| !key.starts_with(prefix.as_bytes()))
+            }
+            _ => {}
+        }
+        state
+    }
+
+    /// No commit of the workload moves a split twice, so `was` has the checkpoint before this step.
+    fn on_acked(&self, split: &str, was: &SplitRow, ranges: Vec<AckedRange>) -> Vec<AckedRange> {
+        let stored = was.checkpoint.clone().map(|checkpoint| checkpoint.with_resets(0));
+        match self {
+            Self::Acked(own, ranges) if *own == split => ranges.0.clone(),
+            Self::Advance(own, next) | Self::Gap(own, next) | Self::PossibleGap(own, next)
+                if *own == split && stored.as_ref() != Some(next) =>
+            {
+                Vec::new()
+            }
+            Self::Finish(own) | Self::Delete(own) | Self::Gone(own) if *own == split => Vec::new(),
+            _ => ranges,
+        }
+    }
+
+    fn add_to_reset(&self, reset: Reset) -> Reset {
+        match self.clone() {
+            Self::State(key, Some(value)) => reset.put(key, value.0),
+            Self::State(key, None) => reset.remove(key),
+            Self::RemovePrefix(prefix) => reset.remove_prefix(prefix),
+            other => panic!("a reset can't carry {other:?}"),
+        }
+    }
+
     fn add<'a>(&self, commit: Commit, lease: impl Fn(Name) -> &'a Lease) -> Commit {
         match self.clone() {
             Self::Advance(split, next) => commit.advance(lease(split), next),
@@ -213,6 +310,8 @@ impl Part {
             Self::PossibleGap(split, next) => commit.possible_gap(lease(split), next, "simulated"),
             Self::State(key, Some(value)) => commit.put(key, value.0),
             Self::State(key, None) => commit.remove(key),
+            Self::RemovePrefix(prefix) => commit.remove_prefix(prefix),
+            Self::Acked(split, ranges) => commit.acked(lease(split), ranges.0),
             Self::Heartbeat => commit.heartbeat(),
             Self::Lineage(parents, children, inherit) => commit.lineage(parents, children, inherit),
             Self::Finish(split) => commit.finish(lease(split)),

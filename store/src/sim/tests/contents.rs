@@ -13,6 +13,9 @@ use crate::{HistoryEntry, Result, Store};
 #[derive(Clone, Default, PartialEq)]
 pub struct Contents(pub BTreeMap<Vec<u8>, Vec<u8>>);
 
+/// One source's application state.
+pub type State = BTreeMap<Vec<u8>, Vec<u8>>;
+
 fn rewrite<T: Stored>(key: &[u8], bytes: &[u8], change: impl Fn(&mut T)) -> Result<Vec<u8>> {
     let mut value = codec::decode(key, bytes)?;
     change(&mut value);
@@ -57,6 +60,12 @@ impl Contents {
     pub fn split_keys(&self, source: &str) -> impl Iterator<Item = &Vec<u8>> {
         let prefix = keys::split(source, "");
         self.0.keys().filter(move |key| key.starts_with(&prefix))
+    }
+
+    pub fn state(&self, source: &str) -> State {
+        let prefix = keys::state(source, b"");
+        let entry = |key: &Vec<u8>| Some((key.strip_prefix(&prefix[..])?.to_vec(), self.get(key)?));
+        self.0.keys().filter_map(entry).collect()
     }
 
     pub fn dropped(&self, source: &str) -> u64 {

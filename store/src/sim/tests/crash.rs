@@ -24,10 +24,13 @@ const REACHED: &[&str] = &[
     "acquires",
     "commits",
     "splits and merges",
+    "acked ranges",
     "resets",
+    "resets of state",
     "undos",
     "restores",
     "deleted sources",
+    "forgotten sources",
     "gcs",
     "refusals",
     "groups",
@@ -303,7 +306,8 @@ impl Run {
         assert_eq!(*self.id.get_or_insert(store.id()), store.id());
         self.leases.retain(|_, lease| lease.ended().is_none());
         for ((source, split), lease) in &self.leases {
-            assert_eq!(lease.checkpoint(), contents.split(source, split).unwrap().checkpoint);
+            let row = contents.split(source, split).unwrap();
+            assert_eq!((lease.checkpoint(), lease.acked().into()), (row.checkpoint, row.acked));
         }
         (self.store, self.allowed) = (Some(store), vec![contents]);
         if has_written {

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
-use super::action::{Action, Backup, Leases, Name, Part, Value};
+use super::action::{Action, Backup, Leases, Name, Part, Ranges, Value};
 use super::contents::Contents;
 use crate::disk::codec::{self, Meta};
 use crate::disk::frame::Payload;
 use crate::disk::journal::{self, BLOCK_BYTES};
 use crate::disk::keys;
-use crate::{Checkpoint, Inherit, Position, Store};
+use crate::{AckedRange, Checkpoint, Inherit, Position, Store};
 
 const SOURCES: [Name; 2] = ["orders", "tablets"];
 const SPLITS: [Name; 8] = ["s0", "s1", "s2", "s3", "s4", "s5", "s6", "s7"];
@@ -50,7 +50,9 @@ impl Workload<'_> {
             0..20 => Action::Acquire(source, self.split(source)),
             20..28 => {
                 let splits = BTreeSet::from([self.split(source), self.split(source)]).into_iter();
-                Action::Reset(source, splits.map(|split| (split, self.checkpoint(0))).collect())
+                let targets = splits.map(|split| (split, self.checkpoint(0))).collect();
+                let state = if self.rng.bool() { self.state() } else { Vec::new() };
+                Action::Reset(source, targets, state)
             }
             28..33 => {
                 let next_id = self.contents.get(keys::NEXT_HISTORY_ID).unwrap_or(1);
@@ -59,6 +61,7 @@ impl Workload<'_> {
             33 => Action::DeleteAll(source),
             34..36 => Action::Gc,
             36..42 => Action::Commit(source, vec![Part::State(FORGED, Some(self.forged(source)))]),
+            42..44 => Action::Forget(source),
             _ => Action::Commit(source, self.parts(source)),
         }
     }
@@ -83,19 +86,25 @@ impl Workload<'_> {
         let leased = self.some(&Vec::from_iter(leased), 4);
         let mut parts = Vec::new();
         for split in &leased {
-            let stored = self.contents.split(source, split).and_then(|row| row.checkpoint);
-            let stored = stored.and_then(|stored| stored.position().offset()).unwrap_or(0);
-            parts.push(match self.rng.u8(..20) {
-                0 => Part::Advance(split, self.checkpoint(0)),
-                1 => Part::Gap(split, self.checkpoint(stored)),
-                2 => Part::PossibleGap(split, self.checkpoint(stored)),
+            let at = self.contents.split(source, split).and_then(|row| row.checkpoint);
+            let stored = at.as_ref().and_then(|at| at.position().offset()).unwrap_or(0);
+            if self.rng.u8(..3) == 0 {
+                parts.push(Part::Acked(split, self.ranges()));
+                if self.rng.bool() {
+                    continue;
+                }
+            }
+            parts.push(match (self.rng.u8(..20), at) {
+                (3, Some(at)) => Part::Advance(split, at.with_resets(0)),
+                (4, Some(at)) => Part::Gap(split, at.with_resets(0)),
+                (0, _) => Part::Advance(split, self.checkpoint(0)),
+                (1, _) => Part::Gap(split, self.checkpoint(stored)),
+                (2, _) => Part::PossibleGap(split, self.checkpoint(stored)),
                 _ => Part::Advance(split, self.checkpoint(stored)),
             });
         }
         if parts.is_empty() || self.rng.bool() {
-            for key in self.some(&KEYS, 2) {
-                parts.push(Part::State(key, (self.rng.u8(..4) > 0).then(|| self.value())));
-            }
+            parts.extend(self.state());
         }
         self.rng.shuffle(&mut parts);
         parts.extend(match self.rng.u8(..20) {
@@ -109,6 +118,28 @@ impl Workload<'_> {
             _ => None,
         });
         parts
+    }
+
+    fn state(&mut self) -> Vec<Part> {
+        let keys = self.some(&KEYS, 2).into_iter();
+        let part = |key| match self.rng.u8(..16) {
+            0 => Part::RemovePrefix(["", "k", key][self.rng.usize(..3)]),
+            1..4 => Part::State(key, None),
+            _ => Part::State(key, Some(self.value())),
+        };
+        keys.map(part).collect()
+    }
+
+    /// Mostly a few, and now and then enough for several blocks of the journal.
+    fn ranges(&mut self) -> Ranges {
+        let most = if self.rng.u8(..10) == 0 { 600 } else { 4 };
+        let count = self.rng.usize(..most);
+        let range = |_| {
+            let (first, records) = (self.rng.u64(..100_000), self.rng.u64(1..100));
+            let [first, next] = [first, first + records].map(Position::Offset);
+            AckedRange::new(first, next, records, self.rng.u64(..))
+        };
+        Ranges((0..count).map(range).collect())
     }
 
     /// Mostly from known splits to new ones, since little else is allowed.
