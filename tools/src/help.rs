@@ -76,6 +76,11 @@ Examples:
   leftoff delete tablets --split T --execute
   leftoff delete retired --all-splits --execute";
 
+pub(crate) const FORGET: &str = "\
+Examples:
+  leftoff forget trial
+  leftoff forget trial --reason retired --execute";
+
 pub(crate) const GC: &str = "\
 Examples:
   leftoff gc --older-than 30d --execute";

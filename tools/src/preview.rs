@@ -96,7 +96,27 @@ pub(crate) fn effect(change: &SplitChange) -> String {
             (Less, None) => Some("moves back".into()),
         }
     });
-    Vec::from_iter(moves.into_iter().chain(status.map(Into::into))).join(", ")
+    let acked = change.before().map_or(&[][..], Split::acked);
+    let drops_acks = change.after().is_some_and(|after| after.acked().is_empty());
+    let acks = (drops_acks && !acked.is_empty()).then(|| {
+        let records = acked.iter().fold(0, |sum, range| range.records().saturating_add(sum));
+        format!("drops the acks of {}", count(records, "later record"))
+    });
+    Vec::from_iter(moves.into_iter().chain(status.map(Into::into)).chain(acks)).join(", ")
+}
+
+/// Such as `1 split` or `2 splits`.
+pub(crate) fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// The splits that a plan changes, and the keys of state if there are any.
+fn extent(plan: &Plan) -> String {
+    let splits = count(plan.changes().len() as u64, "split");
+    match plan.state_changes() {
+        0 => splits,
+        keys => format!("{splits} and {} of application state", count(keys, "key")),
+    }
 }
 
 pub(crate) fn way_back(history_id: u64) -> String {
@@ -139,6 +159,21 @@ impl Execution {
         self.report(applied, remarks)
     }
 
+    /// As [`conclude`](Self::conclude), for a plan that forgets `source`, even one with no splits.
+    pub fn conclude_forgetting(&self, admin: &Admin, plan: Plan, source: &str) -> Result<()> {
+        let plan = if self.execute { admin.apply(&plan)? } else { plan };
+        let printed = output::print(|out| self.write(out, rows(&plan, None)));
+        let whole = format!("{}, with its URL and {}", plain(source), extent(&plan));
+        match plan.history_id() {
+            Some(id) => say(format_args!("Forgot {whole}. {}", way_back(id))),
+            None => say(format_args!(
+                "Nothing changed: this is a plan to forget {whole}. To apply it, stop any consumer \
+                 of this source, and add --execute."
+            )),
+        }
+        printed
+    }
+
     fn report(&self, plan: Plan, remarks: Option<Remarks<'_>>) -> Result<()> {
         let printed = output::print(|out| self.write(out, rows(&plan, remarks)));
         if !plan.already_read().is_empty() {
@@ -147,6 +182,10 @@ impl Execution {
             let mut names = plan.already_read().to_vec();
             names.sort_by(|a, b| natural::order(a, b));
             names.iter().for_each(|name| say(format_args!("  {}", plain(name))));
+        }
+        if plan.keeps_state() && !plan.changes().is_empty() {
+            say("This source has application state, which a reset leaves as it is. A count or a \
+                 sum kept there takes in replayed records again, and misses skipped ones.");
         }
         self.sum_up(&plan, remarks);
         printed
@@ -171,21 +210,20 @@ impl Execution {
     }
 
     fn sum_up(&self, plan: &Plan, remarks: Option<Remarks<'_>>) {
-        let splits = match plan.changes().len() {
-            1 => "1 split".into(),
-            count => format!("{count} splits"),
-        };
+        let extent = extent(plan);
         let mut remarks = remarks.iter().flat_map(|r| r.decision.remarked()).flat_map(|(_, r)| r);
         let flags = match remarks.any(|remark| remark.needs_allow_skip()) {
             true => "--allow-skip --execute",
             false => "--execute",
         };
         match plan.history_id() {
-            Some(id) => say(format_args!("Changed {splits}. {}", way_back(id))),
-            None if plan.changes().is_empty() => say("Nothing changed: no split is affected."),
-            None if self.execute => say(format_args!("Changed {splits}.")),
+            Some(id) => say(format_args!("Changed {extent}. {}", way_back(id))),
+            None if plan.changes().is_empty() && plan.state_changes() == 0 => {
+                say("Nothing changed: no split is affected.")
+            }
+            None if self.execute => say(format_args!("Changed {extent}.")),
             None => say(format_args!(
-                "Nothing changed: this is a plan for {splits}. To apply it, add {flags}."
+                "Nothing changed: this is a plan for {extent}. To apply it, add {flags}."
             )),
         }
     }

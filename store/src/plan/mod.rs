@@ -109,7 +109,7 @@ impl Plan {
     /// Whether it is a reset that leaves some application state of its source as it is. A count or
     /// a sum kept there takes in every replayed record again; [`Reset`] shows how to avoid that.
     ///
-    /// Keys that start with `leftoff.` don't count. They are leftoff's own, and no reset harms them.
+    /// Keys that start with `leftoff.` don't count. They are leftoff's own: no reset harms them.
     pub fn keeps_state(&self) -> bool {
         self.keeps_state
     }

@@ -1,3 +1,4 @@
+use leftoff::AckedRange;
 use leftoff::Inherit::{Continue, Fresh};
 use serde_json::json;
 
@@ -16,10 +17,39 @@ fn status_lists_splits_in_natural_order_with_exact_positions() {
         let updated: leftoff::Timestamp = updated.as_str().unwrap().parse().unwrap();
         let expected = json!({
             "source": "s", "split": "orders:2.0", "status": "waiting", "next": null,
-            "phase": "streaming", "parents": ["orders:2"], "updated": null,
+            "phase": "streaming", "parents": ["orders:2"], "updated": null, "acked": [],
         });
         assert_eq!(child, expected);
         expect_line(&ok(tool, "status"), &format!("s orders:2.0 waiting - streaming {updated:.0}"));
+    });
+}
+
+#[test]
+fn status_shows_acked_ranges_while_there_are_any_and_a_reset_says_that_it_drops_them() {
+    let fill = |source: &SourceStore| {
+        generated(source);
+        let range = |first, next| {
+            AckedRange::new(Position::Offset(first), Position::Offset(next), next - first, 0)
+        };
+        let lease = source.acquire("0").unwrap();
+        source.commit(Commit::new().acked(&lease, vec![range(11, 50), range(60, 70)])).unwrap();
+    };
+    stopped_and_running(fill, |tool| {
+        let expected = json!([
+            {"first": "11", "next": "50", "records": 39},
+            {"first": "60", "next": "70", "records": 10},
+        ]);
+        assert_eq!(ok(tool, "status --json").json()[0]["acked"], expected);
+        let table = ok(tool, "status --lag").stdout;
+        let table = Vec::from_iter(table.split_whitespace()).join(" ");
+        for cells in
+            ["NEXT ACKED BEYOND END", "0 active 10 49 in 2 ranges 100", "1 active 50 - 100"]
+        {
+            assert!(table.contains(cells), "{table}");
+        }
+        let reset = ok(tool, "reset s --split 0 --shift-by -1 --execute");
+        expect_line(&reset, "s 0 10 9 replays 1, drops the acks of 49 later records");
+        expect_line(&ok(tool, "status"), "SOURCE SPLIT STATUS NEXT PHASE UPDATED");
     });
 }
 

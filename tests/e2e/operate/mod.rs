@@ -1,6 +1,7 @@
 //! The operator's commands, on the generator and on stores made through the library.
 
 mod changing;
+mod forgetting;
 mod from_file;
 mod holder;
 mod looking;

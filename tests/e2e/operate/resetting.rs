@@ -219,3 +219,19 @@ fn a_broker_that_never_answers_leaves_an_offset_unchecked_and_shows_no_password(
     ask("reset s --all-splits --to-offset 7 --execute", 0).expect_stderr("not checked");
     assert_eq!(fields(&ask("status --lag --json", 1).json(), &["next", "lag"]), "7 null");
 }
+
+#[test]
+fn a_plan_says_that_it_leaves_application_state_but_not_the_state_of_an_out_file() {
+    for (key, says) in [("count", true), ("leftoff.ingest.out", false)] {
+        let fill = |source: &SourceStore| {
+            generated(source);
+            source.commit(Commit::new().put(key, "160")).unwrap();
+        };
+        stopped_and_running(fill, |tool| {
+            for flags in ["", " --execute"] {
+                let plan = ok(tool, &format!("reset s --all-splits --to-earliest{flags}"));
+                assert_eq!(plan.stderr.contains("has application state"), says, "{plan}");
+            }
+        });
+    }
+}

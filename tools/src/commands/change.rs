@@ -1,4 +1,4 @@
-//! `leftoff undo`, `split`, `delete` and `gc`: the changes that need no survey of the source.
+//! `leftoff undo`, `split`, `delete`, `forget` and `gc`: changes that need no survey of the source.
 
 use std::path::Path;
 use std::time::Duration;
@@ -125,6 +125,27 @@ impl Delete {
         let admin = Admin::new(store);
         let plan = admin.snapshot()?.plan(change.reason(self.reason))?;
         self.execution.conclude(&admin, plan, None)
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Forget {
+    /// The source's name in the store
+    source: String,
+
+    /// Why, for the history
+    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+    reason: String,
+
+    #[command(flatten)]
+    execution: Execution,
+}
+
+impl Forget {
+    pub fn run(self, store: &Path) -> Result<()> {
+        let admin = Admin::new(store);
+        let plan = admin.snapshot()?.plan(Change::forget(&self.source).reason(self.reason))?;
+        self.execution.conclude_forgetting(&admin, plan, &self.source)
     }
 }
 

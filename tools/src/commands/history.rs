@@ -57,9 +57,6 @@ impl History {
     /// All of it is read first, so that a pager does not keep a stopped store locked.
     fn read(&self, store: &Path) -> Result<Vec<Entry>> {
         let snapshot = Admin::new(store).snapshot()?;
-        if let Some(source) = &self.source {
-            snapshot.source(source)?;
-        }
         let mut entries = Vec::new();
         for entry in snapshot.history() {
             let entry = entry?;
@@ -72,6 +69,10 @@ impl History {
             changes.truncate(changes.len() - not_shown);
             changes.shrink_to_fit();
             entries.push(Entry { entry, changes, not_shown });
+        }
+        // A source that was forgotten is known by its entries alone.
+        if let Some(source) = self.source.as_ref().filter(|_| entries.is_empty()) {
+            snapshot.source(source)?;
         }
         Ok(entries)
     }

@@ -43,6 +43,9 @@ pub(crate) enum Command {
     /// Turn splits into tombstones, which keep their checkpoints
     #[command(after_help = help::DELETE)]
     Delete(change::Delete),
+    /// Remove a whole source, so that its name can be used afresh
+    #[command(after_help = help::FORGET)]
+    Forget(change::Forget),
     /// Drop the old tombstones that nothing needs any more
     #[command(after_help = help::GC)]
     Gc(change::Gc),
@@ -74,6 +77,7 @@ impl Command {
             Self::Undo(command) => command.run(store),
             Self::Split(command) => command.run(store),
             Self::Delete(command) => command.run(store),
+            Self::Forget(command) => command.run(store),
             Self::Gc(command) => command.run(store),
             Self::Dump(command) => command.run(store),
             Self::Restore(command) => command.run(store),

@@ -9,12 +9,14 @@ use std::time::Duration;
 use leftoff::reset::{Condition, Survey};
 use leftoff::source::{AnySource, Known};
 use leftoff::{
-    Admin, Error, ErrorKind, Phase, Position, Result, SourceInfo, Split, SplitId, Timestamp,
+    AckedRange, Admin, Error, ErrorKind, Phase, Position, Result, SourceInfo, Split, SplitId,
+    Timestamp,
 };
 use serde::Serialize;
 
 use crate::locate::Locator;
 use crate::output::{self, or_dash, plain, say};
+use crate::preview::count;
 use crate::table::Table;
 use crate::{client, natural, parse};
 
@@ -67,8 +69,29 @@ struct Row<'a> {
     parents: &'a [SplitId],
     #[serde(serialize_with = "as_text")]
     updated: Timestamp,
+    acked: Vec<Acked<'a>>,
     #[serde(flatten)]
     lag: Option<Lag<'a>>,
+}
+
+#[derive(Serialize)]
+struct Acked<'a> {
+    first: &'a Position,
+    next: &'a Position,
+    records: u64,
+}
+
+impl<'a> Acked<'a> {
+    fn of(range: &'a AckedRange) -> Self {
+        Self { first: range.first(), next: range.next(), records: range.records() }
+    }
+
+    /// Such as `52 in 2 ranges`.
+    fn summary(ranges: &[Self]) -> Option<String> {
+        let records: u128 = ranges.iter().map(|range| u128::from(range.records)).sum();
+        (!ranges.is_empty())
+            .then(|| format!("{records} in {}", count(ranges.len() as u64, "range")))
+    }
 }
 
 #[derive(Serialize)]
@@ -92,6 +115,7 @@ impl Look {
             phase: split.checkpoint().map(|checkpoint| checkpoint.phase()).unwrap_or_default(),
             parents: split.parents(),
             updated: split.updated(),
+            acked: split.acked().iter().map(Acked::of).collect(),
             lag: self.survey.as_ref().map(|survey| Lag::new(survey, split)),
         }));
         rows.sort_by(|a, b| natural::order(a.split, b.split));
@@ -217,11 +241,14 @@ impl Status {
         let lag = ["END", "LAG"].into_iter().filter(|_| self.lag);
         let has_conditions =
             rows.iter().flat_map(|row| &row.lag).any(|lag| lag.condition.is_some());
-        let header = before.into_iter().chain(lag).chain(after);
+        let has_acked = rows.iter().any(|row| !row.acked.is_empty());
+        let header =
+            before.into_iter().chain(has_acked.then_some("ACKED BEYOND")).chain(lag).chain(after);
         let mut table = Table::new(header.chain(has_conditions.then_some("CONDITION")));
         for row in rows {
             let mut cells = vec![row.source.into(), row.split.to_string()];
             cells.extend([row.status.to_string(), or_dash(row.next)]);
+            cells.extend(has_acked.then(|| or_dash(Acked::summary(&row.acked))));
             cells.extend(row.lag.iter().flat_map(|lag| [or_dash(lag.end), or_dash(lag.lag)]));
             cells.extend([row.phase.to_string(), format!("{:.0}", row.updated)]);
             cells.extend(row.lag.iter().flat_map(|lag| lag.condition).map(Into::into));
