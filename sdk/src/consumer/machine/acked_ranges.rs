@@ -13,7 +13,7 @@ use super::Machine;
 use super::lane::Lane;
 use super::progress::{Acked, Progress};
 use crate::record::Slice;
-use crate::{AckedRange, Checkpoint, Event, Phase, SplitId, limits};
+use crate::{AckedRange, Checkpoint, Event, Phase, Result, SplitId, limits};
 
 /// The part of the first expected range that has been read so far.
 struct Proof {
@@ -104,13 +104,22 @@ impl Lane {
 
 impl Machine {
     /// Admits the records that lie in no acked range, and proves the ranges by the others.
-    pub(super) fn sift(&mut self, split: &SplitId, mut records: Slice, next: Checkpoint) {
+    pub(super) fn sift(
+        &mut self,
+        split: &SplitId,
+        mut records: Slice,
+        next: Checkpoint,
+    ) -> Result<()> {
         while let Some(lane) = self.lanes.get_mut(split) {
             let Some(range) = lane.ranges.expected.front() else { break };
             let count = match &lane.ranges.proof {
                 Some(proof) => usize::try_from(range.records().saturating_sub(proof.records)),
                 None => match records.iter().position(|record| record.position() >= *range.first())
                 {
+                    Some(0) if records.first().position() != *range.first() => {
+                        self.doubt_ranges(split);
+                        break;
+                    }
                     Some(0) => {
                         let from = lane.sent.clone();
                         lane.ranges.proof = Some(Proof { from, records: 0, hash: 0 });
@@ -124,14 +133,16 @@ impl Machine {
             let rest = records.split_off(count);
             let after = records.checkpoint_after(count, &next).filter(|_| !rest.is_empty());
             let after = after.unwrap_or_else(|| next.clone());
-            if lane.ranges.proof.is_none() {
-                self.admit(split, records, after);
-            } else if !self.prove(split, &records, after) || rest.is_empty() {
-                return;
+            let goes_on = match lane.ranges.proof {
+                Some(_) => self.prove(split, &records, after),
+                None => self.admit_before_limit(split, records, after)?,
+            };
+            if !goes_on || rest.is_empty() {
+                return Ok(());
             }
             records = rest;
         }
-        self.admit(split, records, next);
+        self.admit_before_limit(split, records, next).map(drop)
     }
 
     /// Adds records to the open proof. Returns false if that fails it.

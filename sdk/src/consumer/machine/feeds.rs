@@ -12,9 +12,7 @@ impl Machine {
     pub(super) fn start_feed(&mut self, split: &SplitId) {
         let Some(lane) = self.lanes.get(split) else { return };
         let start = lane.sent.clone();
-        let is_at_limit = lane.is_at_limit
-            || self.settings.until.as_ref().is_some_and(|until| until.is_reached_at(&start));
-        if self.stopped || is_at_limit {
+        if self.stopped || self.is_at_limit(split) {
             self.set_stage(split, Stage::Resting);
         } else if self.paused.stops_feed(split) {
             self.set_stage(split, Stage::Paused);
@@ -82,9 +80,9 @@ impl Machine {
         self.lanes.get(split).map_or(Position::Beginning.into(), |lane| lane.sent.clone())
     }
 
-    fn receive(&mut self, split: &SplitId, mut records: Slice, next: Next) -> Result<()> {
+    fn receive(&mut self, split: &SplitId, records: Slice, next: Next) -> Result<()> {
         let Some(lane) = self.lanes.get_mut(split) else { return Ok(()) };
-        let mut next = following(split, &lane.sent, next)?;
+        let next = following(split, &lane.sent, next)?;
         if records.len_bytes() > Chunk::MOST_BYTES {
             return Err(Error::invalid(format!("the source sent over 1 GiB of {split:?} at once")));
         }
@@ -94,22 +92,10 @@ impl Machine {
             lane.beginning = first.or(next.position().offset());
             lane.report_lag();
         }
-        let mut is_at_limit = false;
-        if let Some(until) = &self.settings.until {
-            let before = until.find(split, &records, next.phase())?;
-            is_at_limit = before.is_some() || until.is_reached_at(&next);
-            if let Some(count) = before {
-                next = records.checkpoint_after(count, &next).unwrap_or_else(|| lane.sent.clone());
-                records.split_off(count);
-            }
-        }
-        let feed = lane.stage.clone();
         self.outages.reading_is_up();
         self.activity.received_at = Some(self.now);
-        self.sift(split, records, next);
-        // A range that failed has started a new feed further back, which has yet to get here.
-        if let Some(lane) = self.lanes.get_mut(split).filter(|l| is_at_limit && l.stage == feed) {
-            lane.is_at_limit = true;
+        self.sift(split, records, next)?;
+        if self.is_at_limit(split) {
             self.set_stage(split, Stage::Resting);
         }
         Ok(())

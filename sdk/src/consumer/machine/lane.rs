@@ -62,6 +62,10 @@ impl Stage {
         !matches!(self, Self::Lost | Self::Idle)
     }
 
+    pub fn is_revoked(&self) -> bool {
+        matches!(self, Self::Draining { then: Closing::Release(_), .. })
+    }
+
     pub fn is_awaited(&self) -> bool {
         matches!(self, Self::Draining { awaited: Some(true), .. })
     }

@@ -51,9 +51,9 @@ impl Machine {
 
     /// Forgets a lane. Its queued chunks and outstanding acks count for nothing from now on.
     pub(super) fn forget_lane(&mut self, split: &SplitId) {
-        match self.lanes.get(split).map(|lane| &lane.stage) {
-            Some(Stage::Draining { then: Closing::Release(_), .. }) => self.release(split),
-            _ => self.set_stage(split, Stage::Idle),
+        match self.lanes.get(split).is_some_and(|lane| lane.stage.is_revoked()) {
+            true => self.release(split),
+            false => self.set_stage(split, Stage::Idle),
         }
         self.turns.retired.extend(self.lanes.remove(split).map(|lane| lane.lease));
         self.dirty.remove(split);
@@ -118,7 +118,9 @@ impl Machine {
         let stage = match self.lanes.get(split).map(|lane| &lane.stage) {
             None | Some(Stage::Lost | Stage::Idle) => return,
             // Some of its queued chunks were passed over, so the rest must be too.
-            Some(Stage::Draining { then: Closing::Restart | Closing::Release(_), .. }) => {
+            Some(Stage::Draining { then: Closing::Restart, .. }) => Stage::Idle,
+            Some(Stage::Draining { then: Closing::Release(_), .. }) => {
+                self.order(Order::Released(split.clone()));
                 Stage::Idle
             }
             Some(_) => Stage::Lost,

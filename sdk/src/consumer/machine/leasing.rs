@@ -14,6 +14,8 @@ impl Machine {
     /// Has a split compared with the store.
     pub(super) fn touch(&mut self, split: &SplitId) {
         self.touched.insert(split.clone());
+        // Its queued chunks may no longer hold up those behind them.
+        self.effects.wake_application = true;
     }
 
     pub(super) fn discover(&mut self, splits: Vec<SplitInfo>) {

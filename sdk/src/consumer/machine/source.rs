@@ -168,7 +168,9 @@ impl Machine {
     /// Ends it. A server's assignment does not outlive the connection that it came by.
     pub(super) fn end_run(&mut self, result: Result<()>) {
         let Reader::Reading { since, .. } = self.source.reader else { return };
-        Vec::from_iter(self.assigned.keys().cloned()).iter().for_each(|split| self.lose(split));
+        let mut lost = self.splits_where(|lane| lane.stage.is_revoked());
+        lost.extend(self.assigned.keys().cloned());
+        lost.iter().for_each(|split| self.lose(split));
         let earlier =
             if self.now - since > HEALTHY_AFTER { 0 } else { self.source.reading_failures };
         self.source.reading_failures = earlier.saturating_add(1);

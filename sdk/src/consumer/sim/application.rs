@@ -59,6 +59,10 @@ pub struct Application {
 }
 
 impl Application {
+    pub fn has_nothing_out(&self) -> bool {
+        self.held.is_empty() && self.keys.is_empty() && self.calls.is_empty()
+    }
+
     pub fn next_retry(&self, now: Instant) -> Option<Instant> {
         self.keys.next_retry().filter(|at| *at > now)
     }

@@ -27,19 +27,20 @@ fn setting(name: &str, default: u64) -> u64 {
 #[test]
 fn no_schedule_loses_repeats_reorders_or_strands_a_record() {
     let (first, count) = (setting("LEFTOFF_SIM_SEED", 0), setting("LEFTOFF_SIM_SCHEDULES", 1000));
-    let (next, steps) = (AtomicU64::new(first), AtomicU64::new(0));
+    let most_failures = setting("LEFTOFF_SIM_FAILURES", 1);
+    let [next, steps, failures] = [first, 0, 0].map(AtomicU64::new);
     let work = || {
         loop {
             let start = next.fetch_add(SCHEDULES_A_STORE, Ordering::Relaxed);
-            if start >= first + count {
+            if start >= first + count || failures.load(Ordering::Relaxed) >= most_failures {
                 return;
             }
             let store = Store::in_memory().unwrap();
             for seed in start..(start + SCHEDULES_A_STORE).min(first + count) {
                 let mut world = World::new(&store, seed, count == 1);
                 if catch_unwind(AssertUnwindSafe(|| world.run())).is_err() {
-                    next.store(u64::MAX / 2, Ordering::Relaxed);
-                    panic!("to see its steps: LEFTOFF_SIM_SEED={seed} LEFTOFF_SIM_SCHEDULES=1");
+                    failures.fetch_add(1, Ordering::Relaxed);
+                    println!("to see its steps: LEFTOFF_SIM_SEED={seed} LEFTOFF_SIM_SCHEDULES=1");
                 }
                 steps.fetch_add(world.steps, Ordering::Relaxed);
             }
@@ -50,4 +51,5 @@ fn no_schedule_loses_repeats_reorders_or_strands_a_record() {
             .for_each(|_| drop(scope.spawn(work)));
     });
     println!("{count} schedules, {} steps", steps.into_inner());
+    assert_eq!(failures.into_inner(), 0, "schedules failed");
 }

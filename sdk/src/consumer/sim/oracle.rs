@@ -222,7 +222,9 @@ impl World {
             for index in ack.offsets.iter().map(|offset| log.index(*offset)) {
                 let is_next =
                     log.entries[..index].iter().all(|entry| entry.is_stored || entry.is_gap);
-                let is_due = is_next || self.settings.uses_ranges();
+                // An empty batch that is held keeps the checkpoint back too.
+                let is_due =
+                    (is_next && !self.settings.delivers_progress) || self.settings.uses_ranges();
                 assert!(log.entries[index].is_stored || !is_due, "{ack:?} is not durable");
             }
         }
@@ -238,10 +240,16 @@ impl World {
         log.parents.iter().all(|parent| has_ended(&self.logs[*parent])).then(|| log.end.min(limit))
     }
 
-    /// A run that ends by itself has no split that it is still reading.
+    /// A run does not end with records unread.
     pub fn check_run_is_over(&self) {
         let has_end = self.settings.bounded || self.settings.until.is_some();
         assert!(has_end || self.process.application.is_leaving, "a follower ended");
+        if self.is_last_run && self.process.application.has_nothing_out() {
+            for log in &self.logs {
+                let due = &log.entries[..self.goal(log).map_or(0, |goal| log.index(goal))];
+                assert!(due.iter().all(|entry| entry.is_handled), "the run ended early");
+            }
+        }
     }
 
     /// With no fault left, every record is handled and committed, and all room is given back.

@@ -87,7 +87,10 @@ impl World {
     fn take_order(&mut self) -> bool {
         let reader = &self.process.reader;
         let Some(run) = reader.run.filter(|_| !reader.waits_for_order) else { return false };
-        let effects = self.step(Input::TakeOrder { run }); let reader = &mut self.process.reader; match effects.order { None => reader.waits_for_order = !effects.wake_source,
+        let effects = self.step(Input::TakeOrder { run });
+        let reader = &mut self.process.reader;
+        match effects.order {
+            None => reader.waits_for_order = !effects.wake_source,
             Some(Order::Start(id, start)) => {
                 let log = number(&id.split);
                 let next = self.logs[log].offset_of(start.position());

@@ -45,6 +45,8 @@ pub struct World {
     pub process: Process,
     /// Nothing goes wrong any more.
     pub is_calm: bool,
+    /// The consumer has been started in the calm, so it must read all that there is.
+    pub is_last_run: bool,
     /// Out of 1,000 steps.
     fault_rate: u32,
     pub steps: u64,
@@ -101,6 +103,7 @@ impl World {
             logs,
             process,
             is_calm: false,
+            is_last_run: false,
             fault_rate,
             steps: 0,
             is_verbose,
@@ -124,7 +127,7 @@ impl World {
         // Each actor has a pace of its own, so that some schedules starve one of them.
         let paces = [(); 5].map(|()| self.rng.choice([1, 3, 3, 8]).unwrap());
         let actors = Vec::from_iter((0..5).flat_map(|actor| vec![actor; paces[actor]]));
-        for _ in 0..self.rng.u32(50..400) {
+        for _ in 0..self.rng.u32(50..300) {
             if self.rng.u32(..1000) < self.fault_rate {
                 self.disturb();
             } else if self.sometimes(25) {
@@ -132,7 +135,9 @@ impl World {
                     Duration::from_millis(self.rng.choice([10, 300, 1000, 11_000]).unwrap());
             } else {
                 let first = *self.rng.choice(&actors).unwrap();
-                let _ = self.act(first) || self.act_in_turn();
+                if !(self.act(first) || self.act_in_turn()) {
+                    self.append();
+                }
             }
         }
         self.calm_down();
@@ -161,8 +166,11 @@ impl World {
         self.say(format_args!("calm"));
         self.pause(None, false);
         self.run_for(Duration::from_secs(45));
-        let application = &self.process.application;
-        if self.settings.bounded || application.is_leaving {
+        if self.settings.bounded
+            || self.settings.until.is_some()
+            || self.process.application.is_leaving
+        {
+            self.is_last_run = true;
             self.restart();
             self.run_for(Duration::from_secs(45));
         }
@@ -204,6 +212,7 @@ impl World {
             process.request = Some(request);
         }
         process.application.is_asleep &= !effects.wake_application;
+        process.application.is_at_end &= !effects.wake_application;
         process.reader.follow(&effects);
         std::mem::take(&mut effects.results).into_iter().for_each(|result| self.end_call(result));
         effects
@@ -290,12 +299,17 @@ impl World {
             }
             2 | 3 => self.reset(log),
             4 => self.expire(log),
-            5 | 6 if !self.logs[log].is_sealed => {
-                let count = self.rng.usize(1..10);
-                self.logs[log].append(&mut self.rng, count);
-            }
-            7..10 => self.disturb_reader(log),
+            5..9 => self.disturb_reader(log),
             _ => self.disturb_application(log),
+        }
+    }
+
+    /// What happens when nothing else can.
+    fn append(&mut self) {
+        let (log, count) = (self.rng.usize(..self.logs.len()), self.rng.usize(1..10));
+        match self.logs[log].is_sealed || self.logs[log].entries.len() > 40 {
+            true => self.disturb(),
+            false => self.logs[log].append(&mut self.rng, count),
         }
     }
 

@@ -52,11 +52,13 @@ pub(super) fn ending(file: &dyn OpenFile, length: u64) -> io::Result<Vec<u8>> {
     file.read_at(length - bytes.len() as u64, &mut bytes).map(|()| bytes)
 }
 
-/// The id in the history of the newest restore of a source.
+/// The id in the history of the newest change that can bring an old mark of a source back: a
+/// restore, or forgetting the source, which can be undone.
 pub(super) fn newest_restore(store: &Store, source: &str) -> Result<Option<u64>> {
     store.snapshot()?.history().try_fold(None, |newest, entry| {
         let entry = entry?;
-        let is_restore = entry.kind() == HistoryKind::Restore && entry.source() == source;
+        let is_restore = matches!(entry.kind(), HistoryKind::Restore | HistoryKind::Forget)
+            && entry.source() == source;
         Ok(if is_restore { Some(entry.id()) } else { newest })
     })
 }
