@@ -9,6 +9,7 @@ mod measure;
 mod reopen;
 mod stores;
 mod tool;
+mod workers;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -22,6 +23,7 @@ const SUITES: &[(&str, Suite)] = &[
     ("open", reopen::run),
     ("kafka", kafka::speed),
     ("memory", kafka::memory),
+    ("workers", workers::run),
     ("log", files::large_log),
     ("growth", files::growth),
 ];

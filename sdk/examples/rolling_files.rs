@@ -8,7 +8,7 @@ use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use leftoff::source::AnySource;
-use leftoff::{Ack, Commit, Consumer, Event, Store};
+use leftoff::{Ack, Commit, Consumer, ErrorKind, Event, Store};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -32,9 +32,14 @@ async fn main() -> Result<()> {
 
     let mut consumer = Consumer::builder(&store, "parts", source).stop_at_end(true).start().await?;
     while let Some(acks) = fill(&mut consumer, &draft(folder, closed + 1)).await? {
-        closed += 1;
         File::open(folder)?.sync_all()?;
-        consumer.commit(acks, Commit::new().put("closed", closed.to_string())).await?;
+        match consumer.commit(acks, Commit::new().put("closed", (closed + 1).to_string())).await {
+            Ok(()) => closed += 1,
+            // A split was reset or taken away. Nothing was committed, and the draft's other records come
+            // again, so the next draft takes its place.
+            Err(error) if error.kind() == ErrorKind::Fenced => continue,
+            Err(error) => return Err(error.into()),
+        }
         publish(folder, closed)?;
     }
     consumer.close().await?;

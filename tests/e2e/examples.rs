@@ -1,6 +1,6 @@
 //! The examples, run as the programs that they are.
 
-use leftoff::Admin;
+use leftoff::{Admin, Change, Position, Reset};
 use leftoff_tests::Tool;
 
 #[test]
@@ -31,12 +31,84 @@ fn rolling_files_puts_each_record_in_one_file_across_kills_and_a_split() {
         running.wait();
     }
     sink.ok([url, "."]);
-    let parts = (1..).map_while(|number| std::fs::read_to_string(part(number)).ok());
-    let text = String::from_iter(parts);
-    let mut written = Vec::from_iter(text.lines().map(|line| line.parse::<u32>().unwrap()));
-    written.sort_unstable();
+    let written = numbers_in_parts(&sink);
     // Both children go on with their parent's log.
     assert!(written.into_iter().eq((0..9000).chain((9000..30_000).flat_map(|n| [n, n]))));
+}
+
+#[test]
+fn rolling_files_goes_on_after_a_reset_and_keeps_each_other_record_once() {
+    let sink = Tool::example("rolling_files");
+    let mut running = sink.spawn(["gen:?splits=2&records=6000&rate=1500", "."]);
+    running.wait_until("a file closes", |_| sink.path("part-1").exists());
+    let has_lines = || std::fs::metadata(sink.path("draft-2")).is_ok_and(|draft| draft.len() > 0);
+    running.wait_until("the next has lines", |_| has_lines());
+    let reset = Reset::new("").set("0", Position::Offset(0));
+    let admin = Admin::new(sink.path("state"));
+    let plan = admin.snapshot().unwrap().plan(Change::reset("parts", reset)).unwrap();
+    let plan = admin.apply(&plan).unwrap();
+    let replayed = plan.changes()[0].distance().unwrap().unsigned_abs() as u32;
+    running.wait().expect_code(0);
+    assert_eq!(numbers_in_parts(&sink), sorted((0..replayed).chain(0..6000).chain(0..6000)));
+}
+
+fn numbers_in_parts(sink: &Tool) -> Vec<u32> {
+    let part = |number| std::fs::read_to_string(sink.path(format!("part-{number}"))).ok();
+    sorted(String::from_iter((1..).map_while(part)).lines().map(|line| line.parse().unwrap()))
+}
+
+fn sorted(numbers: impl Iterator<Item = u32>) -> Vec<u32> {
+    let mut numbers = Vec::from_iter(numbers);
+    numbers.sort_unstable();
+    numbers
+}
+
+#[test]
+fn order_per_key_loses_no_record_and_keeps_each_keys_order_under_kills() {
+    const KEYS: u64 = 10_000;
+    let kills = std::env::var("LEFTOFF_KILLS").map_or(4, |count| count.parse().unwrap());
+    let (program, mut rng) = (Tool::example("order_per_key"), fastrand::Rng::with_seed(1));
+    let (mut payments, mut counts) = (String::from("no-amount\n"), vec![0; KEYS as usize]);
+    // A few keys are busy, so that records wait behind others of their key.
+    for _ in 0..kills * 15_000 {
+        let keys = if rng.u8(..4) == 0 { 100 } else { KEYS };
+        let key = rng.u64(..keys);
+        counts[key as usize] += 1;
+        payments += &format!("{key} {}\n", counts[key as usize]);
+    }
+    program.write("payments", &payments);
+    let written = || std::fs::metadata(program.path("ledger")).map_or(0, |file| file.len());
+    let stored = || {
+        let split =
+            Admin::new(program.path("state")).snapshot().ok()?.splits("payments").next()?.ok()?;
+        Some((split.position().cloned(), split.acked().to_vec()))
+    };
+    for _ in 0..kills {
+        let (before, length) = (stored(), written());
+        let mut running = program.spawn(["payments", "."]);
+        let has_ended = |running: &mut leftoff_tests::Running| !running.is_running();
+        leftoff_tests::wait_until("it writes", || written() > length || has_ended(&mut running));
+        let before = before.or_else(stored);
+        leftoff_tests::wait_until("it commits", || stored() != before || has_ended(&mut running));
+        let goal = written() + rng.u64(..20_000);
+        leftoff_tests::wait_until("it goes on", || written() > goal || has_ended(&mut running));
+        if running.is_running() {
+            running.kill();
+        }
+    }
+    program.ok(["payments", "."]);
+    let (mut last, mut repeats) = (vec![0; KEYS as usize], 0);
+    for line in program.read("ledger").lines() {
+        let (key, number) = line.split_once(' ').unwrap();
+        let (last, number) =
+            (&mut last[key.parse::<usize>().unwrap()], number.parse::<u64>().unwrap());
+        assert!(number <= *last + 1, "{line} overtook a record of its key");
+        repeats += u64::from(number <= *last);
+        *last = number;
+    }
+    assert!(last == counts, "a key does not end at its last record");
+    assert!(repeats > 0, "no kill came while records were being handled");
+    assert!(program.read("dead").starts_with("no-amount\n"));
 }
 
 #[test]

@@ -6,8 +6,9 @@ use leftoff::dump::{DumpOptions, Restore};
 use leftoff::source::{AnySource, Chunk, Feed, Link};
 use leftoff::sources::Generator;
 use leftoff::{
-    Ack, Admin, Batch, Change, Checkpoint, Commit, Consumer, ConsumerBuilder, Error, Event, Handle,
-    Lease, Plan, Position, Record, Records, Reset, Snapshot, SourceStore, Split, Store, Watch,
+    Ack, Admin, Batch, BlockingConsumer, Change, Checkpoint, Commit, Consumer, ConsumerBuilder,
+    Error, Event, Handle, Health, Lease, OwnedRecord, Plan, Position, Record, Records, Reset,
+    Snapshot, SourceStore, Split, Store, Watch, Workers,
 };
 
 const fn crosses_threads<T: Send + Sync + Unpin + Debug + 'static>() {}
@@ -16,6 +17,7 @@ const _: () = {
     crosses_threads::<(Store, SourceStore, Lease, Commit, Watch, Snapshot, Admin, Error)>();
     crosses_threads::<(Checkpoint, Split, Change, Plan, Reset, DumpOptions, Restore)>();
     crosses_threads::<(Consumer, ConsumerBuilder, Handle, Event, Batch, Ack, Records, Record)>();
+    crosses_threads::<(BlockingConsumer, OwnedRecord, Health, Workers)>();
     crosses_threads::<(AnySource, Link, Feed, Chunk)>();
 };
 

@@ -1,11 +1,15 @@
 //! The SDK through its public API, with sources that need no server.
 
+mod acked_ranges;
 mod acks;
 mod api;
 mod churn;
+mod control;
 mod exactly_once;
 mod failing_store;
 mod generator;
+mod health;
+mod holding;
 mod holds;
 mod meters;
 mod possible_gaps;
@@ -15,3 +19,5 @@ mod starting;
 mod stress;
 mod supervisor;
 mod tablets;
+mod threads;
+mod workers;
