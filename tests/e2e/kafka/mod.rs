@@ -7,6 +7,7 @@ mod kills;
 mod memory;
 mod offsets;
 mod outages;
+mod patterns;
 mod reading;
 mod resets;
 mod rig;

@@ -2,7 +2,7 @@
 //!
 //! Questions have a client of their own, so that none waits behind a fetch.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,15 +11,17 @@ use tokio::sync::OnceCell;
 use tokio::time::{self, Instant};
 
 use super::native::{Client, Code, Entry, Failure, Isolation, News, Queue, TopicInfo};
+use super::pattern;
 use super::place::{self, Committed, Partition};
 use super::settings::Settings;
+use crate::source::Known;
 use crate::{Error, ErrorKind, Result, Timestamp};
 
 const SLOWEST_ANSWER: Duration = Duration::from_secs(10);
 /// One round of failed connections may only mean that a name's first address is not the broker's.
 const FAILED_ROUNDS: u32 = 4;
 /// A topic that vanishes is given this long to come back, as itself or as a replacement.
-const MISSING_FOR: Duration = Duration::from_secs(10);
+pub(super) const MISSING_FOR: Duration = Duration::from_secs(10);
 /// An answer that took longer than this may have waited in a socket while the process was frozen.
 const FRESH_WITHIN: Duration = Duration::from_millis(400);
 
@@ -34,6 +36,9 @@ struct State {
     /// The settings are known to work, so a failed login or a missing topic may pass.
     has_listed: bool,
     missing_since: Option<Instant>,
+    /// As of the last listing, the topics that only the pattern names, deleted ones among them.
+    matched: Vec<String>,
+    awaits_listing: bool,
 }
 
 struct Connection {
@@ -54,6 +59,9 @@ pub(super) struct Topics {
     pub at: Instant,
     /// When the question was put.
     pub asked: Instant,
+    pub cluster_id: String,
+    /// Those that only the pattern names, and that the broker does not have.
+    pub absent: BTreeSet<String>,
     identities: HashMap<Arc<str>, String>,
     /// Whether each has a leader.
     partitions: BTreeMap<Partition, bool>,
@@ -113,20 +121,51 @@ impl Brokers {
         Self { settings, state: Mutex::default() }
     }
 
+    /// Finds the topics that the pattern matches, for [`Self::topics`] to describe from now on.
+    pub async fn match_topics(&self, known: &Known) -> Result<()> {
+        if self.settings.pattern.is_none() {
+            return Ok(());
+        }
+        let list = |connection: Arc<Connection>| async move {
+            connection.client.topic_names(SLOWEST_ANSWER).await
+        };
+        let mut names = BTreeSet::from_iter(self.ask("list the topics", None, list).await?);
+        names.retain(|name| self.settings.only_matches(name));
+        // A topic that we may no longer see is missing from that list too. Asking for it by name
+        // tells that from a deletion.
+        names.extend(pattern::unfinished(&self.settings, known).map(|of| of.topic.to_string()));
+        self.state.lock().matched = Vec::from_iter(names);
+        Ok(())
+    }
+
+    /// Whether the last listing found a new topic whose name the store still has for a deleted one.
+    pub fn awaits_listing(&self) -> bool {
+        self.state.lock().awaits_listing
+    }
+
+    pub fn set_awaits_listing(&self, awaits_listing: bool) {
+        self.state.lock().awaits_listing = awaits_listing;
+    }
+
     pub async fn topics(&self) -> Result<Topics> {
-        let (names, asked) = (&self.settings.topics, Instant::now());
+        let names = [&self.settings.topics[..], &self.state.lock().matched].concat();
+        let (names, asked) = (&names, Instant::now());
         let describe = |connection: Arc<Connection>| async move {
             let Connection { client, cluster_id, .. } = &*connection;
             let cluster_id = cluster_id.get_or_try_init(|| client.cluster_id()).await?.clone();
             Ok((cluster_id, client.describe_topics(names).await?))
         };
         let (cluster_id, infos) = fresh(|| self.ask("list the topics", None, describe)).await?;
-        let (at, (identities, partitions)) = (Instant::now(), Default::default());
-        let mut topics = Topics { at, asked, identities, partitions };
+        let (at, (absent, identities, partitions)) = (Instant::now(), Default::default());
+        let mut topics = Topics { at, asked, cluster_id, absent, identities, partitions };
         for TopicInfo { name, id, partitions, failure } in infos {
             match failure {
                 Some(Failure { code: Code::UnknownTopicOrPartition, .. }) => {
-                    return Err(self.missing(&name));
+                    if self.settings.topics.contains(&name) {
+                        return Err(self.missing(&name));
+                    }
+                    topics.absent.insert(name);
+                    continue;
                 }
                 Some(failure) => {
                     return Err(self.settings.error(format_args!("read {name}"), &failure));
@@ -136,7 +175,7 @@ impl Brokers {
             let topic = Arc::<str>::from(name);
             let partition = |(number, led)| (Partition { topic: topic.clone(), number }, led);
             topics.partitions.extend(partitions.into_iter().map(partition));
-            topics.identities.insert(topic, place::identity(&cluster_id, &id));
+            topics.identities.insert(topic, place::identity(&topics.cluster_id, &id));
         }
         let mut state = self.state.lock();
         (state.has_listed, state.missing_since) = (true, None);

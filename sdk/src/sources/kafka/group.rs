@@ -11,7 +11,8 @@ use tokio::task::JoinSet;
 use tokio::time::{self, Instant};
 
 use super::brokers::{Brokers, all_or_failure};
-use super::native::{Failure, Member, News};
+use super::native::{Entry, Failure, Member, News};
+use super::pattern::{Fate, fate};
 use super::place::{Committed, Partition};
 use crate::consumer::driver::backoff;
 use crate::errors::died;
@@ -237,9 +238,18 @@ impl Group {
         }
         let (brokers, name, sent) = (self.brokers.clone(), self.name.clone(), self.unsent.clone());
         let row = |(partition, at)| Committed::write(partition, at, self.link.store_id());
-        let rows = Vec::from_iter(sent.iter().filter_map(row));
+        let mut rows = Vec::from_iter(sent.iter().filter_map(row));
         let as_member = self.member.as_ref().filter(|_| !rows.is_empty()).map(|m| m.commit(&rows));
         self.commit.spawn(async move {
+            if brokers.settings.pattern.is_some() {
+                // The offset of a deleted topic would be refused for ever, or land in its namesake.
+                let topics = brokers.topics().await?;
+                rows.retain(|Entry { partition, .. }| {
+                    topics.has(partition)
+                        && fate(&brokers.settings, &topics, partition, &sent[partition])
+                            == Fate::Same
+                });
+            }
             if let Some(answer) = as_member {
                 let what = format!("commit to group {name}");
                 let answer = answer.await.and_then(all_or_failure);

@@ -2,8 +2,10 @@
 
 mod brokers;
 mod cursor;
+mod deletions;
 mod group;
 mod native;
+mod pattern;
 mod place;
 mod reader;
 mod reset;
@@ -14,12 +16,17 @@ mod url;
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use self::brokers::{Brokers, Mark, Topics};
+use self::pattern::Pattern;
 use self::place::Partition;
 use self::settings::{Groups, Settings, check_group};
 use crate::source::{Capabilities, Known, Link, Source, SplitInfo, Target};
 use crate::{Checkpoint, Error, ErrorKind, Position, Result, Split, SplitId, Status};
+
+/// How often a pattern is matched against the cluster's topics, which takes the metadata of all.
+const MATCH_EVERY: Duration = Duration::from_secs(5);
 
 /// Kafka topics. Each partition is a split named `topic:partition`, and a position is an offset.
 ///
@@ -51,6 +58,7 @@ pub struct Kafka {
     settings: Settings,
     brokers: OnceLock<Arc<Brokers>>,
     has_checked_store: AtomicBool,
+    has_no_topic: AtomicBool,
 }
 
 impl Kafka {
@@ -58,11 +66,12 @@ impl Kafka {
     pub fn new(brokers: impl Into<String>) -> Self {
         let brokers = Vec::from_iter(brokers.into().split(',').map(str::trim)).join(",");
         let (topics, client) = Default::default();
-        Self::with(Settings { brokers, topics, groups: Groups::default(), client })
+        Self::with(Settings { brokers, topics, pattern: None, groups: Groups::default(), client })
     }
 
     fn with(settings: Settings) -> Self {
-        Self { settings, brokers: OnceLock::new(), has_checked_store: AtomicBool::new(false) }
+        let (brokers, has_checked_store, has_no_topic) = Default::default();
+        Self { settings, brokers, has_checked_store, has_no_topic }
     }
 
     fn change(mut self, change: impl FnOnce(&mut Settings)) -> Self {
@@ -75,6 +84,23 @@ impl Kafka {
         let name = name.into();
         let is_new = !self.settings.topics.contains(&name);
         self.change(|settings| settings.topics.extend(is_new.then_some(name)))
+    }
+
+    /// Also reads every topic whose whole name matches a regular expression, apart from Kafka's own,
+    /// whose names start with `__`. A later call replaces the pattern.
+    ///
+    /// A topic that comes to match after the first start is read from its beginning, whatever the
+    /// [start](crate::Start) was. One that is deleted leaves a
+    /// [possible gap](crate::Event::PossibleGap) for each partition, and the others go on.
+    ///
+    /// [`start`](crate::ConsumerBuilder::start) fails with [`ErrorKind::InvalidInput`] for a pattern
+    /// that is not valid or is over 4,096 bytes, and for a member of a [group](Self::group).
+    ///
+    /// ```
+    /// let source = leftoff::sources::Kafka::new("localhost:9092").topic_pattern(r"orders\..*");
+    /// ```
+    pub fn topic_pattern(self, regex: impl Into<String>) -> Self {
+        self.change(|settings| settings.pattern = Some(Pattern::new(regex.into())))
     }
 
     /// Sets one of librdkafka's settings, such as `security.protocol` or `sasl.password`. Settings
@@ -189,6 +215,11 @@ impl Source for Kafka {
         let capabilities = match self.settings.check() {
             Ok(()) => Capabilities::new().with_url(self.settings.url()),
             Err(_) => Capabilities::new(),
+        }
+        .fixed_positions();
+        let capabilities = match self.settings.pattern {
+            Some(_) => capabilities.list_every(MATCH_EVERY).keep_tombstones(0).reports_holds(),
+            None => capabilities,
         };
         match &self.settings.groups {
             Groups { join: Some(_), .. } => capabilities.server_assigned().wants_durable(),
@@ -198,6 +229,7 @@ impl Source for Kafka {
     }
 
     async fn list(&self, known: &Known) -> Result<Vec<SplitInfo>> {
+        self.brokers().match_topics(known).await?;
         let topics = self.brokers().topics().await?;
         if let Some((group, any)) = self.group_id().zip(topics.partitions().next()) {
             // A member that can't find or use its group would otherwise wait in silence.
@@ -207,12 +239,14 @@ impl Source for Kafka {
             self.warn_of_unused(known, &topics).await?;
             self.has_checked_store.store(true, Ordering::Relaxed);
         }
-        let split = |partition: &Partition| {
-            let start = Checkpoint::new(Position::Beginning);
-            SplitInfo::new(partition.split())
-                .starts_at(start.with_identity(topics.identity(partition)))
-        };
-        Ok(topics.partitions().map(split).collect())
+        let (splits, awaits_listing) = pattern::listing(&self.settings, &topics, known);
+        self.brokers().set_awaits_listing(awaits_listing);
+        let has_no_topic = topics.partitions().len() == 0;
+        let is_news = self.has_no_topic.swap(has_no_topic, Ordering::Relaxed) != has_no_topic;
+        if let Some(pattern) = self.settings.pattern.as_ref().filter(|_| has_no_topic && is_news) {
+            tracing::warn!("no topic's whole name matches {} yet", pattern.text);
+        }
+        Ok(splits)
     }
 
     async fn locate(&self, splits: &[SplitId], at: Target) -> Result<Vec<Option<Checkpoint>>> {

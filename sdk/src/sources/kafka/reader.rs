@@ -13,9 +13,11 @@ use tokio::time::{self, Instant};
 
 use super::brokers::{Brokers, Mark, Offsets, Topics};
 use super::cursor::Cursor;
+use super::deletions::Deletions;
 use super::group::Group;
 use super::native::{Code, Entry, Failure, Fetcher, News};
-use super::place::{self, Epoch, Partition};
+use super::pattern::{Fate, fate};
+use super::place::{Epoch, Partition};
 use super::survey::{Survey, Verdict, judge};
 use crate::errors::died;
 use crate::source::{Command, Feed, Link};
@@ -53,9 +55,9 @@ pub(super) async fn run(brokers: Arc<Brokers>, link: Link) -> Result<()> {
 }
 
 /// A feed that is not being fetched yet.
-struct Waiting {
-    feed: Feed,
-    at: Checkpoint,
+pub(super) struct Waiting {
+    pub feed: Feed,
+    pub at: Checkpoint,
     /// The offset of the error that stopped its fetching.
     refused: Option<i64>,
 }
@@ -70,6 +72,7 @@ struct Reader {
     /// In the survey that is under way.
     surveyed: HashMap<Partition, Waiting>,
     reading: HashMap<Partition, Cursor>,
+    deletions: Deletions,
     /// In a bounded run, the end that each partition was first seen with.
     stops: Option<HashMap<Partition, u64>>,
 
@@ -99,13 +102,14 @@ struct Probe {
 impl Reader {
     fn new(brokers: Arc<Brokers>, link: Link) -> Result<Self> {
         let (settings, now) = (&brokers.settings, Instant::now());
-        let fetcher = Fetcher::open(settings.config(None)?, &settings.topics);
+        let fetcher = Fetcher::open(settings.config(None)?);
         Ok(Self {
             fetcher: fetcher.map_err(|failure| settings.bad_setting(&failure))?,
             group: Group::new(&brokers, &link)?,
             waiting: HashMap::new(),
             surveyed: HashMap::new(),
             reading: HashMap::new(),
+            deletions: Deletions::new(now),
             stops: link.is_bounded().then(HashMap::new),
             survey: JoinSet::new(),
             id_check: JoinSet::new(),
@@ -148,6 +152,7 @@ impl Reader {
             }
             let ids_hold = now < self.ids_hold_until;
             self.ask(has_work, now);
+            self.deletions.hasten_listings(&self.brokers, &self.link, now);
             if has_work && ids_hold {
                 self.take_messages();
                 self.taken_at = Some(now);
@@ -194,6 +199,7 @@ impl Reader {
     fn stop(&mut self, partition: &Partition) -> Option<Cursor> {
         self.waiting.remove(partition);
         self.surveyed.remove(partition);
+        self.deletions.stop(partition);
         self.fetcher.stop(partition);
         self.reading.remove(partition)
     }
@@ -251,15 +257,18 @@ impl Reader {
         Ok(())
     }
 
-    /// Ends the feeds whose topics were replaced, so that the messages of the rest may be taken.
+    /// Stops the feeds whose topics were replaced or deleted, so that the messages of the rest may be taken.
     fn check_ids(&mut self, topics: &Topics) {
-        let replacement = |(partition, cursor): (&Partition, &Cursor)| {
-            let how = place::replacement(cursor.sent.identity(), topics.identity(partition))?;
-            Some((partition.clone(), how))
+        let change = |(partition, cursor): (&Partition, &Cursor)| {
+            let fate = fate(&self.brokers.settings, topics, partition, &cursor.sent);
+            (fate != Fate::Same).then(|| (partition.clone(), fate))
         };
-        for (partition, how) in Vec::from_iter(self.reading.iter().filter_map(replacement)) {
-            self.stop(&partition).into_iter().for_each(|cursor| cursor.feed.replaced(&how));
+        for (partition, fate) in Vec::from_iter(self.reading.iter().filter_map(change)) {
+            if let Some(Cursor { feed, sent, .. }) = self.stop(&partition) {
+                self.meet(fate, &partition, Waiting { feed, at: sent, refused: None });
+            }
         }
+        self.waiting.extend(self.deletions.review(topics));
         if topics.asked >= self.ids_count_from {
             self.ids_hold_until = self.ids_hold_until.max(topics.at + IDS_HOLD_FOR);
         }
@@ -270,12 +279,28 @@ impl Reader {
         }
     }
 
+    /// Gives the feed back if its topic is still the same.
+    fn meet(&mut self, fate: Fate, partition: &Partition, waiting: Waiting) -> Option<Waiting> {
+        match fate {
+            Fate::Same => return Some(waiting),
+            Fate::Replaced(how) => waiting.feed.replaced(how),
+            Fate::Absent => self.deletions.suspend(partition.clone(), waiting, Instant::now()),
+            Fate::Recreated => self.deletions.end(partition, waiting),
+        }
+        self.fetcher.release(&partition.topic);
+        self.stops.as_mut().map(|stops| stops.remove(partition));
+        None
+    }
+
     fn note_ends(&mut self, Probe { topics, partitions, ends }: &Probe) -> Result<()> {
         self.check_ids(topics);
         let mut all_led = Ok(());
         for partition in partitions {
             match (self.reading.get_mut(partition), ends.offset(partition)) {
-                (Some(cursor), Ok(end)) => cursor.set_end(end),
+                (Some(cursor), Ok(end)) => {
+                    cursor.set_end(end);
+                    self.deletions.note_end(partition, end);
+                }
                 (Some(_), Err(error)) => all_led = Err(error),
                 (None, _) => {}
             }
@@ -308,11 +333,8 @@ impl Reader {
 
     /// Returns where to fetch from, unless the feed has ended.
     fn admit(&mut self, survey: &Survey, partition: Partition, waiting: Waiting) -> Option<Entry> {
-        let Waiting { feed, at, refused } = waiting;
-        if let Some(how) = survey.replacement(&partition, &at) {
-            feed.replaced(how);
-            return None;
-        }
+        let fate = fate(&self.brokers.settings, &survey.topics, &partition, &waiting.at);
+        let Waiting { feed, at, refused } = self.meet(fate, &partition, waiting)?;
         let (extent, next) = match survey.resolve(&partition, at.position()) {
             Ok(resolved) => resolved,
             Err(error) => {
@@ -332,6 +354,7 @@ impl Reader {
             Verdict::Read => {
                 let mut cursor = Cursor::new(feed, at, next, identity, stop);
                 cursor.set_end(extent.end);
+                self.deletions.note_end(&partition, extent.end);
                 if cursor.is_done() {
                     cursor.feed.caught_up();
                     return None;

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::native::{Code, Config, Failure};
+use super::pattern::Pattern;
 use crate::{Error, ErrorKind, Remedy, Result};
 
 /// Settings that the user may change.
@@ -52,19 +53,34 @@ pub(super) struct Groups {
 pub(super) struct Settings {
     pub brokers: String,
     pub topics: Vec<String>,
+    pub pattern: Option<Pattern>,
     pub groups: Groups,
     pub client: Vec<(String, String)>,
 }
 
 impl Settings {
+    /// Whether the pattern matches a topic that is not named too. Such a topic may come and go.
+    pub fn only_matches(&self, topic: &str) -> bool {
+        self.pattern.as_ref().is_some_and(|pattern| pattern.matches(topic))
+            && !self.topics.iter().any(|named| named == topic)
+    }
+
     /// Refuses all that can be refused without a broker.
     pub fn check(&self) -> Result<()> {
         check_brokers(&self.brokers)?;
-        if self.topics.is_empty() {
+        if self.topics.is_empty() && self.pattern.is_none() {
             return Err(Error::invalid("the Kafka source names no topic")
                 .with_hint("for example kafka://localhost:9092/orders"));
         }
         self.topics.iter().try_for_each(|topic| check_topic(topic))?;
+        self.pattern.iter().try_for_each(Pattern::check)?;
+        if self.pattern.is_some() && self.groups.join.is_some() {
+            let message = "a member of a group can't read topics by pattern: a deleted topic is \
+                           assigned to nobody, so no member would record what was lost with it";
+            return Err(Error::invalid(message).with_hint(
+                "name the topics, or read alone and show the lag with the option `mirror_to`",
+            ));
+        }
         match (&self.groups.join, &self.groups.mirror_to) {
             (Some(_), Some(_)) => {
                 return Err(Error::invalid(
@@ -213,6 +229,7 @@ impl fmt::Debug for Settings {
         f.debug_struct("Kafka")
             .field("brokers", &check_brokers(&self.brokers).map_or("?", |()| &self.brokers))
             .field("topics", &self.topics)
+            .field("pattern", &self.pattern.as_ref().map(|pattern| &pattern.text))
             .field("groups", &self.groups)
             .field("settings", &Vec::from_iter(self.client.iter().map(|(key, _)| key)))
             .finish()

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use super::brokers::{Brokers, Mark, Offsets, Topics};
-use super::place::{self, Epoch, Partition};
-use crate::{Checkpoint, Error, Position, Remedy, ResetTo, Result, Timestamp};
+use super::place::{Epoch, Partition};
+use crate::{Error, Position, Remedy, ResetTo, Result, Timestamp};
 
 /// What some partitions hold.
 pub(super) struct Survey {
@@ -51,11 +51,6 @@ impl Survey {
             }
         }
         Ok(Self { topics, earliest, end, high, times })
-    }
-
-    /// How the partition's topic is not the checkpoint's, if it is not.
-    pub fn replacement(&self, partition: &Partition, at: &Checkpoint) -> Option<String> {
-        place::replacement(at.identity(), self.topics.identity(partition))
     }
 
     /// The partition's extent, and the offset that a position stands for.

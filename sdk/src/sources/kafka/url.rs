@@ -1,4 +1,4 @@
-//! `kafka://host[,host]/topic[,topic][?group=ID]`.
+//! `kafka://host[,host]/topic[,topic][?group=ID]`, or with `?pattern=REGEX`.
 
 use super::Kafka;
 use super::settings::Settings;
@@ -6,7 +6,8 @@ use crate::sources::UrlOptions;
 use crate::{Error, Result};
 
 impl Kafka {
-    /// The source for `kafka://host[,host]/topic[,topic][?group=ID]`. Nothing is contacted yet.
+    /// The source for `kafka://host[,host]/topic[,topic][?group=ID]`, or for
+    /// `kafka://host[,host]/[topic,…]?pattern=REGEX`. Nothing is contacted yet.
     ///
     /// # Errors
     /// [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput) for a bad URL or setting.
@@ -14,7 +15,7 @@ impl Kafka {
         options.allow_only("Kafka", &["set", "group", "mirror_to"])?;
         let bad = |why: &str| {
             Error::invalid(format!("the Kafka URL {why}"))
-                .with_hint("its form is kafka://host:9092[,host]/topic[,topic][?group=ID]")
+                .with_hint("its form is kafka://host:9092[,host]/topic[,topic][?group=ID], or kafka://host:9092/?pattern=REGEX")
         };
         let rest = url.strip_prefix("kafka://").ok_or_else(|| bad("must start with kafka://"))?;
         // A password may hold any of the marks that the URL is cut at.
@@ -25,11 +26,18 @@ impl Kafka {
         let (brokers, topics) = rest.split_once('/').unwrap_or((rest, ""));
         let topics = topics.strip_suffix('/').unwrap_or(topics).split_terminator(',');
         let mut kafka = topics.fold(Self::new(brokers), Self::topic);
-        if let Some(query) = query {
-            let group = query.strip_prefix("group=").filter(|group| !group.contains('&'));
-            let group = group
-                .ok_or_else(|| bad("takes only ?group=ID; pass settings with the option `set`"))?;
-            kafka = kafka.group(unescape(group).ok_or_else(|| bad("has a bad % escape"))?);
+        for pair in query.into_iter().flat_map(|query| query.split('&')) {
+            let value = |text| unescape(text).ok_or_else(|| bad("has a bad % escape"));
+            kafka = match pair.split_once('=') {
+                Some(("group", id)) if kafka.group_id().is_none() => kafka.group(value(id)?),
+                Some(("pattern", regex)) if kafka.settings.pattern.is_none() => {
+                    kafka.topic_pattern(value(regex)?)
+                }
+                _ => {
+                    let why = "takes only one group=ID or pattern=REGEX; pass settings with the option `set`";
+                    return Err(bad(why));
+                }
+            };
         }
         if let Some(group) = &options.group {
             if kafka.settings.groups.join.as_ref().is_some_and(|named| named != group) {
@@ -46,7 +54,11 @@ impl Kafka {
 impl Settings {
     pub fn url(&self) -> String {
         let url = format!("kafka://{}/{}", self.brokers, self.topics.join(","));
-        self.groups.join.iter().fold(url, |url, group| format!("{url}?group={}", escape(group)))
+        let group = self.groups.join.iter().map(|group| format!("?group={}", escape(group)));
+        // A valid source has at most one of the two.
+        let pattern =
+            self.pattern.iter().map(|pattern| format!("?pattern={}", escape(&pattern.text)));
+        group.chain(pattern).fold(url, |url, query| url + &query)
     }
 }
 
@@ -86,6 +98,18 @@ mod tests {
     }
 
     #[test]
+    fn a_pattern_is_stored_in_a_url_that_gives_it_back() {
+        let kafka =
+            Kafka::from_url(r"kafka://h/x?pattern=a\.(b|c)+/?%26", &UrlOptions::new()).unwrap();
+        let url = kafka.capabilities().url().unwrap().to_owned();
+        let again = Kafka::from_url(&url, &UrlOptions::new()).unwrap().settings;
+        assert_eq!(
+            (again.topics, &again.pattern.unwrap().text[..]),
+            (vec!["x".into()], r"a\.(b|c)+/?&")
+        );
+    }
+
+    #[test]
     fn a_bad_url_is_refused_without_its_password() {
         for (url, cause) in [
             ("kafka:orders", "kafka://"),
@@ -100,6 +124,9 @@ mod tests {
             ("kafka://host/orders?sasl.password=hunter2", "`set`"),
             ("kafka://host/orders?group=%f", "escape"),
             ("kafka://host/orders?group=", "group's name"),
+            ("kafka://host/?pattern=*", "not valid"),
+            ("kafka://host/?pattern=a&pattern=b", "only one"),
+            ("kafka://host/?pattern=a&group=g", "can't read topics by pattern"),
         ] {
             let error = Kafka::from_url(url, &UrlOptions::new()).unwrap_err();
             let text = format!("{error:#}");

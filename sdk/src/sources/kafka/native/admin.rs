@@ -1,13 +1,13 @@
 //! Questions about topics, offsets and groups. Each is sent at the call, and creates no topic.
 
 use std::ffi::CString;
-use std::ptr;
 use std::time::Duration;
+use std::{ptr, thread};
 
 use rdkafka::bindings as sys;
 use rdkafka::types::RDKafkaAdminOp as Op;
 
-use super::{Entry, Event, Failure, Queue, c_string, items, text};
+use super::{Client, Code, Entry, Event, Failure, Queue, c_string, items, text};
 
 /// Whether the end of a partition is before its open transactions, or after them.
 pub(in super::super) use sys::rd_kafka_IsolationLevel_t as Isolation;
@@ -62,6 +62,17 @@ impl Queue {
             text(sys::rd_kafka_DescribeCluster_result_cluster_id(event.raw))
         };
         queue.answer(read).await
+    }
+
+    /// The name of every topic that the login may describe.
+    pub async fn topic_names(&self, timeout: Duration) -> Answer<Vec<String>> {
+        // librdkafka has only a blocking call for this, and a caller may give up before it ends.
+        let (client, (answer, answered)) = (self.client.clone(), tokio::sync::oneshot::channel());
+        let ask = move || answer.send(client.topic_names(timeout));
+        let failure = |text: String| Failure { code: Code::Fail, text };
+        let thread = thread::Builder::new().name("leftoff-topics".into());
+        thread.spawn(ask).map_err(|cause| failure(cause.to_string()))?;
+        answered.await.map_err(|cause| failure(cause.to_string()))?
     }
 
     pub async fn describe_topics(&self, names: &[String]) -> Answer<Vec<TopicInfo>> {
@@ -138,6 +149,26 @@ impl Queue {
             entries(array(|n| sys::rd_kafka_AlterConsumerGroupOffsets_result_groups(event.raw, n)))
         };
         queue.answer(read).await?
+    }
+}
+
+impl Client {
+    fn topic_names(&self, timeout: Duration) -> Answer<Vec<String>> {
+        let (mut all, timeout_ms) = (ptr::null(), timeout.as_millis() as i32);
+        // SAFETY: the client is alive. On success `all` is ours, and owns its topics' names.
+        unsafe {
+            Failure::check(sys::rd_kafka_metadata(
+                self.raw(),
+                1,
+                ptr::null_mut(),
+                &mut all,
+                timeout_ms,
+            ))?;
+            let topics = items((*all).topics, (*all).topic_cnt.try_into().unwrap_or(0));
+            let names = topics.unwrap_or_default().iter().map(|topic| text(topic.topic)).collect();
+            sys::rd_kafka_metadata_destroy(all);
+            Ok(names)
+        }
     }
 }
 

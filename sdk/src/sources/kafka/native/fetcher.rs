@@ -24,21 +24,35 @@ pub(in super::super) struct Fetcher {
 }
 
 impl Fetcher {
-    pub fn open(config: Config, topics: &[String]) -> Result<Self, Failure> {
+    pub fn open(config: Config) -> Result<Self, Failure> {
         let news = Client::open(config)?;
-        let (messages, started) = (news.private(), HashSet::new());
-        let mut fetcher = Self { topics: HashMap::new(), started, messages, news };
-        for name in topics {
-            let (client, c_name) = (fetcher.news.client.raw(), c_string(name)?);
-            // SAFETY: the client is alive, and copies the name.
-            let topic =
-                unsafe { sys::rd_kafka_topic_new(client, c_name.as_ptr(), ptr::null_mut()) };
-            if topic.is_null() {
-                return Err(Failure::bad_setting(format!("{name:?} is no name for a topic")));
-            }
-            fetcher.topics.insert(name.clone(), Shared(topic));
+        let (messages, (topics, started)) = (news.private(), Default::default());
+        Ok(Self { topics, started, messages, news })
+    }
+
+    fn topic(&mut self, name: &str) -> Result<*mut sys::rd_kafka_topic_t, Failure> {
+        if let Some(topic) = self.topics.get(name) {
+            return Ok(topic.get());
         }
-        Ok(fetcher)
+        let (client, c_name) = (self.news.client.raw(), c_string(name)?);
+        // SAFETY: the client is alive, and copies the name.
+        let topic = unsafe { sys::rd_kafka_topic_new(client, c_name.as_ptr(), ptr::null_mut()) };
+        if topic.is_null() {
+            return Err(Failure::bad_setting(format!("{name:?} is no name for a topic")));
+        }
+        self.topics.insert(name.into(), Shared(topic));
+        Ok(topic)
+    }
+
+    /// Lets go of a topic, unless a partition of it is started. The client asks the brokers about
+    /// each topic that it holds, for as long as it does.
+    pub fn release(&mut self, name: &str) {
+        if !self.started.iter().any(|partition| *partition.topic == *name)
+            && let Some(topic) = self.topics.remove(name)
+        {
+            // SAFETY: it is ours, and a message holds its topic by itself.
+            unsafe { sys::rd_kafka_topic_destroy(topic.get()) };
+        }
     }
 
     /// Starts each partition at its offset. One that has a leader epoch gives no message until the
@@ -46,8 +60,7 @@ impl Fetcher {
     pub fn start(&mut self, mut entries: Vec<Entry>) -> Result<(), Failure> {
         for Entry { partition, offset, .. } in &entries {
             self.stop(partition);
-            let unknown = || Failure::bad_setting(format!("{partition} is of another topic"));
-            let topic = self.topics.get(&*partition.topic).ok_or_else(unknown)?.get();
+            let topic = self.topic(&partition.topic)?;
             let queue = self.messages.raw.get();
             // SAFETY: the topic and the queue are alive, and the partition is not started.
             unsafe {
