@@ -139,6 +139,11 @@ impl Capabilities {
         self.seekable
     }
 
+    /// See [`fixed_positions`](Self::fixed_positions).
+    pub fn has_fixed_positions(&self) -> bool {
+        self.fixed_positions
+    }
+
     /// See [`lists_in_pages`](Self::lists_in_pages).
     pub fn is_listed_in_pages(&self) -> bool {
         self.lists_in_pages

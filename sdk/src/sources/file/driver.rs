@@ -135,6 +135,7 @@ fn pass_on(effect: Effect, link: &Link, feeds: &mut Map<SplitId, Feed>) {
         FeedEffect::Send(chunk, next) => drop(feed.send_now(chunk, next)),
         FeedEffect::PossibleGap(how, next) => drop(feed.possible_gap(how, next)),
         FeedEffect::SetEnd(end) => feed.set_end(end),
+        FeedEffect::AtEnd => feed.caught_up(),
         FeedEffect::CaughtUp => return feed.caught_up(),
         FeedEffect::Gone => return feed.gone(Vec::new()),
         FeedEffect::Expired => return feed.expired(None, None),

@@ -298,7 +298,8 @@ fn resolve(path: &Path) -> PathBuf {
 
 impl Source for Files {
     fn capabilities(&self) -> Capabilities {
-        let capabilities = Capabilities::new().identity_may_change().reports_holds();
+        let capabilities =
+            Capabilities::new().identity_may_change().reports_holds().fixed_positions();
         let capabilities = capabilities.lists_in_pages().keep_tombstones(KEPT_TOMBSTONES);
         match self.selection.url().filter(|_| self.mistake.is_none()) {
             Some(url) => capabilities.with_url(url),

@@ -151,7 +151,7 @@ impl Source for Kinesis {
         }
         let mut url = format!("kinesis://{}", self.settings.name);
         url.extend(self.settings.access.region.as_ref().map(|region| format!("?region={region}")));
-        Capabilities::new().with_url(url).locates_stored()
+        Capabilities::new().with_url(url).locates_stored().fixed_positions()
     }
 
     async fn list(&self, known: &Known) -> Result<Vec<SplitInfo>> {

@@ -103,7 +103,10 @@ impl Nats {
 impl Source for Nats {
     fn capabilities(&self) -> Capabilities {
         match self.settings.check() {
-            Ok(()) => Capabilities::new().with_url(self.settings.url()).bound_to(after_hosts),
+            Ok(()) => Capabilities::new()
+                .with_url(self.settings.url())
+                .bound_to(after_hosts)
+                .fixed_positions(),
             Err(_) => Capabilities::new(),
         }
     }

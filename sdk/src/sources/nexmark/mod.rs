@@ -132,7 +132,7 @@ fn bad(why: String) -> Error {
 
 impl Source for Nexmark {
     fn capabilities(&self) -> Capabilities {
-        Capabilities::new().with_url(self.settings.url())
+        Capabilities::new().with_url(self.settings.url()).fixed_positions()
     }
 
     async fn list(&self, known: &Known) -> Result<Vec<SplitInfo>> {

@@ -127,7 +127,7 @@ impl Postgres {
 
 impl Source for Postgres {
     fn capabilities(&self) -> Capabilities {
-        let capabilities = Capabilities::new().wants_durable().locates_stored();
+        let capabilities = Capabilities::new().wants_durable().locates_stored().fixed_positions();
         let capabilities = capabilities.bound_to(settings::publication_and_slot);
         let capabilities = capabilities.list_every(Duration::from_secs(300));
         match self.settings.check() {

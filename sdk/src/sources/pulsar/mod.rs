@@ -100,6 +100,7 @@ impl Source for Pulsar {
     fn capabilities(&self) -> Capabilities {
         let mut capabilities = Capabilities::new()
             .locates_stored()
+            .fixed_positions()
             .bound_to(|url| super::net::after_hosts(url).split('?').next().unwrap_or_default());
         if self.settings.subscription.is_some() {
             capabilities = capabilities.wants_durable();

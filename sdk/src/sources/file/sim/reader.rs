@@ -196,7 +196,7 @@ impl Reader {
                     note(format!("has a possible gap: {how}"));
                     push(Item::PossibleGap, Some(next));
                 }
-                FeedEffect::SetEnd(_) => {}
+                FeedEffect::SetEnd(_) | FeedEffect::AtEnd => {}
                 FeedEffect::CaughtUp => drop(process.feeds.remove(&id)),
                 FeedEffect::Gone | FeedEffect::Expired => {
                     let is_expiry = matches!(effect, FeedEffect::Expired);

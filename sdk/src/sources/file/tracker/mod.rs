@@ -54,6 +54,8 @@ pub(super) enum FeedEffect {
     Send(Chunk, Checkpoint),
     PossibleGap(String, Checkpoint),
     SetEnd(u64),
+    /// A followed file has been read as far as the last look saw it go.
+    AtEnd,
     /// Each of these ends the feed.
     CaughtUp,
     Gone,
@@ -161,6 +163,7 @@ impl<D: Disk> Tracker<D> {
         let Some(track) = self.tracks.get_mut(&key) else { return Ok(()) };
         // What comes after a feed that went back must wait for it again.
         let has_moved = track.restart(mark);
+        track.is_behind = true;
         self.round.renew(has_moved);
         self.is_undecided |= track.proven_version.is_none();
         let end = FeedEffect::SetEnd(track.mark.seen.end().max(track.mark.offset));

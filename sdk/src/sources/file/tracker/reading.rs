@@ -124,6 +124,7 @@ impl<D: Disk> Tracker<D> {
             !file.is_stale && file.quiet_for(self.looked_at) >= self.settings.rotation_wait;
         let has_ended = self.settings.complete || (is_retired && is_quiet);
         let is_all_seen = limit >= tail.lines.end();
+        let is_all_allowed = is_all_seen && track.limit >= tail.lines.end();
         let limit = match sample.is_packed {
             true if mark.has_unread() && is_all_seen => u64::MAX,
             true if mark.has_unread() => limit,
@@ -146,8 +147,11 @@ impl<D: Disk> Tracker<D> {
         let is_cut = drained.is_some_and(|(.., ending)| *ending == Some(Ending::Unfinished));
         let has_half_line =
             !sample.is_packed && is_all_seen && tail.text.end() > mark.offset && !has_ended;
-        if track.flaw.is_some() || !(is_cut || has_half_line) {
+        if track.flaw.is_some() {
             return self.rest(key);
+        }
+        if !(is_cut || has_half_line) {
+            return self.rest_after_lines(key, is_all_allowed);
         }
         // Its writer may not have heard of the rotation yet, or its packing may not be done.
         if is_retired && !is_quiet {
@@ -161,7 +165,18 @@ impl<D: Disk> Tracker<D> {
             self.effects.push_back(Effect::Notice(notice));
             self.tracks.entry(key).and_modify(|track| track.has_notice = true);
         }
-        self.rest(key)
+        self.rest_after_lines(key, is_all_allowed)
+    }
+
+    /// Rests a track that has sent the lines up to its limit, which may have been all of them.
+    fn rest_after_lines(&mut self, key: Key, were_all: bool) -> Turn {
+        let turn = self.rest(key);
+        let is_followed = !self.is_bounded();
+        let track = self.tracks.get_mut(&key).filter(|_| were_all && is_followed);
+        if track.is_some_and(|track| std::mem::take(&mut track.is_behind)) {
+            self.tell(key, Some(FeedEffect::AtEnd));
+        }
+        turn
     }
 
     fn read(&mut self, key: Key, id: FileId, limit: u64, is_complete: bool, now: Now) -> Turn {

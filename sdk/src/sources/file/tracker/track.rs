@@ -94,6 +94,8 @@ pub(super) struct Track {
     pub limit: u64,
     pub next_limit: Option<u64>,
     pub has_feed: bool,
+    /// Its feed has yet to be told that all there was at its start has been sent.
+    pub is_behind: bool,
     pub unfed_since: Duration,
     /// The file's size and the limit at which reading last came to an end, and how.
     pub drained: Option<(u64, u64, Option<Ending>)>,
@@ -126,6 +128,7 @@ impl Track {
             limit: 0,
             next_limit: None,
             has_feed: false,
+            is_behind: false,
             unfed_since: now,
             drained: None,
             passed: 0,
