@@ -6,10 +6,12 @@
 
 mod checks;
 mod rig;
+mod watchdog;
 
 use std::path::Path;
 
 use self::rig::Rig;
+use self::watchdog::Watchdog;
 use crate::Result;
 use crate::source::Source;
 
@@ -57,24 +59,35 @@ pub trait Fixture {
 }
 
 /// Runs every check, each on a new fixture and with a new store under `scratch`. Returns the names
-/// of the checks that don't apply to this source, for the caller to assert on.
+/// of the checks that don't apply to this source, for the caller to assert on. The checks of
+/// [fixed positions](crate::source::Capabilities::fixed_positions) are run only for a source that
+/// declares them, and are never among these.
+///
+/// A check that has waited 3 seconds for the source or the fixture says so on stderr, past the test
+/// harness's capture, and again at least every 15 seconds.
 ///
 /// # Panics
-/// If a check fails, as a test does, naming the check.
+/// If a check fails, as a test does, naming the check. One fails too if it waits for one thing for
+/// 120 seconds, or as many as the variable `LEFTOFF_CONFORMANCE_PATIENCE` says.
 pub async fn run<F: Fixture>(
     scratch: impl AsRef<Path>,
     mut new_fixture: impl AsyncFnMut() -> F,
 ) -> Vec<&'static str> {
-    let mut not_applicable = Vec::new();
+    let (mut not_applicable, mut has_fixed_positions) = (Vec::new(), true);
     macro_rules! check {
         ($($name:ident),+ $(,)?) => {$(
             let name = stringify!($name);
-            let mut rig = Rig::new(name, &scratch.as_ref().join(name), new_fixture().await);
+            let watchdog = Watchdog::new(name);
+            let fixture = watchdog.wait_for("a new fixture", new_fixture()).await;
+            let mut rig = Rig::new(watchdog, &scratch.as_ref().join(name), fixture);
+            has_fixed_positions &= rig.source().capabilities().has_fixed_positions();
             match Box::pin(checks::$name(&mut rig)).await {
                 Ok(true) => {}
                 Ok(false) => not_applicable.push(name),
                 Err(error) => panic!("{name}: {error:?}"),
             }
+            let noting = watchdog.start_notes("the fixture to be dropped");
+            drop((rig, noting));
         )+};
     }
     check!(
@@ -89,5 +102,12 @@ pub async fn run<F: Fixture>(
         expiry_fails_and_auto_reset_records_a_gap,
         replacement_is_never_read_as_the_same_log,
     );
+    if has_fixed_positions {
+        check!(only_a_held_record_comes_again, a_follower_says_when_it_has_caught_up);
+        assert!(
+            has_fixed_positions,
+            "some of the fixture's sources have fixed positions, and some not"
+        );
+    }
     not_applicable
 }

@@ -2,35 +2,74 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::time::Duration;
 
 use super::Fixture;
+use super::watchdog::Watchdog;
 use crate::source::Source;
-use crate::{Batch, Consumer, ConsumerBuilder, Phase, Result, Store};
+use crate::{Batch, Consumer, ConsumerBuilder, Phase, Reset, Result, Store};
 
 pub(super) const NAME: &str = "conformance";
-const PATIENCE: Duration = Duration::from_secs(120);
 
 pub(super) type Values = Vec<Vec<u8>>;
 
 pub(super) struct Rig<F> {
-    check: &'static str,
+    watchdog: Watchdog,
     pub fixture: F,
     pub store: Store,
 }
 
 impl<F: Fixture> Rig<F> {
-    pub fn new(check: &'static str, dir: &Path, fixture: F) -> Self {
+    pub fn new(watchdog: Watchdog, dir: &Path, fixture: F) -> Self {
+        let check = watchdog.check;
         let store = Store::options().create(true).control_socket(false).open(dir);
-        Self { check, fixture, store: store.unwrap_or_else(|error| panic!("{check}: {error:?}")) }
+        Self {
+            watchdog,
+            fixture,
+            store: store.unwrap_or_else(|error| panic!("{check}: {error:?}")),
+        }
+    }
+
+    pub fn source(&self) -> F::Source {
+        let _noting = self.watchdog.start_notes("the fixture's source");
+        self.fixture.source()
+    }
+
+    pub async fn append(&mut self, count: usize) -> Result<Values> {
+        self.watchdog.wait_for("the fixture's append", self.fixture.append(count)).await
+    }
+
+    pub async fn expire(&mut self) -> Result<bool> {
+        self.watchdog.wait_for("the fixture's expire", self.fixture.expire()).await
+    }
+
+    pub async fn replace(&mut self) -> Result<bool> {
+        self.watchdog.wait_for("the fixture's replace", self.fixture.replace()).await
+    }
+
+    pub async fn start(&self, builder: ConsumerBuilder) -> Result<Consumer> {
+        let awaited = "a consumer to start: the source's list or locate has not returned";
+        self.watchdog.wait_for(awaited, builder.start()).await
+    }
+
+    pub async fn reset(&self, consumer: &Consumer, reset: Reset) -> Result<()> {
+        self.watchdog
+            .wait_for("a reset to be taken", consumer.handle().reset(reset))
+            .await
+            .map(drop)
+    }
+
+    pub async fn close(&self, consumer: Consumer) -> Result<()> {
+        let awaited =
+            "a consumer to close: the source's read has not returned after Command::Close";
+        self.watchdog.wait_for(awaited, consumer.close()).await
     }
 
     pub fn is_seekable(&self) -> bool {
-        self.fixture.source().capabilities().is_seekable()
+        self.source().capabilities().is_seekable()
     }
 
     pub fn following(&self) -> ConsumerBuilder {
-        Consumer::builder(&self.store, NAME, self.fixture.source())
+        Consumer::builder(&self.store, NAME, self.source())
     }
 
     pub fn bounded(&self) -> ConsumerBuilder {
@@ -39,14 +78,14 @@ impl<F: Fixture> Rig<F> {
 
     #[track_caller]
     pub fn require(&self, holds: bool, claim: std::fmt::Arguments<'_>) {
-        assert!(holds, "{}: {claim}", self.check);
+        assert!(holds, "{}: {claim}", self.watchdog.check);
     }
 
     /// The next batch, whose positions must go forward and end at or before its checkpoint.
     pub async fn next(&self, consumer: &mut Consumer) -> Result<Option<Batch>> {
-        let next = tokio::time::timeout(PATIENCE, consumer.next()).await;
-        let batch =
-            next.unwrap_or_else(|_| panic!("{}: nothing came in {PATIENCE:?}", self.check))?;
+        let awaited =
+            "a batch or the run's end: a feed has neither sent its records nor called caught_up";
+        let batch = self.watchdog.wait_for(awaited, consumer.next()).await?;
         if let Some(batch) = &batch {
             let positions =
                 batch.iter().flat_map(|record| [record.position(), record.next_position()]);
@@ -106,9 +145,9 @@ impl<F: Fixture> Rig<F> {
 
     /// One whole run that acks up to `count` records.
     pub async fn run(&self, builder: ConsumerBuilder, count: usize) -> Result<Values> {
-        let mut consumer = builder.start().await?;
+        let mut consumer = self.start(builder).await?;
         let values = self.take(&mut consumer, count).await?;
-        consumer.close().await.map(|()| values)
+        self.close(consumer).await.map(|()| values)
     }
 
     pub async fn run_to_end(&self) -> Result<Values> {
