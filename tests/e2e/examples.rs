@@ -127,6 +127,16 @@ fn workers_set_bad_records_aside_once_and_handle_all_others() {
     assert!(reasons.len() == 8 && reasons.iter().all(|why| why.contains("invalid digit")));
 }
 
+#[test]
+fn polling_table_prints_each_row_once_across_runs() {
+    let example = Tool::example("polling_table");
+    let items = Vec::from_iter((1..=250).map(|number| format!("item-{number}")));
+    let printed = example.ok(["."].into_iter().chain(items.iter().map(String::as_str))).stdout;
+    assert!(printed.lines().eq((1..=250).map(|id| format!("order {id}: item-{id}"))), "{printed}");
+    assert_eq!(example.ok(["."]).stdout, "");
+    assert_eq!(example.ok([".", "pears"]).stdout, "order 251: pears\n");
+}
+
 #[cfg(feature = "kafka")]
 mod kafka {
     use leftoff_tests::Tool;

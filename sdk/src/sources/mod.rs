@@ -1,4 +1,5 @@
-//! The sources that come with leftoff. All but the generator are cargo features.
+//! The sources that come with leftoff. All but [`Generator`], [`Polling`] and [`Scripted`] are
+//! cargo features.
 
 #[cfg(feature = "_aws")]
 mod aws;
@@ -18,8 +19,10 @@ mod mqtt;
 mod nats;
 #[cfg(feature = "_net")]
 mod net;
+mod new_record;
 #[cfg(feature = "nexmark")]
 mod nexmark;
+mod polling;
 #[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(feature = "pubsub")]
@@ -30,6 +33,7 @@ mod pulsar;
 mod relay;
 #[cfg(feature = "s3")]
 mod s3;
+mod scripted;
 mod url;
 
 #[cfg(feature = "file")]
@@ -45,8 +49,10 @@ pub use mqtt::Mqtt;
 pub use nats::Nats;
 #[cfg(feature = "_net")]
 pub use net::Tls;
+pub use new_record::NewRecord;
 #[cfg(feature = "nexmark")]
 pub use nexmark::Nexmark;
+pub use polling::{Page, Polling};
 #[cfg(feature = "postgres")]
 pub use postgres::Postgres;
 #[cfg(feature = "pubsub")]
@@ -55,4 +61,5 @@ pub use pubsub::PubSub;
 pub use pulsar::Pulsar;
 #[cfg(feature = "s3")]
 pub use s3::S3;
+pub use scripted::Scripted;
 pub use url::UrlOptions;
