@@ -25,6 +25,7 @@ mod pulsar;
 mod readme;
 #[cfg(feature = "s3")]
 mod s3;
+mod wording;
 
 use leftoff_tests::{Output, Tool};
 

@@ -63,7 +63,7 @@ impl Lines {
     fn text(&self, event: &Event<'_>) -> String {
         let mut fields = Fields::default();
         event.record(&mut fields);
-        let Fields { message, others, source, error } = fields;
+        let Fields { message, others, source, error, hint } = fields;
         let mut message = remedy::with_flags(&message);
         if !others.is_empty() {
             let _ = write!(message, " ({})", others.join(", "));
@@ -72,6 +72,7 @@ impl Lines {
         if self.with_time {
             line = format!("{:.3} {line}", jiff::Timestamp::now());
         }
+        let error = error.or(hint.map(|hint| leftoff::Error::invalid("").with_hint(hint)));
         line.extend(error.map(|error| way_out(&error, source.as_deref())));
         line
     }
@@ -93,14 +94,15 @@ struct Fields {
     others: Vec<String>,
     source: Option<String>,
     error: Option<leftoff::Error>,
+    /// The way out in plain words, for an event that does not bring the error itself.
+    hint: Option<String>,
 }
 
 impl Visit for Fields {
     fn record_str(&mut self, field: &Field, value: &str) {
         match field.name() {
             "source" => self.source = Some(value.into()),
-            // The error comes whole too, and its way out is worded from that.
-            "hint" => {}
+            "hint" => self.hint = Some(value.into()),
             _ => self.record_debug(field, &value),
         }
     }

@@ -13,7 +13,7 @@ use super::with_socket_path;
 use crate::disk::codec::Stored;
 use crate::dump::{Restore, SourcePlan};
 use crate::tables::{Page, Rows};
-use crate::{Error, ErrorKind, Plan, Result};
+use crate::{Error, ErrorKind, Plan, Remedy, Result};
 
 /// A hello needs nothing but the holder's process to be running.
 const HELLO_WAIT: Duration = Duration::from_secs(3);
@@ -109,8 +109,14 @@ impl Client {
         let garbled = || no_answer(&self.held, io::Error::other("its answer can't be decoded"));
         match protocol::decode(&bytes).ok_or_else(garbled)? {
             Response::Failed { kind, message, hint } => {
-                let error = Error::new(ErrorKind::from_wire(kind).ok_or_else(garbled)?, message);
-                Err(hint.into_iter().fold(error, Error::with_hint))
+                Err(failed(kind, message, hint).ok_or_else(garbled)?)
+            }
+            Response::FailedWithRemedies { kind, message, advice, source_name, remedies } => {
+                let error = failed(kind, message, advice).ok_or_else(garbled)?;
+                let error = source_name.into_iter().fold(error, Error::with_source_name);
+                // A later release may have remedies that this one does not know.
+                let known = remedies.iter().filter_map(|json| serde_json::from_str(json).ok());
+                Err(known.fold(error, Error::with_remedy))
             }
             response => read(response).ok_or_else(garbled),
         }
@@ -155,11 +161,16 @@ fn no_answer(held: &Error, cause: io::Error) -> Error {
     .with_hint("try again once that process is running normally, or has stopped")
 }
 
+fn failed(kind: u8, message: &str, advice: Option<&str>) -> Option<Error> {
+    let error = Error::new(ErrorKind::from_wire(kind)?, message);
+    Some(advice.into_iter().fold(error, Error::with_hint))
+}
+
 fn unconfirmed(error: Error) -> Error {
     if error.kind() != ErrorKind::Held {
         return error;
     }
     Error::new(ErrorKind::OutcomeUnknown, "the change was sent, but not confirmed")
         .with_cause(error)
-        .with_hint("`leftoff history` and `leftoff status` show whether it was made")
+        .with_remedy(Remedy::ReadHistory)
 }

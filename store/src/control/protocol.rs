@@ -70,6 +70,14 @@ pub(super) enum Response<'a> {
         state_changes: u64,
         keeps_state: bool,
     },
+    /// As `Failed`, for an error that has remedies. Each is JSON.
+    FailedWithRemedies {
+        kind: u8,
+        message: &'a str,
+        advice: Option<&'a str>,
+        source_name: Option<&'a str>,
+        remedies: Vec<&'a str>,
+    },
 }
 
 pub(super) fn encode(message: impl Encode) -> Vec<u8> {
@@ -113,8 +121,13 @@ numbered!(ErrorKind: 0 InvalidInput, 1 NotFound, 2 Unsupported, 3 GoesBack, 4 No
     25 Panicked, 26 Stalled);
 
 pub(super) fn failure(error: &Error) -> Vec<u8> {
-    let (kind, hint) = (error.kind().to_wire(), error.hint());
-    encode(Response::Failed { kind, message: &error.summary(), hint })
+    let (kind, message, advice) = (error.kind().to_wire(), &error.summary(), error.advice());
+    if error.remedies().is_empty() {
+        return encode(Response::Failed { kind, message, hint: advice });
+    }
+    let json = Vec::from_iter(error.remedies().iter().flat_map(serde_json::to_string));
+    let (source_name, remedies) = (error.source_name(), json.iter().map(String::as_str).collect());
+    encode(Response::FailedWithRemedies { kind, message, advice, source_name, remedies })
 }
 
 #[derive(Encode, BorrowDecode)]

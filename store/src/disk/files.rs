@@ -186,7 +186,7 @@ fn make_dirs(disk: &dyn Disk, path: &Path) -> io::Result<()> {
 
 pub(crate) fn no_store(path: &Path) -> Error {
     Error::new(ErrorKind::NotFound, format!("there is no store at {}", path.display()))
-        .with_hint("check the path; `leftoff ingest` and `Store::open_or_create` make a store")
+        .with_hint("check the path; only an ingest or `Store::open_or_create` makes a store")
 }
 
 pub(crate) fn outcome_unknown(cause: Error) -> Error {

@@ -30,7 +30,7 @@ pub(super) fn read(
                 }
                 return Ok(mismatch(&tally, records, &checksum).map(|how| {
                     at_line(line, format!("the dump was edited or damaged: {how}"))
-                        .with_hint("if it was changed on purpose, add --edited")
+                        .with_hint("if it was changed on purpose, add the option `edited`")
                 }));
             }
             record => {

@@ -94,8 +94,7 @@ pub(super) fn at_line(line: u64, cause: impl Display) -> Error {
 
 /// Puts the line in front of an error, keeping its kind and its way out.
 pub(super) fn locate(line: u64, error: &Error) -> Error {
-    let located = Error::new(error.kind(), format!("line {line}: {}", error.summary()));
-    error.hint().into_iter().fold(located, Error::with_hint)
+    Error::new(error.kind(), format!("line {line}: {}", error.summary())).with_way_out_of(error)
 }
 
 /// A JSON error in a text that starts on `first_line` of its file.

@@ -8,7 +8,7 @@ use crate::model::{Edit, Graph, RowChange};
 use crate::snapshot::{require_source, require_split};
 use crate::tables::{Rows, SourceRows, SplitChanges};
 use crate::{
-    Error, ErrorKind, HistoryEntry, HistoryKind, Reset, Result, SourceInfo, SplitId, limits,
+    Error, ErrorKind, HistoryEntry, HistoryKind, Remedy, Reset, Result, SourceInfo, SplitId, limits,
 };
 
 /// What the keys of state that leftoff keeps for itself start with.
@@ -124,13 +124,11 @@ impl Change {
 
 fn require_entry(rows: &dyn Rows, id: u64) -> Result<HistoryEntry> {
     rows.read(&keys::history_entry(id))?.ok_or_else(|| {
-        Error::new(ErrorKind::NotFound, format!("the history has no entry {id}")).with_hint(
-            format!(
-                "`leftoff history` lists the entries; it keeps the last {} of operators, and as many \
-                 of consumers",
-                limits::HISTORY_ENTRIES
-            ),
-        )
+        let message = format!(
+            "the history has no entry {id}; it keeps the last {} of operators, and as many of consumers",
+            limits::HISTORY_ENTRIES
+        );
+        Error::new(ErrorKind::NotFound, message).with_remedy(Remedy::ReadHistory)
     })
 }
 

@@ -10,6 +10,7 @@ mod lineage;
 mod lineage_model;
 mod offsets;
 mod positions;
+mod remedies;
 mod resets;
 mod restore;
 mod salvage;

@@ -125,7 +125,12 @@ impl Look {
     fn failure(&self) -> Option<Error> {
         let cause = self.survey.as_ref()?.failure()?;
         let error = Error::new(cause.kind(), format!("no lag for {:?}", self.info.name()));
-        Some(cause.hint().into_iter().fold(error, Error::with_hint).with_cause(cause.clone()))
+        Some(
+            error
+                .with_source_name(self.info.name())
+                .with_way_out_of(cause)
+                .with_cause(cause.clone()),
+        )
     }
 }
 

@@ -67,7 +67,7 @@ pub(super) async fn read(source: &PubSub, link: Link) -> Result<()> {
         Err(error) if error.kind() == ErrorKind::NotFound => {
             relay.wiped("the subscription was deleted".into());
             let message = format!(
-                "{error} any more, so the records that it held are lost, and it must be created again"
+                "{error} any more, so the records that it held are lost; create it again first"
             );
             Err(Error::new(ErrorKind::Expired, message)
                 .with_split(&*source.subscription)

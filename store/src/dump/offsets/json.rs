@@ -164,7 +164,10 @@ fn kcl_lease(lease: &Object<'_>, found: &mut Collector<'_>) -> Result<()> {
         "LATEST" => Some(Place::Latest),
         "SHARD_END" => Some(Place::Finished),
         "AT_TIMESTAMP" => {
-            found.note(line, "the table lacks the time of AT_TIMESTAMP; give it to ingest --start");
+            found.note(
+                line,
+                "the table lacks the time of AT_TIMESTAMP; give it to the consumer as its start",
+            );
             None
         }
         sequence if !sequence.is_empty() && sequence.bytes().all(|b| b.is_ascii_digit()) => {

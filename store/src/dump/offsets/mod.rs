@@ -68,7 +68,7 @@ impl Offsets {
         let start = input.fill_buf().map_err(text::unreadable)?;
         if options.format == Some(Format::Native) || is_native(start) {
             return Err(Error::invalid("the file is a leftoff dump, not a file of offsets")
-                .with_hint("`leftoff restore FILE` reads it, with no --format"));
+                .with_hint("a restore reads it, without the option `format`"));
         }
         if start.contains(&0) {
             return Err(Error::invalid("the file is not text"));
@@ -152,7 +152,7 @@ impl Collector<'_> {
             Some(wanted) => Ok(wanted == group),
             None if self.groups.len() == 1 => Ok(true),
             None => Err(at_line(line, format!("the file has several groups: {}", self.named()))
-                .with_hint("choose one with --group")),
+                .with_hint("choose one with the option `group`")),
         }
     }
 

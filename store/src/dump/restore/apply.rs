@@ -299,7 +299,7 @@ impl Pass<'_> {
         self.stored.check_moves(changes.values()).map_err(|refusal| {
             refusal.with_hint(
                 "its position only counts records, so no restore brings any back\n\
-                 restore the other sources with --source, or all of them into a new store",
+                 restore the other sources with the option `source`, or all of them into a new store",
             )
         })?;
         tables.write_splits(self.source, &changes)?;

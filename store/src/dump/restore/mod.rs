@@ -94,7 +94,7 @@ impl RestoreOptions {
     fn read_dump(&self, input: impl BufRead, restore: &mut Restore) -> Result<()> {
         if self.file.last_read || self.file.group.is_some() {
             return Err(Error::invalid("a leftoff dump holds next positions, and no groups")
-                .with_hint("leave out --last-read and --group"));
+                .with_hint("leave out the option `last_read` and the option `group`"));
         }
         let (now_ms, mut others) = (crate::engine::now_ms(), Vec::new());
         let mismatch = super::read::read(input, |line, record| {
@@ -143,7 +143,7 @@ impl RestoreOptions {
         let (format, now) = (offsets.format(), Timestamp::now());
         let source = self.source.as_ref().ok_or_else(|| {
             Error::invalid(format!("a {format} file does not say which source it is for"))
-                .with_hint("add --source with the name that `leftoff ingest --name` uses")
+                .with_hint("add the option `source` with the name that it is to be read under")
         })?;
         (restore.format, restore.notes) = (format, offsets.notes().to_vec());
         if offsets.iter().any(|(_, place)| *place == Place::Latest) {
@@ -323,7 +323,8 @@ impl Restore {
         if self.weight_bytes > limits::RESTORE_BYTES {
             let message =
                 format!("the restore passes the limit of {} bytes", limits::RESTORE_BYTES);
-            return Err(Error::invalid(message).with_hint("restore one --source at a time"));
+            return Err(Error::invalid(message)
+                .with_hint("restore one source at a time, with the option `source`"));
         }
         Ok(())
     }

@@ -110,8 +110,9 @@ fn other_parents(line: &SplitLine, stored: &SplitRow) -> Error {
         true => format!("{id:?} inherits otherwise in the store than in the file"),
         false => format!("{id:?} has the parents {was:?} in the store, and {now:?} in the file"),
     };
-    let error = Error::new(ErrorKind::OtherParents, message)
-        .with_hint("a split's lineage never changes; --replace takes the file's whole source");
+    let error = Error::new(ErrorKind::OtherParents, message).with_hint(
+        "a split's lineage never changes; the option `replace` takes the file's whole source",
+    );
     locate(line.number, &error).with_split(id)
 }
 
