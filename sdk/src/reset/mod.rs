@@ -100,28 +100,34 @@ impl Request {
     ///
     /// use leftoff::reset::Request;
     /// use leftoff::source::Known;
-    /// use leftoff::sources::Generator;
-    /// use leftoff::{Consumer, Position, Store};
+    /// use leftoff::sources::Scripted;
+    /// use leftoff::{Consumer, ErrorKind, Position, Store};
     ///
     /// # #[tokio::main(flavor = "current_thread")]
     /// # async fn main() -> leftoff::Result<()> {
-    /// # let dir = tempfile::tempdir().unwrap();
-    /// let (store, source) = (Store::open_or_create(&dir)?, || Generator::new().splits(1).records(10));
-    /// let numbers = store.source("numbers")?;
-    /// numbers.acquire("0")?.commit(Position::Offset(50))?;
-    /// let read = async || {
-    ///     let mut consumer = Consumer::builder(&store, "numbers", source()).start().await?;
-    ///     let first = consumer.next().await.map(|batch| batch.map(|batch| batch.ack()));
+    /// let (store, source) = (Store::in_memory()?, Scripted::new());
+    /// let orders = store.source("orders")?;
+    /// source.append("a", ["read", "expired", "left"])?;
+    /// orders.acquire("a")?.commit(Position::Offset(1))?;
+    /// source.expire("a", 2)?;
+    /// let first_position = async || {
+    ///     let mut consumer = Consumer::builder(&store, "orders", source.clone()).start().await?;
+    ///     let first = consumer.next().await.map(|batch| {
+    ///         let batch = batch?;
+    ///         let position = batch.iter().next()?.position();
+    ///         batch.ack();
+    ///         Some(position)
+    ///     });
     ///     consumer.close().await.and(first)
     /// };
     ///
-    /// // The checkpoint is past the end, and the first remedy is to read all that is there.
-    /// let error = read().await.unwrap_err();
+    /// let error = first_position().await.unwrap_err();
+    /// assert_eq!(error.kind(), ErrorKind::Expired);
     /// let request = error.remedies().iter().find_map(Request::for_remedy).unwrap();
-    /// let stored = Known::of(&numbers)?;
-    /// let survey = request.survey(&source(), &stored, Duration::from_secs(8)).await;
-    /// numbers.reset(request.decide(&stored, &survey)?.reset().clone())?;
-    /// assert!(read().await?.is_some());
+    /// let stored = Known::of(&orders)?;
+    /// let survey = request.survey(&source, &stored, Duration::from_secs(8)).await;
+    /// orders.reset(request.decide(&stored, &survey)?.reset().clone())?;
+    /// assert_eq!(first_position().await?, Some(Position::Offset(2)));
     /// # Ok(())
     /// # }
     /// ```
