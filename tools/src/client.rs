@@ -91,7 +91,7 @@ pub(crate) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 }
 
 fn runtime() -> Result<Runtime> {
-    let built = Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    let built = Builder::new_multi_thread().worker_threads(1).enable_all().build();
     built.map_err(|cause| Error::io("can't start the runtime's threads", cause))
 }
 

@@ -263,24 +263,24 @@ impl ConsumerBuilder {
 
     fn check(&self) -> Result<()> {
         let Capabilities { seekable, server_assigned, .. } = self.settings.capabilities;
-        let (message, hint) = if !seekable && self.settings.until.is_some() {
-            (
-                "this source can't seek, so it can't stop before a time or a position",
-                "its server decides what comes next; read to the end instead",
-            )
-        } else if !seekable && (self.settings.delivers_progress || self.start != Start::Earliest) {
-            (
-                "this source can't seek, so it takes no start position or checkpoint",
-                "its server decides what comes next; leave the start at earliest",
-            )
-        } else if server_assigned && !self.filter.takes_all() {
-            (
-                "this source's server assigns the splits, and nobody would read those left out",
-                "read without a group, or without the filter",
-            )
-        } else {
-            return Ok(());
-        };
+        self.settings
+            .until
+            .iter()
+            .try_for_each(|until| self.settings.capabilities.check_until(until))?;
+        let (message, hint) =
+            if !seekable && (self.settings.delivers_progress || self.start != Start::Earliest) {
+                (
+                    "this source can't seek, so it takes no start position or checkpoint",
+                    "its server decides what comes next; leave the start at earliest",
+                )
+            } else if server_assigned && !self.filter.takes_all() {
+                (
+                    "this source's server assigns the splits, and nobody would read those left out",
+                    "read without a group, or without the filter",
+                )
+            } else {
+                return Ok(());
+            };
         Err(Error::new(ErrorKind::Unsupported, message).with_hint(hint))
     }
 }

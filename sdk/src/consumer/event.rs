@@ -6,6 +6,7 @@ use crate::{Batch, Error, Position, SplitId};
 /// comes in order with its batches, and is logged through `tracing` too.
 #[derive(Debug)]
 #[non_exhaustive]
+#[expect(clippy::large_enum_variant, reason = "nearly every event is a batch")]
 pub enum Event {
     /// Records to handle and ack.
     Batch(Batch),

@@ -6,7 +6,7 @@ use std::fmt;
 use std::ops::Range;
 
 pub(crate) use self::slice::{Load, Pinned, Slice};
-use crate::{Position, Timestamp};
+use crate::{Checkpoint, Position, Timestamp};
 
 /// Where some bytes lie in a chunk's buffer.
 #[derive(Clone, Copy)]
@@ -94,7 +94,7 @@ impl Chunk {
         Pushed(self)
     }
 
-    /// Sets the [detail](crate::Checkpoint::with_detail) of the checkpoint after each record that is
+    /// Sets the [detail](Checkpoint::with_detail) of the checkpoint after each record that is
     /// pushed from now on. It is used when a batch is acked part-way.
     pub fn detail(&mut self, detail: &[u8]) {
         let span = self.copy(detail);
@@ -129,7 +129,7 @@ impl Chunk {
     }
 
     /// What it costs to hold, spare capacity included.
-    fn memory_bytes(&self) -> usize {
+    pub(crate) fn memory_bytes(&self) -> usize {
         size_of::<Self>()
             + self.bytes.capacity()
             + self.entries.capacity() * size_of::<Entry>()
@@ -271,7 +271,12 @@ impl<'a> Record<'a> {
         }
     }
 
-    /// The detail of the checkpoint after it.
+    /// The checkpoint after it, in the log and phase of its chunk's `end`.
+    pub(crate) fn checkpoint_after(&self, end: &Checkpoint) -> Checkpoint {
+        end.moved_to(self.next_position()).with_detail(self.detail())
+    }
+
+    /// The detail of that checkpoint.
     fn detail(&self) -> &'a [u8] {
         let details = &self.chunk.details;
         let detail = details[..details.partition_point(|(from, _)| *from <= self.index)].last();

@@ -153,8 +153,7 @@ impl Slice {
 
     /// The checkpoint after its first `count` records, in the log and phase of its chunk's `end`.
     pub fn checkpoint_after(&self, count: usize, end: &Checkpoint) -> Option<Checkpoint> {
-        let last = self.iter().nth(count.checked_sub(1)?)?;
-        Some(end.moved_to(last.next_position()).with_detail(last.detail()))
+        Some(self.iter().nth(count.checked_sub(1)?)?.checkpoint_after(end))
     }
 
     /// The sum of its records' hashes, so that neighbours' hashes add up wherever they were cut.

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use crate::{
-    Checkpoint, Error, Inherit, Remedy, Result, Snapshot, SourceInfo, SourceStore, Split, SplitId,
-    Timestamp,
+    Checkpoint, Error, ErrorKind, Inherit, Position, Remedy, Result, Snapshot, SourceInfo,
+    SourceStore, Split, SplitId, Timestamp, Until,
 };
 
 /// What a source can do.
@@ -18,6 +18,7 @@ pub struct Capabilities {
     pub(crate) wants_durable: bool,
     pub(crate) fixed_identity: bool,
     pub(crate) fixed_positions: bool,
+    has_times: bool,
     pub(crate) locates_stored: bool,
     pub(crate) lists_in_pages: bool,
     pub(crate) list_interval: Duration,
@@ -42,6 +43,7 @@ impl Capabilities {
             wants_durable: false,
             fixed_identity: true,
             fixed_positions: false,
+            has_times: true,
             locates_stored: false,
             lists_in_pages: false,
             list_interval: Duration::from_secs(30),
@@ -77,6 +79,12 @@ impl Capabilities {
     /// is how the consumer learns that the log has become shorter.
     pub fn fixed_positions(self) -> Self {
         Self { fixed_positions: true, ..self }
+    }
+
+    /// Its records have no times, so a run [until](crate::ConsumerBuilder::until) a time is refused
+    /// at its start, and not at its first record.
+    pub fn without_times(self) -> Self {
+        Self { has_times: false, ..self }
     }
 
     /// Only the splits named by [`Link::assigned`](super::Link::assigned) are read.
@@ -149,7 +157,26 @@ impl Capabilities {
         self.lists_in_pages
     }
 
-    /// Does the check that a consumer's start does, for a caller that must know earlier.
+    /// Does a check that a consumer's start does, for a caller that must know earlier.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Unsupported`] if the source can't stop at such a limit.
+    pub fn check_until(&self, until: &Until) -> Result<()> {
+        let (message, hint) = match until {
+            _ if !self.seekable => (
+                "this source can't seek, so it can't stop before a time or a position",
+                "its server decides what comes next; read to the end instead",
+            ),
+            Until::Time(_) | Until::Position(Position::Time(_)) if !self.has_times => (
+                "this source's records have no times, so it can't stop at one",
+                "give a position instead",
+            ),
+            _ => return Ok(()),
+        };
+        Err(Error::new(ErrorKind::Unsupported, message).with_hint(hint))
+    }
+
+    /// Does another check that a consumer's start does.
     ///
     /// # Errors
     /// The checkpoints under that name are [bound](Self::bound_to) to another source.
@@ -231,7 +258,7 @@ impl SplitInfo {
     }
 
     /// Its beginning, with its identity and phase, which is stored as soon as the split is found.
-    /// The default is streaming from [`Position::Beginning`](crate::Position::Beginning). A child
+    /// The default is streaming from [`Position::Beginning`]. A child
     /// that continues its parents' log inherits instead.
     pub fn starts_at(self, start: impl Into<Checkpoint>) -> Self {
         Self { start: Some(start.into()), ..self }

@@ -140,7 +140,7 @@ impl Source for Generator {
         let mut url = format!("gen:?splits={}&records={}", self.splits, self.records);
         url.extend(self.rate.map(|rate| format!("&rate={rate}")));
         url.extend(self.split_at.map(|offset| format!("&split-at={offset}")));
-        Capabilities::new().with_url(url).fixed_positions()
+        Capabilities::new().with_url(url).fixed_positions().without_times()
     }
 
     async fn list(&self, known: &Known) -> Result<Vec<SplitInfo>> {

@@ -29,7 +29,10 @@ fn stored(store: &Store) -> Option<u64> {
 async fn acks_are_committed_and_the_monitor_checks_while_a_handler_blocks_the_only_thread() {
     let (store, (checked, checks)) = (Store::in_memory().unwrap(), std::sync::mpsc::channel());
     let monitor = Monitor::new().delay(Duration::ZERO).interval(Duration::from_millis(5));
-    let monitor = monitor.check_sink(move || Ok(checked.send(()).unwrap_or_default()));
+    let monitor = monitor.check_sink(move || {
+        let _ = checked.send(());
+        Ok(())
+    });
     let source = Generator::new().splits(1).records(u64::MAX).rate(1000);
     let mut consumer =
         Consumer::builder(&store, "s", source).monitor(monitor).start().await.unwrap();

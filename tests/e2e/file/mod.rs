@@ -3,6 +3,7 @@
 mod churn;
 mod command;
 mod conformance;
+mod consumers;
 mod folder;
 mod globs;
 mod held;

@@ -44,6 +44,18 @@ async fn a_new_node_that_starts_at_latest_reads_the_backlog_of_its_group() {
 }
 
 #[tokio::test]
+async fn a_member_whose_only_thread_is_blocked_joins_and_commits_to_its_group() {
+    let (topic, group) = (Kafka::shared().topic(1), unique_name("group"));
+    fill(&topic, 1, 0..5);
+    let rig = Rig::new(member(&topic, &group));
+    let mut consumer = rig.following().start().await.unwrap();
+    let handle = consumer.handle();
+    wait_until("it has read", || handle.offsets_read() == 5);
+    take(&mut consumer, 5).await;
+    wait_until("the group has the acks", || committed(&group, &topic, 1) == [Some(5)]);
+}
+
+#[tokio::test]
 async fn an_ack_after_the_partition_has_gone_does_not_undo_the_progress_of_its_next_owner() {
     let (topic, group) = (Kafka::shared().topic(2), unique_name("group"));
     fill(&topic, 2, 0..1);

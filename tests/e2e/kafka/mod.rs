@@ -1,5 +1,6 @@
 //! Tests against a real Kafka broker.
 
+mod backfill;
 mod bad_input;
 mod broker;
 mod groups;

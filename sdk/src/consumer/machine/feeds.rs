@@ -35,7 +35,7 @@ impl Machine {
             }
             _ if !self.is_feeding(id) => {}
             FeedInput::Chunk(records, next) => {
-                return self.receive(split, records, next).inspect_err(|e| self.fail(e.clone()));
+                self.receive(split, records, next).inspect_err(|e| self.fail(e.clone()))?;
             }
             // A range was stored with no gap in its midst, so this is not the log that it was of.
             FeedInput::PossibleGap(..) if self.is_proving(split) => {
@@ -43,8 +43,8 @@ impl Machine {
                 return Err(stopped(split));
             }
             FeedInput::PossibleGap(reason, next) => {
-                let passed = self.pass_possible_gap(split, &reason, next);
-                return passed.inspect_err(|error| self.fail(error.clone()));
+                self.pass_possible_gap(split, &reason, next)
+                    .inspect_err(|e| self.fail(e.clone()))?;
             }
             FeedInput::EndOffset(end) => self.set_end(split, end),
             FeedInput::CaughtUp => self.catch_up(split),
@@ -65,6 +65,9 @@ impl Machine {
                 );
             }
             FeedInput::Failed(error) => self.end_feed(split).feed_failed(split, error),
+        }
+        if self.is_at_limit(split) && self.is_feeding(id) {
+            self.set_stage(split, Stage::Resting);
         }
         Ok(())
     }
@@ -94,11 +97,7 @@ impl Machine {
         }
         self.outages.reading_is_up();
         self.activity.received_at = Some(self.now);
-        self.sift(split, records, next)?;
-        if self.is_at_limit(split) {
-            self.set_stage(split, Stage::Resting);
-        }
-        Ok(())
+        self.sift(split, records, next)
     }
 
     /// Gives records their tickets, and queues them.

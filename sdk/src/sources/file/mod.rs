@@ -300,7 +300,8 @@ impl Source for Files {
     fn capabilities(&self) -> Capabilities {
         let capabilities =
             Capabilities::new().identity_may_change().reports_holds().fixed_positions();
-        let capabilities = capabilities.lists_in_pages().keep_tombstones(KEPT_TOMBSTONES);
+        let capabilities =
+            capabilities.without_times().lists_in_pages().keep_tombstones(KEPT_TOMBSTONES);
         match self.selection.url().filter(|_| self.mistake.is_none()) {
             Some(url) => capabilities.with_url(url),
             None => capabilities,

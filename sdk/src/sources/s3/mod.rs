@@ -230,6 +230,7 @@ impl Source for S3 {
         let capabilities = Capabilities::new()
             .bound_to(|url| url.split('/').nth(2).unwrap_or_default())
             .identity_may_change()
+            .without_times()
             .fixed_positions()
             .lists_in_pages()
             .list_every(self.settings.poll_interval);

@@ -184,6 +184,7 @@ impl Ingest {
         let source = self.source()?;
         let start = self.start.clone().unwrap_or_default();
         preflight::check_name(&self.name)?;
+        self.until.iter().try_for_each(|until| source.capabilities().check_until(until))?;
         let destination = Arc::new(Destination::choose(self.out.as_deref(), dir, &source)?);
         let found = match open_store(dir, false).await {
             Err(error) if error.kind() == ErrorKind::NotFound && !self.no_create => None,
@@ -286,6 +287,6 @@ fn blocking<T: Send + 'static>(
 }
 
 async fn joined<T>(task: tokio::task::JoinHandle<Result<T>>) -> Result<T> {
-    let died = |cause| Err(Error::new(ErrorKind::Closed, "a task died").with_cause(cause));
+    let died = |cause| Err(Error::new(ErrorKind::Panicked, "a task panicked").with_cause(cause));
     task.await.unwrap_or_else(died)
 }
