@@ -206,5 +206,7 @@ async fn the_hash_of_a_range_stays_as_it_is() {
         store.source("s").unwrap().find(split).unwrap().unwrap().acked()[0].hash()
     };
     let (of_offsets, ..) = restarted().await;
-    assert_eq!([hash(&stage.store, "a"), hash(&of_offsets.store, "a")], [1, 2]);
+    // Worked out from the manual's rule, with the xxhash package for Python.
+    let expected = [9_868_496_007_229_075_216, 17_701_788_329_988_911_779];
+    assert_eq!([hash(&stage.store, "a"), hash(&of_offsets.store, "a")], expected);
 }

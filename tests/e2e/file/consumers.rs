@@ -1,7 +1,7 @@
 //! Acked ranges, pauses, filters and limits, on real files.
 
 use leftoff::sources::Files;
-use leftoff::{Consumer, ConsumerBuilder, Store};
+use leftoff::{Consumer, ConsumerBuilder, OnExpired, Store};
 use leftoff_tests::{Tool, eventually, take};
 
 use super::await_tick;
@@ -50,9 +50,9 @@ async fn lines_that_take_the_place_of_acked_ones_are_delivered() {
     for tail in [one_differs, lines("a", 1000..1400) + &lines("b", 1400..1410)] {
         let (tool, store) = one_line_held().await;
         tool.write("app.log", lines("a", 0..1000) + &tail);
-        let mut consumer = builder(&tool, &store).start().await.unwrap();
-        let values = take(&mut consumer, tail.lines().count()).await.unwrap();
-        assert!(values.iter().eq(tail.lines()));
+        // The source may itself see that lines which it had read are gone.
+        let read = read_all(builder(&tool, &store).on_expired(OnExpired::Earliest)).await;
+        assert!(read.ends_with(&tail));
     }
 }
 

@@ -208,9 +208,8 @@ impl Drop for Puller {
         let (client, subject) =
             (self.client.clone(), format!("$JS.API.CONSUMER.DELETE.{}", self.path));
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            runtime.spawn(async move {
-                _ = client.publish_with_reply(subject, client.new_inbox(), "".into()).await;
-            });
+            // It waits for the reply, since the last client to go takes unsent messages with it.
+            runtime.spawn(async move { _ = client.request(subject, "".into()).await });
         }
     }
 }
