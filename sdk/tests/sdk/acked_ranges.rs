@@ -6,8 +6,8 @@ use leftoff::internals::sim::SimDisk;
 use leftoff::source::{Capabilities, Chunk, Feed};
 use leftoff::sources::Generator;
 use leftoff::{
-    Checkpoint, Consumer, ConsumerBuilder, Event, HistoryKind, Phase, Position, Reset, Store,
-    limits,
+    AckedRange, Checkpoint, Commit, Consumer, ConsumerBuilder, Event, HistoryKind, Phase, Position,
+    Reset, Store, limits,
 };
 
 use crate::puppet::{Stage, batch, event, offsets, relay, send, starts_at, until};
@@ -161,6 +161,16 @@ async fn a_log_that_ends_inside_a_range_has_that_part_delivered() {
     relay(&mut consumer, &again, 3..6).await.ack();
     consumer.flush().await.unwrap();
     assert_eq!((stage.stored("a"), ranges(&stage.store, "a")), (Some(6), 0));
+}
+
+#[tokio::test]
+async fn a_range_of_no_records_passes_over_none() {
+    let store = Store::in_memory().unwrap();
+    let (source, at) = (store.source("s").unwrap(), Position::Offset);
+    let (lease, empty) = (source.acquire("0").unwrap(), AckedRange::new(at(0), at(5), 0, 0));
+    source.commit(Commit::new().advance(&lease, at(0)).acked(&lease, vec![empty])).unwrap();
+    run(numbers(&store, 10), |offset| offset == 0).await;
+    assert_eq!(run(numbers(&store, 10), |_| false).await, [0]);
 }
 
 #[tokio::test]

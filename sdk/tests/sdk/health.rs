@@ -82,7 +82,7 @@ async fn a_consumer_that_cannot_move_says_what_it_waits_for() {
         stage.start(builder.monitor(Monitor::new().stall_after(Duration::from_millis(20)))).await;
     let handle = consumer.handle();
     send(&feed, 0..5);
-    becomes(&handle, HealthState::Stalled, "for the application to take them").await;
+    becomes(&handle, HealthState::Stalled, "for its records to be taken").await;
     let held = consumer.next().await.unwrap().unwrap();
     becomes(&handle, HealthState::Stalled, "the application holds 5 records").await;
     let held = held.into_ack();

@@ -38,7 +38,9 @@ pub(super) struct Ranges {
 impl Ranges {
     pub fn new(stored: Vec<AckedRange>, are_used: bool) -> Self {
         let version = u64::from(!stored.is_empty());
-        let expected = if are_used { stored.into() } else { VecDeque::new() };
+        // A range of no records, as an edited dump may hold, would be proven by nothing.
+        let expected =
+            stored.into_iter().take_while(|range| are_used && range.records() > 0).collect();
         Self { expected, version, stored_version: version, ..Self::default() }
     }
 

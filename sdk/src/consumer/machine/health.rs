@@ -54,7 +54,10 @@ impl Machine {
     fn stall(&self) -> Option<Error> {
         let records = self.in_flight().records;
         let (message, hint) = if self.has_queued_chunks() {
-            ("records wait for the application to take them".into(), "see what holds up its loop")
+            (
+                "reading waits for its records to be taken".into(),
+                "see what holds up the handler or the output",
+            )
         } else if self.is_full() && self.has_parked_chunks() {
             ("nothing can be read: paused splits' records take up the room".into(), "resume them")
         } else if self.is_full() {
