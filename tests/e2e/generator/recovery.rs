@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
 use leftoff_tests::{Output, Tool, rng};
@@ -77,6 +78,17 @@ fn the_tail_of_an_interrupted_run_is_cut_and_a_copy_is_kept() {
     assert_eq!(new_records(&resume(&tool, "--out out").expect_stderr("3 uncommitted bytes")), 2);
     assert_eq!(tool.read("out"), lines(0..5));
     assert_eq!(tool.read("leftoff-state/last-cut"), TAIL);
+}
+
+#[test]
+fn every_file_of_the_store_is_private_even_if_its_folder_is_not() {
+    let tool = interrupted();
+    fs::set_permissions(tool.store(), fs::Permissions::from_mode(0o755)).unwrap();
+    resume(&tool, "--out out");
+    assert!(tool.store().join("last-cut").exists());
+    for file in fs::read_dir(tool.store()).unwrap().map(Result::unwrap) {
+        assert_eq!(file.metadata().unwrap().permissions().mode() & 0o077, 0, "{file:?}");
+    }
 }
 
 #[test]

@@ -64,7 +64,7 @@ impl Destination {
         let (path, checked) = match self {
             Self::Stdout => return Ok(()),
             Self::Stream(path) => (path, may_write(path).map_err(Into::into)),
-            Self::File(path) => match OsFiles.open(path, false) {
+            Self::File(path) => match OsFiles.open(path, None) {
                 Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
                     (path, may_write(out::folder(path)).map_err(Into::into))
                 }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
@@ -26,7 +26,8 @@ pub(crate) struct Identity {
 
 pub(crate) trait Files: Send + Sync {
     /// Opens a regular file and locks it. Another's lock is [`io::ErrorKind::WouldBlock`].
-    fn open(&self, path: &Path, create: bool) -> io::Result<Arc<dyn OpenFile>>;
+    /// With a `mode`, a missing file is made.
+    fn open(&self, path: &Path, mode: Option<u32>) -> io::Result<Arc<dyn OpenFile>>;
     /// The name that this inode has in `folder`, if both exist.
     fn find(&self, folder: &Path, inode: u64) -> io::Result<Option<PathBuf>>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
@@ -51,9 +52,10 @@ pub(crate) trait OpenFile: Send + Sync {
 pub(crate) struct OsFiles;
 
 impl Files for OsFiles {
-    fn open(&self, path: &Path, create: bool) -> io::Result<Arc<dyn OpenFile>> {
-        let file =
-            File::options().read(true).write(true).create(create).truncate(false).open(path)?;
+    fn open(&self, path: &Path, mode: Option<u32>) -> io::Result<Arc<dyn OpenFile>> {
+        let mut options = File::options();
+        options.read(true).write(true).create(mode.is_some()).truncate(false);
+        let file = options.mode(mode.unwrap_or(0)).open(path)?;
         file.try_lock()?;
         Ok(Arc::new(file))
     }

@@ -86,7 +86,7 @@ impl Sealed {
 impl OutFile {
     /// Opens or makes the file, and locks it. [`recover`] must have come first.
     pub fn open(files: Arc<dyn Files>, path: &Path, store: SourceStore) -> Result<Self> {
-        let file = files.open(path, true).map_err(|cause| match cause.kind() {
+        let file = files.open(path, Some(0o666)).map_err(|cause| match cause.kind() {
             io::ErrorKind::WouldBlock => locked(path),
             _ => failed("open", path)(cause),
         })?;

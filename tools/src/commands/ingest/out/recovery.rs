@@ -61,7 +61,7 @@ fn cut_tail(files: &dyn Files, mark: &Mark, store: &Path, out: Option<&Path>) ->
     let mut folders = [Some(&*mark.path), out].into_iter().flatten().map(folder);
     let found = folders.find_map(|folder| files.find(folder, mark.file.inode).transpose());
     let Some(path) = found.transpose()? else { return leave("has since been moved or replaced") };
-    let file = match files.open(&path, false) {
+    let file = match files.open(&path, None) {
         Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => return leave("is now locked"),
         opened => opened?,
     };
@@ -93,7 +93,8 @@ fn keep_copy(
     store: &Path,
 ) -> io::Result<()> {
     let unfinished = store.join(LAST_CUT).with_extension("tmp");
-    let (copy, mut bytes) = (files.open(&unfinished, true)?, Vec::new());
+    // It holds records, and others may be able to enter the store's folder.
+    let (copy, mut bytes) = (files.open(&unfinished, Some(0o600))?, Vec::new());
     copy.cut(0)?;
     for at in tail.clone().step_by(COPY_BYTES as usize) {
         bytes.resize((tail.end - at).min(COPY_BYTES) as usize, 0);

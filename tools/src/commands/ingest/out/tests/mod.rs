@@ -26,8 +26,9 @@ fn new_disk(seed: u64) -> SimDisk {
 }
 
 impl Files for SimDisk {
-    fn open(&self, path: &Path, create: bool) -> io::Result<Arc<dyn OpenFile>> {
-        let access = if create && !self.exists(path)? { Access::Create } else { Access::Write };
+    fn open(&self, path: &Path, mode: Option<u32>) -> io::Result<Arc<dyn OpenFile>> {
+        let access =
+            if mode.is_some() && !self.exists(path)? { Access::Create } else { Access::Write };
         Ok(Arc::new(self.open_file(path, access)?))
     }
 
