@@ -191,14 +191,49 @@ fn bad_input_exits_with_its_code_and_makes_no_store() {
 }
 
 #[test]
+fn a_dump_replaces_only_a_dump_unless_it_is_forced() {
+    let tool = crate::tool();
+    ok(&tool, "ingest gen:?splits=2&records=10 --name s --out records");
+    let records = tool.read("records");
+    run(&tool, "dump s --out records").expect_code(2).expect_stderr("--force");
+    assert_eq!(tool.read("records"), records);
+    ok(&tool, "dump s --out records --force");
+    ok(&tool, "dump s --out records");
+    tool.write("empty", "");
+    ok(&tool, "dump s --out empty");
+
+    tool.write("offsets", "orders,0,42\n");
+    ok(&tool, "restore offsets --source orders --execute");
+    for format in ["kafka-csv", "connect", "druid", "spark"].repeat(2) {
+        ok(&tool, &format!("dump orders --format {format} --out {format}"));
+    }
+    tool.write("notes", "call Ann\n");
+    run(&tool, "dump orders --format kafka-csv --out notes")
+        .expect_code(2)
+        .expect_stderr("--force");
+}
+
+#[test]
+fn a_name_that_a_spreadsheet_would_take_for_a_formula_is_not_dumped_as_csv() {
+    for topic in ["=1+1", "+1", "@SUM(A1)", "-1+A1"] {
+        let tool = crate::tool();
+        tool.write("offsets", format!(r#"{{"{topic}":{{"0":42}}}}"#));
+        ok(&tool, "restore offsets --format spark --source s --execute");
+        run(&tool, "dump --format kafka-csv").expect_code(2).expect_stderr("formula");
+    }
+}
+
+#[test]
 fn a_refused_dump_keeps_the_file_that_was_there() {
     let tool = crate::tool();
     ok(&tool, "ingest gen:?splits=2&records=10 --name s");
-    tool.write("dumps/last", "the last one");
+    ok(&tool, "dump --out backup");
+    let last = tool.read("backup");
+    tool.write("dumps/last", &last);
     run(&tool, "dump --format spark --out dumps/last").expect_code(2).expect_stderr("can't hold");
     run(&tool, "dump z --out dumps/last").expect_code(2).expect_stderr("nearest name");
     run(&tool, "dump --out leftoff-state/journal").expect_code(2);
-    assert_eq!(tool.read("dumps/last"), "the last one");
+    assert_eq!(tool.read("dumps/last"), last);
     assert_eq!(fs::read_dir(tool.path("dumps")).unwrap().count(), 1);
     ok(&tool, "verify");
 }

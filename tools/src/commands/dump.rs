@@ -1,15 +1,18 @@
 //! `leftoff dump`.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Read, Seek};
 use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use leftoff::dump::{DumpOptions, Format};
+use leftoff::dump::{DumpOptions, Format, Offsets, ReadOptions};
 use leftoff::{Admin, Error, ErrorKind, Result, Snapshot};
 
 use crate::bar;
 use crate::output::{plain, say, stdout_failed};
+
+/// A native dump names its format within this many bytes, even when it is laid out for reading.
+const HEADER_BYTES: u64 = 128;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Dump {
@@ -20,6 +23,10 @@ pub(crate) struct Dump {
     /// Write this file, whole or not at all, rather than stdout
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
+
+    /// Let --out replace a file that is not a dump
+    #[arg(long, requires = "out")]
+    force: bool,
 
     /// Only the native format holds everything; the others hold Kafka offsets
     #[arg(long, value_name = "F", default_value_t)]
@@ -68,11 +75,38 @@ impl Dump {
         let Some(path) = out else {
             return snapshot.dump(io::stdout().lock(), &options).map(drop).map_err(as_stdout);
         };
-        let splits = write_whole(path, store, |file| snapshot.dump(file, &options))?;
+        let splits = write_whole(path, store, |file| {
+            self.check_replaceable(path)?;
+            snapshot.dump(file, &options)
+        })?;
         bar.finish_and_clear();
         let plural = if splits == 1 { "" } else { "s" };
         say(format_args!("Dumped {splits} split{plural} to {}.", plain(&path.to_string_lossy())));
         Ok(())
+    }
+
+    /// A slip of the hand must not put a dump in place of records, or of any other file.
+    fn check_replaceable(&self, path: &Path) -> Result<()> {
+        if self.force || !fs::metadata(path).is_ok_and(|found| found.is_file() && found.len() > 0) {
+            return Ok(());
+        }
+        let is_dump = |mut file: File| {
+            let mut start = Vec::new();
+            (&file).take(HEADER_BYTES).read_to_end(&mut start)?;
+            file.rewind()?;
+            let is_native = String::from_utf8_lossy(&start).contains(r#""leftoff-dump""#);
+            io::Result::Ok(
+                is_native || Offsets::read(file, &ReadOptions::new().format(self.format)).is_ok(),
+            )
+        };
+        match File::open(path).and_then(is_dump) {
+            Ok(true) => Ok(()),
+            _ => Err(Error::invalid(format!(
+                "{} is there already, and is not a dump",
+                path.display()
+            ))
+            .with_hint("dump to another file, or add --force to replace this one")),
+        }
     }
 }
 

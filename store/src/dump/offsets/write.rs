@@ -81,6 +81,11 @@ fn row(split: &Split, format: Format) -> Result<Option<Row<'_>>> {
     if format == Format::KafkaCsv && (topic.starts_with('#') || clean(topic) != topic) {
         return Err(refused("its name would be read as padding, quotes or a comment".into()));
     }
+    if format == Format::KafkaCsv && topic.starts_with(['=', '+', '-', '@']) && !is_plain(topic) {
+        return Err(refused(
+            "it is no topic's name, and a spreadsheet would take it for a formula".into(),
+        ));
+    }
     let offset = match checkpoint.position() {
         _ if checkpoint.phase() != Phase::Streaming => None,
         Position::Offset(offset) => i64::try_from(*offset).ok(),
@@ -89,6 +94,10 @@ fn row(split: &Split, format: Format) -> Result<Option<Row<'_>>> {
     };
     let offset = offset.ok_or_else(|| refused(format!("{checkpoint} is not a Kafka offset")))?;
     Ok(Some(Row { topic, partition, offset }))
+}
+
+fn is_plain(topic: &str) -> bool {
+    topic.chars().all(|c| c.is_alphanumeric() || "._-".contains(c))
 }
 
 fn write_row(
@@ -114,9 +123,7 @@ fn write_row(
             write!(out, r#"}},{name}:{{"{partition}":{offset}"#)
         }
         (Format::Druid | Format::Spark, _) => write!(out, r#","{partition}":{offset}"#),
-        _ if topic.chars().all(|c| c.is_alphanumeric() || "._-".contains(c)) => {
-            writeln!(out, "{topic},{partition},{offset}")
-        }
+        _ if is_plain(topic) => writeln!(out, "{topic},{partition},{offset}"),
         _ => writeln!(out, "\"{}\",{partition},{offset}", topic.replace('"', "\"\"")),
     }
 }
