@@ -1,5 +1,5 @@
 //! Many slow calls at once, with each key's records in order, and a dead-letter file. This is at
-//! least once: after a kill, a key's last few records may come again, in order.
+//! least once: after a kill, the end of a key's records may come again, in order.
 //!
 //! `cargo run --example order_per_key -- 'payments/*.txt' FOLDER` takes lines such as `alice 30`.
 

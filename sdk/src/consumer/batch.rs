@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::driver::Hub;
-use super::machine::{Input, Receipt, Verdict};
+use super::machine::{Input, Receipt, Standing, Verdict};
 use crate::{AckedRange, Checkpoint, Iter, Record, Records, SplitId};
 
 /// Records from one split, in order, and the duty to ack them.
@@ -154,9 +154,13 @@ impl Ack {
         self.settle(Verdict::Skip(range, reason));
     }
 
-    /// Whether its records still need handling, as they don't after a reset.
-    pub(super) fn is_owed(&self) -> bool {
-        self.hub.look(|machine| machine.is_owed(&self.receipt))
+    pub(super) fn standing(&self) -> Standing {
+        self.hub.look(|machine| machine.standing(&self.receipt))
+    }
+
+    /// It rises in the order in which a split's records are delivered.
+    pub(super) fn place(&self) -> (u64, u64) {
+        (self.receipt.lane, self.receipt.tickets.start)
     }
 
     /// Asks for these records again, and for all of the split's after them, once the batches

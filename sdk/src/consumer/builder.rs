@@ -165,7 +165,8 @@ impl ConsumerBuilder {
 
     /// Whether records that are acked beyond one that is not are remembered across a restart. It is
     /// on by default. Records are hashed for it when they are parted from their ack while an
-    /// earlier one is outstanding, which a sink that always acks in order can spare itself.
+    /// earlier one is outstanding, which a sink that always acks in order can spare itself. Ranges
+    /// that an earlier run has stored count either way.
     pub fn acked_ranges(mut self, remember: bool) -> Self {
         self.settings.makes_ranges = remember;
         self

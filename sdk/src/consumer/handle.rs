@@ -125,7 +125,8 @@ impl Handle {
         self.hub.step(Input::Pause { splits: None, paused: false });
     }
 
-    /// As [`pause`](Self::pause), for these splits alone. They need not exist yet.
+    /// As [`pause`](Self::pause), for these splits alone. They need not exist yet. The source stops
+    /// reading them, so their lag is unknown until they are resumed.
     pub fn pause_splits(&self, splits: impl IntoIterator<Item = impl Into<SplitId>>) {
         let splits = Some(splits.into_iter().map(Into::into).collect());
         self.hub.step(Input::Pause { splits, paused: true });

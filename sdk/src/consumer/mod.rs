@@ -10,7 +10,7 @@ pub(crate) mod driver;
 mod event;
 mod handle;
 mod health;
-mod keys;
+
 pub(crate) mod machine;
 mod monitor;
 mod records;

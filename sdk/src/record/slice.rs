@@ -16,6 +16,12 @@ pub(crate) struct Load {
     pub bytes: usize,
 }
 
+impl Load {
+    pub fn reaches(self, bound: Self) -> bool {
+        self.records >= bound.records || self.bytes >= bound.bytes
+    }
+}
+
 impl AddAssign for Load {
     fn add_assign(&mut self, other: Self) {
         (self.records, self.bytes) = (self.records + other.records, self.bytes + other.bytes);

@@ -45,35 +45,43 @@ async fn a_pause_of_all_holds_queued_batches_back_and_keeps_the_feeds() {
 }
 
 #[tokio::test]
-async fn paused_splits_take_no_room_from_the_others_and_go_on_where_they_were() {
-    let mut stage = Stage::new(&["a", "b"]);
-    let (mut consumer, [a, b]) = stage.start(stage.builder().max_records_in_flight(10)).await;
-    let out = relay(&mut consumer, &a, 0..3).await;
-    send(&a, 3..30);
-    consumer.handle().pause_splits(["a"]);
-    assert!(a.is_stopped() && stage.link().has_room() && has_no_batch(&mut consumer));
-    relay(&mut consumer, &b, 0..5).await.ack();
-    consumer.handle().resume_splits(["a"]);
-    let [a] = stage.feeds().await;
-    assert_eq!(starts_at(&a), 3);
-    relay(&mut consumer, &a, 3..8).await.ack();
+async fn paused_splits_take_no_room_and_give_back_only_what_passes_the_bound() {
+    let mut stage = Stage::new(&["a", "b", "c"]);
+    let (mut consumer, [a, b, c]) = stage.start(stage.builder().max_records_in_flight(10)).await;
+    let out = relay(&mut consumer, &b, 0..3).await;
+    for (feed, offsets) in [(&a, 0..30), (&b, 3..30)] {
+        feed.set_end(30);
+        send(feed, offsets);
+        consumer.handle().pause_splits([feed.split()]);
+        assert!(feed.is_stopped() && stage.link().has_room() && has_no_batch(&mut consumer));
+    }
+    assert_eq!(consumer.handle().splits()[0].lag(), None);
+    relay(&mut consumer, &c, 0..5).await.ack();
+    consumer.handle().resume_splits(["a", "b"]);
+    let [a, b] = stage.feeds().await;
+    assert_eq!([starts_at(&a), starts_at(&b)], [30, 3]);
+    batch(&mut consumer).await.ack();
+    relay(&mut consumer, &b, 3..8).await.ack();
     out.ack();
     stage.close(consumer).await.unwrap();
-    assert_eq!([stage.stored("a"), stage.stored("b")], [Some(8), Some(5)]);
+    assert_eq!(["a", "b", "c"].map(|split| stage.stored(split)), [30, 8, 5].map(Some));
 }
 
 #[tokio::test]
 async fn a_paused_split_keeps_queued_records_that_could_not_be_read_again() {
-    let mut stage = Stage::new(&["a", "b"]);
-    let (mut consumer, [a, b]) = stage.start(stage.builder()).await;
+    let mut stage = Stage::new(&["a", "b", "c"]);
+    let (mut consumer, [a, b, c]) = stage.start(stage.builder().max_records_in_flight(2)).await;
     send(&a, 0..3);
-    a.gone(Vec::new());
-    consumer.handle().pause_splits(["a"]);
-    let other = relay(&mut consumer, &b, 7..8).await;
+    send(&b, 10..13);
+    b.gone(Vec::new());
+    consumer.handle().pause_splits(["a", "b"]);
+    relay(&mut consumer, &c, 7..8).await.ack();
     consumer.handle().resume();
-    let kept = batch(&mut consumer).await;
-    assert_eq!((offsets(&other), offsets(&kept)), (vec![7], vec![0, 1, 2]));
-    [other, kept].into_iter().for_each(leftoff::Batch::ack);
+    for expected in [[0, 1, 2], [10, 11, 12]] {
+        let kept = batch(&mut consumer).await;
+        assert_eq!(offsets(&kept), expected);
+        kept.ack();
+    }
 }
 
 #[tokio::test]

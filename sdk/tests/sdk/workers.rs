@@ -6,7 +6,10 @@ use std::time::Duration;
 
 use leftoff::source::{Capabilities, Command};
 use leftoff::sources::Generator;
-use leftoff::{Consumer, ConsumerBuilder, ErrorKind, OwnedRecord, Position, Reset, Store, Workers};
+use leftoff::{
+    Consumer, ConsumerBuilder, ErrorKind, HealthState, Monitor, OwnedRecord, Position, Reset,
+    Store, Workers,
+};
 use parking_lot::Mutex;
 use tokio::sync::{Barrier, mpsc, oneshot};
 
@@ -114,7 +117,7 @@ async fn a_stuck_key_fills_no_more_than_the_bound() {
     let store = Store::in_memory().unwrap();
     let consumer = numbers(&store, u64::MAX)
         .max_records_in_flight(5000)
-        .monitor(leftoff::Monitor::new().stall_after(Duration::from_millis(200)));
+        .monitor(Monitor::new().stall_after(Duration::from_millis(200)));
     let consumer = consumer.start().await.unwrap();
     let handle = consumer.handle();
     let (mut attempts, _run) = steer(Workers::new(8), consumer);
@@ -173,7 +176,7 @@ async fn a_reset_drops_waiting_records_and_the_new_ones_wait_for_their_keys_runn
 }
 
 #[tokio::test]
-async fn a_revoked_split_is_worked_on_until_its_deadline_and_no_longer() {
+async fn a_split_that_is_taken_at_the_deadline_is_worked_on_no_longer() {
     let mut stage = Stage::new(&["a", "b"]);
     stage.puppet.capabilities = Capabilities::new().server_assigned();
     let (consumer, []) = stage.start(stage.builder().revoke_deadline(Duration::ZERO)).await;
@@ -202,16 +205,99 @@ async fn children_are_handled_after_their_parents_last_record() {
 }
 
 #[tokio::test]
-async fn a_handler_that_panics_ends_the_run_and_its_record_comes_again() {
-    let store = Store::in_memory().unwrap();
-    let run = workers(4, 1).skip_after(1).run(
-        numbers(&store, 10).start().await.unwrap(),
-        async |record| {
-            assert!(offset(&record) != 3, "a bug");
-            Ok::<_, &str>(())
-        },
-    );
-    assert_eq!(soon(run).await.unwrap_err().kind(), ErrorKind::Panicked);
-    let stored = store.source("s").unwrap().find("0").unwrap().unwrap();
-    assert_eq!((stored.position(), stored.acked().len()), (Some(&Position::Offset(3)), 0));
+async fn a_panic_ends_the_run_shows_in_the_health_and_passes_over_nothing() {
+    for place in ["key", "call", "future"] {
+        let store = Store::in_memory().unwrap();
+        let check = move |here, record: &OwnedRecord| {
+            assert!(here != place || offset(record) != 3, "a bug")
+        };
+        let consumer = numbers(&store, 10).start().await.unwrap();
+        let handle = consumer.handle();
+        let workers = Workers::new(4).key_by(move |record| check("key", record)).skip_after(1);
+        let run = workers.run(consumer, |record| {
+            check("call", &record);
+            async move {
+                check("future", &record);
+                Ok::<_, &str>(())
+            }
+        });
+        assert_eq!(soon(run).await.unwrap_err().kind(), ErrorKind::Panicked);
+        assert!(handle.health().cause().unwrap().summary().contains("a bug"));
+        let stored = store.source("s").unwrap().find("0").unwrap().unwrap();
+        let next = Position::Offset(if place == "key" { 0 } else { 3 });
+        assert_eq!((stored.position(), stored.acked().len()), (Some(&next), 0));
+    }
+}
+
+#[tokio::test]
+async fn no_handler_starts_for_a_paused_split_though_its_records_were_taken() {
+    let mut stage = Stage::new(&["a", "b"]);
+    let (consumer, [a, b]) = stage.start(stage.builder()).await;
+    let handle = consumer.handle();
+    let (mut attempts, _run) = steer(Workers::new(1), consumer);
+    send(&a, 0..5);
+    let running = attempts.expect(0).await;
+    handle.pause_splits(["a"]);
+    send(&b, 100..101);
+    running.send(()).unwrap();
+    attempts.expect(100).await.send(()).unwrap();
+    handle.resume();
+    attempts.expect(1).await;
+}
+
+#[tokio::test]
+async fn the_monitors_limit_ends_the_run_with_records_still_waiting() {
+    let (store, is_down) = (Store::in_memory().unwrap(), Arc::new(Mutex::new(false)));
+    let sink_is_down = is_down.clone();
+    let monitor = Monitor::new().delay(Duration::ZERO).interval(Duration::from_millis(1));
+    let monitor = monitor.check_sink(move || match *sink_is_down.lock() {
+        true => Err(leftoff::Error::invalid("the sink is down")),
+        false => Ok(()),
+    });
+    let consumer = numbers(&store, 100).monitor(monitor).start().await.unwrap();
+    let handle = consumer.handle();
+    let (mut attempts, run) = steer(Workers::new(4), consumer);
+    let running = attempts.expect(0).await;
+    *is_down.lock() = true;
+    until(|| handle.health().state() == HealthState::Stopped).await;
+    running.send(()).unwrap();
+    assert_eq!(soon(run).await.unwrap().unwrap_err().kind(), ErrorKind::MonitorLimit);
+    assert!(attempts.0.try_recv().is_err());
+}
+
+#[tokio::test]
+async fn health_names_a_record_that_keeps_failing_until_a_reset_passes_it() {
+    let (store, monitor) =
+        (Store::in_memory().unwrap(), Monitor::new().stall_after(Duration::from_millis(20)));
+    let consumer = numbers(&store, 2).monitor(monitor).start().await.unwrap();
+    let (handle, an_hour) = (consumer.handle(), Duration::from_secs(3600));
+    let (mut attempts, run) = steer(Workers::new(4).backoff(an_hour, an_hour), consumer);
+    attempts.expect(0).await;
+    let says =
+        |words| handle.health().cause().is_some_and(|cause| cause.to_string().contains(words));
+    until(|| says(r#"the record at 0 of "0" failed: it failed"#)).await;
+    handle.reset(Reset::new("").set("0", Position::Offset(1))).await.unwrap();
+    let last = attempts.expect(1).await;
+    assert!(!says("failed"));
+    last.send(()).unwrap();
+    soon(run).await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn a_revoked_split_is_handled_up_to_its_furthest_started_record_and_given_back() {
+    let mut stage = Stage::new(&["a"]);
+    stage.puppet.capabilities = Capabilities::new().server_assigned();
+    let (consumer, []) =
+        stage.start(stage.builder().revoke_deadline(Duration::from_secs(3600))).await;
+    stage.link().assigned([("a".into(), None)]);
+    let [feed] = stage.feeds().await;
+    let (mut attempts, _run) =
+        steer(Workers::new(4).key_by(|record| offset(record) == 2), consumer);
+    send(&feed, 0..1000);
+    let running = [attempts.expect(0).await, attempts.expect(2).await];
+    stage.link().revoked(&["a".into()]);
+    running.into_iter().for_each(|verdict| verdict.send(()).unwrap());
+    attempts.expect(1).await.send(()).unwrap();
+    while !matches!(soon(stage.link().command()).await, Command::Released(_)) {}
+    assert_eq!(stage.stored("a"), Some(3));
 }

@@ -23,7 +23,8 @@ use tokio::time;
 
 pub(crate) use self::filter::Filter;
 pub(super) use self::storage::Storage;
-use self::threads::{Threads, guarded, guarded_source};
+pub(super) use self::threads::guarded;
+use self::threads::{Threads, guarded_source};
 use super::machine::{self, Call, Delivery, Effects, Input, Machine, Request, Settings};
 use super::monitor::SinkCheck;
 use crate::record::{Pinned, Slice};
@@ -193,7 +194,7 @@ impl Hub {
     }
 
     fn on_storage<T>(&self, work: impl FnOnce(&mut Storage) -> Result<T>) -> Result<T> {
-        guarded("a call of the store", || {
+        guarded("the store or the filter on splits", || {
             work(self.storage.lock().as_mut().ok_or_else(machine::closed)?)
         })
     }

@@ -49,7 +49,7 @@ impl Threads {
 }
 
 /// Turns a panic into an error, which would otherwise be a silent stall.
-pub(super) fn guarded<T>(what: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(crate) fn guarded<T>(what: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
     std::panic::catch_unwind(AssertUnwindSafe(work))
         .unwrap_or_else(|cause| Err(panicked(what, &*cause)))
 }

@@ -176,14 +176,17 @@ impl Machine {
     /// deliver records that were passed over.
     pub(super) fn doubt_ranges(&mut self, split: &SplitId) -> bool {
         let Some(lane) = self.lanes.get_mut(split) else { return false };
+        if lane.ranges.expected.is_empty() {
+            return false;
+        }
         let goes_back = lane.give_up_ranges();
-        if goes_back {
-            let message = format!(
-                "{split:?} no longer holds the records that were acked beyond its checkpoint, so \
+        let message = format!(
+            "{split:?} no longer holds the records that were acked beyond its checkpoint, so \
                  all from {} on are delivered",
-                lane.sent
-            );
-            self.announce(Event::Notice { message });
+            lane.sent
+        );
+        self.announce(Event::Notice { message });
+        if goes_back {
             self.start_feed(split);
         }
         self.review(split);

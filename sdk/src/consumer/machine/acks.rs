@@ -45,6 +45,17 @@ pub(crate) enum Verdict {
     Dropped,
 }
 
+/// What should become of records that were handed over.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Standing {
+    Owed,
+    Paused,
+    /// The server waits to have their split back.
+    Revoked,
+    /// They will come again, or are now another's.
+    Void,
+}
+
 impl Machine {
     pub(super) fn lane_numbered(&mut self, split: &SplitId, number: u64) -> Option<&mut Lane> {
         self.lanes.get_mut(split).filter(|lane| lane.number == number)
@@ -59,6 +70,25 @@ impl Machine {
     pub fn is_owed(&self, receipt: &Receipt) -> bool {
         let is_owed = |lane: &Lane| lane.stage.is_ours() && lane.delivers(receipt.tickets.start);
         self.lane_of(receipt).is_some_and(is_owed)
+    }
+
+    pub fn standing(&self, receipt: &Receipt) -> Standing {
+        match self.lane_of(receipt).filter(|_| self.is_owed(receipt)) {
+            None => Standing::Void,
+            Some(lane) if lane.stage.is_revoked() => Standing::Revoked,
+            Some(_) if self.paused.has(&receipt.split) => Standing::Paused,
+            Some(_) => Standing::Owed,
+        }
+    }
+
+    /// Counts the steps that may have changed a standing, or stopped the consumer.
+    pub fn standing_changes(&self) -> u64 {
+        self.standing_changes
+    }
+
+    pub(super) fn standings_change(&mut self) {
+        self.standing_changes += 1;
+        self.effects.wake_application = true;
     }
 
     /// Whether their ack may come before an earlier one. Once it is false it stays so, and thus

@@ -13,6 +13,7 @@ const IDLE_AFTER: Duration = Duration::from_secs(1);
 pub(super) struct Activity {
     pub received_at: Option<Instant>,
     pub committed_at: Option<Instant>,
+    pub retrying: Option<Error>,
     /// When the application last took, acked or dropped records.
     moved_at: Option<Instant>,
     /// Since when reading has waited for an application that has done none of that.
@@ -36,7 +37,10 @@ impl Machine {
     }
 
     pub(super) fn watch_for_stall(&mut self) {
-        let waits = self.has_queued_chunks() || self.is_full() || self.awaited_lanes > 0;
+        let waits = self.has_queued_chunks()
+            || self.is_full()
+            || self.awaited_lanes > 0
+            || self.activity.retrying.is_some();
         if !waits || self.stopped || self.paused.has_all() || self.turns.failure.is_some() {
             (self.activity.waiting_since, self.activity.stall_is_logged) = (None, false);
             return;
@@ -52,14 +56,19 @@ impl Machine {
 
     /// What the application must do for reading to go on.
     fn stall(&self) -> Option<Error> {
+        if let Some(cause) = &self.activity.retrying {
+            return Some(
+                cause
+                    .clone()
+                    .with_hint("mend the handler, or have it end in a skip or a dead letter"),
+            );
+        }
         let records = self.in_flight().records;
         let (message, hint) = if self.has_queued_chunks() {
             (
                 "reading waits for its records to be taken".into(),
                 "see what holds up the handler or the output",
             )
-        } else if self.is_full() && self.has_parked_chunks() {
-            ("nothing can be read: paused splits' records take up the room".into(), "resume them")
         } else if self.is_full() {
             let message = format!("nothing can be read: the application holds {records} records");
             (

@@ -9,7 +9,7 @@ use crate::{Checkpoint, Error, ErrorKind, Next, Position, Result, SplitId};
 pub(crate) enum Input {
     /// The time of [`Machine::alarm`](super::Machine::alarm) has come.
     Tick,
-    /// A task of the driver has panicked.
+    /// The application's code has panicked.
     Fail(Error),
     Notice(String),
 
@@ -27,6 +27,8 @@ pub(crate) enum Input {
         paused: bool,
     },
     Stop,
+    /// The last failure of a record that workers are trying again, while there is one.
+    Retrying(Option<Error>),
     SinkChecked(Result<()>),
 
     // From the source.

@@ -13,8 +13,9 @@ impl Machine {
     pub(super) fn set_stage(&mut self, split: &SplitId, stage: Stage) {
         let Some(lane) = self.lanes.get_mut(split) else { return };
         let before = std::mem::replace(&mut lane.stage, stage.clone());
-        if !stage.is_ours() {
-            lane.lag = None;
+        if !stage.is_ours() || stage == Stage::Paused {
+            // With no feed, nothing says where the split ends.
+            (lane.end, lane.lag) = (None, None);
         }
         let recount = |count: usize, counts: fn(&Stage) -> bool| {
             count + usize::from(counts(&stage)) - usize::from(counts(&before))
@@ -31,9 +32,9 @@ impl Machine {
         if matches!(before, Stage::Reading { .. }) {
             self.order(Order::Stop(split.clone()));
         }
-        if matches!(stage, Stage::Draining { .. } | Stage::Idle) {
-            // Chunks that it will no longer deliver must give their room back.
-            self.unpark();
+        if matches!(stage, Stage::Draining { .. } | Stage::Lost | Stage::Idle) {
+            self.drop_void_parked_chunks();
+            self.standings_change();
         }
     }
 

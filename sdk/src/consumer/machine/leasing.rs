@@ -14,8 +14,6 @@ impl Machine {
     /// Has a split compared with the store.
     pub(super) fn touch(&mut self, split: &SplitId) {
         self.touched.insert(split.clone());
-        // Its queued chunks may no longer hold up those behind them.
-        self.effects.wake_application = true;
     }
 
     pub(super) fn discover(&mut self, splits: Vec<SplitInfo>) {
@@ -34,6 +32,7 @@ impl Machine {
         };
         lane.lease_end = Some(ended.why);
         self.turns.interrupted |= lane.is_interrupted();
+        self.standings_change();
         self.touch(&ended.split);
     }
 
@@ -41,6 +40,7 @@ impl Machine {
         // A lease ends only once, so one that a failed write has ended says nothing of a reset.
         if let Some(lane) = self.lanes.get_mut(split).filter(|lane| lane.is_interrupted()) {
             lane.lease_end = Some(LeaseEnd::Reset);
+            self.standings_change();
         }
         self.touch(split);
     }

@@ -34,7 +34,7 @@ use std::time::Instant;
 
 use foldhash::fast::FixedState;
 
-pub(crate) use self::acks::{Receipt, Verdict};
+pub(crate) use self::acks::{Receipt, Standing, Verdict};
 pub(crate) use self::calls::Call;
 pub(crate) use self::commits::LaneCommit;
 pub(crate) use self::input::{Effects, FeedInput, Input, LinkInput};
@@ -83,6 +83,7 @@ pub(crate) struct Machine {
     queue: queue::Queue,
     paused: pause::Paused,
     holds: holds::Holds,
+    standing_changes: u64,
 
     /// Lanes with something to commit, and when that is due.
     dirty: BTreeSet<SplitId>,
@@ -102,7 +103,9 @@ pub(crate) struct Machine {
     failure: Option<Error>,
     /// No feed starts any more.
     stopped: bool,
-    was_told_to_stop: bool,
+    /// False once handling more records would only mean repeating them, or the application has
+    /// had enough.
+    wants_work: bool,
     closed: bool,
 }
 
@@ -127,6 +130,7 @@ impl Machine {
             queue: Default::default(),
             paused: Default::default(),
             holds: Default::default(),
+            standing_changes: 0,
             dirty: BTreeSet::new(),
             commit_due: None,
             calls: VecDeque::new(),
@@ -139,7 +143,7 @@ impl Machine {
             activity: Default::default(),
             failure: None,
             stopped: false,
-            was_told_to_stop: false,
+            wants_work: true,
             closed: false,
             settings,
         }
@@ -164,7 +168,7 @@ impl Machine {
     fn take(&mut self, input: Input) {
         match input {
             Input::Tick => self.alarm = None,
-            Input::Fail(error) => self.fail(error),
+            Input::Fail(error) => self.fail_at_once(error),
             Input::Notice(message) => self.announce(Event::Notice { message }),
 
             Input::TakeDelivery => self.effects.delivery = self.deliver(),
@@ -172,11 +176,8 @@ impl Machine {
             Input::Unload(load) => self.unload_handed_over(load),
             Input::Call(call) => self.queue_call(call),
             Input::Pause { splits, paused } => self.set_paused(splits, paused),
-            Input::Stop => {
-                self.was_told_to_stop = true;
-                self.stop_reading();
-                self.drop_queued_chunks();
-            }
+            Input::Stop => self.stop_at_once(),
+            Input::Retrying(cause) => self.activity.retrying = cause,
             Input::SinkChecked(result) => self.count_sink_check(result.err()),
 
             Input::TakeOrder { run } => self.effects.order = self.next_order(run),
@@ -250,6 +251,12 @@ impl Machine {
     /// As [`Self::fail`], when handling more records would only mean repeating them.
     fn fail_at_once(&mut self, error: Error) {
         self.fail(error);
+        self.stop_at_once();
+    }
+
+    fn stop_at_once(&mut self) {
+        self.wants_work = false;
+        self.stop_reading();
         self.drop_queued_chunks();
     }
 
@@ -258,13 +265,13 @@ impl Machine {
         for split in self.splits_where(|lane| lane.stage.is_unread()) {
             self.set_stage(&split, Stage::Resting);
         }
-        (self.effects.wake_application, self.effects.wake_source) = (true, true);
+        self.effects.wake_source = true;
+        self.standings_change();
     }
 
     /// Tells the source to close, and forgets the lanes: later acks do nothing.
     fn close(&mut self) {
-        self.stop_reading();
-        self.drop_queued_chunks();
+        self.stop_at_once();
         self.closed = true;
         self.dirty.clear();
         self.lanes.clear();
@@ -279,8 +286,8 @@ impl Machine {
         self.stopped
     }
 
-    pub fn was_told_to_stop(&self) -> bool {
-        self.was_told_to_stop
+    pub fn wants_work(&self) -> bool {
+        self.wants_work
     }
 
     pub fn is_closed(&self) -> bool {

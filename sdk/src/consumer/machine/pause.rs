@@ -1,12 +1,14 @@
 //! Pausing splits.
 //!
 //! While all are paused, the source just finds no room, and keeps its feeds. While only some are,
-//! their feeds stop, and their queued records are given back so that they take no room from the
-//! others.
+//! their feeds stop, and their queued records are parked, where they take no room from the others.
+//! The source may have lost those by the time they are resumed, so they are given back to it only
+//! once as much is parked as may be in flight.
 
 use super::lane::Stage;
 use super::{Closing, Machine, Receipt, SplitSet};
 use crate::SplitId;
+use crate::record::Load;
 
 #[derive(Default)]
 pub(super) struct Paused {
@@ -39,22 +41,31 @@ impl Machine {
                 self.paused.exceptions.remove(split);
             }),
         }
-        self.unpark();
-        self.take_back_chunks(Self::rewind_if_paused);
+        let (mut parked, mut given_back) = (Load::default(), SplitSet::default());
+        for (first, load) in self.unpark() {
+            if !self.paused.stops_feed(&first.split) {
+                continue;
+            }
+            match parked.reaches(self.settings.most_in_flight) && self.rewind(&first) {
+                true => given_back.extend([first.split]),
+                false => parked += load,
+            }
+        }
+        self.sort_queue(|split| given_back.contains(split));
         for split in self.splits_where(|lane| lane.stage.is_unread()) {
             let is_stopped = self.lanes.get(&split).is_some_and(|l| l.stage == Stage::Paused);
             if is_stopped != self.paused.stops_feed(&split) {
                 self.start_feed(&split);
             }
         }
-        self.effects.wake_application = true;
+        self.standings_change();
     }
 
     /// Puts a paused lane back to before its first queued chunk, unless that might not be read
     /// again: the source can't seek, the split has left it, or a gap follows.
-    fn rewind_if_paused(&mut self, first: &Receipt) -> bool {
+    fn rewind(&mut self, first: &Receipt) -> bool {
         let Receipt { split, tickets, from, .. } = first;
-        if !self.paused.stops_feed(split) || !self.settings.capabilities.seekable || self.stopped {
+        if !self.settings.capabilities.seekable || self.stopped {
             return false;
         }
         let Some(lane) = self.lane_numbered(split, first.lane) else { return false };

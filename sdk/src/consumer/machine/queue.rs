@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::lane::{Lane, Stage};
 use super::{Machine, Map, Receipt};
 use crate::record::{Load, Slice};
-use crate::{Error, Event, telemetry};
+use crate::{Error, Event, SplitId, telemetry};
 
 /// Events are dropped past this many, plus four a split. They have been logged.
 const MOST_EVENTS: usize = 4096;
@@ -26,8 +26,9 @@ pub(crate) enum Delivery {
 pub(super) struct Queue {
     items: VecDeque<Delivery>,
     events: usize,
-    /// Chunks of paused splits, which come before all of `items`.
-    parked: Vec<Delivery>,
+    /// Chunks of paused splits, which come before all of `items`. They take up no room.
+    parked: Vec<(Slice, Receipt)>,
+    parked_load: Load,
     /// Queued, parked, or handed over and not yet dropped.
     in_flight: Load,
 }
@@ -38,8 +39,9 @@ impl Machine {
     }
 
     pub(super) fn is_full(&self) -> bool {
-        let (load, most) = (self.queue.in_flight, self.settings.most_in_flight);
-        load.records >= most.records || load.bytes >= most.bytes
+        let mut load = self.queue.in_flight;
+        load -= self.queue.parked_load;
+        load.reaches(self.settings.most_in_flight)
     }
 
     pub fn in_flight(&self) -> Load {
@@ -76,35 +78,62 @@ impl Machine {
         }
     }
 
-    /// Has the parked chunks looked at again.
-    pub(super) fn unpark(&mut self) {
-        self.effects.wake_application |= self.has_parked_chunks();
-        let Queue { parked, items, .. } = &mut self.queue;
-        parked.drain(..).rev().for_each(|chunk| items.push_front(chunk));
+    /// Puts the parked chunks back, and gives each lane's first queued chunk with the load of all.
+    pub(super) fn unpark(&mut self) -> Vec<(Receipt, Load)> {
+        let Queue { parked, items, parked_load, .. } = &mut self.queue;
+        parked
+            .drain(..)
+            .rev()
+            .for_each(|(records, receipt)| items.push_front(Delivery::Chunk(records, receipt)));
+        *parked_load = Load::default();
+        let (mut lanes, mut places) = (Vec::new(), Map::default());
+        for item in &self.queue.items {
+            if let Delivery::Chunk(records, receipt) = item
+                && self.will_deliver(receipt)
+            {
+                let place = *places.entry(receipt.split.clone()).or_insert(lanes.len());
+                lanes.extend((place == lanes.len()).then(|| (receipt.clone(), Load::default())));
+                lanes[place].1 += records.load();
+            }
+        }
+        lanes
     }
 
-    /// Drops all queued chunks of each lane for whose first one `takes_back` returns true.
-    pub(super) fn take_back_chunks(&mut self, takes_back: fn(&mut Self, &Receipt) -> bool) {
-        let mut verdicts = Map::default();
+    /// Drops the queued chunks that `is_dropped` takes, and parks those of paused splits.
+    pub(super) fn sort_queue(&mut self, is_dropped: impl Fn(&SplitId) -> bool) {
         for item in std::mem::take(&mut self.queue.items) {
-            let Delivery::Chunk(records, receipt) = &item else {
-                self.queue.items.push_back(item);
-                continue;
-            };
-            let is_dropped = !self.will_deliver(receipt)
-                || *verdicts
-                    .entry(receipt.split.clone())
-                    .or_insert_with(|| takes_back(self, receipt));
-            match is_dropped {
-                true => self.queue.in_flight -= records.load(),
-                false => self.queue.items.push_back(item),
+            match item {
+                Delivery::Chunk(records, receipt)
+                    if is_dropped(&receipt.split) || !self.will_deliver(&receipt) =>
+                {
+                    self.queue.in_flight -= records.load();
+                }
+                Delivery::Chunk(records, receipt) if self.paused.has(&receipt.split) => {
+                    self.park(records, receipt)
+                }
+                item => self.queue.items.push_back(item),
+            }
+        }
+    }
+
+    fn park(&mut self, records: Slice, receipt: Receipt) {
+        self.queue.parked_load += records.load();
+        self.queue.parked.push((records, receipt));
+    }
+
+    pub(super) fn drop_void_parked_chunks(&mut self) {
+        for (records, receipt) in std::mem::take(&mut self.queue.parked) {
+            self.queue.parked_load -= records.load();
+            match self.will_deliver(&receipt) {
+                true => self.park(records, receipt),
+                false => self.queue.in_flight -= records.load(),
             }
         }
     }
 
     pub(super) fn drop_queued_chunks(&mut self) {
         self.unpark();
-        self.take_back_chunks(|_, _| true);
+        self.sort_queue(|_| true);
     }
 
     fn will_deliver(&self, receipt: &Receipt) -> bool {
@@ -129,8 +158,8 @@ impl Machine {
                 Delivery::Chunk(records, receipt) if !self.will_deliver(&receipt) => {
                     self.queue.in_flight -= records.load();
                 }
-                Delivery::Chunk(_, ref receipt) if self.paused.has(&receipt.split) => {
-                    self.queue.parked.push(item);
+                Delivery::Chunk(records, receipt) if self.paused.has(&receipt.split) => {
+                    self.park(records, receipt)
                 }
                 Delivery::Chunk(_, ref receipt) if self.waits_for_history(receipt) => {
                     self.queue.items.push_front(item);

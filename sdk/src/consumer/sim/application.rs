@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use super::logs::{name, number};
 use super::oracle::Ack;
 use super::world::{Process, World};
-use crate::consumer::keys::{Keys, Turn};
 use crate::consumer::machine::{Call, Delivery, Input, Receipt, Verdict};
+use crate::consumer::workers::keys::{Keys, Turn};
 use crate::record::{Load, Slice};
 use crate::{Commit, ErrorKind, Event, Result};
 
@@ -56,6 +56,7 @@ pub struct Application {
     acks: Vec<Ack>,
     pub calls: VecDeque<Waiting>,
     pub paused: BTreeSet<usize>,
+    pub has_paused: bool,
 }
 
 impl Application {
@@ -255,6 +256,7 @@ impl World {
             let all = &mut self.process.application.paused;
             let _ = if paused { all.insert(log) } else { all.remove(&log) };
         }
+        self.process.application.has_paused |= paused;
         self.say(format_args!("pauses {log:?}: {paused}"));
         self.step(Input::Pause { splits: log.map(|log| vec![name(log)]), paused });
     }

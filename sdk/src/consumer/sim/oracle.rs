@@ -40,10 +40,10 @@ impl World {
         let (machine, reader) = (&self.process.machine, &self.process.reader);
         let (in_flight, most) = (machine.in_flight().records, self.settings.most_in_flight.records);
         // Progress alone counts as a record, and does not wait for room at a possible gap.
-        assert!(
-            in_flight < most + CHUNK_RECORDS + usize::from(self.settings.delivers_progress),
-            "{in_flight} are in flight"
-        );
+        let bound = most + CHUNK_RECORDS + usize::from(self.settings.delivers_progress);
+        // Each split may have parked what it had queued.
+        let times = if self.process.application.has_paused { 1 + self.logs.len() } else { 1 };
+        assert!(in_flight < times * bound, "{in_flight} are in flight");
         assert!(
             in_flight >= self.process.application.load.records,
             "held records count for nothing"

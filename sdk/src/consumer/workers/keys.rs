@@ -7,7 +7,7 @@ use std::time::Instant;
 use foldhash::fast::FixedState;
 
 /// A record that is its key's next.
-pub(super) struct Turn<T> {
+pub(crate) struct Turn<T> {
     pub key: u64,
     pub item: T,
     /// How many attempts at it have failed.
@@ -16,20 +16,21 @@ pub(super) struct Turn<T> {
     number: u64,
 }
 
-/// A key has one turn at a time: that is ready, resting, or out with a worker.
-pub(super) struct Keys<T> {
+/// A key has one turn at a time: that is ready, resting, set aside, or out with a worker.
+pub(crate) struct Keys<T> {
     /// For each key that has a turn, the records that wait behind it.
     waiting: HashMap<u64, VecDeque<(u64, T)>, FixedState>,
     /// The oldest goes first, so that checkpoints keep moving.
     ready: BTreeMap<u64, Turn<T>>,
     resting: BTreeMap<(Instant, u64), Turn<T>>,
+    aside: Vec<Turn<T>>,
     arrivals: u64,
 }
 
 impl<T> Default for Keys<T> {
     fn default() -> Self {
-        let (waiting, ready, resting) = Default::default();
-        Self { waiting, ready, resting, arrivals: 0 }
+        let (waiting, ready, resting, aside) = Default::default();
+        Self { waiting, ready, resting, aside, arrivals: 0 }
     }
 }
 
@@ -46,7 +47,7 @@ impl<T> Keys<T> {
         }
     }
 
-    /// Hands out a turn, which must come back by [`done`](Self::done) or [`retry`](Self::retry).
+    /// Hands out a turn. Its key waits until it is done, retried or set aside.
     pub fn take(&mut self, now: Instant) -> Option<Turn<T>> {
         while let Some(rested) = self.resting.first_entry().filter(|first| first.key().0 <= now) {
             let turn = rested.remove();
@@ -71,10 +72,16 @@ impl<T> Keys<T> {
             .insert((at, turn.number), Turn { failures: turn.failures.saturating_add(1), ..turn });
     }
 
-    /// Ends the rest of each turn for which `is_void` is true, so that it holds up its key no more.
-    pub fn wake(&mut self, is_void: impl Fn(&T) -> bool) {
+    /// The turn comes again at the next [`wake`](Self::wake).
+    pub fn set_aside(&mut self, turn: Turn<T>) {
+        self.aside.push(turn);
+    }
+
+    /// Makes ready each turn that was set aside, and each resting one that `is_due` takes.
+    pub fn wake(&mut self, is_due: impl Fn(&T) -> bool) {
+        self.ready.extend(self.aside.drain(..).map(|turn| (turn.number, turn)));
         for (at, turn) in std::mem::take(&mut self.resting) {
-            match is_void(&turn.item) {
+            match is_due(&turn.item) {
                 true => drop(self.ready.insert(turn.number, turn)),
                 false => drop(self.resting.insert(at, turn)),
             }
