@@ -170,6 +170,10 @@ impl Machine {
         let Reader::Reading { since, .. } = self.source.reader else { return };
         let mut lost = self.splits_where(|lane| lane.stage.is_revoked());
         lost.extend(self.assigned.keys().cloned());
+        if self.settings.capabilities.server_assigned {
+            // The next connection must not give the server a checkpoint of a split that this one gave back.
+            self.source.durable.clear();
+        }
         lost.iter().for_each(|split| self.lose(split));
         let earlier =
             if self.now - since > HEALTHY_AFTER { 0 } else { self.source.reading_failures };
