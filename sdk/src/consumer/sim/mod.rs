@@ -26,7 +26,7 @@ fn setting(name: &str, default: u64) -> u64 {
 
 #[test]
 fn no_schedule_loses_repeats_reorders_or_strands_a_record() {
-    let (first, count) = (setting("LEFTOFF_SIM_SEED", 0), setting("LEFTOFF_SIM_SCHEDULES", 1000));
+    let (first, count) = (setting("LEFTOFF_SIM_SEED", 0), setting("LEFTOFF_SIM_SCHEDULES", 1500));
     let most_failures = setting("LEFTOFF_SIM_FAILURES", 1);
     let [next, steps, failures] = [first, 0, 0].map(AtomicU64::new);
     let work = || {
