@@ -191,7 +191,7 @@ fn simulate(seed: u64, tally: &mut Tally) {
     let (mut rng, mut disk) = (Rng::with_seed(seed), new_disk(seed));
     let earlier = ["", "", "someone's line\n", "someone's unfinished line"][rng.usize(..4)];
     if !earlier.is_empty() {
-        let file = Files::open(&disk, Path::new(OUT), true).unwrap();
+        let file = Files::open(&disk, Path::new(OUT), Some(0o666)).unwrap();
         file.write_at(0, earlier.as_bytes()).and_then(|()| file.sync()).unwrap();
         disk.sync_dir(Path::new(FOLDER)).unwrap();
     }
