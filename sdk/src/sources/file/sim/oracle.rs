@@ -254,7 +254,10 @@ impl Ledger {
         // Any file that was written meanwhile may be a generation with an unrelated name.
         let is_unrelated = self.habits.naming == Naming::Unrelated
             && rotated.iter().any(|generation| !generation.is_done);
+        // The start of such a line is in the copy, and its end was emptied away.
+        let has_lost_an_end = self.habits.copies && self.torn > 0;
         has_seen_loss
+            || has_lost_an_end
             || is_unrelated
             || self.was_cut
             || ((has_lost_a_file || has_bare) && self.habits.keeps <= 1)
