@@ -21,7 +21,8 @@ pub(super) fn wait<T>(future: impl Future<Output = T>) -> T {
 ///     batch.iter().for_each(|record| println!("{record:?}"));
 ///     batch.ack();
 /// }
-/// consumer.close()
+/// consumer.close()?;
+/// # Ok::<(), leftoff::Error>(())
 /// ```
 #[derive(Debug)]
 pub struct BlockingConsumer(Consumer);

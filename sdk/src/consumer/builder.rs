@@ -127,7 +127,8 @@ impl ConsumerBuilder {
     /// assert_eq!(batch.len(), 50);
     /// batch.ack();
     /// assert!(replay.next().is_none());
-    /// # replay.close()
+    /// # replay.close()?;
+    /// # Ok::<(), leftoff::Error>(())
     /// ```
     pub fn until(mut self, limit: impl Into<Until>) -> Self {
         self.settings.until = Some(limit.into());

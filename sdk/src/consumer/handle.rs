@@ -151,7 +151,8 @@ impl Handle {
     /// for batch in &mut consumer {
     ///     batch?.ack();
     /// }
-    /// consumer.close()
+    /// consumer.close()?;
+    /// # Ok::<(), leftoff::Error>(())
     /// ```
     pub fn stop(&self) {
         self.hub.step(Input::Stop);

@@ -75,7 +75,7 @@ use crate::{Commit, Error, ErrorKind, Result, Store};
 /// # let mut consumer = Consumer::builder(&store, "numbers", source).stop_at_end(true).start().await?;
 /// (&mut consumer).try_for_each(async |batch| Ok(batch.ack())).await?;
 /// consumer.close().await
-/// # })
+/// # }).unwrap();
 /// ```
 ///
 /// Dropping it commits what was acked too, but blocks to do so and can't report a failure.

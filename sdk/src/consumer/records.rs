@@ -125,7 +125,8 @@ impl ExactSizeIterator for IntoIter {}
 /// let threads = records.into_iter().map(|record| std::thread::spawn(move || println!("{record:?}")));
 /// Vec::from_iter(threads).into_iter().for_each(|thread| thread.join().unwrap());
 /// ack.ack();
-/// # consumer.close()
+/// # consumer.close()?;
+/// # Ok::<(), leftoff::Error>(())
 /// ```
 #[derive(Clone)]
 pub struct OwnedRecord(Arc<Records>);
