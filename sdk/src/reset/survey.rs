@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::{Request, Select, To};
-use crate::source::{Known, Source, Target};
-use crate::{Checkpoint, Error, ErrorKind, Inherit, Position, Result, Split, SplitId, Status};
+use crate::source::{Known, Source, Target, within};
+use crate::{Checkpoint, Error, ErrorKind, Inherit, Position, Split, SplitId, Status};
 
 /// A source that has listed its splits is within reach, and may need a call for each of them.
 const PATIENCE_TO_LOCATE: u32 = 4;
@@ -183,13 +183,6 @@ impl Survey {
         };
         answers.await.unwrap_or_else(Self::unavailable)
     }
-}
-
-async fn within<T>(patience: Duration, question: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(patience, question).await.unwrap_or_else(|_| {
-        let message = format!("the source did not answer within {} s", patience.as_secs_f32());
-        Err(Error::new(ErrorKind::Unreachable, message))
-    })
 }
 
 pub(super) fn is_unfinished(split: &Split) -> bool {

@@ -10,6 +10,8 @@ mod feed;
 mod info;
 mod link;
 
+use std::time::Duration;
+
 pub use any::AnySource;
 pub use feed::Feed;
 pub(crate) use info::Presence;
@@ -17,7 +19,7 @@ pub use info::{Capabilities, Known, SplitInfo, Target};
 pub use link::{Command, Link};
 
 pub use crate::record::{Chunk, Pushed};
-use crate::{Checkpoint, Result, SplitId};
+use crate::{Checkpoint, Error, ErrorKind, Result, SplitId};
 
 /// A set of logs to read.
 ///
@@ -45,4 +47,15 @@ pub trait Source: Send + Sync + 'static {
     /// Reads every feed that `link` starts, until [`Command::Close`]. After a transient error it
     /// is called again, and each feed starts after the last record that was sent.
     fn read(&self, link: Link) -> impl Future<Output = Result<()>> + Send;
+}
+
+/// A source's answer, unless it takes so long that the source must be out of reach.
+pub(crate) async fn within<T>(
+    limit: Duration,
+    question: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    tokio::time::timeout(limit, question).await.unwrap_or_else(|_| {
+        let message = format!("the source did not answer within {} s", limit.as_secs_f32());
+        Err(Error::new(ErrorKind::Unreachable, message))
+    })
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Hub;
 use super::threads::guarded_source;
 use crate::consumer::machine::{Input, Listing, Settings};
-use crate::source::{AnySource, Known, Source, SplitInfo, Target};
+use crate::source::{AnySource, Known, Source, SplitInfo, Target, within};
 use crate::{Checkpoint, Error, ErrorKind, Position, Result, SplitId, Start};
 
 /// A source that takes longer to list or locate is taken to be out of reach.
@@ -43,13 +43,6 @@ async fn ask(
         None => None,
     };
     Ok(Listing { known, splits, starts })
-}
-
-async fn within<T>(limit: Duration, question: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(limit, question).await.unwrap_or_else(|_| {
-        let message = format!("the source did not answer within {} s", limit.as_secs_f32());
-        Err(Error::new(ErrorKind::Unreachable, message))
-    })
 }
 
 /// Resolves the start policy to a checkpoint for each split that it applies to.

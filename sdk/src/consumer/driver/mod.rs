@@ -252,12 +252,10 @@ impl Hub {
     }
 
     pub(super) fn poll_delivery(self: &Arc<Self>, context: &mut Context<'_>) -> Poll<Delivery> {
-        let mut is_woken = false;
         let effects = self.step_with(Input::TakeDelivery, |core, effects| {
-            is_woken = effects.wake_application;
             core.taker = effects.delivery.is_none().then(|| context.waker().clone());
         });
-        if is_woken && effects.delivery.is_none() {
+        if effects.wake_application && effects.delivery.is_none() {
             // The rest of that very step has made something to take.
             context.waker().wake_by_ref();
         }

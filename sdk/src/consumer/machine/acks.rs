@@ -61,7 +61,7 @@ impl Machine {
         self.lanes.get_mut(split).filter(|lane| lane.number == number)
     }
 
-    fn lane_of(&self, receipt: &Receipt) -> Option<&Lane> {
+    pub(super) fn lane_of(&self, receipt: &Receipt) -> Option<&Lane> {
         self.lanes.get(&receipt.split).filter(|lane| lane.number == receipt.lane)
     }
 

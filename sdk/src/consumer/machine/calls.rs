@@ -86,7 +86,7 @@ impl Machine {
     /// Reads the splits of a refused commit again, from their checkpoints.
     fn read_again(&mut self, receipts: &[Receipt]) {
         for Receipt { split, lane, .. } in receipts {
-            // A fenced lane is left for `examine`, which says why it ended.
+            // A fenced lane is left for `remove_if_fenced`, which says why it ended.
             if self.lane_numbered(split, *lane).is_some_and(|lane| !lane.is_fenced()) {
                 self.remove_lane(split);
             }

@@ -107,9 +107,8 @@ impl Machine {
     /// What to commit for these acks, which don't count until that has succeeded.
     pub(super) fn exact_commit(&self, receipts: &[Receipt]) -> Result<Vec<LaneCommit>> {
         let mut drafts = BTreeMap::new();
-        for Receipt { split, lane: number, tickets, next, .. } in receipts {
-            let lane = self.lanes.get(split).filter(|l| l.number == *number && !l.is_fenced());
-            let Some(lane) = lane else {
+        for receipt @ Receipt { split, tickets, next, .. } in receipts {
+            let Some(lane) = self.lane_of(receipt).filter(|lane| !lane.is_fenced()) else {
                 let message = format!("{split:?} was reset or taken away after a batch was read");
                 return Err(refusal(ErrorKind::Fenced, split, message));
             };

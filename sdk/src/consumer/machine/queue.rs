@@ -137,8 +137,7 @@ impl Machine {
     }
 
     fn will_deliver(&self, receipt: &Receipt) -> bool {
-        let lane = self.lanes.get(&receipt.split).filter(|lane| lane.number == receipt.lane);
-        lane.is_some_and(|lane| lane.delivers(receipt.tickets.start))
+        self.lane_of(receipt).is_some_and(|lane| lane.delivers(receipt.tickets.start))
     }
 
     /// Whether a possible gap before this chunk is being committed. A sink that kept the chunk's
