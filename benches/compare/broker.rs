@@ -8,7 +8,7 @@ use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use crate::Result;
 
@@ -33,6 +33,14 @@ impl Broker {
 
     pub fn url(&self, topic: &str) -> String {
         format!("kafka://{}/{topic}", self.address)
+    }
+
+    /// Signals the runner's one child, which is the broker or leads its process group.
+    pub fn signal(&self, signal: Signal) -> Result {
+        let children =
+            std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.runner.id()))?;
+        let broker = Pid::from_raw(children.trim().parse()?).ok_or("the broker has no id")?;
+        Ok(kill_process_group(broker, signal)?)
     }
 
     pub fn config(&self) -> ClientConfig {

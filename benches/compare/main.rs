@@ -6,6 +6,7 @@ mod commits;
 mod files;
 mod kafka;
 mod measure;
+mod outputs;
 mod reopen;
 mod stores;
 mod tool;
@@ -25,6 +26,7 @@ const SUITES: &[(&str, Suite)] = &[
     ("memory", kafka::memory),
     ("workers", workers::run),
     ("log", files::large_log),
+    ("outputs", outputs::run),
     ("growth", files::growth),
 ];
 

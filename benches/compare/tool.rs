@@ -11,8 +11,15 @@ pub const INGEST: &str = "ingest";
 
 /// `leftoff ingest URL --format raw`, with a store in `dir`.
 pub fn ingest(dir: &Path, url: &str) -> Result<Command> {
+    let mut command = ingest_as_is(dir, url)?;
+    command.args(["--format", "raw"]);
+    Ok(command)
+}
+
+/// The same in the output's default format.
+pub fn ingest_as_is(dir: &Path, url: &str) -> Result<Command> {
     let mut command = Command::new(std::env::current_exe()?);
-    command.args([INGEST, url, "--name", "bench", "--format", "raw", "--store"]);
+    command.args([INGEST, url, "--name", "bench", "--store"]);
     command.arg(dir.join("store")).stdin(Stdio::null());
     Ok(command)
 }

@@ -6,24 +6,33 @@
 //! [commit](Consumer::commit) your state together with the acks, or keep each batch's checkpoint
 //! in your sink's own transaction and [resume from](ConsumerBuilder::resume_from) those.
 //!
-//! All of `leftoff-store` is re-exported here. To read something else, write a [`source`].
+//! A [`Pipeline`] does all of that for you, into one of the [`sinks`].
+//!
+//! All of `leftoff-store` is re-exported here. To read something else, write a [`source`], and to
+//! write somewhere else, a [`sink`].
 
 pub mod conformance;
 mod consumer;
 mod errors;
-
+#[cfg(feature = "kafka")]
+mod kafka_client;
+mod paths;
+mod pipeline;
 mod record;
 pub mod reset;
+pub mod sink;
+pub mod sinks;
 pub mod source;
 pub mod sources;
-
 mod telemetry;
+pub mod units;
 
 pub use consumer::{
     Ack, Batch, BlockingConsumer, Consumer, ConsumerBuilder, Event, Handle, Health, HealthState,
     IntoIter, Monitor, OnExpired, OwnedRecord, Records, SplitProgress, Start, Until, Workers,
 };
 pub use leftoff_store::*;
-
+pub use pipeline::{Pipeline, PipelineHandle};
 pub use record::{Iter, Record};
+pub use sink::Sink;
 pub use source::Source;

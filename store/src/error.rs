@@ -49,8 +49,12 @@ pub enum ErrorKind {
     Stalled,
     /// The monitor's checks failed too many times in a row.
     MonitorLimit,
-    /// The store or the consumer was closed.
+    /// The store or the consumer was closed, or the reader of a sink's pipe has left.
     Closed,
+    /// A sink failed in a way that trying again within this run can't mend.
+    SinkFailed,
+    /// A sink's destination will never take a record. Skip it, or change the destination.
+    Rejected,
     /// A source, a handler or leftoff itself panicked. That is a bug; every commit so far is kept.
     Panicked,
     /// The records at the checkpoint are no longer in the source.
@@ -59,7 +63,8 @@ pub enum ErrorKind {
     BeyondEnd,
     /// The source has the same name but is another log.
     Replaced,
-    /// The source lost records that were already read, and has others in their place.
+    /// The source lost records that were already read, and has others in their place. Or a sink's
+    /// destination is no longer as the store left it.
     Diverged,
     /// The store's files fail their checks. They were left as they are.
     Damaged,
@@ -75,9 +80,9 @@ impl ErrorKind {
         use ErrorKind::*;
         match self {
             Fenced | Hole | AckDropped | StalePlan | Io | OutcomeUnknown | Unreachable
-            | MonitorLimit | Closed | Panicked | Stalled => 1,
+            | MonitorLimit | Closed | Panicked | Stalled | SinkFailed => 1,
             InvalidInput | NotFound | Unsupported | GoesBack | NotActive | UnknownParent
-            | Cycle | OtherParents | MixedParents => 2,
+            | Cycle | OtherParents | MixedParents | Rejected => 2,
             Expired | BeyondEnd | Replaced | Diverged => 3,
             Damaged | NewerFormat => 4,
             Held => 5,

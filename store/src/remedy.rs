@@ -41,6 +41,10 @@ pub enum Remedy {
     },
     /// Start the consumer with `OnExpired::Earliest`, which records each gap and goes on.
     AcceptGaps,
+    /// Run the pipeline with `skip_rejected`, which records each such record and goes on.
+    SkipRejected,
+    /// Reset every split to its earliest position, which replays what an output has lost.
+    Replay,
     /// Raise one of the source's limits.
     RaiseLimit {
         /// The setting, such as `max.line.bytes`.
@@ -76,7 +80,7 @@ pub enum ResetTo {
     Earliest,
     /// After its last record.
     Latest,
-    /// This position, which is past a record that can't be read.
+    /// This position, which is past a record that can't be read or delivered.
     Position(Position),
 }
 
@@ -119,6 +123,12 @@ impl fmt::Display for Remedy {
             }
             Self::AcceptGaps => {
                 f.write_str("start with OnExpired::Earliest, which records each gap and goes on")
+            }
+            Self::SkipRejected => {
+                f.write_str("run with skip_rejected, which records each skip and goes on")
+            }
+            Self::Replay => {
+                f.write_str("reset every split to the earliest position, to deliver it all again")
             }
             Self::RaiseLimit { setting, .. } => write!(f, "raise the limit {setting}"),
             Self::Configure { settings } => write!(f, "set {}", settings.join(" and ")),

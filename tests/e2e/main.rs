@@ -16,6 +16,7 @@ mod nats;
 #[cfg(feature = "nexmark")]
 mod nexmark;
 mod operate;
+mod outputs;
 #[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(feature = "pubsub")]

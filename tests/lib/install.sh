@@ -122,14 +122,15 @@ pip_fill() {
     "$2/bin/pip" install --quiet --disable-pip-version-check --requirement "$1"
 }
 
-# The programs that rotate and pack logs in the file source's tests.
-need_rotators() {
+# The programs that rotate and pack logs, and that read outputs, in the tests with no server.
+need_peers() {
     # Debian keeps logrotate in a folder that only root's path has. The tests look there too.
     need logrotate env PATH="$PATH:/usr/sbin" logrotate --version
     need xz-utils has xz
     need zstd has zstd
     need bzip2 has bzip2
     need python3 has python3
+    need sqlite3 has sqlite3
 }
 
 has_header() { cc -E -x c - <<<"#include <$1>"; }

@@ -23,3 +23,8 @@ pub use wait::{DEADLINE, eventually, wait_for, wait_until};
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 struct Readme;
+
+/// The manual's programs compile, and its sink passes the suite.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/outputs.md")]
+struct Outputs;

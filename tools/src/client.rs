@@ -27,32 +27,49 @@ pub(crate) struct ClientSettings {
 impl ClientSettings {
     /// The file's settings and then those of `-X`. The last one given for a key wins.
     pub fn options(&self) -> Result<UrlOptions> {
-        let text = self.settings_file.as_deref().map(read).transpose()?.unwrap_or_default();
-        let pairs = self.pairs(&text)?.into_iter();
+        let pairs =
+            settings(self.settings_file.as_deref(), &self.settings, ["-F", "-X"])?.into_iter();
         Ok(pairs.fold(UrlOptions::new(), |options, (key, value)| options.set(key, value)))
     }
+}
 
-    fn pairs<'a>(&'a self, file: &'a str) -> Result<Vec<(&'a str, &'a str)>> {
-        let mut pairs = Vec::new();
-        let mut add = |setting: &'a str, place: fmt::Arguments<'_>| {
-            let (key, value) = pair(setting).ok_or_else(|| {
-                Error::invalid(format!("{place} is not KEY=VALUE"))
-                    .with_hint("write a setting as security.protocol=ssl")
-            })?;
-            pairs.retain(|(earlier, _)| *earlier != key);
-            pairs.push((key, value));
-            Ok::<_, Error>(())
-        };
-        for (number, line) in (1..).zip(file.trim_start_matches('\u{feff}').lines()) {
-            if !(line.trim().is_empty() || line.trim_start().starts_with('#')) {
-                add(line, format_args!("line {number} of the -F file"))?;
-            }
+/// A file's settings and then those of the flags, by the names of these two.
+pub(crate) fn settings(
+    file: Option<&Path>,
+    flags: &[String],
+    names: [&str; 2],
+) -> Result<Vec<(String, String)>> {
+    let text = file.map(read).transpose()?.unwrap_or_default();
+    Ok(pairs(&text, flags, names)?
+        .into_iter()
+        .map(|(key, value)| (key.into(), value.into()))
+        .collect())
+}
+
+fn pairs<'a>(
+    file: &'a str,
+    flags: &'a [String],
+    [file_flag, flag]: [&str; 2],
+) -> Result<Vec<(&'a str, &'a str)>> {
+    let mut pairs = Vec::new();
+    let mut add = |setting: &'a str, place: fmt::Arguments<'_>| {
+        let (key, value) = pair(setting).ok_or_else(|| {
+            Error::invalid(format!("{place} is not KEY=VALUE"))
+                .with_hint("write a setting as security.protocol=ssl")
+        })?;
+        pairs.retain(|(earlier, _)| *earlier != key);
+        pairs.push((key, value));
+        Ok::<_, Error>(())
+    };
+    for (number, line) in (1..).zip(file.trim_start_matches('\u{feff}').lines()) {
+        if !(line.trim().is_empty() || line.trim_start().starts_with('#')) {
+            add(line, format_args!("line {number} of the {file_flag} file"))?;
         }
-        for (number, setting) in (1..).zip(&self.settings) {
-            add(setting, format_args!("-X number {number}"))?;
-        }
-        Ok(pairs)
     }
+    for (number, setting) in (1..).zip(flags) {
+        add(setting, format_args!("{flag} number {number}"))?;
+    }
+    Ok(pairs)
 }
 
 /// Later errors name keys, so `sasl.password: c2VjcmV0==` must not pass for one.
@@ -99,6 +116,8 @@ fn runtime() -> Result<Runtime> {
 mod tests {
     use super::*;
 
+    const NAMES: [&str; 2] = ["-F", "-X"];
+
     fn with(settings: &[&str]) -> ClientSettings {
         ClientSettings {
             settings: settings.iter().map(|s| (*s).into()).collect(),
@@ -109,15 +128,15 @@ mod tests {
     #[test]
     fn a_flag_wins_over_the_file() {
         let file = "\u{feff}# a comment\r\n\r\n a = 1 \r\nb=x=#y\r\n";
-        assert_eq!(with(&["a=2"]).pairs(file).unwrap(), [("b", "x=#y"), ("a", "2")]);
+        assert_eq!(pairs(file, &["a=2".into()], NAMES).unwrap(), [("b", "x=#y"), ("a", "2")]);
     }
 
     #[test]
     fn an_error_names_the_place_and_never_the_value() {
         let bad_flag = with(&["a=1", "hunter2"]);
         for (error, place) in [
-            (bad_flag.pairs("").unwrap_err(), "-X number 2"),
-            (with(&[]).pairs("\nsasl.password: hunter2==").unwrap_err(), "line 2"),
+            (pairs("", &bad_flag.settings, NAMES).unwrap_err(), "-X number 2"),
+            (pairs("\nsasl.password: hunter2==", &[], NAMES).unwrap_err(), "line 2"),
         ] {
             let text = format!("{error:?} {bad_flag:?}");
             assert!(text.contains(place) && !text.contains("hunter2"), "{text}");

@@ -27,6 +27,10 @@ Examples:
   leftoff ingest 'logs/*.log' --name app --out app.jsonl
   leftoff ingest kafka://localhost:9092/orders --name orders --out orders.jsonl --follow
   leftoff ingest kafka://broker:9093/orders --name orders -F client.properties
+  leftoff ingest 'logs/*.log' --name app --out 'dir:archive?compress=zstd&keep=10GiB' --follow
+  leftoff ingest 'logs/*.log' --name app --out kafka://hub:9092/edge-logs --follow
+  leftoff ingest 'logs/*.log' --name app --out 'sqlite:logs.db?table=app'
+  leftoff ingest 'logs/*.log' --name app --exec 'curl -fsS --data-binary @- https://hub/in'
   leftoff ingest 'gen:?splits=2&records=5' --name demo --format raw
 
 Other URLs, each with the cargo feature of its name:

@@ -11,10 +11,6 @@ use tracing::Level;
 use crate::remedy;
 
 #[derive(Debug, thiserror::Error)]
-#[error("its reader has closed it")]
-struct ClosedPipe;
-
-#[derive(Debug, thiserror::Error)]
 #[error("it was shown above")]
 struct Shown;
 
@@ -26,10 +22,11 @@ pub(crate) fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Res
 
 /// Wraps an error of stdout. One of ours that was carried in [`io::Error::other`] comes back out.
 pub(crate) fn stdout_failed(cause: io::Error) -> Error {
-    const MESSAGE: &str = "can't write to stdout";
     cause.downcast::<Error>().unwrap_or_else(|cause| match cause.kind() {
-        io::ErrorKind::BrokenPipe => Error::new(ErrorKind::Io, MESSAGE).with_cause(ClosedPipe),
-        _ => Error::io(MESSAGE, cause),
+        io::ErrorKind::BrokenPipe => {
+            Error::new(ErrorKind::Closed, "stdout is closed").with_cause(cause)
+        }
+        _ => Error::io("can't write to stdout", cause),
     })
 }
 
@@ -57,9 +54,12 @@ pub(crate) fn label(level: Level) -> impl std::fmt::Display {
     }
 }
 
-/// Whether the reader of our stdout has closed it, having had all it wants.
+/// Whether the reader of our output has closed it, having had all it wants.
 pub(crate) fn is_closed_pipe(error: &Error) -> bool {
-    std::error::Error::source(error).is_some_and(|cause| cause.is::<ClosedPipe>())
+    let cause =
+        std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<io::Error>());
+    error.kind() == ErrorKind::Closed
+        && cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
 }
 
 /// An error that has been logged already, and now only decides the exit code.

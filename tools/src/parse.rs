@@ -1,11 +1,10 @@
 //! Times and durations, as people type them. Both functions fit clap's `value_parser`.
 
-use std::time::Duration;
-
+use jiff::Timestamp;
 use jiff::civil::Time;
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::Offset;
-use jiff::{Span, SpanRelativeTo, Timestamp};
+pub(crate) use leftoff::units::duration;
 
 /// RFC 3339, with a space for the `T`, and with the time, its seconds or its zone left out if
 /// wanted. No zone means UTC.
@@ -42,21 +41,10 @@ fn join_time_and_zone(text: &str) -> String {
     }
 }
 
-/// ISO 8601 (`PT15M`, `P1D`) or short (`15m`, `1h30m`, `250ms`, `7d`). A day is 24 hours.
-pub(crate) fn duration(text: &str) -> Result<Duration, String> {
-    let bad = |why: &str| format!("{why}; write 15m, 1h30m, 7d or PT15M");
-    let span: Span = match text.trim() {
-        "0" => Span::new(),
-        text => text.parse().map_err(|_| bad("that is not a duration with a unit"))?,
-    };
-    let signed = span
-        .to_duration(SpanRelativeTo::days_are_24_hours())
-        .map_err(|_| bad("months and years have no fixed length"))?;
-    signed.try_into().map_err(|_| bad("a duration can't be negative"))
-}
-
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     #[test]

@@ -15,7 +15,7 @@ static SOURCE: OnceLock<String> = OnceLock::new();
 const MOST_SPLITS: usize = 10;
 
 /// Each option that a library's text may name, as "the option `NAME`", and its flag.
-const FLAGS: [(&str, &str); 14] = [
+const FLAGS: [(&str, &str); 15] = [
     ("allow_skip", "--allow-skip"),
     ("also", "a second path"),
     ("complete", "--complete"),
@@ -30,6 +30,7 @@ const FLAGS: [(&str, &str); 14] = [
     ("set", "-X"),
     ("source", "--source"),
     ("start_at", "--start"),
+    ("value", "--value"),
 ];
 
 /// Makes the commands that we suggest name `store`, which was not the one that they would find.
@@ -110,6 +111,17 @@ impl Wording<'_> {
                 if self.error.remedies().len() > 1 { "always" } else { "record the gap and go on" },
                 "leftoff ingest … --on-expired earliest".into(),
             ),
+            Remedy::SkipRejected => (
+                if self.error.remedies().len() > 1 {
+                    "always"
+                } else {
+                    "record the skip and go on"
+                },
+                "leftoff ingest … --on-rejected skip".into(),
+            ),
+            Remedy::Replay => {
+                ("replay the source", self.change("reset", "--all-splits --to-earliest"))
+            }
             Remedy::RaiseLimit { setting, .. } => {
                 ("raise the limit", format!("leftoff ingest … {}", setting_flag(setting)))
             }

@@ -58,6 +58,10 @@ impl Batch {
         self.records.iter()
     }
 
+    pub(crate) fn memory_bytes(&self) -> usize {
+        self.records.slice().load().bytes
+    }
+
     /// See [`Ack::ack`].
     pub fn ack(self) {
         self.into_ack().ack();
@@ -149,13 +153,18 @@ impl Ack {
         self.settle(Verdict::Ack(range));
     }
 
-    pub(super) fn skip(mut self, reason: String) {
+    pub(crate) fn skip(mut self, reason: String) {
         let range = self.range.take();
         self.settle(Verdict::Skip(range, reason));
     }
 
     pub(super) fn standing(&self) -> Standing {
         self.hub.look(|machine| machine.standing(&self.receipt))
+    }
+
+    /// Whether its records will come again, or are now another's.
+    pub(crate) fn is_void(&self) -> bool {
+        self.standing() == Standing::Void
     }
 
     /// It rises in the order in which a split's records are delivered.

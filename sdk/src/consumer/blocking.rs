@@ -3,7 +3,7 @@
 use crate::{Ack, Batch, Commit, Consumer, ConsumerBuilder, Event, Handle, Plan, Reset, Result};
 
 /// Blocks the thread. Inside a tokio task, a spent budget would otherwise never be renewed.
-pub(super) fn wait<T>(future: impl Future<Output = T>) -> T {
+pub(crate) fn wait<T>(future: impl Future<Output = T>) -> T {
     pollster::block_on(tokio::task::coop::unconstrained(future))
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::driver::{Filter, Hub, Parts};
 use super::machine::Settings;
+use crate::sink::Checkpoints;
 use crate::source::{AnySource, Capabilities, Source};
 use crate::{
     BlockingConsumer, Checkpoint, Consumer, Error, ErrorKind, Monitor, Position, Result, SplitId,
@@ -79,7 +80,7 @@ pub struct ConsumerBuilder {
     store: Store,
     source: AnySource,
     settings: Settings,
-    start: Start,
+    start: Option<Start>,
     stop_at_end: Option<bool>,
     monitor: Monitor,
     filter: Filter,
@@ -95,7 +96,7 @@ impl ConsumerBuilder {
 
     /// Where to start the first time. Later starts ignore it.
     pub fn start_at(self, start: Start) -> Self {
-        Self { start, ..self }
+        Self { start: Some(start), ..self }
     }
 
     /// Whether to stop at the end that each split has when its reading starts, instead of
@@ -249,8 +250,10 @@ impl ConsumerBuilder {
     /// exist, or a store that can't be written.
     pub async fn start(self) -> Result<Consumer> {
         self.check()?;
-        let Self { store, source, mut settings, start, stop_at_end, monitor, filter, kept } = self;
-        settings.bounded = stop_at_end.unwrap_or(settings.until.is_some());
+        let bounded = !self.follows();
+        let Self { store, source, mut settings, start, monitor, filter, kept, .. } = self;
+        let start = start.unwrap_or_default();
+        settings.bounded = bounded;
         (settings.schedule, settings.jitter) = (monitor.schedule, fastrand::f64());
         let (store, sink_check) = (store.source(&settings.name)?, monitor.sink);
         let parts = Parts { settings, store, source, start, filter, kept, sink_check };
@@ -263,26 +266,51 @@ impl ConsumerBuilder {
         BlockingConsumer::start(self)
     }
 
+    pub(crate) fn follows(&self) -> bool {
+        !self.stop_at_end.unwrap_or(self.settings.until.is_some())
+    }
+
+    pub(crate) fn has_start(&self) -> bool {
+        self.start.is_some()
+    }
+
+    pub(crate) fn longest_outage(&self) -> Option<Duration> {
+        self.settings.give_up_after
+    }
+
+    /// `kept` are the checkpoints of a sink that keeps them, which need not be all.
+    pub(crate) fn for_pipeline(
+        mut self,
+        kept: Option<Checkpoints>,
+        check_sink: impl Fn() -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        (self.monitor, self.settings.sink_keeps_all) = (self.monitor.check_sink(check_sink), false);
+        // A pump acks in order.
+        kept.into_iter().fold(self.acked_ranges(false), Self::resume_from)
+    }
+
     fn check(&self) -> Result<()> {
         let Capabilities { seekable, server_assigned, .. } = self.settings.capabilities;
         self.settings
             .until
             .iter()
             .try_for_each(|until| self.settings.capabilities.check_until(until))?;
-        let (message, hint) =
-            if !seekable && (self.settings.delivers_progress || self.start != Start::Earliest) {
-                (
-                    "this source can't seek, so it takes no start position or checkpoint",
-                    "its server decides what comes next; leave the start at earliest",
-                )
-            } else if server_assigned && !self.filter.takes_all() {
-                (
-                    "this source's server assigns the splits, and nobody would read those left out",
-                    "read without a group, or without the filter",
-                )
-            } else {
-                return Ok(());
-            };
+        let (message, hint) = if !seekable
+            && (self.settings.delivers_progress
+                || self.start.iter().any(|start| *start != Start::Earliest))
+        {
+            (
+                "this source can't seek, so it takes no start position or checkpoint",
+                "its server decides what comes next; leave the start at earliest",
+            )
+        } else if server_assigned && !self.filter.takes_all() {
+            (
+                "this source's server assigns the splits, and nobody would read those left out",
+                "read without a group, or without the filter",
+            )
+        } else {
+            return Ok(());
+        };
         Err(Error::new(ErrorKind::Unsupported, message).with_hint(hint))
     }
 }

@@ -76,8 +76,11 @@ impl Handle {
     }
 
     pub(super) fn check_dropped_acks(&self) -> Result<()> {
-        let failure = self.hub.look(|machine| machine.failure().cloned());
-        failure.filter(|error| error.kind() == ErrorKind::AckDropped).map_or(Ok(()), Err)
+        self.failure().filter(|error| error.kind() == ErrorKind::AckDropped).map_or(Ok(()), Err)
+    }
+
+    pub(crate) fn failure(&self) -> Option<Error> {
+        self.hub.look(|machine| machine.failure().cloned())
     }
 
     /// Resets splits at once: no batch from before the reset is delivered after this returns. The
@@ -191,6 +194,12 @@ impl Handle {
     /// What the source can't read on in just now. See [`Event::Held`](crate::Event::Held).
     pub fn held(&self) -> Vec<Error> {
         self.hub.look(|machine| machine.held().to_vec())
+    }
+
+    /// Whether this is one of the [held](Self::held) errors, which end a bounded run once all else
+    /// has been read. Each was logged when it was found.
+    pub fn is_held(&self, error: &Error) -> bool {
+        self.held().iter().any(|held| held.to_string() == error.to_string())
     }
 
     /// The offsets read in this run. They count records in Kafka, and bytes in a file.

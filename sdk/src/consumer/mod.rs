@@ -4,7 +4,7 @@
 //! the public handles.
 
 mod batch;
-mod blocking;
+pub(crate) mod blocking;
 mod builder;
 pub(crate) mod driver;
 mod event;

@@ -94,6 +94,16 @@ impl Chunk {
         Pushed(self)
     }
 
+    /// Adds a copy of a record, as a sink does that keeps it for later.
+    pub fn push_copy(&mut self, record: Record<'_>) {
+        let mut pushed = self.push(record.position(), record.next_position(), record.value());
+        if let Some(key) = record.key() {
+            pushed = pushed.key(key);
+        }
+        let pushed = pushed.change(|entry| entry.timestamp_ms = record.entry().timestamp_ms);
+        record.headers().fold(pushed, |pushed, (name, value)| pushed.header(name, value));
+    }
+
     /// Sets the [detail](Checkpoint::with_detail) of the checkpoint after each record that is
     /// pushed from now on. It is used when a batch is acked part-way.
     pub fn detail(&mut self, detail: &[u8]) {
@@ -122,9 +132,8 @@ impl Chunk {
         self.bytes.len()
     }
 
-    /// Its records, for a test that has no consumer.
-    #[cfg(all(test, feature = "_lines"))]
-    pub(crate) fn iter(&self) -> Iter<'_> {
+    /// Its records, in order.
+    pub fn iter(&self) -> Iter<'_> {
         Iter { chunk: self, range: 0..self.len() }
     }
 
@@ -183,6 +192,14 @@ impl Pushed<'_> {
 pub struct Iter<'a> {
     chunk: &'a Chunk,
     range: Range<usize>,
+}
+
+impl Iter<'_> {
+    /// No more than its first `count` records.
+    pub(crate) fn first(mut self, count: usize) -> Self {
+        self.range.end = self.range.end.min(self.range.start.saturating_add(count));
+        self
+    }
 }
 
 impl<'a> Iterator for Iter<'a> {

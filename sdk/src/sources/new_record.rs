@@ -1,10 +1,11 @@
-//! A record that a program makes, for the sources that it fills itself.
+//! A record that a program makes, for a source that it fills itself or a sink.
 
 use crate::source::Chunk;
-use crate::{Position, Timestamp};
+use crate::{Position, Record, Timestamp};
 
-/// A record for a [`Page`](super::Page) or a [`Scripted`](super::Scripted) source. Where one is
-/// wanted, text or bytes stand for a record with that value alone.
+/// A record for a [`Page`](super::Page), a [`Scripted`](super::Scripted) source or
+/// [`Pipeline::map`](crate::Pipeline::map). Where a source wants one, text or bytes stand for a
+/// record with that value alone.
 ///
 /// ```
 /// use leftoff::Timestamp;
@@ -20,7 +21,7 @@ pub struct NewRecord {
     pub(super) value: Option<Vec<u8>>,
     pub(super) key: Option<Vec<u8>>,
     pub(super) timestamp: Option<Timestamp>,
-    headers: Vec<(String, Vec<u8>)>,
+    headers: Vec<(String, Option<Vec<u8>>)>,
 }
 
 impl NewRecord {
@@ -32,6 +33,18 @@ impl NewRecord {
     /// A record with no value.
     pub fn tombstone() -> Self {
         Self { value: None, key: None, timestamp: None, headers: Vec::new() }
+    }
+
+    /// A record with the key, value, time and headers of another.
+    pub fn copy_of(record: Record<'_>) -> Self {
+        let headers = record.headers().map(|(name, value)| (name.into(), value.map(Vec::from)));
+        let (value, key) = (record.value().map(Vec::from), record.key().map(Vec::from));
+        Self { value, key, timestamp: record.timestamp(), headers: headers.collect() }
+    }
+
+    /// Sets its value.
+    pub fn value(self, value: impl Into<Vec<u8>>) -> Self {
+        Self { value: Some(value.into()), ..self }
     }
 
     /// Sets its key.
@@ -46,11 +59,11 @@ impl NewRecord {
 
     /// Adds a header.
     pub fn header(mut self, name: impl Into<String>, value: impl Into<Vec<u8>>) -> Self {
-        self.headers.push((name.into(), value.into()));
+        self.headers.push((name.into(), Some(value.into())));
         self
     }
 
-    pub(super) fn push_to(&self, chunk: &mut Chunk, position: Position, next: Position) {
+    pub(crate) fn push_to(&self, chunk: &mut Chunk, position: Position, next: Position) {
         let mut pushed = chunk.push(position, next, self.value.as_deref());
         if let Some(key) = &self.key {
             pushed = pushed.key(key);
@@ -58,7 +71,9 @@ impl NewRecord {
         if let Some(timestamp) = self.timestamp {
             pushed = pushed.timestamp_ms(timestamp.as_millisecond());
         }
-        self.headers.iter().fold(pushed, |pushed, (name, value)| pushed.header(name, Some(value)));
+        self.headers
+            .iter()
+            .fold(pushed, |pushed, (name, value)| pushed.header(name, value.as_deref()));
     }
 }
 

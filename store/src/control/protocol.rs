@@ -118,7 +118,7 @@ numbered!(ErrorKind: 0 InvalidInput, 1 NotFound, 2 Unsupported, 3 GoesBack, 4 No
     5 UnknownParent, 6 Cycle, 7 OtherParents, 8 MixedParents, 9 Fenced, 10 Hole, 11 AckDropped,
     12 StalePlan, 13 Io, 14 OutcomeUnknown, 15 Unreachable, 16 MonitorLimit, 17 Closed,
     18 Expired, 19 BeyondEnd, 20 Replaced, 21 Diverged, 22 Damaged, 23 NewerFormat, 24 Held,
-    25 Panicked, 26 Stalled);
+    25 Panicked, 26 Stalled, 27 SinkFailed, 28 Rejected);
 
 pub(super) fn failure(error: &Error) -> Vec<u8> {
     let (kind, message, advice) = (error.kind().to_wire(), &error.summary(), error.advice());

@@ -79,14 +79,18 @@ fn a_signal_with_a_blocked_stdout_exits_0_and_acks_only_what_was_written() {
 }
 
 #[test]
-fn a_closed_pipe_is_a_quiet_exit_that_acks_nothing_unwritten() {
-    /// More lines than a pipe and its reader's buffer can hold.
-    const UNREAD: u64 = 20_000;
-    let tool = tool();
+fn a_closed_pipe_is_a_quiet_exit_that_acks_nothing_unread() {
+    let (tool, mut read) = (tool(), 0);
     let mut child = piped(&tool);
-    assert_eq!(BufReader::new(child.stdout.take().unwrap()).lines().take(200_000).count(), 200_000);
+    let mut pipe = BufReader::new(child.stdout.take().unwrap()).lines();
+    wait_until("it commits", || {
+        read += pipe.by_ref().take(200_000).count() as u64;
+        committed(&tool) > 0
+    });
+    // Past whatever was in the reader's buffer when that was acked.
+    read += pipe.take(200_000).count() as u64;
     assert_eq!((exit_code(&mut child), &*tool.read("stderr")), (Some(0), ""));
-    assert!((1..200_000 + UNREAD).contains(&committed(&tool)), "{}", committed(&tool));
+    assert!((1..=read).contains(&committed(&tool)), "{} of {read}", committed(&tool));
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod conformance;
 mod events;
 mod ingest;
 mod logins;
+mod outputs;
 mod rig;
 mod slots;
 mod snapshot;

@@ -6,7 +6,7 @@ use tempfile::TempDir;
 
 use super::{Kafka, Topic, java};
 use crate::server::Port;
-use crate::{Running, wait_until};
+use crate::{Running, Signal, wait_until};
 
 const COMMON: &str = include_str!("../../servers/kafka/node.properties");
 const CONTROLLER: i32 = 0;
@@ -34,6 +34,12 @@ impl Cluster {
     /// Starts a controller and this many brokers, and waits until they serve.
     #[track_caller]
     pub fn start(brokers: i32) -> Self {
+        Self::start_with(brokers, "")
+    }
+
+    /// As [`start`](Self::start), with more lines for each node's settings.
+    #[track_caller]
+    pub fn start_with(brokers: i32, settings: &str) -> Self {
         assert!(brokers > 0, "a cluster needs a broker");
         let dir = TempDir::new().expect("make the cluster's folder");
         let node = |id| Node {
@@ -46,7 +52,7 @@ impl Cluster {
         // Sixteen bytes in base64.
         let cluster_id = format!("{:020x}AA", fastrand::u64(..));
         for (id, node) in (0..).zip(&nodes) {
-            node.configure(id, &controller, brokers);
+            node.configure(id, &controller, brokers, settings);
             node.format(&cluster_id);
         }
         nodes.iter_mut().for_each(Node::launch);
@@ -72,6 +78,12 @@ impl Cluster {
     #[track_caller]
     pub fn kill_broker(&mut self, id: i32) {
         self.broker(id).process.take().expect("the broker is up").kill();
+    }
+
+    /// Sends a broker a signal, such as `Signal::STOP` to stall it.
+    #[track_caller]
+    pub fn signal_broker(&mut self, id: i32, signal: Signal) {
+        self.broker(id).process.as_mut().expect("the broker is up").signal(signal);
     }
 
     /// Starts a stopped broker again, with its data and its port, and waits until it serves.
@@ -101,7 +113,7 @@ impl Cluster {
 }
 
 impl Node {
-    fn configure(&self, id: i32, controller: &str, brokers: i32) {
+    fn configure(&self, id: i32, controller: &str, brokers: i32, settings: &str) {
         let (role, listener) =
             if id == CONTROLLER { ("controller", "CONTROLLER") } else { ("broker", "PLAINTEXT") };
         let lines = [
@@ -113,6 +125,7 @@ impl Node {
             format!("offsets.topic.replication.factor={brokers}"),
             // A clean stop and a start each take a few heartbeats.
             "broker.heartbeat.interval.ms=300".to_owned(),
+            settings.to_owned(),
         ];
         std::fs::write(&self.config, [COMMON, &lines.join("\n")].concat()).expect("write settings");
     }

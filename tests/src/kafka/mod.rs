@@ -77,9 +77,14 @@ impl Kafka {
     /// Runs the main class of one of Kafka's tools on these brokers, and asserts that it succeeded.
     #[track_caller]
     pub fn run_tool(&self, class: &str, args: &[&str]) -> Output {
+        Running::start(self.tool_command(class).args(args)).wait().expect_code(0)
+    }
+
+    /// The command of [`run_tool`](Self::run_tool), for a test that sets more on it.
+    pub fn tool_command(&self, class: &str) -> Command {
         let mut command = java(class);
-        command.args(["--bootstrap-server", &self.bootstrap]).args(args);
-        Running::start(&mut command).wait().expect_code(0)
+        command.args(["--bootstrap-server", &self.bootstrap]);
+        command
     }
 
     /// A new client each time, since an old one remembers topics that have been replaced.

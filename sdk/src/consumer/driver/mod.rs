@@ -8,7 +8,7 @@ mod filter;
 mod listing;
 mod recording;
 mod storage;
-mod threads;
+pub(crate) mod threads;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::pin::Pin;

@@ -62,7 +62,12 @@ impl Storage {
                     commit = commit.resume(id, kept, "the sink's checkpoint won");
                 }
                 Some(kept) if split.position() != Some(kept.position()) => overruled.push(id),
-                None if split.status() == Status::Active && split.was_read() => missing.push(id),
+                None if self.settings.sink_keeps_all
+                    && split.status() == Status::Active
+                    && split.was_read() =>
+                {
+                    missing.push(id)
+                }
                 _ => {}
             }
         }

@@ -11,7 +11,7 @@ use tokio::runtime::{Builder, Runtime};
 use crate::{Error, ErrorKind, Result};
 
 /// Two runtimes, so that a source that blocks its thread holds up no commit and no check.
-pub(super) struct Threads {
+pub(crate) struct Threads {
     pub sources: Runtime,
     /// One thread keeps time, and the store is called on blocking ones.
     pub control: Runtime,

@@ -16,6 +16,8 @@ pub(crate) struct Settings {
     pub auto_reset: bool,
     /// The sink keeps checkpoints, so it must see progress that comes with no record too.
     pub delivers_progress: bool,
+    /// Such a sink should have a checkpoint for every split that was read.
+    pub sink_keeps_all: bool,
     /// Whether acks beyond a record that has none make new acked ranges.
     pub makes_ranges: bool,
     pub most_in_flight: Load,
@@ -38,6 +40,7 @@ impl Settings {
             until: None,
             auto_reset: false,
             delivers_progress: false,
+            sink_keeps_all: true,
             makes_ranges: true,
             most_in_flight: Load { records: 100_000, bytes: 16 << 20 },
             largest_batch: usize::MAX,

@@ -43,6 +43,7 @@ use self::scan::Scan;
 use self::tracker::{Stored, Tracker};
 use super::UrlOptions;
 use super::lines::LineSettings;
+use crate::paths::resolve;
 use crate::source::{Capabilities, Known, Link, Source, SplitInfo, Target};
 use crate::{Checkpoint, Error, ErrorKind, Result, Split, SplitId};
 
@@ -281,19 +282,6 @@ impl Files {
         let done = tokio::task::spawn_blocking(move || work(&mut driver.lock())).await;
         done.unwrap_or_else(|cause| Err(crate::errors::died("a look at the files", cause)))
     }
-}
-
-/// An absolute path with its symbolic links followed, as far as it exists.
-fn resolve(path: &Path) -> PathBuf {
-    let mut path = path.to_owned();
-    // A link may lead to a file that does not exist yet, or round in a circle.
-    for _ in 0..40 {
-        let Ok(target) = path.read_link() else { break };
-        path.pop();
-        path.push(target);
-    }
-    let real = |above: &Path| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?));
-    path.ancestors().find_map(real).unwrap_or_else(|| path.clone())
 }
 
 impl Source for Files {

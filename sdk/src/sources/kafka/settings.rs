@@ -4,7 +4,8 @@ use std::fmt;
 
 use super::native::{Code, Config, Failure};
 use super::pattern::Pattern;
-use crate::{Error, ErrorKind, Remedy, Result};
+use crate::kafka_client::{check_brokers, check_topic, redact};
+use crate::{Error, ErrorKind, Result};
 
 /// Settings that the user may change.
 const DEFAULTS: [(&str, &str); 8] = [
@@ -38,9 +39,6 @@ const FIXED: [(&str, &str, &str); 9] = [
     ("fetch.error.backoff.ms", "500", "a re-created topic is noticed within that pause"),
     ("log.queue", "true", "the client's log goes through leftoff's"),
 ];
-
-/// Parts of the names of settings whose values are never shown.
-const SECRET: [&str; 7] = ["password", "passphrase", "secret", "jaas", ".pem", ".config", "token"];
 
 /// How the source stands to a consumer group.
 #[derive(Clone, Debug, Default)]
@@ -176,45 +174,8 @@ impl Settings {
     }
 
     pub fn redact(&self, text: &str) -> String {
-        let is_secret = |key: &str| SECRET.iter().any(|part| key.contains(part));
-        let secrets = self.client.iter().filter(|(key, value)| is_secret(key) && !value.is_empty());
-        secrets.fold(text.to_owned(), |text, (_, secret)| text.replace(secret, "[hidden]"))
+        redact(&self.client, text)
     }
-}
-
-// The list is not repeated in an error, as it may hold a login.
-fn check_brokers(brokers: &str) -> Result<()> {
-    if brokers.contains('@') {
-        return Err(Error::invalid("a Kafka address can't hold a login, as the store keeps it")
-            .with_remedy(Remedy::configure(["sasl.username", "sasl.password"])));
-    }
-    let is_address = |address: &str| {
-        let (host, port) = match address.rsplit_once(':') {
-            Some((host, port)) if !address.ends_with(']') => (host, port),
-            _ => (address, "9092"),
-        };
-        let (name, marks) = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
-            Some(ipv6) => (ipv6, ":.%"),
-            None => (host, "-._"),
-        };
-        !name.is_empty()
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
-            && port.parse::<std::num::NonZeroU16>().is_ok()
-    };
-    match brokers.split(',').all(is_address) {
-        true => Ok(()),
-        false => Err(Error::invalid("the Kafka brokers are not a list of host:port")
-            .with_hint("for example kafka://one:9092,two:9092/orders")),
-    }
-}
-
-fn check_topic(name: &str) -> Result<()> {
-    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-    if is_plain && (1..=249).contains(&name.len()) && name != "." && name != ".." {
-        return Ok(());
-    }
-    Err(Error::invalid(format!("{name:?} is no name for a Kafka topic"))
-        .with_hint("a name has 1 to 249 letters, digits, dots, dashes and underscores"))
 }
 
 pub(super) fn check_group(name: &str) -> Result<()> {

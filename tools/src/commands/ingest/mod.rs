@@ -1,40 +1,32 @@
 //! `leftoff ingest`.
 
 mod descriptors;
-mod destination;
-mod format;
 mod metrics;
 mod out;
 mod preflight;
 mod progress;
-mod pump;
 mod recorder;
 mod signals;
-mod stream;
-#[cfg(test)]
-mod tests;
 
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use leftoff::source::AnySource;
 use leftoff::sources::UrlOptions;
 use leftoff::{
-    Consumer, ConsumerBuilder, Error, ErrorKind, Monitor, OnExpired, Result, Source, Start, Store,
-    Until,
+    ConsumerBuilder, Error, ErrorKind, Monitor, OnExpired, Pipeline, Result, Sink, Source, Start,
+    Store, Until,
 };
+use tokio::signal::unix::Signal;
 
-use self::destination::Destination;
-use self::format::Format;
-use self::pump::{Pump, Sink, SinkHealth};
+use self::out::Out;
 use self::signals::Stop;
 use crate::client::{self, ClientSettings};
 use crate::{logging, output, parse};
 
-/// How long a run without `--follow` bears an unreachable source. With the consumer's close, it
+/// How long a run without `--follow` bears an unreachable source or output. With the consumer's close, it
 /// ends within 30 seconds.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(18);
 
@@ -55,17 +47,12 @@ pub(crate) struct Ingest {
     #[arg(long, value_name = "SOURCE")]
     name: String,
 
-    /// Append each record to this file exactly once [default: stdout, at least once]
-    #[arg(long, value_name = "FILE")]
-    out: Option<PathBuf>,
+    #[command(flatten)]
+    out: Out,
 
-    /// Go on reading as records arrive, and wait for a source that is out of reach or has no files yet
+    /// Go on reading as records arrive, and wait for a first file, and for a source or an output that is out of reach
     #[arg(long)]
     follow: bool,
-
-    /// How to write a record
-    #[arg(long, value_enum, default_value_t = Format::Jsonl)]
-    format: Format,
 
     /// Where the first run starts: earliest (the default), latest, a time, or group:ID
     #[arg(long, value_name = "WHERE", value_parser = start)]
@@ -78,6 +65,10 @@ pub(crate) struct Ingest {
     /// What to do when the records at a checkpoint have expired
     #[arg(long, value_enum, value_name = "ACTION", default_value_t = Expired::Fail)]
     on_expired: Expired,
+
+    /// What to do with a record that the output will never take
+    #[arg(long, value_enum, value_name = "ACTION", default_value_t = Rejected::Fail)]
+    on_rejected: Rejected,
 
     /// Share the partitions with the other members of this Kafka consumer group
     #[arg(long, value_name = "ID", conflicts_with = "mirror_to")]
@@ -106,7 +97,7 @@ pub(crate) struct Ingest {
     #[arg(long, value_name = "D", default_value = "60s", value_parser = interval)]
     monitor_interval: Duration,
 
-    /// Stop when the store or the --out file has failed this many checks in a row
+    /// Stop when the store or a local output has failed this many checks in a row
     #[arg(long, value_name = "N", default_value = "5")]
     monitor_max_errors: NonZeroU32,
 
@@ -121,6 +112,14 @@ enum Expired {
     Fail,
     /// Record the gap, and go on from the earliest record left
     Earliest,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Rejected {
+    /// Stop with exit code 2
+    Fail,
+    /// Record the skip in the history, and go on
+    Skip,
 }
 
 fn start(text: &str) -> Result<Start, String> {
@@ -145,26 +144,19 @@ fn interval(text: &str) -> Result<Duration, String> {
     Some(parse::duration(text)?).filter(|time| !time.is_zero()).ok_or("it can't be zero".into())
 }
 
-/// A run that has all that it needs.
-struct Started {
-    store: Store,
-    consumer: Consumer,
-    sink: Box<dyn Sink>,
-}
-
 impl Ingest {
     pub fn run(self, store: &Path) -> Result<()> {
         descriptors::raise_limit();
         descriptors::reserve_table();
         client::block_on(async {
-            let (stop, health) = (Stop::on_signal()?, SinkHealth::default());
+            let (stop, hangups) = (Stop::on_signal()?, signals::hangups()?);
             // Start-up may be left at any point, as a crash would leave it.
-            let started = tokio::select! {
-                started = self.start(store, health.clone()) => Some(started?),
+            let prepared = tokio::select! {
+                prepared = self.prepare(store) => Some(prepared?),
                 () = stop.wait() => None,
             };
-            let (records, result) = match started {
-                Some(started) => read(started, health, &stop).await,
+            let (records, result) = match prepared {
+                Some((store, pipeline)) => self.read(store, pipeline, &stop, hangups).await,
                 None => (0, Ok(())),
             };
             let worth_saying = match &result {
@@ -179,28 +171,32 @@ impl Ingest {
         })
     }
 
-    /// Checks all that it can before it makes a store or a file.
-    async fn start(&self, dir: &Path, health: SinkHealth) -> Result<Started> {
-        let source = self.source()?;
-        let start = self.start.clone().unwrap_or_default();
+    /// Checks all that it can before it makes a store.
+    async fn prepare(&self, dir: &Path) -> Result<(Store, Pipeline)> {
+        let mut sink = self.out.sink()?;
+        let source = self.source(&sink.describe().files)?;
         preflight::check_name(&self.name)?;
         self.until.iter().try_for_each(|until| source.capabilities().check_until(until))?;
-        let destination = Arc::new(Destination::choose(self.out.as_deref(), dir, &source)?);
         let found = match open_store(dir, false).await {
             Err(error) if error.kind() == ErrorKind::NotFound && !self.no_create => None,
             opened => Some(opened?),
         };
-        destination.check_writable()?;
         self.metrics.map(metrics::serve).transpose()?;
         let store = match found {
             Some(store) => store,
             None => {
-                preflight::ask_source(&source, &start, self.follow).await?;
+                sink = preflight::ask_sink(dir, &source, sink, self.start.is_some(), self.follow)
+                    .await?;
+                preflight::ask_source(
+                    &source,
+                    &self.start.clone().unwrap_or_default(),
+                    self.follow,
+                )
+                .await?;
                 open_store(dir, true).await?
             }
         };
-        let part = store.source(&self.name)?;
-        if let Some(info) = part.info()? {
+        if let Some(info) = store.source(&self.name)?.info()? {
             source.capabilities().check_binding(&info)?;
             if info.is_started() && self.start.is_some() {
                 tracing::info!(
@@ -209,34 +205,60 @@ impl Ingest {
                 );
             }
         }
-        let (held, named) = (store.clone(), destination.clone());
-        blocking(move || out::recover(&out::OsFiles, &held, named.file())).await?;
+        let pipeline = Pipeline::new(&store, &self.name, source, sink)
+            .skip_rejected(matches!(self.on_rejected, Rejected::Skip))
+            .consumer(|consumer| self.configure(consumer));
+        Ok((store, pipeline))
+    }
 
-        let builder = Consumer::builder(&store, &self.name, source)
-            .start_at(start)
+    fn configure(&self, consumer: ConsumerBuilder) -> ConsumerBuilder {
+        let monitor = Monitor::new().delay(self.monitor_delay).interval(self.monitor_interval);
+        let consumer = consumer
             .stop_at_end(!self.follow)
-            // Every output acks in order.
-            .acked_ranges(false)
-            .monitor(self.monitor().check_sink(move || health.check()))
+            .monitor(monitor.max_errors(self.monitor_max_errors.get()))
             .on_expired(match self.on_expired {
                 Expired::Fail => OnExpired::Fail,
                 Expired::Earliest => OnExpired::Earliest,
             });
-        let builder = if self.follow { builder } else { builder.give_up_after(GIVE_UP_AFTER) };
-        let builder = self.until.clone().into_iter().fold(builder, ConsumerBuilder::until);
-        let consumer = builder.start().await?;
-        let (handle, format) = (consumer.handle(), self.format);
-        let sink = blocking(move || destination.open(part, handle, format)).await?;
-        Ok(Started { store, consumer, sink })
+        let consumer = if self.follow { consumer } else { consumer.give_up_after(GIVE_UP_AFTER) };
+        let consumer = self.start.clone().into_iter().fold(consumer, ConsumerBuilder::start_at);
+        self.until.clone().into_iter().fold(consumer, ConsumerBuilder::until)
     }
 
-    fn source(&self) -> Result<AnySource> {
+    /// Runs to the end, and counts the new records even if that is a failure.
+    async fn read(
+        &self,
+        store: Store,
+        pipeline: Pipeline,
+        stop: &Stop,
+        mut hangups: Signal,
+    ) -> (u64, Result<()>) {
+        let (handle, rotated) = (pipeline.handle(), pipeline.handle());
+        tokio::spawn(async move {
+            while hangups.recv().await.is_some() {
+                rotated.check_sink();
+            }
+        });
+        let progress = progress::Progress::show(handle.clone(), self.out.may_be_terminal());
+        let result = pipeline.run(stop.wait()).await.map(drop);
+        drop(progress);
+        if let Err(error) = store.close() {
+            tracing::warn!(
+                "every commit is kept, but the store did not close: {}",
+                error.summary()
+            );
+        }
+        let was_logged = |error: &Error| handle.consumer().is_some_and(|c| c.is_held(error));
+        (handle.records(), result.map_err(|e| if was_logged(&e) { output::shown(e) } else { e }))
+    }
+
+    fn source(&self, outputs: &[PathBuf]) -> Result<AnySource> {
         if self.more_paths.iter().any(|path| path.to_string_lossy().contains("://")) {
             return Err(Error::invalid("ingest takes one URL, or any number of paths and globs")
                 .with_hint("give each URL a run and a --name of its own"));
         }
         let options = self.client.options()?.complete(self.complete).follow(self.follow);
-        let options = options.written_to(self.out.as_deref().unwrap_or("/dev/stdout".as_ref()));
+        let options = outputs.iter().fold(options, UrlOptions::written_to);
         let options = self.more_paths.iter().fold(options, UrlOptions::also);
         let mut options = self.exclude.iter().fold(options, UrlOptions::exclude);
         if let Some(group) = &self.group {
@@ -247,31 +269,6 @@ impl Ingest {
         }
         AnySource::from_url(&self.url, &options)
     }
-
-    fn monitor(&self) -> Monitor {
-        let timed = Monitor::new().delay(self.monitor_delay).interval(self.monitor_interval);
-        timed.max_errors(self.monitor_max_errors.get())
-    }
-}
-
-/// Runs to the end, and counts the new records even if that is a failure.
-async fn read(started: Started, health: SinkHealth, stop: &Stop) -> (u64, Result<()>) {
-    let Started { store, mut consumer, mut sink } = started;
-    let progress = progress::Progress::show(consumer.handle(), sink.is_terminal());
-    let pump = Pump::new(&mut *sink, health, progress.counter());
-    let pumped = pump.run(&mut consumer, stop.wait()).await;
-    drop(progress);
-    let closed = consumer.close().await;
-    if let Err(error) = store.close() {
-        tracing::warn!("every commit is kept, but the store did not close: {}", error.summary());
-    }
-    let result = match pumped {
-        Err(error) if output::is_closed_pipe(&error) || output::was_shown(&error) => {
-            closed.and(Err(error))
-        }
-        pumped => pumped.and(closed),
-    };
-    (sink.records(), result)
 }
 
 async fn open_store(dir: &Path, create: bool) -> Result<Store> {
@@ -279,14 +276,9 @@ async fn open_store(dir: &Path, create: bool) -> Result<Store> {
     blocking(move || Store::options().create(create).open(dir)).await
 }
 
-/// Starts `work` on a thread of its own at once.
-fn blocking<T: Send + 'static>(
+async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> impl Future<Output = Result<T>> {
-    joined(tokio::task::spawn_blocking(work))
-}
-
-async fn joined<T>(task: tokio::task::JoinHandle<Result<T>>) -> Result<T> {
+) -> Result<T> {
     let died = |cause| Err(Error::new(ErrorKind::Panicked, "a task panicked").with_cause(cause));
-    task.await.unwrap_or_else(died)
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(died)
 }

@@ -1,12 +1,13 @@
 //! Finding bad input before anything is made.
 
-use std::time::Duration;
+use std::path::Path;
+use std::time::{Duration, Instant};
 
 use leftoff::source::{AnySource, Known, Target};
-use leftoff::{Error, ErrorKind, Result, Source, Start, limits};
+use leftoff::{Error, ErrorKind, Pipeline, Result, Sink, Source, Start, limits};
 use tokio::time;
 
-use super::GIVE_UP_AFTER;
+use super::{GIVE_UP_AFTER, blocking};
 
 /// How long `--follow` waits for a first answer before it starts offline.
 const OFFLINE_AFTER: Duration = Duration::from_secs(5);
@@ -17,6 +18,28 @@ pub(super) fn check_name(name: &str) -> Result<()> {
         1..=limits::SOURCE_NAME_BYTES => Ok(()),
         _ => Err(Error::invalid(format!("--name takes 1 to {} bytes", limits::SOURCE_NAME_BYTES))),
     }
+}
+
+/// Gives the sink back, unless it is bad input, or stays out of reach of a run that does not follow.
+pub(super) async fn ask_sink(
+    store: &Path,
+    source: &AnySource,
+    mut sink: Box<dyn Sink>,
+    has_start: bool,
+    follow: bool,
+) -> Result<Box<dyn Sink>> {
+    let (store, source, began) = (store.to_owned(), source.clone(), Instant::now());
+    blocking(move || {
+        loop {
+            match Pipeline::probe(&store, &source, &mut sink, has_start) {
+                Err(error) if !error.kind().is_transient() => return Err(error),
+                Err(error) if !follow && began.elapsed() >= GIVE_UP_AFTER => return Err(error),
+                Err(_) if !follow => std::thread::sleep(PAUSE),
+                _ => return Ok(sink),
+            }
+        }
+    })
+    .await
 }
 
 /// Asks the source what a first start will, so that a missing topic leaves no new store behind.

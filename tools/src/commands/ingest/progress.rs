@@ -1,12 +1,10 @@
 //! The progress bar.
 
 use std::io::{self, IsTerminal};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
-use leftoff::Handle;
+use leftoff::PipelineHandle;
 use tokio::task::JoinHandle;
 use tokio::time::{self, Instant};
 
@@ -18,25 +16,18 @@ const SMOOTHING: f64 = 0.3;
 
 /// A bar on stderr, if that is a terminal, until this is dropped.
 pub(super) struct Progress {
-    records: Arc<AtomicU64>,
     drawing: Option<(ProgressBar, JoinHandle<()>)>,
 }
 
 impl Progress {
-    pub fn show(consumer: Handle, records_go_to_terminal: bool) -> Self {
-        let records = Arc::new(AtomicU64::new(0));
+    pub fn show(pipeline: PipelineHandle, records_go_to_terminal: bool) -> Self {
         let shown = io::stderr().is_terminal() && !records_go_to_terminal && !logging::is_quiet();
         let drawing = shown.then(|| {
             let bar = ProgressBar::no_length();
             logging::make_way_for(&bar);
-            (bar.clone(), tokio::spawn(draw(bar, consumer, records.clone())))
+            (bar.clone(), tokio::spawn(draw(bar, pipeline)))
         });
-        Self { records, drawing }
-    }
-
-    /// The count of records that it shows.
-    pub fn counter(&self) -> Arc<AtomicU64> {
-        self.records.clone()
+        Self { drawing }
     }
 }
 
@@ -49,7 +40,7 @@ impl Drop for Progress {
     }
 }
 
-async fn draw(bar: ProgressBar, consumer: Handle, records: Arc<AtomicU64>) {
+async fn draw(bar: ProgressBar, pipeline: PipelineHandle) {
     let style = |template| {
         let style = ProgressStyle::with_template(template);
         style.unwrap_or_else(|_| ProgressStyle::default_spinner()).progress_chars("=> ")
@@ -59,7 +50,7 @@ async fn draw(bar: ProgressBar, consumer: Handle, records: Arc<AtomicU64>) {
     let (mut before, mut at, mut rate) = (0, Instant::now(), None::<f64>);
     loop {
         time::sleep(REDRAW).await;
-        let count = records.load(Ordering::Relaxed);
+        let (count, Some(consumer)) = (pipeline.records(), pipeline.consumer()) else { continue };
         let (done, total) = (consumer.offsets_read(), consumer.offsets_known());
         let sample = count.saturating_sub(before) as f64 / at.elapsed().as_secs_f64();
         let smooth = rate.map_or(sample, |rate| rate + (sample - rate) * SMOOTHING);

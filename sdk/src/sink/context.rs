@@ -1,0 +1,100 @@
+//! What a pipeline lends its sink.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use crate::{HistoryKind, Result, SourceStore, Watch};
+
+/// The store, and what a sink that waits needs to know. Cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Context {
+    store: SourceStore,
+    /// When the stop was asked for.
+    pub(crate) stop: watch::Receiver<Option<Instant>>,
+    pub(crate) follows: bool,
+    pub(crate) give_up_after: Option<Duration>,
+    stamp: Arc<CachedStamp>,
+}
+
+#[derive(Debug)]
+struct CachedStamp {
+    stamp: Mutex<Option<Stamp>>,
+    /// Something other than an advance changed the source's splits, which may have been a restore.
+    is_disturbed: Arc<AtomicBool>,
+    _watch: Watch,
+}
+
+impl Context {
+    pub(crate) fn new(store: SourceStore, stop: watch::Receiver<Option<Instant>>) -> Self {
+        let is_disturbed = Arc::new(AtomicBool::new(false));
+        let flag = is_disturbed.clone();
+        let _watch = store.watch(move |_| flag.store(true, Ordering::SeqCst));
+        let stamp = Arc::new(CachedStamp { stamp: Mutex::default(), is_disturbed, _watch });
+        Self { store, stop, follows: true, give_up_after: None, stamp }
+    }
+
+    /// The source's part of the store, whose state is the sink's to read and write.
+    pub fn store(&self) -> &SourceStore {
+        &self.store
+    }
+
+    /// Whether the run goes on past the source's end.
+    pub fn follows(&self) -> bool {
+        self.follows
+    }
+
+    /// How long the run bears an outage, if not for ever.
+    pub fn give_up_after(&self) -> Option<Duration> {
+        self.give_up_after
+    }
+
+    /// Whether the run was told to stop at least `patience` ago. A call that waits should ask now
+    /// and then, and fail with [`ErrorKind::Unreachable`](crate::ErrorKind::Unreachable), which
+    /// ends the run well.
+    pub fn is_stopped_for(&self, patience: Duration) -> bool {
+        self.stop.borrow().is_some_and(|asked| asked.elapsed() >= patience)
+    }
+
+    /// A stamp to keep with state that says what to take back.
+    pub fn stamp(&self) -> Result<Stamp> {
+        let mut cached = self.stamp.stamp.lock();
+        if self.stamp.is_disturbed.swap(false, Ordering::SeqCst) {
+            *cached = None;
+        }
+        let stamp = cached.take().map_or_else(|| Stamp::of(&self.store), Ok)?;
+        Ok(cached.insert(stamp).clone())
+    }
+}
+
+/// Tells state that this store last wrote from state that a dump has brought in. The destination
+/// has moved on since a dump was made, so taking it back to that state would lose records.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    store: String,
+    /// The id in the history of the newest change that can bring old state back: a restore, or
+    /// forgetting the source, which can be undone.
+    restore: Option<u64>,
+}
+
+impl Stamp {
+    fn of(source: &SourceStore) -> Result<Self> {
+        let store = source.store();
+        let restore = store.snapshot()?.history().try_fold(None, |newest, entry| {
+            let entry = entry?;
+            let is_restore = matches!(entry.kind(), HistoryKind::Restore | HistoryKind::Forget)
+                && entry.source() == source.name();
+            Result::<_>::Ok(if is_restore { Some(entry.id()) } else { newest })
+        })?;
+        Ok(Self { store: store.id(), restore })
+    }
+
+    /// Whether it was made in this store, and the source has not been restored since.
+    pub fn holds_in(&self, source: &SourceStore) -> Result<bool> {
+        Self::of(source).map(|now| self.store == now.store && self.restore >= now.restore)
+    }
+}

@@ -1,0 +1,151 @@
+//! When to commit, and how much. No I/O or clock.
+//!
+//! After a failure the records of the failed commit are *suspects*, and each commit takes half of
+//! those that are left. That finds a rejected record, uses the last room on a disk, and fits a
+//! transaction to a slow link. Past the suspects, commits grow again by a quarter each.
+
+use std::time::Instant;
+
+use super::Pace;
+
+/// The most acks in one commit.
+const MOST_BATCHES: usize = 10_000;
+
+pub(super) struct Pacer {
+    pace: Pace,
+    /// What the sink has taken since the last commit began.
+    held: Option<Held>,
+    most_records: u64,
+    suspects: u64,
+}
+
+struct Held {
+    batches: usize,
+    records: u64,
+    bytes: usize,
+    since: Instant,
+    last: Instant,
+    is_wanted: bool,
+    is_sink_full: bool,
+}
+
+impl Pacer {
+    pub fn new(pace: Pace) -> Self {
+        Self { pace, held: None, most_records: u64::MAX, suspects: 0 }
+    }
+
+    /// How many more records the next commit may take.
+    pub fn room(&self) -> u64 {
+        let most = self.most_records.min(self.pace.records).max(1);
+        match &self.held {
+            None => most,
+            Some(held) if held.is_sink_full || held.bytes >= self.pace.bytes => 0,
+            Some(held) if held.batches >= MOST_BATCHES => 0,
+            Some(held) => most.saturating_sub(held.records),
+        }
+    }
+
+    pub fn took(&mut self, now: Instant, records: u64, bytes: usize, is_sink_full: bool) {
+        let held = self.held.get_or_insert(Held {
+            batches: 0,
+            records: 0,
+            bytes: 0,
+            since: now,
+            last: now,
+            is_wanted: false,
+            is_sink_full,
+        });
+        held.batches += 1;
+        held.records += records;
+        held.bytes += bytes;
+        (held.last, held.is_sink_full) = (now, is_sink_full);
+    }
+
+    /// Something waits for the acks of what is held.
+    pub fn hurry(&mut self) {
+        self.held.iter_mut().for_each(|held| held.is_wanted = true);
+    }
+
+    /// When to commit. A time past the clock's end is never.
+    pub fn due(&self) -> Option<Instant> {
+        let held = self.held.as_ref()?;
+        if held.is_wanted || self.room() == 0 {
+            return Some(held.since);
+        }
+        let times =
+            [held.last.checked_add(self.pace.idle), held.since.checked_add(self.pace.longest)];
+        times.into_iter().flatten().min()
+    }
+
+    /// What is held has gone into a commit, or has been given back.
+    pub fn let_go(&mut self) {
+        self.held = None;
+    }
+
+    pub fn committed(&mut self, records: u64) {
+        self.suspects = self.suspects.saturating_sub(records);
+        self.most_records = match self.suspects {
+            0 => self.most_records.saturating_add(self.most_records / 4 + 1),
+            left => self.most_records.min(left.div_ceil(2)),
+        };
+    }
+
+    pub fn suspect(&mut self, records: u64) {
+        if records > 0 {
+            (self.suspects, self.most_records) = (records, records.div_ceil(2));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_bad_record_among_a_million_is_alone_in_a_commit_within_about_twenty_tries() {
+        for bad in [0, 1, 499_999, 500_000, 765_432, 999_999] {
+            let (mut pacer, mut next) = (Pacer::new(Pace::default()), 0);
+            pacer.suspect(1_000_000);
+            let tries = (1..).find(|_| {
+                let records = pacer.room();
+                let has_bad = (next..next + records).contains(&bad);
+                if has_bad {
+                    pacer.suspect(records);
+                } else {
+                    pacer.committed(records);
+                    next += records;
+                }
+                has_bad && records == 1
+            });
+            assert!(next == bad && tries <= Some(22), "{bad}: at {next} after {tries:?}");
+        }
+    }
+
+    #[test]
+    fn commits_grow_back_once_the_suspects_are_through() {
+        let mut pacer = Pacer::new(Pace::default());
+        pacer.suspect(1);
+        (0..60).for_each(|_| pacer.committed(pacer.room()));
+        assert!(pacer.room() > 100_000);
+    }
+
+    #[test]
+    fn a_commit_is_due_when_idle_or_old_or_full_or_wanted() {
+        let (mut pacer, start) = (Pacer::new(Pace::default()), Instant::now());
+        let at = |ms| start + Duration::from_millis(ms);
+        assert_eq!(pacer.due(), None);
+        pacer.took(at(0), 1, 1, false);
+        assert_eq!(pacer.due(), Some(at(50)));
+        pacer.took(at(240), 1, 1, false);
+        assert_eq!(pacer.due(), Some(at(250)));
+        pacer.hurry();
+        assert_eq!(pacer.due(), Some(at(0)));
+        for (bytes, is_sink_full) in [(8 << 20, false), (1, true)] {
+            pacer.let_go();
+            pacer.took(at(300), 1, bytes, is_sink_full);
+            assert_eq!((pacer.due(), pacer.room()), (Some(at(300)), 0));
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! What follows a sink's failure: it recovers as after a crash, and all that it has not committed
+//! is read again. The consumer stays up meanwhile, so it keeps its files and its group.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::{Pump, Way, sleep_until, stopped};
+use crate::sink::parcel::Parcel;
+use crate::sink::{Checkpoints, Context, Recovered};
+use crate::{Batch, Error, ErrorKind, Result};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// A failure that has not come again within this long is taken to be over.
+const FAILURE_LASTS: Duration = Duration::from_secs(30);
+
+/// A sink's failures since its last commit.
+#[derive(Default)]
+pub(crate) struct Outage {
+    since: Option<Instant>,
+    pause: Duration,
+    is_logged: bool,
+    /// The last failure that the monitor counts.
+    counted: Arc<Mutex<Option<(Instant, Error)>>>,
+}
+
+impl Outage {
+    /// For [`Monitor::check_sink`](crate::Monitor::check_sink).
+    pub fn check(&self) -> impl Fn() -> Result<()> + Send + Sync + 'static {
+        let counted = self.counted.clone();
+        move || match &*counted.lock() {
+            Some((at, error)) if at.elapsed() < FAILURE_LASTS => Err(error.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Pauses after a transient failure of a call that `began` then, or gives up on it.
+    pub async fn bear(&mut self, error: Error, began: Instant, context: &Context) -> Result<()> {
+        let lasted = self.since.get_or_insert(began).elapsed();
+        match error.kind() {
+            ErrorKind::Unreachable if context.give_up_after.is_some_and(|most| lasted >= most) => {
+                return Err(error);
+            }
+            ErrorKind::Io => *self.counted.lock() = Some((Instant::now(), error.clone())),
+            _ => {}
+        }
+        // The consumer logs and counts the store's own failures.
+        if error.kind() != ErrorKind::OutcomeUnknown
+            && !std::mem::replace(&mut self.is_logged, true)
+        {
+            tracing::warn!("{}; trying again", error.summary());
+        }
+        self.pause = (self.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+        tokio::select! {
+            () = stopped(context) => Ok(()),
+            slept = sleep_until(Instant::now() + self.pause) => slept,
+        }
+    }
+
+    pub fn end(&mut self) {
+        if std::mem::take(&mut self.is_logged) {
+            tracing::info!("the output can be written again");
+        }
+        (self.since, self.pause, *self.counted.lock()) = (None, Duration::ZERO, None);
+    }
+}
+
+impl Pump {
+    /// Leaves nothing held. An error ends the run.
+    pub(super) async fn mend(&mut self, mut error: Error, began: Instant) -> Result<()> {
+        self.is_broken = true;
+        if let Some(flight) = self.flight.take() {
+            let (parcel, result) = flight.await;
+            error = self.end_commit(parcel, result).err().unwrap_or(error);
+        }
+        self.pacer.let_go();
+        self.lingering.clear();
+        self.rest.take().into_iter().for_each(Batch::nack);
+        let is_in_doubt = self.failed.is_some() && error.kind().is_transient();
+        let held = std::mem::take(&mut self.held);
+        let mut failed = self.failed.take().unwrap_or(held);
+
+        let mut trouble = self.judge(error, &mut failed);
+        let mut doubted = Some(failed).filter(|_| is_in_doubt);
+        loop {
+            let recovered = self.recover(&mut doubted);
+            let Some(error) = trouble?.or(recovered.err()) else { return Ok(()) };
+            let is_stopping = self.parts.context.is_stopped_for(Duration::ZERO);
+            if is_stopping && error.kind() == ErrorKind::Unreachable {
+                // What was not delivered comes at the next start.
+                self.end.get_or_insert(Ok(()));
+                return Ok(());
+            }
+            if is_stopping || self.end.is_some() || !error.kind().is_transient() {
+                return Err(error);
+            }
+            self.parts.outage.bear(error, began, &self.parts.context).await?;
+            if !self.is_broken {
+                return Ok(());
+            }
+            trouble = self.consumer.failure().map_or(Ok(None), Err);
+        }
+    }
+
+    /// Whether to go on at once (`None`), after a pause for this error, or not at all.
+    fn judge(&mut self, error: Error, failed: &mut Parcel) -> Result<Option<Error>> {
+        let kind = error.kind();
+        match failed.records {
+            _ if matches!(kind, ErrorKind::Fenced | ErrorKind::Hole) => {}
+            2.. if kind == ErrorKind::Rejected || is_out_of_space(&error) => {
+                self.pacer.suspect(failed.records);
+            }
+            1 if kind == ErrorKind::Rejected => {
+                let blamed = failed.blame(&error, self.parts.is_seekable);
+                if !self.parts.skips_rejected {
+                    return Err(blamed);
+                }
+                tracing::warn!("{blamed}; skipping it");
+                failed.skip(&error.summary());
+                self.pacer.committed(u64::MAX);
+            }
+            _ if !kind.is_transient() => return Err(error),
+            records => {
+                // Without transactions, what was sent stays sent, and a smaller try gains nothing.
+                if self.way != Way::AtLeastOnce {
+                    self.pacer.suspect(records);
+                }
+                return Ok(Some(error));
+            }
+        }
+        tracing::debug!("reading again from the last commit: {error}");
+        Ok(None)
+    }
+
+    /// `doubted` is a failed commit that may have taken effect.
+    fn recover(&mut self, doubted: &mut Option<Parcel>) -> Result<()> {
+        let recovered = self.parts.sink.recover(&self.parts.context)?;
+        if let Some(parcel) = doubted.as_ref()
+            && self.has_landed(&parcel.checkpoints, &recovered)?
+        {
+            doubted.take().into_iter().for_each(|parcel| self.deliver(parcel));
+        }
+        (*doubted, self.is_broken, self.check_at) = (None, false, Instant::now());
+        Ok(())
+    }
+
+    fn has_landed(&self, checkpoints: &Checkpoints, recovered: &Recovered) -> Result<bool> {
+        for (split, checkpoint) in checkpoints {
+            let found = match recovered {
+                Recovered::InSink(kept) => kept.get(split).cloned(),
+                Recovered::InStore => {
+                    let stored = self.parts.context.store().find(split)?;
+                    stored.and_then(|split| split.checkpoint().cloned())
+                }
+            };
+            if found.as_ref() != Some(checkpoint) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+fn is_out_of_space(error: &Error) -> bool {
+    use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+    let cause =
+        std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<io::Error>());
+    error.kind() == ErrorKind::Io
+        && cause
+            .is_some_and(|cause| matches!(cause.kind(), StorageFull | QuotaExceeded | FileTooLarge))
+}

@@ -1,0 +1,252 @@
+//! The file system as the file and folder sinks need it, so that a test can put a failing disk
+//! behind them.
+
+use std::any::Any;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::UNIX_EPOCH;
+
+use rustix::fs::XattrFlags;
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, ErrorKind};
+
+/// The extended attribute that names the last run to write to a file.
+const RUN_ATTRIBUTE: &str = "user.leftoff.run";
+/// How much of a file its [`ending`] is.
+const ENDING_BYTES: u64 = 4096;
+const PIECE_BYTES: u64 = 256 << 10;
+
+/// What tells a file from others in its folder, whatever its name. The device's number is left
+/// out, since a reboot can change it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Identity {
+    pub inode: u64,
+    /// When it was made, in nanoseconds, where that is kept: inode numbers are reused.
+    pub born: Option<u64>,
+    /// The last run to [claim](OpenFile::claim) it, where that can be kept.
+    pub run: Option<u64>,
+}
+
+/// What tells a file or a folder from all others until the next reboot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Node {
+    pub device: u64,
+    pub inode: u64,
+}
+
+pub(super) struct ListedFile {
+    pub name: OsString,
+    pub inode: u64,
+    pub bytes: u64,
+}
+
+pub(super) trait Disk: Send + Sync {
+    /// Opens a regular file and locks it. Another's lock is [`io::ErrorKind::WouldBlock`].
+    /// With a `mode`, a missing file is made.
+    fn open(&self, path: &Path, mode: Option<u32>) -> io::Result<Arc<dyn OpenFile>>;
+    /// What is at `path`, following links.
+    fn node(&self, path: &Path) -> io::Result<Option<Node>>;
+    /// A folder's regular files, or none if there is no such folder.
+    fn list(&self, folder: &Path) -> io::Result<Vec<ListedFile>>;
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    fn remove(&self, path: &Path) -> io::Result<()>;
+    fn make_folder(&self, folder: &Path) -> io::Result<()>;
+    /// Locks a folder until the result is dropped.
+    fn lock_folder(&self, folder: &Path) -> io::Result<Box<dyn Any + Send + Sync>>;
+    fn sync_folder(&self, folder: &Path) -> io::Result<()>;
+}
+
+pub(super) trait OpenFile: Send + Sync {
+    fn identity(&self) -> io::Result<Identity>;
+    fn node(&self) -> io::Result<Node>;
+    /// Gives the file a new [`Identity::run`] if it can, and makes that and its content durable.
+    fn claim(&self) -> io::Result<()>;
+    /// Whether it has no name left, and `path` was its last.
+    fn was_deleted_at(&self, path: &Path) -> io::Result<bool>;
+    fn is_deleted(&self) -> io::Result<bool>;
+    fn length(&self) -> io::Result<u64>;
+    fn read_at(&self, offset: u64, out: &mut [u8]) -> io::Result<()>;
+    /// Writes all of `bytes` at its end, or fails having written any part of them.
+    fn append(&self, bytes: &[u8]) -> io::Result<()>;
+    fn cut(&self, length: u64) -> io::Result<()>;
+    /// Makes its content and length durable.
+    fn sync(&self) -> io::Result<()>;
+}
+
+/// The bytes of a file just before `length`. Their checksum shows a file that was rewritten.
+pub(super) fn ending(file: &dyn OpenFile, length: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; length.min(ENDING_BYTES) as usize];
+    file.read_at(length - bytes.len() as u64, &mut bytes).map(|()| bytes)
+}
+
+pub(super) fn ending_checksum(file: &dyn OpenFile, length: u64) -> io::Result<u32> {
+    ending(file, length).map(|bytes| crc32fast::hash(&bytes))
+}
+
+/// Whether a file still has the `length` bytes whose ending had this checksum.
+pub(super) fn still_has(file: &dyn OpenFile, length: u64, checksum: u32) -> io::Result<bool> {
+    Ok(file.length()? >= length && ending_checksum(file, length)? == checksum)
+}
+
+/// Copies a file from `start` to its end.
+pub(super) fn copy(file: &dyn OpenFile, start: u64, to: &mut dyn Write) -> io::Result<()> {
+    let (end, mut bytes) = (file.length()?, Vec::new());
+    (start..end).step_by(PIECE_BYTES as usize).try_for_each(|at| {
+        bytes.resize((end - at).min(PIECE_BYTES) as usize, 0);
+        file.read_at(at, &mut bytes).and_then(|()| to.write_all(&bytes))
+    })
+}
+
+pub(super) struct Appending<'a>(pub &'a dyn OpenFile);
+
+impl Write for Appending<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.append(bytes).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub(super) fn folder_of(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
+}
+
+pub(super) fn failed(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |cause| match cause.kind() {
+        io::ErrorKind::WouldBlock => {
+            Error::new(ErrorKind::Held, format!("{} is locked by another process", path.display()))
+                .with_hint("stop that process, or give this one an output of its own")
+        }
+        _ => Error::io(format!("can't {verb} {}", path.display()), cause),
+    }
+}
+
+/// The machine's own file system.
+pub(super) struct OsDisk;
+
+fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    use io::ErrorKind::{NotADirectory, NotFound};
+    match result {
+        Err(cause) if matches!(cause.kind(), NotFound | NotADirectory) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+fn node_of(found: &fs::Metadata) -> Node {
+    Node { device: found.dev(), inode: found.ino() }
+}
+
+impl Disk for OsDisk {
+    fn open(&self, path: &Path, mode: Option<u32>) -> io::Result<Arc<dyn OpenFile>> {
+        let mut options = File::options();
+        // A write at an offset would leave a hole in a file that another program has just emptied.
+        options.read(true).append(true).create(mode.is_some());
+        let file = options.mode(mode.unwrap_or(0)).open(path)?;
+        file.try_lock()?;
+        Ok(Arc::new(file))
+    }
+
+    fn node(&self, path: &Path) -> io::Result<Option<Node>> {
+        Ok(unless_missing(fs::metadata(path))?.as_ref().map(node_of))
+    }
+
+    fn list(&self, folder: &Path) -> io::Result<Vec<ListedFile>> {
+        let mut files = Vec::new();
+        for entry in unless_missing(fs::read_dir(folder))?.into_iter().flatten() {
+            let entry = entry?;
+            if let Some(found) = unless_missing(entry.metadata())?.filter(fs::Metadata::is_file) {
+                files.push(ListedFile {
+                    name: entry.file_name(),
+                    inode: found.ino(),
+                    bytes: found.len(),
+                });
+            }
+        }
+        Ok(files)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        unless_missing(fs::remove_file(path)).map(drop)
+    }
+
+    fn make_folder(&self, folder: &Path) -> io::Result<()> {
+        fs::create_dir(folder)
+    }
+
+    fn lock_folder(&self, folder: &Path) -> io::Result<Box<dyn Any + Send + Sync>> {
+        let folder = File::open(folder)?;
+        folder.try_lock()?;
+        Ok(Box::new(folder))
+    }
+
+    fn sync_folder(&self, folder: &Path) -> io::Result<()> {
+        File::open(folder)?.sync_all()
+    }
+}
+
+impl OpenFile for File {
+    fn identity(&self) -> io::Result<Identity> {
+        let (found, mut run) = (self.metadata()?, [0; 8]);
+        let born = found.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        let is_claimed = rustix::fs::fgetxattr(self, RUN_ATTRIBUTE, &mut run) == Ok(run.len());
+        Ok(Identity {
+            inode: found.ino(),
+            born: born.map(|born| born.as_nanos() as u64),
+            run: is_claimed.then_some(u64::from_le_bytes(run)),
+        })
+    }
+
+    fn node(&self) -> io::Result<Node> {
+        self.metadata().map(|found| node_of(&found))
+    }
+
+    fn claim(&self) -> io::Result<()> {
+        let run = fastrand::u64(..).to_le_bytes();
+        // Not every file system has attributes.
+        let _ = rustix::fs::fsetxattr(self, RUN_ATTRIBUTE, &run, XattrFlags::empty());
+        self.sync_all()
+    }
+
+    fn was_deleted_at(&self, path: &Path) -> io::Result<bool> {
+        let mut deleted = path.as_os_str().to_owned();
+        deleted.push(" (deleted)");
+        let last_name = fs::read_link(format!("/proc/self/fd/{}", self.as_raw_fd())).ok();
+        Ok(self.is_deleted()? && last_name.is_none_or(|name| name == deleted))
+    }
+
+    fn is_deleted(&self) -> io::Result<bool> {
+        self.metadata().map(|found| found.nlink() == 0)
+    }
+
+    fn length(&self) -> io::Result<u64> {
+        self.metadata().map(|found| found.len())
+    }
+
+    fn read_at(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
+        self.read_exact_at(out, offset)
+    }
+
+    fn append(&self, bytes: &[u8]) -> io::Result<()> {
+        (&*self).write_all(bytes)
+    }
+
+    fn cut(&self, length: u64) -> io::Result<()> {
+        self.set_len(length)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.sync_data()
+    }
+}

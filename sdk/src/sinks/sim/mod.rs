@@ -1,0 +1,119 @@
+//! The file and folder sinks and their store together, on a simulated disk.
+
+mod crashes;
+mod live;
+mod outputs;
+
+use std::any::Any;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::disk::{Disk, Identity, ListedFile, Node, OpenFile};
+use crate::internals::sim::{SimDisk, SimFile};
+use crate::internals::{self, Access, DiskFile};
+
+const STORE: &str = "/store";
+/// Apart from the store, whose own syncs would otherwise make the output's names durable.
+const FOLDER: &str = "/out";
+const SOURCE: &str = "numbers";
+
+fn new_disk(seed: u64) -> SimDisk {
+    let disk = SimDisk::new(seed);
+    disk.make_folder(Path::new(FOLDER)).unwrap();
+    disk.sync_folder(Path::new("/")).unwrap();
+    disk
+}
+
+impl Disk for SimDisk {
+    fn open(&self, path: &Path, mode: Option<u32>) -> io::Result<Arc<dyn OpenFile>> {
+        let is_new = mode.is_some() && !internals::Disk::exists(self, path)?;
+        Ok(Arc::new(self.open_file(path, if is_new { Access::Create } else { Access::Write })?))
+    }
+
+    fn node(&self, path: &Path) -> io::Result<Option<Node>> {
+        match self.open_file(path, Access::Read) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+            // A folder has no inode here.
+            Err(cause) if cause.kind() == io::ErrorKind::InvalidInput => {
+                Ok(Some(Node { device: 1, inode: 0 }))
+            }
+            file => file?.node().map(Some),
+        }
+    }
+
+    fn list(&self, folder: &Path) -> io::Result<Vec<ListedFile>> {
+        let listed = |path: &std::path::PathBuf| {
+            let file = self.open_file(path, Access::Read)?;
+            Ok(ListedFile {
+                name: path.file_name().unwrap().into(),
+                inode: file.inode(),
+                bytes: file.size()?,
+            })
+        };
+        SimDisk::list(self, folder)?.iter().map(listed).collect()
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        internals::Disk::rename(self, from, to)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        SimDisk::remove(self, path)
+    }
+
+    fn make_folder(&self, folder: &Path) -> io::Result<()> {
+        internals::Disk::create_dir(self, folder)
+    }
+
+    fn lock_folder(&self, _: &Path) -> io::Result<Box<dyn Any + Send + Sync>> {
+        Ok(Box::new(()))
+    }
+
+    fn sync_folder(&self, folder: &Path) -> io::Result<()> {
+        internals::Disk::sync_dir(self, folder)
+    }
+}
+
+/// As on a file system with no birth times and no attributes.
+impl OpenFile for SimFile {
+    fn identity(&self) -> io::Result<Identity> {
+        Ok(Identity { inode: self.inode(), born: None, run: None })
+    }
+
+    fn node(&self) -> io::Result<Node> {
+        Ok(Node { device: 0, inode: self.inode() })
+    }
+
+    fn claim(&self) -> io::Result<()> {
+        DiskFile::sync(self)
+    }
+
+    fn was_deleted_at(&self, _: &Path) -> io::Result<bool> {
+        Ok(false)
+    }
+
+    fn is_deleted(&self) -> io::Result<bool> {
+        Ok(false)
+    }
+
+    fn length(&self) -> io::Result<u64> {
+        self.size()
+    }
+
+    fn read_at(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
+        DiskFile::read_at(self, offset, out)
+    }
+
+    fn append(&self, bytes: &[u8]) -> io::Result<()> {
+        self.write_at(self.size()?, bytes)
+    }
+
+    fn cut(&self, length: u64) -> io::Result<()> {
+        self.set_size(length)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        DiskFile::sync(self)
+    }
+}

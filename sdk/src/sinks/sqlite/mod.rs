@@ -1,0 +1,198 @@
+//! A table of an SQLite database, which gets each record exactly once.
+
+mod table;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fmt, fs};
+
+use parking_lot::Mutex;
+
+use self::table::Table;
+use super::state;
+use crate::paths::resolve;
+use crate::sink::{Checkpoints, Context, Description, Guarantee, Prepared, Recovered};
+use crate::source::Chunk;
+use crate::{Commit, Error, Iter, Result, Sink, SplitId};
+
+/// The id of the source's job. A dump carries it, so a restored store finds its checkpoints too.
+const KEY: &str = "leftoff.sink.sqlite";
+/// SQLite has no queue of writers: one that waits tries again every 100 ms. So after this long at
+/// work, the database is left alone for a little longer than that.
+const LONGEST_TURN: Duration = Duration::from_secs(2);
+const TURN_OF_OTHERS: Duration = Duration::from_millis(120);
+
+/// Writes a row for each record, with the checkpoints in the rows' own transaction.
+///
+/// | column | holds |
+/// |---|---|
+/// | `split` | its name |
+/// | `offset` | the record's position: an integer, or else text |
+/// | `key`, `value` | text, or a blob if it is not UTF-8 or holds a NUL; null if there is none |
+/// | `timestamp` | text such as `2026-03-01T08:00:00.000Z`, or null |
+/// | `headers` | a JSON array as in [`Format::Jsonl`](crate::sink::Format::Jsonl), or null |
+///
+/// `rowid` rises in the order of delivery, even if other programs delete rows. The database is put
+/// in WAL mode, so that they can use it meanwhile. The checkpoints are in its `leftoff_` tables.
+#[must_use]
+pub struct Sqlite {
+    path: PathBuf,
+    table: String,
+    job: Option<String>,
+    is_job_stored: bool,
+    open: Option<Arc<Mutex<Open>>>,
+    /// The count of this job's commits, as last seen.
+    commits: Option<i64>,
+    rows: Vec<(SplitId, Chunk)>,
+}
+
+struct Open {
+    table: Table,
+    turn_began: Instant,
+    last_commit: Instant,
+}
+
+impl Sqlite {
+    /// Writes to the table `records` of the database at `path`. Both are made if they are missing.
+    pub fn new(path: impl AsRef<Path>) -> Self {
+        let (job, is_job_stored, open, commits, rows) = Default::default();
+        Self {
+            path: resolve(path.as_ref()),
+            table: "records".into(),
+            job,
+            is_job_stored,
+            open,
+            commits,
+            rows,
+        }
+    }
+
+    /// The table's name, which may be any text. One that exists must have the columns above.
+    pub fn table(self, name: impl Into<String>) -> Self {
+        Self { table: name.into(), ..self }
+    }
+
+    fn connect(&self, may_create: bool) -> Result<Table> {
+        Table::open(&self.path, &self.table, self.job.as_deref().unwrap_or_default(), may_create)
+    }
+
+    fn opened(&mut self) -> Result<Arc<Mutex<Open>>> {
+        if let Some(open) = &self.open {
+            return Ok(open.clone());
+        }
+        let (mut table, now) = (self.connect(true)?, Instant::now());
+        table.create(self.commits.unwrap_or(0))?;
+        Ok(self
+            .open
+            .insert(Arc::new(Mutex::new(Open { table, turn_began: now, last_commit: now })))
+            .clone())
+    }
+}
+
+impl Sink for Sqlite {
+    fn describe(&self) -> Description {
+        let beside = |suffix| PathBuf::from([self.path.as_os_str(), suffix].join("".as_ref()));
+        let files = ["", "-wal", "-shm"].map(|suffix| beside(suffix.as_ref()));
+        let description =
+            files.into_iter().fold(Description::new(Guarantee::ExactlyOnce), Description::writes);
+        description.fills(&self.path, &self.table.to_ascii_lowercase())
+    }
+
+    fn probe(&mut self) -> Result<()> {
+        table::check_name(&self.table)?;
+        let (folder, shown) =
+            (self.path.parent().unwrap_or(&self.path).join("."), self.path.display());
+        let may_write = |path: &Path| rustix::fs::access(path, rustix::fs::Access::WRITE_OK);
+        let unwritable = |cause| {
+            Error::invalid(format!("can't write to {shown}"))
+                .with_cause(std::io::Error::from(cause))
+        };
+        may_write(&folder).map_err(|cause| {
+            unwritable(cause).with_hint("make its folder first, and let this user write there")
+        })?;
+        match fs::metadata(&self.path) {
+            Ok(found) if !found.is_file() => {
+                Err(Error::invalid(format!("{shown} is not a database")))
+            }
+            Ok(_) => may_write(&self.path)
+                .map_err(unwritable)
+                .and_then(|()| self.connect(false)?.check_columns()),
+            Err(_) => Ok(()),
+        }
+    }
+
+    fn recover(&mut self, context: &Context) -> Result<Recovered> {
+        self.rows.clear();
+        // Closing rolls back.
+        let was = self.open.take().map(|open| open.lock().table.commits());
+        self.commits = was.or(self.commits);
+        self.probe()?;
+        if self.job.is_none() {
+            self.job = state::load(context.store(), KEY)?;
+            self.is_job_stored = self.job.is_some();
+            self.job.get_or_insert_with(state::new_job);
+        }
+        let (commits, checkpoints) = match self.path.exists() {
+            true => self.connect(false)?.read_checkpoints()?,
+            false => Default::default(),
+        };
+        // The commit that failed may have taken effect.
+        if self.commits.is_some_and(|seen| !(seen..=seen + 1).contains(&commits)) {
+            return Err(table::taken_over(&self.path));
+        }
+        self.commits = Some(commits);
+        Ok(Recovered::InSink(checkpoints))
+    }
+
+    fn write(&mut self, _: &Context, split: &SplitId, records: Iter<'_>) -> Result<usize> {
+        let bytes = |record: crate::Record<'_>| {
+            [record.key(), record.value()].into_iter().flatten().map(<[u8]>::len).sum::<usize>()
+        };
+        let mut chunk = Chunk::with_capacity(records.len(), records.clone().map(bytes).sum());
+        records.for_each(|record| chunk.push_copy(record));
+        let count = chunk.len();
+        self.rows.push((split.clone(), chunk));
+        Ok(count)
+    }
+
+    fn prepare(&mut self, context: &Context, checkpoints: &Checkpoints) -> Result<Prepared> {
+        if !self.is_job_stored {
+            context.store().commit(state::put(Commit::new(), KEY, &self.job))?;
+            self.is_job_stored = true;
+        }
+        let (open, rows) = (self.opened()?, std::mem::take(&mut self.rows));
+        let (checkpoints, store) = (checkpoints.clone(), context.store().clone());
+        Ok(Prepared::later(move || {
+            let open = &mut *open.lock();
+            if open.turn_began.elapsed() >= LONGEST_TURN
+                || open.last_commit.elapsed() >= TURN_OF_OTHERS
+            {
+                std::thread::sleep(TURN_OF_OTHERS.saturating_sub(open.last_commit.elapsed()));
+                open.turn_began = Instant::now();
+            }
+            open.table.commit(&rows, &checkpoints, &store)?;
+            open.last_commit = Instant::now();
+            Ok(Commit::new())
+        }))
+    }
+
+    fn check(&mut self, _: &Context) -> Result<()> {
+        // A commit that is under way looks for itself.
+        self.opened()?.try_lock().map_or(Ok(()), |open| open.table.check_in_place())
+    }
+
+    fn close(&mut self, _: &Context) -> Result<()> {
+        self.open = None;
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Sqlite {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sqlite")
+            .field("path", &self.path)
+            .field("table", &self.table)
+            .finish_non_exhaustive()
+    }
+}
