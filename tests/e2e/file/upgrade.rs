@@ -1,14 +1,9 @@
 //! A store that an earlier release left in mid-run. `fixtures/format-1/make.sh` made it.
 
-use std::fs;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::process::Command;
-use std::time::UNIX_EPOCH;
 
-use leftoff::{Commit, Store};
 use leftoff_tests::{Running, Tool};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::rig::{append, assert_logs, ingest, lines, possible_gaps, rename, shift_generations};
 use crate::tool;
@@ -25,25 +20,7 @@ fn unpacked() -> Tool {
     let (tool, mut tar) = (tool(), Command::new("tar"));
     tar.args(["--extract", "--gzip", "--no-same-owner", "--file", ARCHIVE]);
     Running::start(tar.current_dir(tool.dir())).wait().expect_code(0);
-    adopt_output(&tool);
     tool
-}
-
-/// The store knows its `--out` file by inode, birth time and an attribute, and rightly cuts no tail
-/// from a copy. So this makes it name the unpacked file. The checkpoints stay as they were left.
-fn adopt_output(tool: &Tool) {
-    const KEY: &str = "leftoff.ingest.out";
-    let source = Store::open(tool.store()).unwrap().source("app").unwrap();
-    let stored = source.get(KEY).unwrap().expect("a run that is open");
-    // A line of JSON, and then the path.
-    let first_line = stored.split(|byte| *byte == b'\n').next().unwrap();
-    let mut mark: Value = serde_json::from_slice(first_line).unwrap();
-    let (path, out) = (tool.path("out"), fs::metadata(tool.path("out")).unwrap());
-    assert!(mark["length"].as_u64().unwrap() < out.len(), "the output has no uncommitted tail");
-    let born = out.created().ok().map(|at| at.duration_since(UNIX_EPOCH).unwrap().as_nanos());
-    mark["file"] = json!({ "inode": out.ino(), "born": born, "run": null });
-    let stored = [mark.to_string().as_bytes(), b"\n", path.as_os_str().as_bytes()].concat();
-    source.commit(Commit::new().put(KEY, stored)).unwrap();
 }
 
 /// Adds `more` lines to each log that still exists, and to its count.

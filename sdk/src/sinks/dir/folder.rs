@@ -100,6 +100,9 @@ fn pack(file: &dyn OpenFile, to: Appending<'_>, compression: Compression) -> io:
     }
     let mut zstd = zstd::Encoder::new(to, zstd::DEFAULT_COMPRESSION_LEVEL)?;
     zstd.include_checksum(true)?;
+    // No commit is made while a file is packed. Small jobs keep the threads' buffers small.
+    zstd.multithread(2)?;
+    zstd.set_parameter(zstd::stream::raw::CParameter::JobSize(2 << 20))?;
     zstd.set_pledged_src_size(Some(file.length()?))?;
     disk::copy(file, 0, &mut zstd).and_then(|()| zstd.do_finish())
 }
