@@ -235,7 +235,6 @@ impl Commit {
     /// Puts a known split at a checkpoint that a sink or a consumer group has kept, ending its
     /// lease if that moves it. Going back is recorded in the history. A tombstone stays as it is.
     /// Its acked ranges are dropped even if it does not move.
-    #[doc(hidden)]
     pub fn resume(
         self,
         split: impl Into<SplitId>,

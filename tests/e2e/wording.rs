@@ -24,10 +24,10 @@ fn words_the_tool(line: &str, commands: &[&str]) -> bool {
         is_long || ["-X", "-F"].contains(&word)
     };
     let words = Vec::from_iter(line.split(|c: char| !c.is_alphanumeric() && c != '-'));
-    let is_command = |two: &[&str]| two[0] == "leftoff" && commands.contains(&two[1]);
+    let has_command = commands.iter().any(|command| line.contains(&format!("leftoff {command}")));
     // A dump is a noun too.
     let is_prose = line.contains("a leftoff dump");
-    words.iter().copied().any(is_flag) || (words.windows(2).any(is_command) && !is_prose)
+    words.iter().copied().any(is_flag) || (has_command && !is_prose)
 }
 
 #[test]

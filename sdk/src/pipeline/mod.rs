@@ -179,7 +179,7 @@ impl Pipeline {
         let Some(recovered) = first_recovery(&mut sink, &context, &mut outage).await? else {
             return Ok(());
         };
-        #[cfg(feature = "file")]
+        #[cfg(any(feature = "file", feature = "kafka", feature = "sqlite"))]
         crate::sinks::close_interrupted_runs(&context)?;
 
         let kept = match &recovered {

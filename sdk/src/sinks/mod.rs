@@ -46,10 +46,17 @@ pub use self::{
     stream::Stream,
 };
 
-/// Closes what an interrupted run into a file or a folder left open, when this run has another
-/// sink. Its tail would otherwise be there twice, or its last records stay hidden.
-#[cfg(feature = "file")]
+/// Closes what an interrupted run left open, when this run has another sink. Its last records would
+/// otherwise be there twice, or stay hidden.
+#[cfg(any(feature = "file", feature = "kafka", feature = "sqlite"))]
 pub(crate) fn close_interrupted_runs(context: &crate::sink::Context) -> crate::Result<()> {
+    #[cfg(feature = "file")]
     file::close_interrupted_runs(&disk::OsDisk, context.store(), None)?;
-    dir::close_interrupted_run(context)
+    #[cfg(feature = "file")]
+    dir::close_interrupted_run(context)?;
+    #[cfg(feature = "sqlite")]
+    sqlite::close_interrupted_run(context)?;
+    #[cfg(feature = "kafka")]
+    kafka::warn_of_interrupted_run(context)?;
+    Ok(())
 }

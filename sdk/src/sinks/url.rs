@@ -107,6 +107,7 @@ pub fn from_url(url: impl AsRef<OsStr>, options: &UrlOptions) -> Result<Box<dyn 
             .with_hint(format!("build leftoff with cargo's `--features {feature}`"))
     };
     match split_scheme(url.as_ref().as_bytes()) {
+        (None, b"") => Err(Error::invalid("the output's name is empty")),
         #[cfg(feature = "file")]
         (None, b"-") => Ok(Box::new(super::Stream::stdout().format(options.formatter()?))),
         #[cfg(feature = "file")]

@@ -37,6 +37,10 @@ mod local {
                 .map(Vec::from)
                 .collect()
         }
+
+        fn shows_uncommitted(&self) -> bool {
+            self.0.path().join("out").is_file()
+        }
     }
 
     fn check<S: Sink>(sink: fn(&Path) -> S, read: fn(&Path) -> Vec<u8>) {
@@ -44,12 +48,13 @@ mod local {
     }
 
     fn file(path: &Path) -> Vec<u8> {
-        fs::read(path).unwrap()
+        fs::read(path).unwrap_or_default()
     }
 
     fn finished(folder: &Path) -> Vec<u8> {
-        let mut paths =
-            Vec::from_iter(fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()));
+        let mut paths = Vec::from_iter(
+            fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path()),
+        );
         paths.retain(|path| !path.file_name().unwrap().as_encoded_bytes().starts_with(b"."));
         paths.sort();
         paths.iter().flat_map(|path| file(path)).collect()
@@ -69,7 +74,7 @@ mod local {
     fn packed_rolling_files_pass() {
         check(
             |path| Dir::new(path).format(Format::Raw).size(18).compress(Compression::Zstd),
-            |path| zstd::decode_all(&finished(path)[..]).unwrap(),
+            |path| zstd::decode_all(&finished(path)[..]).unwrap_or_default(),
         );
     }
 
@@ -112,6 +117,8 @@ enum Fault {
     SavesCheckpointsLate,
     /// It writes a failed commit's records along with their second coming.
     KeepsItsBuffer,
+    /// It shows its rows before the store has committed them.
+    PublishesEarly,
 }
 
 #[derive(Default)]
@@ -163,6 +170,9 @@ impl Sink for Planted {
         let destination = &mut *self.destination.lock();
         destination.rows.append(&mut self.pending);
         self.prepared = (destination.rows.len(), checkpoints.clone());
+        if self.fault == Some(Fault::PublishesEarly) {
+            destination.published = destination.rows.len();
+        }
         if !self.keeps_checkpoints {
             return Ok(Prepared::with_state(
                 Commit::new().put("rows", [destination.rows.len() as u8]),
@@ -213,6 +223,7 @@ fn a_sound_sink_of_either_way_passes() {
 fn each_planted_fault_is_found_and_named_with_its_step() {
     for (keeps_checkpoints, fault, blow, finding) in [
         (false, Fault::KeepsItsTail, "Crash", "is repeated"),
+        (false, Fault::PublishesEarly, "Crash", "before it is committed"),
         (false, Fault::ForgetsToPublish, "Crash", "is lost"),
         (true, Fault::SavesCheckpointsLate, "Crash", "is repeated"),
         (true, Fault::KeepsItsBuffer, "Failure after write", "is repeated"),

@@ -52,6 +52,9 @@ fn a_bad_output_is_exit_2_and_changes_nothing() {
         ("--out out --format raw --value json", "--value needs --format jsonl"),
         ("--out out --exec cat", "cannot be used with"),
         ("--batch-size 5", "--exec"),
+        ("--out out --batch-age 1s", "cannot be used with"),
+        ("--out db", "put sqlite: before"),
+        ("--out=", "is empty"),
         ("--exec cat --batch-size 10k", "a number of records"),
         ("--exec=", "is empty"),
     ] {

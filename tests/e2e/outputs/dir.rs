@@ -120,8 +120,15 @@ fn a_hidden_file_that_is_lost_stops_every_run_until_it_is_back_or_there_is_a_res
     running.wait_until("all is committed", |_| is_committed(&tool));
     sh(&tool, "rm -r archive");
     run_printed_reset(&tool, &running.wait().expect_code(3));
-    ingest(&tool, OUT);
+    ingest(&tool, OUT).expect_stderr("bytes that are gone");
     assert_eq!(archive(&tool), lines(0..5));
+}
+
+#[test]
+fn a_hidden_file_that_no_run_will_finish_is_named() {
+    let tool = killed();
+    sh(&tool, "leftoff forget app --execute");
+    ingest(&tool, &format!("{OUT} --start latest")).expect_stderr(".part holds the records");
 }
 
 #[test]

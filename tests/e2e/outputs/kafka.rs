@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use leftoff::sink::Guarantee;
 use leftoff::sink::conformance::{self, Fixture};
-use leftoff::{Commit, Store, sinks};
+use leftoff::{Store, sinks};
 use leftoff_tests::kafka::{Cluster, Kafka, Message, Producer, SecureListener, Topic};
 use leftoff_tests::{Signal, Tool, unique_name};
 use rdkafka::Message as _;
@@ -271,19 +271,9 @@ fn with_its_number_expired_only_the_transaction_in_doubt_repeats_and_the_run_say
     let (tool, topic) = (with_log(0..3), Kafka::shared().topic(1));
     let out = format!("--out {}", topic.url());
     ingest(&tool, &out);
-    let after_three =
-        Store::open(tool.store()).unwrap().source("app").unwrap().splits().unwrap().remove(0);
     append(&tool, 3..5);
-    follow(&tool, &out).kill();
-    // As if the kill had come between the broker's commit and the store's.
+    super::kill_before_the_store_s_commit(&tool, &out);
     let source = Store::open(tool.store()).unwrap().source("app").unwrap();
-    source
-        .commit(Commit::new().resume(
-            after_three.id(),
-            after_three.checkpoint().unwrap().clone(),
-            "",
-        ))
-        .unwrap();
     let state: serde_json::Value =
         serde_json::from_slice(&source.get("leftoff.sink.kafka").unwrap().unwrap()).unwrap();
     drop(source);
@@ -291,6 +281,21 @@ fn with_its_number_expired_only_the_transaction_in_doubt_repeats_and_the_run_say
     Kafka::shared().consumer_groups(&["--delete", "--group", &group]);
     ingest(&tool, &out).expect_stderr("no number for the last transaction");
     assert_eq!(text(&topic), lines(0..5) + &lines(3..5));
+}
+
+#[test]
+fn another_output_says_that_it_may_repeat_the_transaction_in_doubt_and_going_back_repeats_nothing()
+{
+    let (tool, topic) = (with_log(0..3), Kafka::shared().topic(1));
+    let out = format!("--out {}", topic.url());
+    ingest(&tool, &out);
+    append(&tool, 3..5);
+    super::kill_before_the_store_s_commit(&tool, &out);
+    append(&tool, 5..7);
+    ingest(&tool, "--out out --format raw").expect_stderr("may repeat");
+    append(&tool, 7..8);
+    assert_eq!(ingest(&tool, &out).stderr, "1 new records\n");
+    assert_eq!([text(&topic), tool.read("out")], [lines(0..5) + &lines(7..8), lines(3..7)]);
 }
 
 #[test]

@@ -16,7 +16,7 @@ use std::io::Write;
 use std::ops::Range;
 use std::process::Command;
 
-use leftoff::Admin;
+use leftoff::{Admin, Commit, Store};
 use leftoff_tests::{Output, Running, Tool};
 
 use crate::tool;
@@ -62,6 +62,16 @@ fn follow(tool: &Tool, flags: &str) -> Running {
     let mut running = start(tool, &format!("--follow {flags}"));
     running.wait_until("all is committed", |_| is_committed(tool));
     running
+}
+
+/// Delivers the rest of `in.log` in one commit, and leaves the store as a kill would that came
+/// between the sink's commit and the store's.
+fn kill_before_the_store_s_commit(tool: &Tool, flags: &str) {
+    let source = || Store::open(tool.store()).unwrap().source("app").unwrap();
+    let before = source().splits().unwrap().remove(0);
+    follow(tool, flags).kill();
+    let checkpoint = before.checkpoint().unwrap().clone();
+    source().commit(Commit::new().resume(before.id(), checkpoint, "")).unwrap();
 }
 
 /// Runs a script in the tool's folder, with `leftoff` as a function.

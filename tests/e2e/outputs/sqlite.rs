@@ -44,6 +44,54 @@ fn the_database_s_checkpoint_wins_when_it_or_the_store_is_restored() {
 }
 
 #[test]
+fn a_restored_database_gets_the_rows_of_splits_that_began_after_its_backup() {
+    let tool = with_log(0..3);
+    let out = format!("*.new {OUT}");
+    tool.write("earlier.new", "went to another output\n");
+    ingest(&tool, "*.new --out elsewhere");
+    append(&tool, 3..4);
+    ingest(&tool, &out);
+    sh(&tool, "cp db backup; echo 4 >> earlier.new; echo 5 > later.new");
+    ingest(&tool, &out);
+    sh(&tool, "cp backup db");
+    ingest(&tool, &out).expect_stderr("has gone back");
+    assert_eq!(sql(&tool, "SELECT value FROM records ORDER BY value"), lines(3..6));
+    assert_eq!(ingest(&tool, &out).stderr, "0 new records\n");
+    sh(&tool, "rm db");
+    ingest(&tool, &out).expect_stderr("no longer has the rows").expect_stderr("0 new records");
+}
+
+#[test]
+fn going_back_to_a_table_repeats_nothing_that_went_elsewhere_meanwhile() {
+    for (elsewhere, is_killed) in [("sqlite:db?table=other", false), ("out", false), ("out", true)]
+    {
+        let tool = with_log(0..3);
+        let running = follow(&tool, OUT);
+        if is_killed {
+            running.kill()
+        } else {
+            running.terminate()
+        };
+        append(&tool, 3..5);
+        ingest(&tool, &format!("--out {elsewhere}")).expect_stderr("2 new records");
+        append(&tool, 5..6);
+        ingest(&tool, OUT);
+        assert_eq!(sql(&tool, VALUES), lines(0..3) + &lines(5..6));
+    }
+}
+
+#[test]
+fn a_commit_that_only_the_database_had_at_a_kill_does_not_reach_the_next_output() {
+    let tool = with_log(0..3);
+    ingest(&tool, OUT);
+    append(&tool, 3..5);
+    super::kill_before_the_store_s_commit(&tool, OUT);
+    append(&tool, 5..6);
+    ingest(&tool, "--out out --format raw");
+    assert_eq!([sql(&tool, VALUES), tool.read("out")], [lines(0..5), lines(5..6)]);
+}
+
+#[test]
 fn two_stores_with_one_name_share_a_table_and_keep_their_own_places() {
     let tool = tool();
     for records in [2, 4] {

@@ -24,6 +24,10 @@
 //!         let text = std::fs::read_to_string(self.0.path().join("out")).unwrap_or_default();
 //!         text.lines().map(Vec::from).collect()
 //!     }
+//!
+//!     fn shows_uncommitted(&self) -> bool {
+//!         true
+//!     }
 //! }
 //!
 //! conformance::run(tempfile::tempdir().unwrap(), || Lines(tempfile::tempdir().unwrap()));
@@ -35,13 +39,14 @@ mod struck;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use self::struck::{Blow, Plan, Step, Struck};
 use super::pump::sleep_until;
 use super::{Guarantee, Sink};
 use crate::sources::{NewRecord, Scripted};
-use crate::{Pipeline, Position, Reset, Result, Store};
+use crate::{Pipeline, Position, Reset, Result, Split, Store};
 
 const NAME: &str = "conformance";
 /// Each split, and its count of records. The last is the first one's child.
@@ -64,6 +69,12 @@ pub trait Fixture {
     /// Called after a sink has been dropped in place of a crash. The suite can't cut the power, so
     /// this is where to lose what was not synced, if the fixture can.
     fn crash(&mut self) {}
+
+    /// Whether a reader may see records that a recovery then takes back, as at the end of one file.
+    /// Otherwise the suite checks after each crash that an exact sink shows only what is committed.
+    fn shows_uncommitted(&self) -> bool {
+        false
+    }
 }
 
 /// Runs every check, with stores under `scratch`. It blocks, and needs no runtime.
@@ -154,20 +165,47 @@ impl<F: Fixture> Round<F> {
         };
         let result = crate::consumer::blocking::wait(pipeline.run(stop));
         self.story.extend(plan.fallen());
-        store.close().map_err(|error| error.summary())?;
+        let stored = store.source(NAME).and_then(|source| source.splits());
+        let stored = store.close().and(stored).map_err(|error| error.summary())?;
         match result {
             _ if is_late => return Err(format!("the run did not end within {SLOWEST_RUN:?}")),
-            _ if plan.has_crashed() => self.fixture.crash(),
+            _ if plan.has_crashed() => {
+                self.fixture.crash();
+                if plan.is_in_store.load(Ordering::Relaxed) {
+                    self.check_only_committed_is_shown(&stored)?;
+                }
+            }
             Err(error) => return Err(format!("the run failed: {error:#}")),
             Ok(_) => {}
         }
         Ok(plan.steps.lock().clone())
     }
 
+    fn is_exact(&self) -> bool {
+        self.fixture.sink().describe().guarantee == Guarantee::ExactlyOnce
+    }
+
+    fn check_only_committed_is_shown(&self, stored: &[Split]) -> Result<(), String> {
+        if self.fixture.shows_uncommitted() || !self.is_exact() {
+            return Ok(());
+        }
+        let next = |split: &Split| split.position().and_then(Position::offset).unwrap_or(0);
+        let mut uncommitted = stored.iter().map(|split| value(split.id(), next(split) as usize));
+        let shown = self.fixture.values();
+        uncommitted.find(|value| shown.iter().any(|shown| shown == value.as_bytes())).map_or(
+            Ok(()),
+            |value| {
+                Err(format!(
+                    "{value} is shown before it is committed; see `Fixture::shows_uncommitted`"
+                ))
+            },
+        )
+    }
+
     fn check(&self, mut may_rewind: bool) -> Result<(), String> {
         let values = self.fixture.values();
         let values = Vec::from_iter(values.iter().map(|value| String::from_utf8_lossy(value)));
-        let is_exact = self.fixture.sink().describe().guarantee == Guarantee::ExactlyOnce;
+        let is_exact = self.is_exact();
         let wrong = |what: String| Err(format!("{what}; the destination has {values:?}"));
         // The count of each split's records that have come so far.
         let mut next = BTreeMap::from(SPLITS.map(|(split, _)| (split, 0)));

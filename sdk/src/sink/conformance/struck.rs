@@ -1,6 +1,7 @@
 //! A sink that is struck at one of its steps.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -52,11 +53,19 @@ pub(super) struct Plan {
     pub stop: Notify,
     /// The steps so far.
     pub steps: Mutex<Vec<Step>>,
+    /// The sink has said that the store knows how far it is.
+    pub is_in_store: AtomicBool,
 }
 
 impl Plan {
     pub fn new(blow: Option<(Blow, Step)>, rewind: Rewind) -> Self {
-        Self { blow, rewind, stop: Notify::new(), steps: Mutex::default() }
+        Self {
+            blow,
+            rewind,
+            stop: Notify::new(),
+            steps: Mutex::default(),
+            is_in_store: false.into(),
+        }
     }
 
     /// The blow in words, if it has fallen.
@@ -113,7 +122,10 @@ impl<S: Sink> Sink for Struck<S> {
     }
 
     fn recover(&mut self, context: &Context) -> Result<Recovered> {
-        self.plan.around("recover", || self.sink.recover(context))
+        let note = |recovered: &Recovered| {
+            self.plan.is_in_store.store(matches!(recovered, Recovered::InStore), Ordering::Relaxed)
+        };
+        self.plan.around("recover", || self.sink.recover(context).inspect(note))
     }
 
     fn write(&mut self, context: &Context, split: &SplitId, records: Iter<'_>) -> Result<usize> {

@@ -319,6 +319,7 @@ impl Sink for Dir {
         (self.folder, self.part, self.prepared) = (None, None, None);
         self.unwritten.clear();
         self.folder = Folder::lock(&self.disk, &self.path).map_err(failed("lock", &self.path))?;
+        let is_first = self.state.is_none();
         let is_this_run = |stored: &State| {
             let is_ours = |ours: &State| {
                 ours.is_open && ours.job == stored.job && ours.folder == stored.folder
@@ -329,6 +330,16 @@ impl Sink for Dir {
             Some(stored) if is_this_run(&stored) => self.resume(context, stored)?,
             Some(stored) => self.close_earlier_run(context, stored)?,
             None => self.state = None,
+        }
+        if is_first && let Some(folder) = &self.folder {
+            let files = folder.list().map_err(failed("read", &self.path))?;
+            if let Some((name, _)) = files.iter().find(|(name, _)| name.stage != Stage::Finished) {
+                tracing::warn!(
+                    "{} holds the records of another source or store, whose next run finishes it; \
+                     if there will be none, take them from there",
+                    folder.path_of(name).display()
+                );
+            }
         }
         Ok(Recovered::InStore)
     }

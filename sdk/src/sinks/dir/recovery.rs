@@ -163,6 +163,8 @@ fn check_loss_is_accepted(context: &Context, state: &mut State) -> Result<()> {
         }
     }
     if *state.lost_after_reset.get_or_insert(newest_reset) < newest_reset {
+        let (bytes, folder) = (state.length, state.folder.display());
+        tracing::warn!("going on after a reset, without {bytes} bytes that are gone from {folder}");
         return Ok(());
     }
     source.commit(state.to_commit())?;
@@ -173,9 +175,7 @@ fn check_loss_is_accepted(context: &Context, state: &mut State) -> Result<()> {
         state.length
     );
     Err(Error::new(ErrorKind::Diverged, message)
-        .with_hint(
-            "put it back (its name starts with a dot), or give its records up with any reset",
-        )
+        .with_hint("put it back (its name starts with a dot), or give its records up with a reset")
         .with_remedy(Remedy::Replay))
 }
 

@@ -198,6 +198,10 @@ impl Sink for File {
         let path = resolve(&self.path);
         let probed = match self.disk.open(&path, None) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => may_write(folder_of(&path)),
+            Ok(file) if is_database(&*file) => {
+                return Err(Error::invalid(format!("{} is an SQLite database", path.display()))
+                    .with_hint("to write rows to it, put sqlite: before its name"));
+            }
             opened => opened.map(drop),
         };
         probed.map_err(|cause| unwritable(&path, cause))
@@ -262,6 +266,11 @@ impl fmt::Debug for File {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("File").field("path", &self.path).finish_non_exhaustive()
     }
+}
+
+fn is_database(file: &dyn OpenFile) -> bool {
+    let mut head = [0; 16];
+    file.read_at(0, &mut head).is_ok() && head == *b"SQLite format 3\0"
 }
 
 pub(super) fn may_write(path: &Path) -> io::Result<()> {

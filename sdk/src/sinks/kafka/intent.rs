@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::sink::{Checkpoints, Stamp};
 use crate::sinks::state;
-use crate::{Commit, Result, SourceStore};
+use crate::{Commit, Result, SourceStore, Split};
 
 const KEY: &str = "leftoff.sink.kafka";
 /// A key for each split, as all of them together may be more than a value can hold.
@@ -62,6 +62,25 @@ impl State {
     pub fn intend(&mut self, checkpoints: &Checkpoints, step: u32) -> i64 {
         self.checkpoints = checkpoints.clone();
         *self.intent.insert(self.done.unwrap_or(0).saturating_add(1 + i64::from(step)))
+    }
+
+    /// Its checkpoints, less those that the store has passed while it had another sink.
+    pub fn not_behind(&self, store: &SourceStore) -> Result<Checkpoints> {
+        let mut checkpoints = Checkpoints::new();
+        for (split, checkpoint) in &self.checkpoints {
+            let stored = store.find(split)?;
+            if stored.iter().filter_map(Split::checkpoint).all(|at| checkpoint.may_follow(at)) {
+                checkpoints.insert(split.clone(), checkpoint.clone());
+            }
+        }
+        Ok(checkpoints)
+    }
+
+    pub fn is_ahead_of(&self, store: &SourceStore) -> Result<bool> {
+        self.not_behind(store)?.iter().try_fold(false, |is_ahead, (split, checkpoint)| {
+            let differs = |stored: Split| stored.position() != Some(checkpoint.position());
+            Ok(is_ahead || store.find(split)?.is_some_and(differs))
+        })
     }
 
     pub fn finding(&self, number: Option<i64>) -> Finding {

@@ -105,17 +105,12 @@ impl Kafka {
 
     /// The stored state if it is this store's own and for this topic, or else that of a new job.
     fn first_state(&mut self, context: &Context) -> Result<State> {
-        let stored = State::load(context.store())?;
-        if let Some(stored) = &stored {
-            if stored.topic == self.settings.topic && stored.stamp.holds_in(context.store())? {
-                self.is_stored = true;
-                return Ok(stored.clone());
-            } else if is_ahead_of_store(&stored.checkpoints, context)? {
-                tracing::warn!(
-                    "the last transaction to {} may have committed, so its records may repeat",
-                    stored.topic
-                );
-            }
+        if let Some(stored) = State::load(context.store())?
+            && stored.topic == self.settings.topic
+            && stored.stamp.holds_in(context.store())?
+        {
+            self.is_stored = true;
+            return Ok(stored);
         }
         let (job, topic, stamp) = (state::new_job(), self.settings.topic.clone(), context.stamp()?);
         Ok(State {
@@ -146,10 +141,7 @@ impl Kafka {
         self.check_is_ours(&finding)?;
         // Nothing has expired in the midst of a first transaction.
         let is_first = self.has_worked && state.done.is_none();
-        if finding == Finding::CantTell
-            && !is_first
-            && is_ahead_of_store(&state.checkpoints, context)?
-        {
+        if finding == Finding::CantTell && !is_first && state.is_ahead_of(context.store())? {
             tracing::warn!(
                 "Kafka has no number for the last transaction to {}, so that is sent again; if it \
                  had committed and its number has expired, its records repeat",
@@ -159,9 +151,13 @@ impl Kafka {
         if state.intent.is_some() && finding != Finding::Committed {
             state.checkpoints.clear();
         }
-        (state.done, state.intent) = (number, None);
+        let was_in_doubt = state.intent.take().is_some();
+        state.done = number;
+        if was_in_doubt && !self.has_worked {
+            context.store().commit(state.to_commit())?;
+        }
         self.link = Some(Link { client, group, partitions: state.partitions, has_sent: false });
-        Ok(self.state.insert(state).checkpoints.clone())
+        self.state.insert(state).not_behind(context.store())
     }
 
     fn check_is_ours(&self, finding: &Finding) -> Result<()> {
@@ -287,12 +283,18 @@ fn send_slowly<'a>(
     }
 }
 
-fn is_ahead_of_store(checkpoints: &Checkpoints, context: &Context) -> Result<bool> {
-    checkpoints.iter().try_fold(false, |is_ahead, (split, checkpoint)| {
-        let stored = context.store().find(split)?;
-        Ok(is_ahead
-            || stored.is_some_and(|stored| stored.position() != Some(checkpoint.position())))
-    })
+/// Only a sink for that topic, with its settings, could ask the brokers.
+pub(super) fn warn_of_interrupted_run(context: &Context) -> Result<()> {
+    if let Some(state) = State::load(context.store())?
+        && state.is_ahead_of(context.store())?
+        && state.intent.is_some()
+    {
+        let topic = state.topic;
+        tracing::warn!(
+            "the last transaction to {topic} may have committed, so its records may repeat"
+        );
+    }
+    Ok(())
 }
 
 impl Sink for Kafka {

@@ -1,7 +1,9 @@
 //! A table of an SQLite database, which gets each record exactly once.
 
+mod job;
 mod table;
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,15 +11,15 @@ use std::{fmt, fs};
 
 use parking_lot::Mutex;
 
-use self::table::Table;
+use self::job::Job;
+pub(super) use self::job::close_interrupted_run;
+use self::table::{Kept, Table};
 use super::state;
 use crate::paths::resolve;
 use crate::sink::{Checkpoints, Context, Description, Guarantee, Prepared, Recovered};
 use crate::source::Chunk;
 use crate::{Commit, Error, Iter, Result, Sink, SplitId};
 
-/// The id of the source's job. A dump carries it, so a restored store finds its checkpoints too.
-const KEY: &str = "leftoff.sink.sqlite";
 /// SQLite has no queue of writers: one that waits tries again every 100 ms. So after this long at
 /// work, the database is left alone for a little longer than that.
 const LONGEST_TURN: Duration = Duration::from_secs(2);
@@ -39,11 +41,13 @@ const TURN_OF_OTHERS: Duration = Duration::from_millis(120);
 pub struct Sqlite {
     path: PathBuf,
     table: String,
-    job: Option<String>,
+    job: Option<Job>,
     is_job_stored: bool,
     open: Option<Arc<Mutex<Open>>>,
     /// The count of this job's commits, as last seen.
     commits: Option<i64>,
+    /// The splits that the table has a checkpoint for.
+    splits: Arc<Mutex<HashSet<SplitId>>>,
     rows: Vec<(SplitId, Chunk)>,
 }
 
@@ -56,7 +60,7 @@ struct Open {
 impl Sqlite {
     /// Writes to the table `records` of the database at `path`. Both are made if they are missing.
     pub fn new(path: impl AsRef<Path>) -> Self {
-        let (job, is_job_stored, open, commits, rows) = Default::default();
+        let (job, is_job_stored, open, commits, splits, rows) = Default::default();
         Self {
             path: resolve(path.as_ref()),
             table: "records".into(),
@@ -64,6 +68,7 @@ impl Sqlite {
             is_job_stored,
             open,
             commits,
+            splits,
             rows,
         }
     }
@@ -74,7 +79,42 @@ impl Sqlite {
     }
 
     fn connect(&self, may_create: bool) -> Result<Table> {
-        Table::open(&self.path, &self.table, self.job.as_deref().unwrap_or_default(), may_create)
+        let job = self.job.as_ref().map_or("", |job| &job.id);
+        Table::open(&self.path, &self.table, job, may_create)
+    }
+
+    fn kept(&self) -> Result<Kept> {
+        if self.path.exists() { self.connect(false)?.kept() } else { Ok(Kept::default()) }
+    }
+
+    /// The stored job if the table knows it, or else a new one.
+    fn find_job(&mut self, context: &Context) -> Result<Job> {
+        self.job = Job::load(context.store())?;
+        let (kept, stored) = (self.kept(), self.job.take());
+        let (path, table) = (self.path.clone().into(), self.table.clone());
+        self.is_job_stored = kept?.commits > 0;
+        match stored {
+            Some(job) if self.is_job_stored => {
+                let job = Job { path, ..job };
+                return context.store().commit(job.to_commit()).map(|()| job);
+            }
+            Some(job) if job.commits > 0 && (&job.path, &job.table) == (&path, &table) => {
+                tracing::warn!(
+                    "{} no longer has the rows that were written to it; they come again only after a reset",
+                    self.path.display()
+                )
+            }
+            _ => {}
+        }
+        Ok(Job { id: state::new_job(), path, table, commits: 0, is_open: false })
+    }
+
+    /// Notes in the store that it has all of the table's commits so far.
+    fn note_commits(&mut self, is_open: bool) -> Commit {
+        let commits = self.open.as_ref().map(|open| open.lock().table.commits()).or(self.commits);
+        let Some(job) = &mut self.job else { return Commit::new() };
+        (job.commits, job.is_open) = (commits.unwrap_or(0), is_open);
+        if self.is_job_stored { job.to_commit() } else { job.to_first_commit() }
     }
 
     fn opened(&mut self) -> Result<Arc<Mutex<Open>>> {
@@ -128,21 +168,16 @@ impl Sink for Sqlite {
         let was = self.open.take().map(|open| open.lock().table.commits());
         self.commits = was.or(self.commits);
         self.probe()?;
-        if self.job.is_none() {
-            self.job = state::load(context.store(), KEY)?;
-            self.is_job_stored = self.job.is_some();
-            self.job.get_or_insert_with(state::new_job);
-        }
-        let (commits, checkpoints) = match self.path.exists() {
-            true => self.connect(false)?.read_checkpoints()?,
-            false => Default::default(),
-        };
+        let job = self.job.clone().map_or_else(|| self.find_job(context), Ok)?;
+        self.job = Some(job.clone());
+        let kept = self.kept()?;
         // The commit that failed may have taken effect.
-        if self.commits.is_some_and(|seen| !(seen..=seen + 1).contains(&commits)) {
+        if self.commits.is_some_and(|seen| !(seen..=seen + 1).contains(&kept.commits)) {
             return Err(table::taken_over(&self.path));
         }
-        self.commits = Some(commits);
-        Ok(Recovered::InSink(checkpoints))
+        self.commits = Some(kept.commits);
+        *self.splits.lock() = kept.after(0).into_keys().collect();
+        job.checkpoints(&kept, context.store()).map(Recovered::InSink)
     }
 
     fn write(&mut self, _: &Context, split: &SplitId, records: Iter<'_>) -> Result<usize> {
@@ -157,12 +192,14 @@ impl Sink for Sqlite {
     }
 
     fn prepare(&mut self, context: &Context, checkpoints: &Checkpoints) -> Result<Prepared> {
-        if !self.is_job_stored {
-            context.store().commit(state::put(Commit::new(), KEY, &self.job))?;
-            self.is_job_stored = true;
-        }
         let (open, rows) = (self.opened()?, std::mem::take(&mut self.rows));
         let (checkpoints, store) = (checkpoints.clone(), context.store().clone());
+        let (mut intent, splits) = (self.note_commits(true), self.splits.clone());
+        for split in checkpoints.keys().filter(|split| splits.lock().insert((*split).clone())) {
+            intent = store.find(split)?.iter().fold(intent, job::note_start);
+        }
+        store.commit(intent)?;
+        self.is_job_stored = true;
         Ok(Prepared::later(move || {
             let open = &mut *open.lock();
             if open.turn_began.elapsed() >= LONGEST_TURN
@@ -171,9 +208,10 @@ impl Sink for Sqlite {
                 std::thread::sleep(TURN_OF_OTHERS.saturating_sub(open.last_commit.elapsed()));
                 open.turn_began = Instant::now();
             }
-            open.table.commit(&rows, &checkpoints, &store)?;
+            let ended = open.table.commit(&rows, &checkpoints, &store)?;
             open.last_commit = Instant::now();
-            Ok(Commit::new())
+            ended.iter().for_each(|split| _ = splits.lock().remove(split));
+            Ok(ended.iter().fold(Commit::new(), job::forget_start))
         }))
     }
 
@@ -182,9 +220,10 @@ impl Sink for Sqlite {
         self.opened()?.try_lock().map_or(Ok(()), |open| open.table.check_in_place())
     }
 
-    fn close(&mut self, _: &Context) -> Result<()> {
+    fn close(&mut self, context: &Context) -> Result<()> {
+        let closed = self.note_commits(false);
         self.open = None;
-        Ok(())
+        if self.is_job_stored { context.store().commit(closed) } else { Ok(()) }
     }
 }
 

@@ -13,7 +13,7 @@ use rusqlite::{
 use crate::sink::{Checkpoints, append_headers};
 use crate::sinks::state;
 use crate::source::Chunk;
-use crate::{Error, ErrorKind, Position, Record, Result, SourceStore, SplitId, Status};
+use crate::{Checkpoint, Error, ErrorKind, Position, Record, Result, SourceStore, SplitId, Status};
 
 const COLUMNS: &str = r#"rowid, split, "offset", "key", value, timestamp, headers"#;
 /// One statement for many rows is about twice as fast as one for each.
@@ -30,6 +30,7 @@ const OWN_TABLES: &str = "
     ) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS leftoff_checkpoints (
         tbl TEXT COLLATE NOCASE, job TEXT, split TEXT, checkpoint TEXT NOT NULL,
+        commits INTEGER NOT NULL,
         PRIMARY KEY (tbl, job, split)
     ) WITHOUT ROWID;";
 
@@ -41,6 +42,22 @@ pub(super) struct Table {
     commits: i64,
     /// How many checkpoints may be written before the next tidying.
     until_tidy: usize,
+}
+
+/// What the database has of a job.
+#[derive(Default)]
+pub(super) struct Kept {
+    pub commits: i64,
+    /// Each with the number of the commit that wrote it, from 1.
+    checkpoints: Vec<(SplitId, Checkpoint, i64)>,
+}
+
+impl Kept {
+    /// The checkpoints that were written after so many commits.
+    pub fn after(&self, commits: i64) -> Checkpoints {
+        let later = self.checkpoints.iter().filter(|(.., number)| *number > commits);
+        later.map(|(split, checkpoint, _)| (split.clone(), checkpoint.clone())).collect()
+    }
 }
 
 struct Names {
@@ -106,8 +123,7 @@ impl Table {
         }
     }
 
-    /// The job's count of commits, and its checkpoints.
-    pub fn read_checkpoints(&self) -> Result<(i64, Checkpoints)> {
+    pub fn kept(&self) -> Result<Kept> {
         if !self.has("leftoff_jobs")? {
             return Ok(Default::default());
         }
@@ -116,16 +132,17 @@ impl Table {
             let _snapshot = connection.unchecked_transaction()?;
             let sql = "SELECT commits FROM leftoff_jobs WHERE tbl = ? AND job = ?";
             let commits = connection.query_row(sql, job, |row| row.get(0)).optional()?;
-            let sql = "SELECT split, checkpoint FROM leftoff_checkpoints WHERE tbl = ? AND job = ?";
+            let sql = "SELECT split, checkpoint, commits FROM leftoff_checkpoints WHERE tbl = ? AND job = ?";
             let mut select = connection.prepare(sql)?;
-            let rows = select.query_map(job, |row| Ok((row.get(0)?, row.get(1)?)))?;
-            Ok((commits, rows.collect::<rusqlite::Result<Vec<(String, String)>>>()?))
+            let rows = select.query_map(job, |row| row.try_into())?;
+            Ok((commits, rows.collect::<rusqlite::Result<Vec<(String, String, i64)>>>()?))
         };
         let (commits, rows) = self.explained(read())?;
-        let decode = |(split, json): (String, String)| {
-            Ok((split.into(), state::decode("leftoff_checkpoints", json.as_bytes())?))
+        let decode = |(split, json, number): (String, String, i64)| {
+            Ok((split.into(), state::decode("leftoff_checkpoints", json.as_bytes())?, number))
         };
-        Ok((commits.unwrap_or(0), rows.into_iter().map(decode).collect::<Result<_>>()?))
+        let checkpoints = rows.into_iter().map(decode).collect::<Result<_>>()?;
+        Ok(Kept { commits: commits.unwrap_or(0), checkpoints })
     }
 
     /// Makes what is missing. `commits` is the count that the recovery found.
@@ -153,17 +170,18 @@ impl Table {
             .with_hint("its last rows are in the -wal file beside it; move a database only while nothing has it open"))
     }
 
+    /// Returns the splits that have ended, whose checkpoints it has dropped.
     pub fn commit(
         &mut self,
         rows: &[(SplitId, Chunk)],
         checkpoints: &Checkpoints,
         store: &SourceStore,
-    ) -> Result<()> {
+    ) -> Result<Vec<SplitId>> {
         self.check_in_place()?;
         self.until_tidy = self.until_tidy.saturating_sub(checkpoints.len());
         let mut ended = Vec::new();
         if self.until_tidy == 0 {
-            let kept = self.read_checkpoints()?.1;
+            let kept = self.kept()?.after(0);
             self.until_tidy = TIDY_EVERY + kept.len();
             for split in kept.into_keys() {
                 if store.find(&split)?.is_none_or(|found| found.status() == Status::Deleted) {
@@ -176,7 +194,7 @@ impl Table {
             return Err(taken_over(&self.names.path));
         }
         self.commits += 1;
-        Ok(())
+        Ok(ended)
     }
 
     /// Returns false, and writes nothing, if the job's count of commits is not ours.
@@ -226,8 +244,14 @@ impl Table {
         }
         for (split, checkpoint) in checkpoints {
             let json = serde_json::to_string(checkpoint).unwrap_or_default();
-            let sql = "REPLACE INTO leftoff_checkpoints VALUES (?, ?, ?, ?)";
-            transaction.prepare_cached(sql)?.execute([table, job, split.as_str(), &json])?;
+            let sql = "REPLACE INTO leftoff_checkpoints VALUES (?, ?, ?, ?, ?)";
+            transaction.prepare_cached(sql)?.execute(params![
+                table,
+                job,
+                split.as_str(),
+                json,
+                commits + 1
+            ])?;
         }
         let sql = "REPLACE INTO leftoff_jobs VALUES (?, ?, ?, ?)";
         transaction.prepare_cached(sql)?.execute(params![
@@ -300,7 +324,10 @@ impl Names {
                 | ErrorCode::FileLockingProtocolFailed,
             ) => ErrorKind::Io,
             Some(ErrorCode::ConstraintViolation | ErrorCode::TooBig | ErrorCode::TypeMismatch) => {
-                ErrorKind::Rejected
+                return Error::new(ErrorKind::Rejected, format!("{message}: {cause}")).with_hint(
+                    "if no row would fit, mend the table and skip nothing: any other column needs a \
+                     default, and in a STRICT table key and value need the type ANY",
+                );
             }
             Some(ErrorCode::DatabaseCorrupt) => ErrorKind::SinkFailed,
             Some(ErrorCode::NotADatabase | ErrorCode::ReadOnly) => ErrorKind::InvalidInput,

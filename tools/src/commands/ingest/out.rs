@@ -31,15 +31,15 @@ pub(super) struct Out {
     exec: Option<String>,
 
     /// The most in one batch of --exec: a number of records, or a size with a unit [default: 8MiB]
-    #[arg(long, value_name = "N|SIZE", requires = "exec", value_parser = batch_size)]
+    #[arg(long, value_name = "N|SIZE", requires = "exec", conflicts_with = "out", value_parser = batch_size)]
     batch_size: Option<BatchSize>,
 
     /// The longest that a batch of --exec waits for more records [default: 1s]
-    #[arg(long, value_name = "D", requires = "exec", value_parser = units::duration)]
+    #[arg(long, value_name = "D", requires = "exec", conflicts_with = "out", value_parser = units::duration)]
     batch_age: Option<Duration>,
 
     /// Kill the command of --exec after this long, which is a failure [default: 60s]
-    #[arg(long, value_name = "D", requires = "exec", value_parser = super::interval)]
+    #[arg(long, value_name = "D", requires = "exec", conflicts_with = "out", value_parser = super::interval)]
     exec_timeout: Option<Duration>,
 
     /// How to write a record [default: jsonl; for Kafka, raw]
