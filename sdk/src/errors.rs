@@ -3,7 +3,7 @@
 use crate::{Error, ErrorKind, Position, Remedy, ResetTo, SplitId};
 
 /// The error for a task that panicked or was cancelled.
-pub(crate) fn died(what: &str, cause: tokio::task::JoinError) -> Error {
+pub fn died(what: &str, cause: tokio::task::JoinError) -> Error {
     let how = if cause.is_panic() { "panicked" } else { "was cancelled" };
     Error::new(ErrorKind::Panicked, format!("{what} {how}")).with_cause(cause)
 }

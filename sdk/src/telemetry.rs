@@ -49,6 +49,11 @@ impl Meters {
         );
         metrics::describe_gauge!("leftoff_lag", "Offsets between a split's checkpoint and its end");
         metrics::describe_gauge!(
+            "leftoff_lag_seconds",
+            Unit::Seconds,
+            "How long a split's oldest uncommitted record has waited"
+        );
+        metrics::describe_gauge!(
             "leftoff_consecutive_errors",
             "Monitor checks that failed in a row"
         );
@@ -81,6 +86,10 @@ impl Meters {
     /// recorder can take as the series' end.
     pub fn lag(&self, split: &SplitId) -> Gauge {
         metrics::gauge!("leftoff_lag", "source" => self.source.clone(), "split" => split.to_string())
+    }
+
+    pub fn lag_seconds(&self, split: &SplitId) -> Gauge {
+        metrics::gauge!("leftoff_lag_seconds", "source" => self.source.clone(), "split" => split.to_string())
     }
 
     pub fn consecutive_errors(&self, of: &'static str, count: u32) {

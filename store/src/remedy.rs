@@ -45,6 +45,16 @@ pub enum Remedy {
     SkipRejected,
     /// Reset every split to its earliest position, which replays what an output has lost.
     Replay,
+    /// Reset every split to where a Kafka consumer group is, which skips what lies between.
+    FollowGroup {
+        /// Its name.
+        group: String,
+    },
+    /// Move a Kafka consumer group back to the store's checkpoints.
+    MoveGroup {
+        /// The source's URL, which names the group.
+        url: String,
+    },
     /// Raise one of the source's limits.
     RaiseLimit {
         /// The setting, such as `max.line.bytes`.
@@ -127,6 +137,8 @@ impl fmt::Display for Remedy {
             Self::SkipRejected => {
                 f.write_str("run with skip_rejected, which records each skip and goes on")
             }
+            Self::FollowGroup { group } => write!(f, "reset every split to group {group}"),
+            Self::MoveGroup { .. } => f.write_str("move the group back to the store's checkpoints"),
             Self::Replay => {
                 f.write_str("reset every split to the earliest position, to deliver it all again")
             }

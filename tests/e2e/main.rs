@@ -2,6 +2,7 @@
 
 mod dump;
 mod examples;
+mod faults;
 mod file;
 mod generator;
 mod harness;

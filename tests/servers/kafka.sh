@@ -32,7 +32,9 @@ listeners=PLAINTEXT://127.0.0.1:$plain,SSL://127.0.0.1:$ssl,\
 SASL_SSL://127.0.0.1:$sasl,CONTROLLER://127.0.0.1:$controller
 ssl.keystore.type=PEM
 ssl.keystore.location=$dir/keystore.pem
-sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256
+sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,OAUTHBEARER
+listener.name.sasl_ssl.oauthbearer.sasl.jaas.config=$security.oauthbearer.OAuthBearerLoginModule required;
+listener.name.sasl_ssl.oauthbearer.connections.max.reauth.ms=60000
 listener.name.sasl_ssl.plain.sasl.jaas.config=\
 $security.plain.PlainLoginModule required user_$user="$password";
 listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config=$security.scram.ScramLoginModule required;

@@ -18,12 +18,18 @@ pulsar_is_ready() {
     curl --noproxy '*' --fail --max-time 20 "http://127.0.0.1:$1/admin/v2/namespaces/pulsar/system"
 }
 
+pulsar_build_feed() {
+    need default-jdk-headless has javac
+    javac -Xlint:all,-path,-classfile -Werror -proc:none -cp "${pulsar_jars:?}/*" -d "$1" "$pulsar_files/Feed.java"
+}
+
 server_install() {
     # The pulsar crate runs it to build.
     need protobuf-compiler has protoc
     need openssl has openssl
     need curl has curl
     maven_install pulsar_jars pulsar "$pulsar_files/pom.xml"
+    cached pulsar_feed pulsar-feed "$(<"$pulsar_files/Feed.java")" pulsar_build_feed
 }
 
 server_start() {
@@ -60,5 +66,6 @@ END
     provide LEFTOFF_TEST_PULSAR_SSL "127.0.0.1:$ssl"
     provide LEFTOFF_TEST_PULSAR_WEB "127.0.0.1:$web"
     provide LEFTOFF_TEST_PULSAR_TOKEN "$(pulsar_token "$key" reader)"
+    provide LEFTOFF_TEST_PULSAR_FEED "${pulsar_feed:?}:$pulsar_jars/*"
     provide LEFTOFF_TEST_PULSAR_PASSWORD "$password"
 }

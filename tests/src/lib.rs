@@ -7,6 +7,7 @@ mod consume;
 pub mod kafka;
 mod kills;
 pub mod kinesis;
+pub mod proxy;
 mod random;
 pub mod server;
 mod tool;

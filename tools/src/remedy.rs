@@ -122,6 +122,16 @@ impl Wording<'_> {
             Remedy::Replay => {
                 ("replay the source", self.change("reset", "--all-splits --to-earliest"))
             }
+            Remedy::FollowGroup { group } => (
+                "skip to the group's offsets",
+                self.change("reset", &format!("--all-splits {}", flag("--to-group", group))),
+            ),
+            Remedy::MoveGroup { url } => {
+                let dump =
+                    format!("{} --format kafka-csv -- {}", command("dump"), word(self.source));
+                let reset = self.change("reset", &format!("{} --from-file -", flag("--url", url)));
+                ("move the group back", format!("{dump} | {reset}"))
+            }
             Remedy::RaiseLimit { setting, .. } => {
                 ("raise the limit", format!("leftoff ingest … {}", setting_flag(setting)))
             }

@@ -225,6 +225,43 @@ pub(super) async fn expiry_fails_and_auto_reset_records_a_gap(
     Ok(true)
 }
 
+pub(super) async fn a_restored_log_is_never_read_on_in_silence(
+    rig: &mut Rig<impl Fixture>,
+) -> Result<bool> {
+    if !rig.fixture.back_up().await? {
+        return Ok(true);
+    }
+    rig.append(10).await?;
+    rig.run_to_end().await?;
+    rig.fixture.restore().await?;
+    // Past the checkpoint again, so that the log's end shows nothing.
+    rig.append(40).await?;
+    let kind = rig.run_to_end().await.err().map(|error| error.kind());
+    let is_seen =
+        matches!(kind, Some(ErrorKind::Diverged | ErrorKind::Replaced | ErrorKind::Expired));
+    rig.require(is_seen, format_args!("the run stops for a decision, and not with {kind:?}"));
+    Ok(true)
+}
+
+pub(super) async fn no_secret_reaches_the_store(rig: &mut Rig<impl Fixture>) -> Result<bool> {
+    for secret in rig.fixture.secrets() {
+        rig.append(2).await?;
+        rig.run_to_end().await?;
+        let snapshot = rig.store.snapshot()?;
+        for source in snapshot.sources()? {
+            let mut stored = Vec::from(source.url().unwrap_or_default());
+            for split in snapshot.splits(source.name()) {
+                let split = split?;
+                let opaque = split.checkpoint().map(|at| [at.identity(), at.detail()].concat());
+                stored.extend(split.id().bytes().chain(opaque.into_iter().flatten()));
+            }
+            let is_stored = String::from_utf8_lossy(&stored).contains(&secret);
+            rig.require(!is_stored, format_args!("no secret is in the URL or a checkpoint"));
+        }
+    }
+    Ok(true)
+}
+
 pub(super) async fn replacement_is_never_read_as_the_same_log(
     rig: &mut Rig<impl Fixture>,
 ) -> Result<bool> {

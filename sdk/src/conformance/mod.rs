@@ -56,12 +56,28 @@ pub trait Fixture {
     async fn replace(&mut self) -> Result<bool> {
         Ok(false)
     }
+
+    /// Copies the server's data as a backup would, and returns true; or false if it can't.
+    async fn back_up(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Puts the server back to that copy.
+    async fn restore(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// The passwords and tokens that [`source`](Self::source) is given.
+    fn secrets(&self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 /// Runs every check, each on a new fixture and with a new store under `scratch`. Returns the names
 /// of the checks that don't apply to this source, for the caller to assert on. The checks of
 /// [fixed positions](crate::source::Capabilities::fixed_positions) are run only for a source that
-/// declares them, and are never among these.
+/// declares them, and are never among these. Nor are those that need [`Fixture::back_up`] or
+/// [`Fixture::secrets`].
 ///
 /// A check that has waited 3 seconds for the source or the fixture says so on stderr, past the test
 /// harness's capture, and again at least every 15 seconds.
@@ -101,6 +117,8 @@ pub async fn run<F: Fixture>(
         reset_to_a_record_reads_it_first,
         expiry_fails_and_auto_reset_records_a_gap,
         replacement_is_never_read_as_the_same_log,
+        a_restored_log_is_never_read_on_in_silence,
+        no_secret_reaches_the_store,
     );
     if has_fixed_positions {
         check!(only_a_held_record_comes_again, a_follower_says_when_it_has_caught_up);

@@ -182,13 +182,18 @@ impl Handle {
             let last_commit = machine
                 .last_commit()
                 .and_then(|at| Timestamp::now().checked_sub(at.elapsed()).ok());
-            Health { state, cause, last_commit, splits: machine.progress() }
+            Health {
+                state,
+                cause,
+                last_commit,
+                splits: machine.progress(std::time::Instant::now()),
+            }
         })
     }
 
     /// Each split that is being read, by name.
     pub fn splits(&self) -> Vec<SplitProgress> {
-        self.hub.look(Machine::progress)
+        self.hub.look(|machine| machine.progress(std::time::Instant::now()))
     }
 
     /// What the source can't read on in just now. See [`Event::Held`](crate::Event::Held).

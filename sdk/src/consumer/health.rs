@@ -1,6 +1,7 @@
 //! What a consumer is doing, for a person or a probe.
 
 use std::fmt;
+use std::time::Duration;
 
 use crate::{Error, Position, SplitId, Timestamp};
 
@@ -77,6 +78,7 @@ pub struct SplitProgress {
     pub(super) read: Position,
     pub(super) committed: Position,
     pub(super) lag: Option<u64>,
+    pub(super) time_behind: Duration,
     pub(super) is_paused: bool,
 }
 
@@ -99,6 +101,12 @@ impl SplitProgress {
     /// The offsets from the checkpoint to the split's end, if the source reports that.
     pub fn lag(&self) -> Option<u64> {
         self.lag
+    }
+
+    /// How long the oldest record that is not committed has waited: since its own time, or if it has
+    /// none, since the consumer learnt of it.
+    pub fn time_behind(&self) -> Duration {
+        self.time_behind
     }
 
     /// Whether the application has paused it.

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::{Request, Select, To};
-use crate::source::{Known, Source, Target, within};
-use crate::{Checkpoint, Error, ErrorKind, Inherit, Position, Split, SplitId, Status};
+use crate::source::{Backlog, Known, Source, Target, within};
+use crate::{Checkpoint, Error, ErrorKind, Inherit, Position, Split, SplitId, Status, Timestamp};
 
 /// A source that has listed its splits is within reach, and may need a call for each of them.
 const PATIENCE_TO_LOCATE: u32 = 4;
@@ -23,7 +23,9 @@ pub(super) struct Listed {
     pub parents: Vec<SplitId>,
     pub inherit: Inherit,
     pub earliest: Option<Checkpoint>,
+    pub first_change: Option<Checkpoint>,
     pub latest: Option<Checkpoint>,
+    pub backlog: Backlog,
     /// Where the request's time or group is.
     pub located: Option<Checkpoint>,
     /// A stored checkpoint, with the source's answer to [`Target::Stored`].
@@ -82,7 +84,22 @@ impl Survey {
             return Self { listed: BTreeMap::new(), seekable: false, failure };
         }
         let wanted = |id: &SplitId| stored.get(id).is_some_and(is_unfinished);
-        Self::ask(source, stored, wanted, None, true, patience).await
+        let mut survey = Self::ask(source, stored, wanted, None, true, patience).await;
+        let is_readable = |split: &&Split| {
+            split.status() == Status::Active && survey.condition(split) == Some(Condition::Readable)
+        };
+        let place = |split: &Split| Some((split.id().clone(), split.checkpoint()?.clone()));
+        let places = Vec::from_iter(stored.iter().filter(is_readable).filter_map(place));
+        let patience = patience.saturating_mul(PATIENCE_TO_LOCATE);
+        match within(patience, source.backlog(&places)).await {
+            Ok(backlogs) => places.into_iter().zip(backlogs).for_each(|((id, _), backlog)| {
+                survey.listed.entry(id).and_modify(|listed| listed.backlog = backlog);
+            }),
+            Err(error) => {
+                tracing::warn!("can't find the unread records' times: {}", error.summary())
+            }
+        }
+        survey
     }
 
     /// The survey of a source that can't be asked. Positions and shifts still work, unchecked.
@@ -107,13 +124,27 @@ impl Survey {
         self.failure.is_none().then_some(condition)
     }
 
-    /// The offsets between a split's position and its end, where both are known and in one log.
+    /// The offsets between a split's position and its end, where both are known and in one log, or
+    /// else the source's [own measure](Backlog::amount).
     pub fn lag(&self, split: &Split) -> Option<u64> {
         if split.status() == Status::Finished {
             return Some(0);
         }
         let listed = self.listed.get(split.id()).filter(|listed| !listed.replaces(split))?;
-        listed.latest.as_ref()?.position().offset()?.checked_sub(listed.offset_of(split)?)
+        let offsets =
+            || listed.latest.as_ref()?.position().offset()?.checked_sub(listed.offset_of(split)?);
+        offsets().or(listed.backlog.amount)
+    }
+
+    /// How long a split's first unread record has waited. If the source gives no time for it, that
+    /// is taken to be since the checkpoint last moved.
+    pub fn time_behind(&self, split: &Split) -> Option<Duration> {
+        let backlog = self.listed.get(split.id()).map(|listed| listed.backlog).unwrap_or_default();
+        let since = match (backlog.since, backlog.amount.or(self.lag(split))) {
+            (None, Some(0)) => return Some(Duration::ZERO),
+            (since, amount) => since.or(amount.map(|_| split.updated()))?,
+        };
+        Some(Timestamp::now().duration_since(since).try_into().unwrap_or_default())
     }
 
     async fn ask(
@@ -159,7 +190,10 @@ impl Survey {
                 listed.judged = Some((at.clone(), found.into_iter().next().flatten()));
             }
             // The end comes last, so that no other answer is past it.
-            let targets = [Target::Earliest].into_iter().chain(target).chain([Target::Latest]);
+            let first_change = capabilities.locates_first_change.then_some(Target::FirstChange);
+            let targets = [Some(Target::Earliest), first_change, target, Some(Target::Latest)]
+                .into_iter()
+                .flatten();
             for target in targets.filter(|_| !ids.is_empty()) {
                 let patience = patience.saturating_mul(PATIENCE_TO_LOCATE);
                 let found = match within(patience, source.locate(&ids, target.clone())).await {
@@ -174,6 +208,7 @@ impl Survey {
                 for (id, found) in ids.iter().zip(found) {
                     listed.entry(id.clone()).and_modify(|listed| match target {
                         Target::Earliest => listed.earliest = found,
+                        Target::FirstChange => listed.first_change = found,
                         Target::Latest => listed.latest = found,
                         _ => listed.located = found,
                     });
@@ -219,8 +254,9 @@ impl Listed {
 
     /// The ends that `at` can be compared with: positions of different phases have no order.
     pub fn bounds(&self, at: &Checkpoint) -> [Option<&Checkpoint>; 2] {
-        [&self.earliest, &self.latest]
-            .map(|end| end.as_ref().filter(|end| end.phase() == at.phase()))
+        let [earliest, first_change, latest] = [&self.earliest, &self.first_change, &self.latest]
+            .map(|end| end.as_ref().filter(|end| end.phase() == at.phase()));
+        [earliest.or(first_change), latest]
     }
 
     fn condition(&self, split: &Split) -> Condition {

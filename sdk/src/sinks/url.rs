@@ -9,9 +9,8 @@ use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use percent_encoding::percent_decode;
-
 use crate::sink::{Format, Formatter, Guarantee, ValueAs};
+use crate::source::kit::{Address, Query, check_is_path};
 use crate::{Error, ErrorKind, Result, Sink, units};
 
 /// What a URL leaves unsaid, for [`from_url`]. An option that the URL's sink does not have is an
@@ -111,13 +110,13 @@ pub fn from_url(url: impl AsRef<OsStr>, options: &UrlOptions) -> Result<Box<dyn 
         #[cfg(feature = "file")]
         (None, b"-") => Ok(Box::new(super::Stream::stdout().format(options.formatter()?))),
         #[cfg(feature = "file")]
-        (None, path) => file(OsStr::from_bytes(path).as_ref(), options),
+        (None, _) => check_is_path(url.as_ref().as_ref()).and_then(|()| file(url.as_ref().as_ref(), options)),
         #[cfg(feature = "file")]
         (Some("file"), rest) => file(local_path("file", rest)?, options),
         #[cfg(feature = "file")]
         (Some("dir"), rest) => dir(rest, options),
         #[cfg(feature = "kafka")]
-        (Some("kafka"), rest) => kafka(rest, options),
+        (Some("kafka"), _) => kafka(&url.as_ref().to_string_lossy(), options),
         #[cfg(feature = "sqlite")]
         (Some("sqlite"), rest) => sqlite(rest, options),
         (Some(scheme), _) if ["kafka", "sqlite"].contains(&scheme) => Err(lacks(scheme)),
@@ -155,42 +154,19 @@ fn local_path<'a>(scheme: &str, rest: &'a [u8]) -> Result<&'a Path> {
     }
 }
 
-/// The values of `keys` in a query. An error repeats none, as one may be a secret.
-fn parameters<const N: usize>(
-    query: Option<&[u8]>,
-    keys: [&str; N],
-) -> Result<[Option<String>; N]> {
-    let mut values = [const { None }; N];
-    for pair in query
-        .into_iter()
-        .flat_map(|query| query.split(|byte| *byte == b'&'))
-        .filter(|p| !p.is_empty())
-    {
-        let (key, value) = split_once(pair, b'=');
-        let place = keys
-            .iter()
-            .position(|known| known.as_bytes() == key)
-            .filter(|at| values[*at].is_none());
-        let value = value.and_then(|value| percent_decode(value).decode_utf8().ok());
-        let Some((place, value)) = place.zip(value) else {
-            let key = String::from_utf8_lossy(key);
-            return Err(Error::invalid(format!("the output's URL can't take {key:?} like that"))
-                .with_hint(format!("it takes {}, each once and as KEY=VALUE", keys.join(", "))));
-        };
-        values[place] = Some(value.into_owned());
-    }
-    Ok(values)
+fn query(query: Option<&[u8]>, form: &str, keys: &[&str]) -> Result<Query> {
+    Query::parse(&String::from_utf8_lossy(query.unwrap_or_default()), form, keys)
 }
 
 fn parsed<T: Default + PartialEq>(
     key: &str,
-    text: Option<String>,
+    text: Option<&str>,
     parse: fn(&str) -> Result<T, String>,
 ) -> Result<Option<T>> {
     let positive = |value| {
         Some(value).filter(|value| *value != T::default()).ok_or("it can't be zero".to_owned())
     };
-    let value = text.map(|text| parse(&text).and_then(positive)).transpose();
+    let value = text.map(|text| parse(text).and_then(positive)).transpose();
     value.map_err(|why| Error::invalid(format!("the output's {key} is not valid: {why}")))
 }
 
@@ -213,16 +189,18 @@ fn file(path: &Path, options: &UrlOptions) -> Result<Box<dyn Sink>> {
 #[cfg(feature = "file")]
 fn dir(rest: &[u8], options: &UrlOptions) -> Result<Box<dyn Sink>> {
     use super::{Compression, Dir};
-    let (path, query) = split_once(rest, b'?');
-    let [size, age, compress, keep] = parameters(query, ["size", "age", "compress", "keep"])?;
-    let compression = match compress.as_deref() {
+    const FORM: &str = "dir:PATH?size=64MiB&age=1h&compress=zstd&keep=10GiB";
+    let (path, rest) = split_once(rest, b'?');
+    let query = query(rest, FORM, &["size", "age", "compress", "keep"])?;
+    let (size, age, keep) = (query.only("size")?, query.only("age")?, query.only("keep")?);
+    let compression = match query.only("compress")? {
         None | Some("none") => Compression::None,
         Some("gzip") => Compression::Gzip,
         Some("zstd") => Compression::Zstd,
         Some(_) => return Err(Error::invalid("the output's compress takes gzip, zstd or none")),
     };
     // A bare number could be meant as a count of files, and would delete nearly all.
-    if keep.as_ref().is_some_and(|keep| keep.trim().ends_with(|c: char| c.is_ascii_digit())) {
+    if keep.is_some_and(|keep| keep.trim().ends_with(|c: char| c.is_ascii_digit())) {
         return Err(Error::invalid("the output's keep is a size, and needs a unit, as in 10GiB"));
     }
     let mut dir =
@@ -233,32 +211,30 @@ fn dir(rest: &[u8], options: &UrlOptions) -> Result<Box<dyn Sink>> {
 }
 
 #[cfg(feature = "kafka")]
-fn kafka(rest: &[u8], options: &UrlOptions) -> Result<Box<dyn Sink>> {
+fn kafka(url: &str, options: &UrlOptions) -> Result<Box<dyn Sink>> {
     use super::Kafka;
-    let bad = |why: &str| {
-        Error::invalid(format!("the Kafka output {why}"))
-            .with_hint("its form is kafka://host:9092[,host]/topic[?guarantee=at-least-once]")
-    };
-    // A password may hold any of the marks that the URL is cut at.
-    if rest.contains(&b'@') {
+    const FORM: &str = "kafka://host:9092[,host]/topic[?guarantee=at-least-once]";
+    if url.contains('@') {
         return Err(Error::invalid("a Kafka address can't hold a login")
             .with_hint("give the output the settings sasl.username and sasl.password"));
     }
-    let (rest, query) =
-        split_once(rest.strip_prefix(b"//").ok_or_else(|| bad("must start with kafka://"))?, b'?');
-    let rest = String::from_utf8_lossy(rest);
-    let (brokers, topic) = rest.split_once('/').ok_or_else(|| bad("names no topic"))?;
-    let guarantee = match parameters(query, ["guarantee"])?[0].as_deref() {
+    let address = crate::kafka_client::address(url, FORM, &["guarantee"])?;
+    if address.path.is_empty() {
+        return Err(Address::refuse("names no topic", FORM));
+    }
+    let guarantee = match address.query.only("guarantee")? {
         None | Some("exactly-once") => Guarantee::ExactlyOnce,
         Some("at-least-once") => Guarantee::AtLeastOnce,
-        Some(_) => return Err(bad("has the guarantee exactly-once or at-least-once")),
+        Some(_) => {
+            return Err(Address::refuse("has the guarantee exactly-once or at-least-once", FORM));
+        }
     };
     if options.format == Some(Format::Raw0) {
         return Err(Error::invalid(
             "Kafka keeps records apart by itself, so the option `format` is raw or jsonl",
         ));
     }
-    let kafka = Kafka::new(brokers, topic.strip_suffix('/').unwrap_or(topic)).guarantee(guarantee);
+    let kafka = Kafka::new(address.hosts.join(","), address.path).guarantee(guarantee);
     let kafka = options
         .value_in(options.format.unwrap_or(Format::Raw))?
         .into_iter()
@@ -279,8 +255,9 @@ fn sqlite(rest: &[u8], options: &UrlOptions) -> Result<Box<dyn Sink>> {
         let message = "SQLite gets a row for each record, so the option `format` and the option `value` don't apply";
         return Err(Error::invalid(message));
     }
-    let (path, query) = split_once(rest, b'?');
-    let [table] = parameters(query, ["table"])?;
+    let (path, rest) = split_once(rest, b'?');
+    let query = query(rest, "sqlite:PATH?table=NAME", &["table"])?;
+    let table = query.only("table")?;
     Ok(Box::new(
         table
             .into_iter()

@@ -4,7 +4,7 @@ use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 
-use super::{Capabilities, Known, Link, Source, SplitInfo, Target};
+use super::{Backlog, Capabilities, Known, Link, Source, SplitInfo, Target};
 use crate::{Checkpoint, Result, SplitId};
 
 type Boxed<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + Send + 'a>>;
@@ -17,6 +17,7 @@ trait Erased: Send + Sync {
         splits: &'a [SplitId],
         at: Target,
     ) -> Boxed<'a, Vec<Option<Checkpoint>>>;
+    fn backlog<'a>(&'a self, stored: &'a [(SplitId, Checkpoint)]) -> Boxed<'a, Vec<Backlog>>;
     fn read(&self, link: Link) -> Boxed<'_, ()>;
 }
 
@@ -35,6 +36,10 @@ impl<S: Source> Erased for S {
         at: Target,
     ) -> Boxed<'a, Vec<Option<Checkpoint>>> {
         Box::pin(Source::locate(self, splits, at))
+    }
+
+    fn backlog<'a>(&'a self, stored: &'a [(SplitId, Checkpoint)]) -> Boxed<'a, Vec<Backlog>> {
+        Box::pin(Source::backlog(self, stored))
     }
 
     fn read(&self, link: Link) -> Boxed<'_, ()> {
@@ -71,6 +76,10 @@ impl Source for AnySource {
             )));
         }
         Ok(found)
+    }
+
+    async fn backlog(&self, stored: &[(SplitId, Checkpoint)]) -> Result<Vec<Backlog>> {
+        self.0.backlog(stored).await
     }
 
     async fn read(&self, link: Link) -> Result<()> {

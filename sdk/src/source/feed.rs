@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Chunk, SplitInfo};
 use crate::consumer::driver::Hub;
 use crate::consumer::machine::{Closing, FeedId, FeedInput, Input};
-use crate::{Checkpoint, Error, ErrorKind, Next, Position, Result, SplitId};
+use crate::{Checkpoint, Error, ErrorKind, Next, Position, Result, SplitId, Timestamp};
 
 /// The right to send one split's records, from [`start`](Self::start) on.
 ///
@@ -66,7 +66,9 @@ impl Feed {
     /// As [`send`](Self::send) without the wait, for a source that has seen
     /// [room](super::Link::has_room) since its last read from the server.
     pub fn send_now(&self, chunk: Chunk, next: impl Into<Next>) -> Result<()> {
-        self.ask(FeedInput::Chunk(self.hub.slice(chunk), next.into()))
+        let written = chunk.iter().next().and_then(|first| first.timestamp());
+        let age = written.and_then(|at| Timestamp::now().duration_since(at).try_into().ok());
+        self.ask(FeedInput::Chunk(self.hub.slice(chunk), next.into(), age.unwrap_or_default()))
     }
 
     fn ask(&self, input: FeedInput) -> Result<()> {
@@ -92,7 +94,8 @@ impl Feed {
         self.ask(FeedInput::PossibleGap(how.to_string(), next.into()))
     }
 
-    /// Reports the split's end as an offset, from which lag and progress are worked out.
+    /// Reports the split's end as an offset, from which lag and progress are worked out. A position
+    /// such as `at:7.2` counts as its first number.
     pub fn set_end(&self, end: u64) {
         self.tell(FeedInput::EndOffset(end));
     }

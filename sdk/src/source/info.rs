@@ -20,6 +20,7 @@ pub struct Capabilities {
     pub(crate) fixed_positions: bool,
     has_times: bool,
     pub(crate) locates_stored: bool,
+    pub(crate) locates_first_change: bool,
     pub(crate) lists_in_pages: bool,
     pub(crate) list_interval: Duration,
     pub(crate) kept_tombstones: Option<usize>,
@@ -45,6 +46,7 @@ impl Capabilities {
             fixed_positions: false,
             has_times: true,
             locates_stored: false,
+            locates_first_change: false,
             lists_in_pages: false,
             list_interval: Duration::from_secs(30),
             kept_tombstones: None,
@@ -108,6 +110,12 @@ impl Capabilities {
     /// [reset](crate::reset) asks it for [`Target::Stored`].
     pub fn locates_stored(self) -> Self {
         Self { locates_stored: true, ..self }
+    }
+
+    /// Its earliest position is a snapshot's, and the changes after that may be gone. So a
+    /// [reset](crate::reset) asks it for [`Target::FirstChange`].
+    pub fn locates_first_change(self) -> Self {
+        Self { locates_first_change: true, ..self }
     }
 
     /// Its listing takes any number of requests or file operations, and it gives up by itself on a
@@ -210,6 +218,9 @@ fn kind(url: &str) -> &str {
 pub enum Target {
     /// The first record that it still holds.
     Earliest,
+    /// The first record that it still holds outside a snapshot. It is only asked of a source that
+    /// [says so](Capabilities::locates_first_change).
+    FirstChange,
     /// After its last record.
     Latest,
     /// The first record at or after a time.
@@ -308,13 +319,15 @@ impl SplitInfo {
 pub struct Known {
     splits: Vec<Split>,
     dropped: u64,
+    url: Option<String>,
 }
 
 impl Known {
     /// What an open store holds for a source now.
     pub fn of(source: &SourceStore) -> Result<Self> {
         let (splits, dropped) = source.splits_and_dropped()?;
-        Ok(Self::from_iter(splits).with_dropped(dropped))
+        let url = source.info()?.and_then(|info| info.url().map(Into::into));
+        Ok(Self { url, dropped, ..Self::from_iter(splits) })
     }
 
     /// What a snapshot holds for a source.
@@ -327,6 +340,11 @@ impl Known {
     #[must_use]
     pub fn with_dropped(self, dropped: u64) -> Self {
         Self { dropped, ..self }
+    }
+
+    /// The [URL](Capabilities::with_url) of the last run, if this is [of](Self::of) an open store.
+    pub fn url(&self) -> Option<&str> {
+        self.url.as_deref()
     }
 
     /// One split.
@@ -352,6 +370,6 @@ impl FromIterator<Split> for Known {
     fn from_iter<I: IntoIterator<Item = Split>>(splits: I) -> Self {
         let mut splits = Vec::from_iter(splits);
         splits.sort_by(|a, b| a.id().cmp(b.id()));
-        Self { splits, dropped: 0 }
+        Self { splits, dropped: 0, url: None }
     }
 }

@@ -2,17 +2,20 @@
 //!
 //! A [`Source`] lists its splits, finds positions in them, and reads. It never sees the store,
 //! never resets, and is the only one to turn a record into the position after it. The consumer
-//! does the rest: leases, acks, commits, lineage, retries and back-pressure. Check yours with
-//! [`conformance`](crate::conformance).
+//! does the rest: leases, acks, commits, lineage, retries and back-pressure. The [`kit`] has URLs,
+//! connections and TLS. Check your source with [`conformance`](crate::conformance).
 
 mod any;
+mod backlog;
 mod feed;
 mod info;
+pub mod kit;
 mod link;
 
 use std::time::Duration;
 
 pub use any::AnySource;
+pub use backlog::Backlog;
 pub use feed::Feed;
 pub(crate) use info::Presence;
 pub use info::{Capabilities, Known, SplitInfo, Target};
@@ -24,8 +27,8 @@ use crate::{Checkpoint, Error, ErrorKind, Result, SplitId};
 /// A set of logs to read.
 ///
 /// An error that [is transient](crate::ErrorKind::is_transient) is retried with back-off, and any
-/// other stops the consumer. [`list`](Self::list) has succeeded before the other two are called,
-/// and all three may run at once.
+/// other stops the consumer. [`list`](Self::list) has succeeded before the others are called,
+/// and all may run at once.
 pub trait Source: Send + Sync + 'static {
     /// What it can do, and where it reads from.
     fn capabilities(&self) -> Capabilities {
@@ -43,6 +46,15 @@ pub trait Source: Send + Sync + 'static {
         splits: &[SplitId],
         at: Target,
     ) -> impl Future<Output = Result<Vec<Option<Checkpoint>>>> + Send;
+
+    /// One answer for each of `stored`: what the split holds after that checkpoint. It is for showing
+    /// the lag, so it must move nothing. Where it gives no time, the checkpoint's own age is shown.
+    fn backlog(
+        &self,
+        stored: &[(SplitId, Checkpoint)],
+    ) -> impl Future<Output = Result<Vec<Backlog>>> + Send {
+        std::future::ready(Ok(vec![Backlog::default(); stored.len()]))
+    }
 
     /// Reads every feed that `link` starts, until [`Command::Close`]. After a transient error it
     /// is called again, and each feed starts after the last record that was sent.

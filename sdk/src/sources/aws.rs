@@ -37,6 +37,23 @@ impl Access {
     }
 }
 
+/// Whether an error's code says that the credentials have expired or are not accepted. A provider
+/// reads its files only once, so they are then looked for anew.
+pub(super) fn refuses_credentials(code: &str) -> bool {
+    let codes = [
+        "ExpiredToken",
+        "InvalidToken",
+        "InvalidTokenId",
+        "TokenRefreshRequired",
+        "InvalidAccessKeyId",
+        "SignatureDoesNotMatch",
+        "InvalidClientTokenId",
+        "UnrecognizedClient",
+        "InvalidSignature",
+    ];
+    codes.contains(&code.trim_end_matches("Exception"))
+}
+
 /// Whether it could name a region, a stream or a bucket.
 pub(super) fn is_name(name: &str) -> bool {
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte);

@@ -17,8 +17,6 @@ mod lines;
 mod mqtt;
 #[cfg(feature = "nats")]
 mod nats;
-#[cfg(feature = "_net")]
-mod net;
 mod new_record;
 #[cfg(feature = "nexmark")]
 mod nexmark;
@@ -47,8 +45,6 @@ pub use kinesis::Kinesis;
 pub use mqtt::Mqtt;
 #[cfg(feature = "nats")]
 pub use nats::Nats;
-#[cfg(feature = "_net")]
-pub use net::Tls;
 pub use new_record::NewRecord;
 #[cfg(feature = "nexmark")]
 pub use nexmark::Nexmark;
@@ -63,3 +59,6 @@ pub use pulsar::Pulsar;
 pub use s3::S3;
 pub use scripted::Scripted;
 pub use url::UrlOptions;
+
+#[cfg(feature = "net")]
+pub use crate::source::kit::Tls;

@@ -75,7 +75,7 @@ impl UrlOptions {
     }
 
     /// Refuses the options that are set and not among `allowed`, by their methods' names.
-    pub(super) fn allow_only(&self, source: &str, allowed: &[&str]) -> Result<()> {
+    pub fn allow_only(&self, source: &str, allowed: &[&str]) -> Result<()> {
         let given = [
             ("set", !self.settings.is_empty()),
             ("group", self.group.is_some()),
@@ -91,13 +91,9 @@ impl UrlOptions {
             None => Ok(()),
         }
     }
-}
 
-#[cfg(feature = "_net")]
-#[cfg_attr(not(feature = "all-sources"), allow(dead_code, reason = "each source uses a part"))]
-impl UrlOptions {
     /// Refuses every option but settings, and every setting that is not in one of `keys`.
-    pub(super) fn allow_settings(&self, source: &str, keys: &[&[&str]]) -> Result<()> {
+    pub fn allow_settings(&self, source: &str, keys: &[&[&str]]) -> Result<()> {
         self.allow_only(source, &["set"])?;
         let keys = keys.concat();
         match self.settings.iter().find(|(key, _)| !keys.contains(&key.as_str())) {
@@ -108,7 +104,7 @@ impl UrlOptions {
     }
 
     /// The last value given for a setting.
-    pub(super) fn get(&self, key: &str) -> Option<&str> {
+    pub fn get(&self, key: &str) -> Option<&str> {
         self.settings.iter().rfind(|(name, _)| name == key).map(|(_, value)| value.as_str())
     }
 }
@@ -176,7 +172,13 @@ impl AnySource {
     pub fn from_url(url: &str, options: &UrlOptions) -> Result<Self> {
         match scheme(url) {
             #[cfg(feature = "file")]
-            "file" => super::Files::from_url(url, options).map(Self::new),
+            "file" => {
+                let first = Some(url.as_ref()).filter(|_| !url.starts_with("file:"));
+                let mut paths =
+                    first.into_iter().chain(options.more_paths.iter().map(PathBuf::as_path));
+                paths.try_for_each(crate::source::kit::check_is_path)?;
+                super::Files::from_url(url, options).map(Self::new)
+            }
             "gen" => Generator::from_url(url, options).map(Self::new),
             #[cfg(feature = "kafka")]
             "kafka" => super::Kafka::from_url(url, options).map(Self::new),

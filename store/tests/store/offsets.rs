@@ -167,3 +167,31 @@ fn kcl_checkpoints_are_last_read_and_a_partial_scan_is_refused() {
     assert_eq!(show(&scan, &ReadOptions::new().last_read(true)).unwrap(), expected);
     assert_refused(&scan.replace("\"Count\"", "\"NextToken\""), "only one page");
 }
+
+#[test]
+fn spark_s_own_file_an_old_describe_table_and_rpk_s_blocks_are_read_as_they_are() {
+    let log = format!("v1\n{{\"batchWatermarkMs\":0,\"conf\":{{}}}}\n{SPARK}");
+    assert_eq!(read(&log), CLEAN);
+    assert_refused(&format!("{log}\n{SPARK}"), "several sources");
+    assert_eq!(read(DESCRIBE.replace("2          -      ", "2          unknown")), CLEAN);
+    let block = |group: &str, offset: u64| {
+        format!(
+            "GROUP        {group}\nCOORDINATOR  0\nSTATE        Empty\nBALANCER\nMEMBERS      0\nTOTAL-LAG    8\n\n\
+             TOPIC   PARTITION  CURRENT-OFFSET  LOG-END-OFFSET  LAG  MEMBER-ID  CLIENT-ID  HOST\n\
+             orders  0          {offset}        50              8\n\n"
+        )
+    };
+    let blocks = block("day", 7) + &block("night", 42) + &block("dawn", 9);
+    assert_eq!(
+        show(&blocks, &ReadOptions::new().group("night".to_owned())).unwrap(),
+        "orders:0=42"
+    );
+    assert_refused(&blocks, "several groups");
+}
+
+#[test]
+fn a_name_and_three_numbers_with_no_header_are_ambiguous_unless_a_group_is_named() {
+    assert_refused("orders,0,4200,5000\n", "a column more");
+    let options = ReadOptions::new().group("orders".to_owned());
+    assert_eq!(show("orders,0,4200,5000\n", &options).unwrap(), "0:4200=5000");
+}

@@ -116,3 +116,20 @@ fn the_soft_limit_of_open_files_is_raised_to_the_hard_one() {
     let expected = ["Max", "open", "files", "300", "300", "files"];
     assert!(limits.lines().any(|line| line.split_whitespace().eq(expected)), "{limits}");
 }
+
+#[test]
+fn the_lag_in_seconds_rises_while_the_output_is_stalled_and_falls_to_zero_after() {
+    let tool = tool();
+    let line = "ingest gen:?splits=1&records=50 --name g --follow --metrics 127.0.0.1:0 --exec";
+    let mut running = tool.spawn(line.split(' ').chain(["test -e go"]));
+    running.wait_until("it has failed", |it| it.stderr().contains("trying again"));
+    let stderr = running.stderr();
+    let seconds = || {
+        let series = get(stderr.split('/').nth(2).unwrap(), "/metrics");
+        let line = series.lines().find(|line| line.starts_with("leftoff_lag_seconds{"));
+        line.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+    };
+    running.wait_until("it has risen", |_| seconds() > Some(7.0));
+    tool.write("go", "");
+    running.wait_until("it has fallen", |_| seconds() == Some(0.0));
+}

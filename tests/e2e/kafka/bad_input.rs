@@ -13,7 +13,7 @@ fn bad_input_exits_with_2_and_makes_no_store_file_or_topic() {
     let topic = kafka.topic(1);
     let url = topic.url();
     for (url, more, cause) in [
-        ("kafka:///orders", &[][..], "host:port"),
+        ("kafka:///orders", &[][..], "host or port"),
         (&kafka.url(&[topic.name(), &missing]), &[], &format!("has no topic {missing}")[..]),
         (&kafka.url(&[&missing]), &["--group", "g", "--follow"], "has no topic"),
         (&url, &["-X", "fetch.min.byte=1"], "fetch.min.byte"),

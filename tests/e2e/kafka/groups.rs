@@ -185,22 +185,22 @@ async fn a_group_that_the_broker_refuses_to_serve_so_is_an_error_and_no_stall() 
 
 #[tokio::test]
 async fn a_mirror_that_has_members_is_left_alone_for_the_run_though_they_leave() {
-    let (topic, group) = (Kafka::shared().topic(1), unique_name("group"));
-    topic.produce(0, 0..10);
+    let (topic, other, group) =
+        (Kafka::shared().topic(1), Kafka::shared().topic(1), unique_name("group"));
+    [&topic, &other].iter().for_each(|topic| topic.produce(0, 0..10));
     let (joined, mirrored) =
-        (Rig::new(member(&topic, &group)), Rig::new(source(&topic).mirror_to(&group)));
+        (Rig::new(member(&other, &group)), Rig::new(source(&topic).mirror_to(&group)));
     let mut member = joined.following().start().await.unwrap();
     let unacked = batch(&mut member).await;
     let mut consumer = mirrored.following().start_at(Start::Latest).start().await.unwrap();
     let is_notice = |event: &Event| matches!(event, Event::Notice { message, .. } if message.contains("has members"));
     wait_for_event(&mut consumer, is_notice).await;
-    assert_eq!(committed(&group, &topic, 1), [Some(0)]);
     member.close().await.unwrap();
     drop(unacked);
     topic.produce(0, 10..11);
     take(&mut consumer, 1).await;
     consumer.close().await.unwrap();
-    assert_eq!(committed(&group, &topic, 1), [Some(0)]);
+    assert_eq!(committed(&group, &topic, 1), [None]);
     mirrored.read().await.unwrap();
     assert_eq!(committed(&group, &topic, 1), [Some(11)]);
 }

@@ -43,3 +43,18 @@ fn a_thousand_partitions_take_under_128_mib_both_stalled_and_at_full_speed() {
     drop(child);
     topic.delete();
 }
+
+#[test]
+fn a_backlog_that_unpacks_a_thousandfold_takes_under_256_mib() {
+    const RECORDS: u64 = 100_000;
+    let (topic, tool) = (Kafka::shared().topic(1), tool());
+    let producer = topic.producer(&[("compression.type", "zstd"), ("linger.ms", "200")]);
+    producer.produce((0..RECORDS).map(|_| Message::new([b'x'; 9999])));
+    let words = ["ingest", &topic.url(), "--name", "packed", "--format", "raw", "--follow", "-q"];
+    let mut child = Child(tool.command(words).stdout(Stdio::piped()).spawn().unwrap());
+    let mut stdout = child.0.stdout.take().unwrap().take(RECORDS * 10_000);
+    assert_eq!(std::io::copy(&mut stdout, &mut std::io::sink()).unwrap(), RECORDS * 10_000);
+    let peak = status(&child, "VmHWM:");
+    eprintln!("the peak was {peak} KiB");
+    assert!(peak < 256 << 10);
+}

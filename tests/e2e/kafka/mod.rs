@@ -12,4 +12,5 @@ mod patterns;
 mod reading;
 mod resets;
 mod rig;
+mod services;
 mod trouble;

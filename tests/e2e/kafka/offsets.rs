@@ -99,7 +99,7 @@ fn restored_offsets_of_partitions_that_the_source_lacks_are_warned_of() {
 }
 
 #[test]
-fn a_restore_that_a_group_overrules_is_warned_of_with_a_way_out_that_works() {
+fn a_restore_that_a_group_overrules_is_refused_with_a_way_out_that_works() {
     let (topic, [first, second]) = (Kafka::shared().topic(1), [crate::tool(), crate::tool()]);
     let member = format!("--group {}", unique_name("group"));
     topic.produce(0, 0..5);
@@ -108,8 +108,9 @@ fn a_restore_that_a_group_overrules_is_warned_of_with_a_way_out_that_works() {
     ok(&second, "restore csv --source s --execute");
     assert!(values(ingest(&second, &topic, &member).expect_stderr("win over")).is_empty());
     for flags in ["", " --execute"] {
-        ok(&second, &format!("restore csv --source s{flags}"))
-            .expect_stderr("To move the group: leftoff reset s --from-file");
+        crate::run(&second, &format!("restore csv --source s{flags}"))
+            .expect_code(2)
+            .expect_stderr("move the group: leftoff reset s --from-file");
     }
     ok(&second, "reset s --from-file csv --execute");
     assert_eq!(values(ingest(&first, &topic, &member)), [3, 4]);

@@ -5,7 +5,7 @@ use leftoff_tests::{Tool, rng, values};
 
 use super::rig::{HOUR, Stream, assert_once_in_order, shard};
 
-fn tool(stream: &Stream) -> Tool {
+pub fn tool(stream: &Stream) -> Tool {
     crate::tool()
         .env("AWS_ENDPOINT_URL", &stream.endpoint)
         .env("AWS_REGION", "us-east-1")

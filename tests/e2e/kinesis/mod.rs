@@ -7,4 +7,5 @@ mod ingest;
 mod lineage;
 mod reading;
 mod rig;
+mod services;
 mod wire;

@@ -32,6 +32,16 @@ impl Fixture for Log {
         Ok(true)
     }
 
+    async fn back_up(&mut self) -> Result<bool> {
+        self.server.meddle("cp -a jetstream backup");
+        Ok(true)
+    }
+
+    async fn restore(&mut self) -> Result<()> {
+        self.server.meddle("rm -r jetstream; mv backup jetstream");
+        Ok(())
+    }
+
     async fn replace(&mut self) -> Result<bool> {
         self.server.create_again();
         Ok(true)

@@ -5,3 +5,4 @@ mod ingest;
 mod logins;
 mod reading;
 mod server;
+mod services;

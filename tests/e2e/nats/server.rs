@@ -68,6 +68,19 @@ impl Server {
         self.process.take().unwrap().terminate();
     }
 
+    pub fn log(&self) -> String {
+        self.process.as_ref().unwrap().stderr()
+    }
+
+    /// Runs a script in its folder while it is stopped.
+    pub fn meddle(&mut self, script: &str) {
+        self.stop();
+        Running::start(Command::new("sh").args(["-ec", script]).current_dir(&self.dir))
+            .wait()
+            .expect_code(0);
+        self.start("");
+    }
+
     pub fn restart(&mut self, settings: &str) {
         self.stop();
         self.start(settings);

@@ -83,7 +83,7 @@ fn shell(tool: &Tool, script: &str) -> Running {
 }
 
 #[track_caller]
-fn sh(tool: &Tool, script: &str) -> String {
+pub fn sh(tool: &Tool, script: &str) -> String {
     shell(tool, script).wait().expect_code(0).stdout
 }
 

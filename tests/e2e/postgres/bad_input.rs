@@ -35,7 +35,7 @@ fn a_wrong_login_database_publication_slot_or_option_is_named() {
 #[test]
 fn a_user_who_may_not_read_every_row_is_refused() {
     let db = db_for("@", "scram-sha-256");
-    let url = db.url_for(&format!("{}:{IN_URL}", db.name));
+    let url = db.url_for(&format!("{}:{IN_URL}", db.name)) + "&adopt_slot=true";
     for (change, cause) in [
         ("ALTER TABLE items ENABLE ROW LEVEL SECURITY", "row-level security"),
         ("ALTER TABLE items DISABLE ROW LEVEL SECURITY; REVOKE ALL ON items FROM @", "SELECT"),

@@ -12,7 +12,11 @@ impl Fixture for Items {
     type Source = Postgres;
 
     fn source(&self) -> Postgres {
-        self.0.source()
+        self.0.source().login("admin", "hunter2")
+    }
+
+    fn secrets(&self) -> Vec<String> {
+        vec!["hunter2".into()]
     }
 
     async fn append(&mut self, count: usize) -> Result<Vec<Vec<u8>>> {

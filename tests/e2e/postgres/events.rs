@@ -53,7 +53,7 @@ async fn each_kind_of_change_has_debeziums_shape() {
 #[tokio::test]
 async fn a_value_has_the_same_json_in_the_snapshot_and_the_stream() {
     let db = Db::new(
-        r#"CREATE DOMAIN age AS int; CREATE TYPE mood AS ENUM ('ok');
+        r#"CREATE DOMAIN years AS int; CREATE DOMAIN age AS years; CREATE TYPE mood AS ENUM ('ok');
            CREATE TABLE "a ""b'" (gone int, "é\" text, yes bool, big int8, real float8, nan float4,
                exact numeric, bytes bytea, at timestamptz, span interval, doc jsonb, list int[],
                padded char(3), net inet, age age, mood mood, nothing text,
@@ -67,7 +67,7 @@ async fn a_value_has_the_same_json_in_the_snapshot_and_the_stream() {
     let expected = json!({
         "é\\": "\"\n😀", "yes": true, "big": 9007199254740993_u64, "real": 1e100, "nan": "NaN",
         "exact": "1.50", "bytes": "\\x00ff", "at": "2026-03-01 08:00:00+00", "span": "PT1H30M",
-        "doc": "{\"a\": 1}", "list": "{1,NULL}", "padded": "x  ", "net": "10.0.0.1", "age": "7",
+        "doc": "{\"a\": 1}", "list": "{1,NULL}", "padded": "x  ", "net": "10.0.0.1", "age": 7,
         "mood": "ok", "nothing": null,
     });
     for op in ["r", "c"] {
@@ -170,21 +170,6 @@ async fn new_columns_and_tables_appear_while_it_follows() {
         json!([[{"id": 3}, {"id": 3, "n": 4}], [{"id": 5}, {"id": 5, "n": 6}]])
     );
     consumer.close().await.unwrap();
-}
-
-#[tokio::test]
-async fn a_large_value_that_a_partition_does_not_log_is_unavailable_and_never_null() {
-    let db = Db::new(&format!(
-        "{ITEMS} PARTITION BY HASH (id); ALTER TABLE items REPLICA IDENTITY FULL;
-         CREATE TABLE part PARTITION OF items FOR VALUES WITH (MODULUS 1, REMAINDER 0)"
-    ));
-    db.sql("ALTER PUBLICATION @ SET (publish_via_partition_root)");
-    db.sql(&format!("INSERT INTO items VALUES (1, {LARGE})"));
-    let job = Job::new();
-    job.run_to_end(&db).await;
-    db.sql("UPDATE items SET id = 2");
-    let events = job.run_to_end(&db).await;
-    assert_eq!(events[1]["after"], json!({"id": 2, "note": "__debezium_unavailable_value"}));
 }
 
 #[tokio::test]

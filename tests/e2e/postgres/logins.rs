@@ -29,7 +29,8 @@ pub fn db_for(user: &str, encryption: &str) -> Db {
 }
 
 fn ingest(tool: &Tool, url: &str, more: &[&str]) -> Output {
-    let output = tool.run([&["ingest", url, "--name", "job"], more].concat());
+    let output =
+        tool.run([&["ingest", &format!("{url}&adopt_slot=true"), "--name", "job"], more].concat());
     assert!(!output.stderr.contains("hunter2"), "{output}");
     output
 }
@@ -75,7 +76,7 @@ fn tls_checks_the_server_and_shows_a_client_certificate() {
     let (db, tls) = (db_for("reader", "scram-sha-256"), setting("postgres", "LEFTOFF_TEST_TLS"));
     let url = db.url_for("reader");
     let untrusted = format!("{url}&sslmode=require&sslrootcert={tls}/client.pem");
-    ingest(&tool(), &untrusted, &[]).expect_code(2).expect_stderr("TLS with Postgres failed");
+    ingest(&tool(), &untrusted, &[]).expect_code(2).expect_stderr("UnknownIssuer");
     let trusted = format!("{url}&sslmode=verify-full&sslrootcert={tls}/ca.pem");
     ingest(&tool(), &trusted, &[]).expect_code(2).expect_stderr("client certificate");
 

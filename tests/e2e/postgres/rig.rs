@@ -6,7 +6,7 @@ use std::process::Command;
 use leftoff::sources::Postgres;
 use leftoff::{Consumer, ConsumerBuilder, Store};
 use leftoff_tests::server::{Port, setting};
-use leftoff_tests::{DEADLINE, Running, Signal, unique_name, wait_until};
+use leftoff_tests::{DEADLINE, Output, Running, Signal, Tool, unique_name, values, wait_until};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -65,6 +65,10 @@ impl Db {
     /// An expression over the slot's row in `pg_replication_slots`.
     pub fn slot(&self, expression: &str) -> String {
         self.sql(&format!("SELECT {expression} FROM pg_replication_slots WHERE slot_name = '@'"))
+    }
+
+    pub fn version(&self) -> u32 {
+        self.sql("SHOW server_version_num").parse::<u32>().unwrap() / 10_000
     }
 
     pub fn confirmed(&self) -> u64 {
@@ -139,6 +143,7 @@ impl PrivateServer {
     pub fn start(&mut self, settings: &[&str]) {
         let mut command =
             Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/servers/postgres/start.sh"));
+        command.arg(setting("postgres", "LEFTOFF_TEST_POSTGRES_PROGRAMS"));
         command.arg(self.dir.path()).arg(self.port().to_string()).args(settings);
         let running = self.running.insert(Running::start(&mut command));
         running.wait_until("it is ready", |server| server.stderr().contains("ready to accept"));
@@ -149,6 +154,41 @@ impl PrivateServer {
         let mut running = self.running.take().unwrap();
         running.signal(signal);
         running.wait();
+    }
+
+    fn shell(&self, script: &str) {
+        Running::start(Command::new("sh").args(["-ec", script]).current_dir(&self.dir))
+            .wait()
+            .expect_code(0);
+    }
+
+    /// Copies its folder, slots and all, as a snapshot of its disk would.
+    pub fn back_up(&mut self) {
+        self.stop(Signal::INT);
+        self.shell("cp -a data backup");
+        self.start(&[]);
+    }
+
+    /// Puts that copy back. A recovery from a backup ends on a new timeline.
+    pub fn restore(&mut self, is_recovery: bool) {
+        self.stop(Signal::QUIT);
+        self.shell("rm -r data; mv backup data");
+        is_recovery.then(|| self.shell("touch data/recovery.signal"));
+        self.start(&["restore_command=false", "hot_standby=off"]);
+    }
+
+    pub fn standby(&self) -> Self {
+        let mut standby =
+            Self { running: None, dir: TempDir::new().unwrap(), port: Port::reserve() };
+        let (programs, from) =
+            (setting("postgres", "LEFTOFF_TEST_POSTGRES_PROGRAMS"), self.dir.path().display());
+        standby.shell(&format!(
+            "cp -p {from}/*.* .; {programs}/pg_basebackup -h 127.0.0.1 -p {} -U admin -D data -R -N -c fast
+             chown -R --reference={from} .",
+            self.port()
+        ));
+        standby.start(&[]);
+        standby
     }
 
     /// Makes the next start that of another cluster.
@@ -256,4 +296,21 @@ pub fn assert_replica(db: &Db, table: &str, key: &[&str], events: &[Value]) {
     let held = BTreeMap::from_iter(held.map(|row| (key_of(&row), row)));
     let wrong = rows.keys().chain(held.keys()).find(|key| rows.get(*key) != held.get(*key));
     assert_eq!(wrong.map(|key| (rows.get(key), held.get(key))), None, "(events, table)");
+}
+
+pub fn ingest(tool: &Tool, db: &Db, more: &[&str]) -> Output {
+    tool.run([&["ingest", &db.url(), "--name", "job"], more].concat())
+}
+
+pub fn ingested(tool: &Tool, db: &Db, more: &[&str]) -> String {
+    ops(&parse(&values(&ingest(tool, db, more).expect_code(0).stdout)))
+}
+
+/// A job that has read a snapshot, with one change still to read.
+pub fn behind(mut db: Db) -> (Db, Tool) {
+    let tool = crate::tool();
+    db.add(1);
+    assert_eq!(ingested(&tool, &db, &[]), "r");
+    db.add(1);
+    (db, tool)
 }

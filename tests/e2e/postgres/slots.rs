@@ -6,27 +6,9 @@ use std::time::{Duration, Instant};
 use leftoff::source::{AnySource, Known};
 use leftoff::sources::UrlOptions;
 use leftoff::{Consumer, ErrorKind, Position, Reset, Source};
-use leftoff_tests::{Output, Signal, Tool, eventually, values};
+use leftoff_tests::{Signal, Tool, eventually};
 
-use super::rig::{Db, ITEMS, Job, PrivateServer, ids, ops, parse, take};
-use crate::tool;
-
-fn ingest(tool: &Tool, db: &Db, more: &[&str]) -> Output {
-    tool.run([&["ingest", &db.url(), "--name", "job"], more].concat())
-}
-
-fn ingested(tool: &Tool, db: &Db, more: &[&str]) -> String {
-    ops(&parse(&values(&ingest(tool, db, more).expect_code(0).stdout)))
-}
-
-/// A job that has read a snapshot, with one change still to read.
-fn behind(mut db: Db) -> (Db, Tool) {
-    let tool = tool();
-    db.add(1);
-    assert_eq!(ingested(&tool, &db, &[]), "r");
-    db.add(1);
-    (db, tool)
-}
+use super::rig::{Db, ITEMS, Job, PrivateServer, behind, ids, ingest, ingested, take};
 
 fn note(tool: &Tool) -> serde_json::Value {
     tool.ok(["status", "--lag", "--json"]).json()[0]["condition"].take()
@@ -164,17 +146,19 @@ fn a_dropped_slot_is_reported_and_made_again_only_once_the_gap_is_accepted() {
 }
 
 #[test]
-fn a_reset_skips_to_the_end_or_takes_a_new_snapshot_and_a_rewind_is_a_gap() {
+fn a_reset_skips_to_the_end_or_takes_a_new_snapshot_and_a_rewind_is_clamped_to_the_slot() {
     let (mut db, tool) = behind(Db::new(ITEMS));
     let reset =
         |to: &[&str]| tool.run([&["reset", "job", "--all-splits", "--execute"], to].concat());
     let status = tool.ok(["status", "--lag", "--json"]).json()[0].take();
     assert!(status["condition"].is_null() && status["end"] != status["next"], "{status}");
+    assert!(status["lag"].as_u64() > Some(0) && status["lag_seconds"].is_u64(), "{status}");
     reset(&["--to-latest"]).expect_code(0);
     db.add(1);
     assert_eq!(ingested(&tool, &db, &[]), "c");
-    reset(&["--to-offset", status["next"].as_str().unwrap()]).expect_code(0);
-    ingest(&tool, &db, &[]).expect_code(3).expect_stderr("moved back");
+    let rewind = reset(&["--to-offset", status["next"].as_str().unwrap()]).expect_code(0);
+    assert!(rewind.stdout.contains("clamped to the earliest"), "{rewind}");
+    assert_eq!(ingested(&tool, &db, &[]), "");
     reset(&["--to-earliest"]).expect_code(0);
     assert_eq!(ingested(&tool, &db, &[]), "rrr");
     reset(&["--by-duration", "1h"]).expect_code(2).expect_stderr("can't find a time");
@@ -211,7 +195,8 @@ async fn a_slot_in_use_is_reported_and_left_to_its_reader() {
     let mut reader = first.following(&db).start().await.unwrap();
     db.add(1);
     take(&mut reader, 1).await;
-    let builder = second.following(&db).give_up_after(Duration::from_secs(3));
+    let builder = Consumer::builder(&second.store, "job", db.source().adopt_slot(true))
+        .give_up_after(Duration::from_secs(3));
     let error = builder.start().await.unwrap().next().await.unwrap_err();
     assert!(format!("{error:#}").contains("is in use by"), "{error:#}");
     let written = db.add(1);
@@ -238,5 +223,19 @@ fn a_mistyped_url_moves_no_slot_and_makes_none() {
     tool.run(["reset", "job", "--all-splits", "--to-latest", "--url", &other]).expect_code(2);
     assert_eq!(db.sql("SELECT 1 FROM pg_replication_slots WHERE slot_name = 'new_@'"), "");
     assert_eq!(ingested(&tool, &db, &[]), "c");
-    ingest(&crate::tool(), &db, &[]).expect_code(0).expect_stderr("exists already");
+}
+
+#[test]
+fn a_first_start_leaves_another_program_s_slot_alone_unless_it_is_told_to_adopt_it() {
+    let (mut db, tool) = (Db::new(ITEMS), crate::tool());
+    db.sql("SELECT pg_create_logical_replication_slot('@', 'pgoutput')");
+    let before = db.confirmed();
+    db.add(1);
+    for start in ["earliest", "latest"] {
+        ingest(&tool, &db, &["--start", start]).expect_code(2).expect_stderr("adopt_slot=true");
+    }
+    assert_eq!(db.confirmed(), before);
+    tool.ok(["ingest", &format!("{}&adopt_slot=true", db.url()), "--name", "job"]);
+    db.add(1);
+    assert_eq!(ingested(&tool, &db, &[]), "c");
 }

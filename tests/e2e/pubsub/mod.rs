@@ -3,3 +3,4 @@
 mod ingest;
 mod reading;
 mod rig;
+mod services;

@@ -78,14 +78,15 @@ fn a_wrong_port_is_named_and_a_dead_host_is_passed_over() {
 }
 
 #[test]
-fn a_chunked_or_encrypted_message_stops_the_run_until_it_is_skipped() {
+fn a_huge_or_encrypted_message_stops_the_run_until_it_is_skipped() {
     let (topic, tool) = (Topic::new(0), crate::tool());
     let (mut chunk, mut encrypted) = (lone("half"), lone("noise"));
     (chunk.metadata.num_chunks_from_msg, chunk.metadata.chunk_id) = (Some(2), Some(0));
+    chunk.metadata.total_chunk_msg_size = Some(65 << 20);
     encrypted.metadata.encryption_keys.push(EncryptionKeys::default());
     let ids = topic.produce("orders", vec![lone("a"), chunk, lone("b"), encrypted, lone("c")]);
     let ingest = ["ingest", &topic.url(), "--name", "job"];
-    for (before, cause, id) in [("a", "chunk", &ids[1]), ("b", "encrypted", &ids[3])] {
+    for (before, cause, id) in [("a", "over 64 MiB", &ids[1]), ("b", "encrypted", &ids[3])] {
         let skip = format!("--split orders --to-offset after:{id}.0 --execute");
         let output = tool.run(ingest).expect_code(2).expect_stderr(cause).expect_stderr(&skip);
         assert_eq!(values(&output.stdout), [before]);

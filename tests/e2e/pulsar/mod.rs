@@ -7,4 +7,5 @@ mod producer;
 mod reading;
 mod relay;
 mod rig;
+mod services;
 mod trimming;

@@ -72,12 +72,12 @@ async fn a_subscription_keeps_what_is_unread_and_lets_the_rest_go() {
     assert!(topic.subscriptions().contains(&"hold".into()));
 
     let written = topic.put(4 * LEDGER);
-    // It stops at the end of the second ledger, which must stay for the sake of its last entry.
+    // It stops at the end of the second ledger, so the entry of its checkpoint goes too.
     let (read, unread) = written.split_at(written.len() / 2);
     assert_eq!(job.run(source(&topic), read.len()).await.unwrap(), read);
-    wait_until("the first ledger is trimmed", || {
+    wait_until("they are trimmed", || {
         topic.admin("POST", "orders/trim", "");
-        topic.entries("orders") == 3 * LEDGER as u64
+        topic.entries("orders") == 2 * LEDGER as u64
     });
     assert_eq!(job.run_to_end(source(&topic)).await.unwrap(), unread);
 }

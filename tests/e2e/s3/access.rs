@@ -61,8 +61,8 @@ async fn temporary_credentials_work_with_their_session_token() {
     let form = b"Action=AssumeRole&Version=2011-06-15&DurationSeconds=3600";
     let (status, answer) = call(&bucket.endpoint, "sts", "POST", "/", form);
     assert_eq!(status, 200, "{answer}");
-    let [id, secret, token] = ["AccessKeyId", "SecretAccessKey", "SessionToken"]
-        .map(|name| answer.split(&format!("<{name}>")).nth(1).unwrap().split('<').next().unwrap());
+    let [id, secret, token] =
+        ["AccessKeyId", "SecretAccessKey", "SessionToken"].map(|name| element(&answer, name));
     let mut job = Job::new();
     assert!(job.run(bucket.source().credentials(id, secret), 1).await.is_err());
     job.run(bucket.source().credentials(id, secret).session_token(token), 1).await.unwrap();
@@ -154,4 +154,68 @@ fn a_server_that_never_answers_is_an_error_without_follow() {
     let endpoint = format!("http://{}", silent.local_addr().unwrap());
     let bucket = Bucket { endpoint, name: "bucket".into() };
     bucket.ingest(&bucket.tool(), &[]).expect_code(1).expect_stderr("can't list s3://bucket");
+}
+
+#[test]
+fn keys_that_are_refused_after_they_have_worked_are_read_again_from_their_file() {
+    use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+    static HAS_EXPIRED: AtomicBool = AtomicBool::new(false);
+    let (bucket, tool) = (bucket_with_a_line(), crate::tool());
+    let write_keys = |key_id: &str, secret: &str, token: &str| {
+        tool.write(
+            "keys",
+            format!(
+                "[default]\naws_access_key_id={key_id}\naws_secret_access_key={secret}\n{token}"
+            ),
+        );
+    };
+    let form = b"Action=AssumeRole&Version=2011-06-15&DurationSeconds=3600";
+    let (_, answer) = call(&bucket.endpoint, "sts", "POST", "/", form);
+    let [id, secret, token] =
+        ["AccessKeyId", "SecretAccessKey", "SessionToken"].map(|name| element(&answer, name));
+    write_keys(id, secret, &format!("aws_session_token={token}"));
+    let old_id = id.to_owned();
+    let port =
+        leftoff_tests::proxy::start(bucket.endpoint.trim_start_matches("http://"), move |piece| {
+            if piece.is_request && HAS_EXPIRED.load(SeqCst) {
+                leftoff_tests::proxy::replace(piece.bytes, old_id.as_bytes(), b"EXPIRED");
+            }
+        });
+    let mut command = tool.command([
+        "ingest",
+        &bucket.url(),
+        "--name",
+        "a",
+        "--follow",
+        "-X",
+        "poll.interval.ms=100",
+    ]);
+    command
+        .env_clear()
+        .env("AWS_EC2_METADATA_DISABLED", "true")
+        .env("AWS_SHARED_CREDENTIALS_FILE", "keys");
+    let mut running = leftoff_tests::Running::start(
+        command.env("AWS_ENDPOINT_URL", format!("http://127.0.0.1:{port}")),
+    );
+    running.wait_until("it reads", |it| values(&it.stdout()) == ["line"]);
+    write_keys(KEY_ID, SECRET, "");
+    HAS_EXPIRED.store(true, SeqCst);
+    bucket.put("later", "more");
+    running.wait_until("it reads on", |it| values(&it.stdout()) == ["line", "more"]);
+}
+
+fn element<'a>(xml: &'a str, name: &str) -> &'a str {
+    xml.split(&format!("<{name}>")).nth(1).unwrap().split('<').next().unwrap()
+}
+
+#[test]
+fn an_object_that_appears_after_the_first_listing_is_read_whatever_its_date() {
+    let bucket = bucket_with_a_line();
+    let tool = bucket.tool();
+    assert_eq!(
+        bucket.ingest(&tool, &["--start", "2100-01-01T00:00:00Z"]).expect_code(0).stdout,
+        ""
+    );
+    bucket.put("later", "line");
+    assert_read(bucket.ingest(&tool, &["--start", "2100-01-01T00:00:00Z"]));
 }

@@ -56,6 +56,10 @@ impl Restore {
         let restore = self.read(&bar)?;
         bar.set_message(if self.execute { "restoring" } else { "planning" });
         let admin = Admin::new(store);
+        if restore.format() != Format::Native {
+            refuse_for_a_group(&admin, &admin.plan_restore(&restore)?)
+                .inspect_err(|_| bar.finish_and_clear())?;
+        }
         let plans =
             if self.execute { admin.restore(&restore) } else { admin.plan_restore(&restore) };
         bar.finish_and_clear();
@@ -125,6 +129,23 @@ impl Restore {
             )),
         }
     }
+}
+
+/// The offsets would seem to be restored, and the group's own would win over them.
+fn refuse_for_a_group(admin: &Admin, plans: &[SourcePlan]) -> Result<()> {
+    let Ok(snapshot) = admin.snapshot() else { return Ok(()) };
+    for info in plans.iter().filter_map(|plan| snapshot.source(plan.source()).ok()) {
+        if let Some(group) = info.url().and_then(locate::group_of) {
+            let source = info.name();
+            return Err(Error::invalid(format!(
+                "{source} is read in Kafka group {group}, which a restore can't move"
+            ))
+            .with_hint(format!(
+                "move the group: leftoff reset {source} --from-file FILE --execute"
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// A restore needs no network, so it can't move a Kafka group or a subscription, and those decide.

@@ -98,6 +98,7 @@ impl<'a> Acked<'a> {
 struct Lag<'a> {
     end: Option<&'a Position>,
     lag: Option<u64>,
+    lag_seconds: Option<u64>,
     condition: Option<&'static str>,
 }
 
@@ -145,7 +146,8 @@ impl<'a> Lag<'a> {
             }
             _ => None,
         };
-        Self { end: survey.end(split.id()), lag: survey.lag(split), condition }
+        let lag_seconds = survey.time_behind(split).map(|time| time.as_secs());
+        Self { end: survey.end(split.id()), lag: survey.lag(split), lag_seconds, condition }
     }
 }
 
@@ -243,7 +245,7 @@ impl Status {
 
     fn write_table(&self, out: &mut dyn Write, rows: &[Row<'_>]) -> io::Result<()> {
         let (before, after) = (["SOURCE", "SPLIT", "STATUS", "NEXT"], ["PHASE", "UPDATED"]);
-        let lag = ["END", "LAG"].into_iter().filter(|_| self.lag);
+        let lag = ["END", "LAG", "SECONDS"].into_iter().filter(|_| self.lag);
         let has_conditions =
             rows.iter().flat_map(|row| &row.lag).any(|lag| lag.condition.is_some());
         let has_acked = rows.iter().any(|row| !row.acked.is_empty());
@@ -254,7 +256,11 @@ impl Status {
             let mut cells = vec![row.source.into(), row.split.to_string()];
             cells.extend([row.status.to_string(), or_dash(row.next)]);
             cells.extend(has_acked.then(|| or_dash(Acked::summary(&row.acked))));
-            cells.extend(row.lag.iter().flat_map(|lag| [or_dash(lag.end), or_dash(lag.lag)]));
+            cells.extend(
+                row.lag
+                    .iter()
+                    .flat_map(|lag| [or_dash(lag.end), or_dash(lag.lag), or_dash(lag.lag_seconds)]),
+            );
             cells.extend([row.phase.to_string(), format!("{:.0}", row.updated)]);
             cells.extend(row.lag.iter().flat_map(|lag| lag.condition).map(Into::into));
             table.push(cells);

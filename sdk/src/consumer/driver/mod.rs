@@ -336,9 +336,3 @@ async fn until<T>(signal: &Notify, mut ready: impl FnMut() -> Option<T>) -> T {
         changed.await;
     }
 }
-
-/// The pause after so many failures in a row, for a source that tries again by itself.
-#[cfg(feature = "kafka")]
-pub(crate) fn backoff(failures: u32) -> Duration {
-    machine::backoff(failures, fastrand::f64())
-}

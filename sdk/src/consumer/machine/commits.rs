@@ -197,13 +197,14 @@ impl Machine {
 
     fn now_durable(&mut self, commit: &LaneCommit) {
         let LaneCommit { split, next, frontier, .. } = commit;
+        let now = self.now;
         let Some(lane) = self.lane_numbered(split, commit.lane) else { return };
         lane.notes = lane.notes.split_off(&(frontier + 1));
         commit.skips_ahead.iter().for_each(|(after, _)| drop(lane.notes.remove(after)));
         lane.urgent_at.take_if(|ticket| *frontier >= *ticket);
         (lane.committed, lane.durable, lane.in_doubt) = (*frontier, next.clone(), None);
         lane.ranges.stored_version = commit.ranges_version;
-        lane.report_lag();
+        lane.report_lag(now);
         let recorded = lane.possible_gaps.partition_point(|after| after <= frontier);
         lane.possible_gaps.drain(..recorded);
         if lane.stage.is_ours() {

@@ -34,8 +34,11 @@ impl Machine {
                 return Err(stopped(split));
             }
             _ if !self.is_feeding(id) => {}
-            FeedInput::Chunk(records, next) => {
+            FeedInput::Chunk(records, next, age) => {
+                let has_records = !records.is_empty();
                 self.receive(split, records, next).inspect_err(|e| self.fail(e.clone()))?;
+                has_records.then(|| self.note_sent(split, age));
+                self.report_lag(split);
             }
             // A range was stored with no gap in its midst, so this is not the log that it was of.
             FeedInput::PossibleGap(..) if self.is_proving(split) => {
@@ -93,7 +96,6 @@ impl Machine {
         if *lane.sent.position() == Position::Beginning {
             let first = records.iter().next().and_then(|record| record.position().offset());
             lane.beginning = first.or(next.position().offset());
-            lane.report_lag();
         }
         self.outages.reading_is_up();
         self.activity.received_at = Some(self.now);
@@ -155,16 +157,10 @@ impl Machine {
         Ok(())
     }
 
-    fn set_end(&mut self, split: &SplitId, end: u64) {
-        if let Some(lane) = self.lanes.get_mut(split) {
-            lane.lag.get_or_insert_with(|| self.meters.lag(split));
-            lane.end = Some(end);
-            lane.report_lag();
-        }
-    }
-
     fn catch_up(&mut self, split: &SplitId) {
         self.outages.reading_is_up();
+        self.lanes.get_mut(split).into_iter().for_each(|lane| lane.lag.catch_up());
+        self.report_lag(split);
         // The ranges that are still expected lie past the log's end.
         if !self.doubt_ranges(split) && self.settings.bounded {
             self.set_stage(split, Stage::Resting);

@@ -128,13 +128,14 @@ impl Machine {
         self.activity.committed_at
     }
 
-    pub fn progress(&self) -> Vec<SplitProgress> {
+    pub fn progress(&self, now: Instant) -> Vec<SplitProgress> {
         let ours = self.lanes.iter().filter(|(_, lane)| lane.stage.is_ours());
         let progress = ours.map(|(split, lane)| SplitProgress {
             split: split.clone(),
             read: lane.sent.position().clone(),
             committed: lane.durable.position().clone(),
             lag: lane.behind(&lane.durable),
+            time_behind: lane.time_behind(now),
             is_paused: self.paused.has(split),
         });
         let mut progress = Vec::from_iter(progress);

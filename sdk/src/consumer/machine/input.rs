@@ -59,7 +59,8 @@ pub(crate) enum Input {
 
 /// The calls of a [`Feed`](crate::source::Feed). Those from `Ended` on end it.
 pub(crate) enum FeedInput {
-    Chunk(Slice, Next),
+    /// With the age of its first record.
+    Chunk(Slice, Next, std::time::Duration),
     PossibleGap(String, Next),
     EndOffset(u64),
     CaughtUp,

@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use super::LaneCommit;
 use super::acked_ranges::Ranges;
+use super::lag::Lag;
 use super::progress::Progress;
 use crate::{Checkpoint, LeaseEnd, Position, limits};
 
@@ -136,8 +137,7 @@ pub(super) struct Lane {
     pub failures: u32,
     /// The offset that [`Position::Beginning`] stands for, once a record has shown it.
     pub beginning: Option<u64>,
-    pub end: Option<u64>,
-    pub lag: Option<metrics::Gauge>,
+    pub lag: Lag,
 }
 
 impl Lane {
@@ -162,8 +162,7 @@ impl Lane {
             urgent_at: None,
             failures: 0,
             beginning: None,
-            end: None,
-            lag: None,
+            lag: Lag::default(),
         }
     }
 
@@ -213,21 +212,6 @@ impl Lane {
             Stage::Draining { until, .. } => ticket < until,
             Stage::Idle => false,
             _ => true,
-        }
-    }
-
-    /// The offsets between `from` and the split's end.
-    pub fn behind(&self, from: &Checkpoint) -> Option<u64> {
-        let from = match from.position() {
-            Position::Beginning => self.beginning,
-            position => position.offset(),
-        };
-        Some(self.end?.saturating_sub(from?))
-    }
-
-    pub fn report_lag(&self) {
-        if let (Some(gauge), Some(lag)) = (&self.lag, self.behind(&self.durable)) {
-            gauge.set(lag as f64);
         }
     }
 }

@@ -15,7 +15,7 @@ impl Machine {
         let before = std::mem::replace(&mut lane.stage, stage.clone());
         if !stage.is_ours() || stage == Stage::Paused {
             // With no feed, nothing says where the split ends.
-            (lane.end, lane.lag) = (None, None);
+            lane.lag = <_>::default();
         }
         let recount = |count: usize, counts: fn(&Stage) -> bool| {
             count + usize::from(counts(&stage)) - usize::from(counts(&before))
@@ -62,6 +62,7 @@ impl Machine {
 
     /// Forgets a lane, and opens another if the split may still be read.
     pub(super) fn remove_lane(&mut self, split: &SplitId) {
+        self.keep_lag_for_restart(split);
         self.forget_lane(split);
         self.touch(split);
     }

@@ -137,7 +137,7 @@ impl Machine {
             None | Some(LeaseEnd::Interrupted) => {}
             Some(LeaseEnd::Finished | LeaseEnd::Deleted) => {
                 // For a recorder that keeps the series.
-                lane.lag.as_ref().inspect(|lag| lag.set(0));
+                lane.lag.offsets.iter().chain(&lane.lag.seconds).for_each(|lag| lag.set(0));
                 self.forget_lane(split);
                 self.announce(Event::Finished { split: split.clone() });
             }
@@ -199,7 +199,8 @@ impl Machine {
         }
         self.assigned.entry(split.clone()).and_modify(|from_server| *from_server = None);
         let ranges = Ranges::new(leased.acked, self.settings.uses_ranges());
-        let lane = Lane::new(leased.lease, leased.checkpoint, ranges);
+        let lag = self.restarting.remove(&split).unwrap_or_default();
+        let lane = Lane { lag, ..Lane::new(leased.lease, leased.checkpoint, ranges) };
         let next = lane.sent.position().clone();
         self.tell_durable(&split, lane.durable.clone());
         self.lanes.insert(split.clone(), lane);

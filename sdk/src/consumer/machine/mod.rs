@@ -16,6 +16,7 @@ mod feeds;
 mod health;
 mod holds;
 mod input;
+mod lag;
 mod lane;
 mod lanes;
 mod leasing;
@@ -66,6 +67,9 @@ pub(crate) struct Machine {
     lanes: Map<Lane>,
     /// How many lanes a bounded run must still wait for.
     busy_lanes: usize,
+    lag_alarm: Option<Instant>,
+    /// The lags of the lanes that a nack has ended, until they are opened again.
+    restarting: Map<lag::Lag>,
     /// How many lanes wait for acks that more reading depends on.
     awaited_lanes: usize,
     /// When to start a failed feed again, or give a revoked split back.
@@ -120,6 +124,8 @@ impl Machine {
             counter: 0,
             lanes: Map::default(),
             busy_lanes: 0,
+            lag_alarm: None,
+            restarting: Map::default(),
             awaited_lanes: 0,
             lane_alarms: BTreeSet::new(),
             was_reset: SplitSet::default(),
@@ -157,6 +163,7 @@ impl Machine {
         self.ring_lane_alarms();
         self.give_up_if_due();
         self.check_if_due();
+        self.report_lags_if_due();
         self.call_source_if_due();
         self.ask_store();
         self.watch_for_stall();
@@ -201,6 +208,7 @@ impl Machine {
             self.lane_alarms.first().map(|(at, _)| *at),
             self.give_up_at(),
             self.check_alarm(),
+            self.lag_alarm,
             self.source_alarm(),
             self.store_alarm(),
             self.stall_alarm(),

@@ -217,7 +217,7 @@ impl World {
                 cursor.next = entries.get(chunk.len()).map_or(log.end, |entry| entry.offset);
             }
             let records = Slice::new(chunk, &Pinned::default());
-            return (FeedInput::Chunk(records, Offset(cursor.next).into()), true);
+            return (FeedInput::Chunk(records, Offset(cursor.next).into(), <_>::default()), true);
         }
         if !log.is_sealed {
             cursor.is_caught_up = true;

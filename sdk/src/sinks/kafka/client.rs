@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rdkafka::ClientConfig;
-use rdkafka::client::ClientContext;
+use rdkafka::client::{ClientContext, OAuthToken};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, ConsumerGroupMetadata};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
@@ -40,6 +40,17 @@ struct Heard {
 }
 
 impl ClientContext for Reports {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    fn generate_oauth_token(
+        &self,
+        _: Option<&str>,
+    ) -> Result<OAuthToken, Box<dyn std::error::Error>> {
+        let token = self.settings.tokens()?.ok_or("there are no tokens")?.next()?;
+        let (value, principal_name) = (token.value.expose().into(), "leftoff".into());
+        Ok(OAuthToken { token: value, principal_name, lifetime_ms: token.expiry_ms })
+    }
+
     fn log(&self, _: RDKafkaLogLevel, _: &str, line: &str) {
         tracing::debug!("librdkafka: {}", self.settings.redact(line));
     }
@@ -129,6 +140,8 @@ impl Client {
             .map_err(|cause| settings.bad_setting(cause))?;
         let number =
             self.until("read the number of its last transaction", Some(context), |limit| {
+                // It is given its token, if it needs one, only when it is polled.
+                consumer.poll(Duration::ZERO);
                 let mut asked = TopicPartitionList::new();
                 asked.add_partition(&settings.topic, 0);
                 let answer = consumer.committed_offsets(asked, limit)?;

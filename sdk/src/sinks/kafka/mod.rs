@@ -18,6 +18,7 @@ use self::client::{Client, hang_up};
 use self::intent::{Finding, State};
 use self::settings::Settings;
 use super::state;
+use crate::kafka_client::Tokens;
 use crate::sink::{
     Checkpoints, Context, Description, Formatter, Guarantee, Prepared, Recovered, ValueAs,
 };
@@ -66,6 +67,7 @@ impl Kafka {
             topic: topic.into(),
             guarantee: Guarantee::ExactlyOnce,
             client: Vec::new(),
+            tokens: None,
         };
         let (envelope, link, state, is_stored, has_worked) = Default::default();
         Self { settings, envelope, link, state, is_stored, has_worked, batch_bytes: BATCH_BYTES }
@@ -75,6 +77,15 @@ impl Kafka {
     /// `transactional.id` is only how the id starts, since each store needs one of its own.
     pub fn set(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.settings.client.push((key.into(), value.into()));
+        self
+    }
+
+    /// Gives the tokens for `sasl.mechanism=OAUTHBEARER`, as [the source's](crate::sources::Kafka::oauth_tokens) does.
+    pub fn oauth_tokens(
+        mut self,
+        next: impl Fn() -> Result<String> + Send + Sync + 'static,
+    ) -> Self {
+        self.settings.tokens = Some(Tokens(std::sync::Arc::new(next)));
         self
     }
 

@@ -3,8 +3,9 @@
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 
-use crate::kafka_client::{check_brokers, check_topic, redact};
+use crate::kafka_client::{TOKEN_KEYS, Tokens, check_brokers, check_topic};
 use crate::sink::Guarantee;
+use crate::source::kit::redact;
 use crate::{Error, Result};
 
 /// Settings that the user may change.
@@ -42,6 +43,7 @@ pub(super) struct Settings {
     pub topic: String,
     pub guarantee: Guarantee,
     pub client: Vec<(String, String)>,
+    pub tokens: Option<Tokens>,
 }
 
 impl Settings {
@@ -64,7 +66,12 @@ impl Settings {
             };
             return Err(Error::invalid(format!("the Kafka setting {key} {why}")));
         }
+        self.tokens()?;
         self.config().create_native_config().map(drop).map_err(|cause| self.bad_setting(cause))
+    }
+
+    pub fn tokens(&self) -> Result<Option<Tokens>> {
+        Tokens::of(&self.client, self.tokens.as_ref())
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
@@ -84,6 +91,7 @@ impl Settings {
             || self.get("enable.idempotence").is_some_and(|on| on.eq_ignore_ascii_case("true"));
         settings.extend(given.filter(|(key, _)| {
             !["transactional.id", "group.id"].contains(key)
+                && !TOKEN_KEYS.contains(key)
                 && (is_idempotent || !IN_FLIGHT.contains(key))
         }));
         // Otherwise a request that is sent again could be overtaken.

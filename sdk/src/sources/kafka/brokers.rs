@@ -4,13 +4,15 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use futures_util::future::select_ok;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio::time::{self, Instant};
 
-use super::native::{Client, Code, Entry, Failure, Isolation, News, Queue, TopicInfo};
+use super::native::{Client, Cluster, Code, Entry, Failure, Isolation, News, Queue, TopicInfo};
 use super::pattern;
 use super::place::{self, Committed, Partition};
 use super::settings::Settings;
@@ -24,6 +26,9 @@ const FAILED_ROUNDS: u32 = 4;
 pub(super) const MISSING_FOR: Duration = Duration::from_secs(10);
 /// An answer that took longer than this may have waited in a socket while the process was frozen.
 const FRESH_WITHIN: Duration = Duration::from_millis(400);
+
+/// A broker that has not answered by then is not waited for alone.
+const ASK_NEXT_AFTER: Duration = Duration::from_millis(500);
 
 pub(super) struct Brokers {
     pub settings: Settings,
@@ -44,8 +49,37 @@ struct State {
 struct Connection {
     client: Queue,
     names_group: bool,
-    cluster_id: OnceCell<String>,
+    cluster: OnceCell<Cluster>,
+    /// The place among the cluster's brokers of the one that last answered.
+    answering: AtomicUsize,
     trouble: Mutex<Trouble>,
+}
+
+impl Connection {
+    /// The cluster's id and its word on the topics, from whichever broker answers.
+    async fn describe(&self, names: &[String]) -> Result<(String, Vec<TopicInfo>), Failure> {
+        let Cluster { id, brokers, .. } =
+            self.cluster.get_or_try_init(|| self.client.cluster(false, SLOWEST_ANSWER)).await?;
+        if brokers.is_empty() {
+            return Err(Failure {
+                code: Code::BrokerNotAvailable,
+                text: "the cluster lists no broker".into(),
+            });
+        }
+        let first = self.answering.load(Ordering::Relaxed);
+        let ask = |turn: usize| {
+            Box::pin(async move {
+                if turn > 0 {
+                    time::sleep(ASK_NEXT_AFTER * turn as u32).await;
+                }
+                let place = (first + turn) % brokers.len();
+                self.client.describe_topics(names, brokers[place]).await.map(|infos| (place, infos))
+            })
+        };
+        let ((place, infos), _) = select_ok((0..brokers.len()).map(ask)).await?;
+        self.answering.store(place, Ordering::Relaxed);
+        Ok((id.clone(), infos))
+    }
 }
 
 #[derive(Clone, Default)]
@@ -127,7 +161,7 @@ impl Brokers {
             return Ok(());
         }
         let list = |connection: Arc<Connection>| async move {
-            connection.client.topic_names(SLOWEST_ANSWER).await
+            connection.client.cluster(true, SLOWEST_ANSWER).await.map(|cluster| cluster.topics)
         };
         let mut names = BTreeSet::from_iter(self.ask("list the topics", None, list).await?);
         names.retain(|name| self.settings.only_matches(name));
@@ -150,11 +184,8 @@ impl Brokers {
     pub async fn topics(&self) -> Result<Topics> {
         let names = [&self.settings.topics[..], &self.state.lock().matched].concat();
         let (names, asked) = (&names, Instant::now());
-        let describe = |connection: Arc<Connection>| async move {
-            let Connection { client, cluster_id, .. } = &*connection;
-            let cluster_id = cluster_id.get_or_try_init(|| client.cluster_id()).await?.clone();
-            Ok((cluster_id, client.describe_topics(names).await?))
-        };
+        let describe =
+            |connection: Arc<Connection>| async move { connection.describe(names).await };
         let (cluster_id, infos) = fresh(|| self.ask("list the topics", None, describe)).await?;
         let (at, (absent, identities, partitions)) = (Instant::now(), Default::default());
         let mut topics = Topics { at, asked, cluster_id, absent, identities, partitions };
@@ -298,8 +329,9 @@ impl Brokers {
         let group = group.or(self.settings.groups.join.as_deref());
         let client = Client::open(self.settings.config(group)?);
         let client = client.map_err(|failure| self.settings.bad_setting(&failure))?;
-        let (cluster_id, trouble) = Default::default();
-        let connection = Connection { client, names_group: group.is_some(), cluster_id, trouble };
+        let (cluster, answering, trouble) = Default::default();
+        let connection =
+            Connection { client, names_group: group.is_some(), cluster, answering, trouble };
         Ok(state.connection.insert(Arc::new(connection)).clone())
     }
 

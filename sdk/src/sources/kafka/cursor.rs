@@ -43,13 +43,14 @@ impl Cursor {
         self.feed.set_end(self.end);
     }
 
-    /// Sends records, which are in order.
-    pub fn push(&mut self, records: &[Message<'_>]) {
+    /// Sends records, which are in order, and returns their bytes.
+    pub fn push(&mut self, records: &[Message<'_>]) -> usize {
         // A fetch may start before `next`, to check an epoch or after a pause inside the client.
         let offset = |record: &Message<'_>| u64::try_from(record.offset()).unwrap_or(0);
         let records = &records[records.partition_point(|record| offset(record) < self.next)..];
         let (mut records, past_stop) =
             records.split_at(records.partition_point(|record| offset(record) < self.stop));
+        let mut all_bytes = 0;
         while !records.is_empty() {
             let (count, bytes) = measure(records);
             let mut chunk = Chunk::with_capacity(count, bytes + size_of::<i32>());
@@ -65,12 +66,14 @@ impl Cursor {
             let reaches = self.next;
             self.epoch =
                 epoch.filter(|number| *number >= 0).map(|number| Epoch { number, reaches });
+            all_bytes += chunk.len_bytes();
             self.send(chunk);
             records = &records[count..];
         }
         if !past_stop.is_empty() {
             self.pass_to(self.stop);
         }
+        all_bytes
     }
 
     /// Moves over offsets that hold no record for us: markers, and aborted or compacted records.

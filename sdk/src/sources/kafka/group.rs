@@ -14,9 +14,8 @@ use super::brokers::{Brokers, all_or_failure};
 use super::native::{Entry, Failure, Member, News};
 use super::pattern::{Fate, fate};
 use super::place::{Committed, Partition};
-use crate::consumer::driver::backoff;
-use crate::errors::died;
 use crate::source::Link;
+use crate::source::kit::{backoff, died};
 use crate::{Checkpoint, Error, ErrorKind, Result, SplitId};
 
 /// How long a rebalance or a close waits for the group to take the last checkpoints.
@@ -47,6 +46,9 @@ pub(super) struct Group {
     /// The mirror has turned out to be another reader's group. A commit while that reader restarts
     /// would make it skip records.
     is_given_up: bool,
+    /// The partitions for which the mirror is known to hold no other consumer's offset. `None` until
+    /// the first try to find that out has ended.
+    mirrored: Option<HashSet<Partition>>,
 
     // Each holds one task at most.
     offsets: JoinSet<Result<HashMap<Partition, Committed>>>,
@@ -83,15 +85,17 @@ impl Group {
             failures: 0,
             retry_at: Instant::now(),
             is_given_up: false,
+            mirrored: settings.groups.mirror_to.is_none().then(HashSet::new),
             offsets: JoinSet::new(),
             commit: JoinSet::new(),
         })
     }
 
     /// A member reads nothing until the group knows where it starts. Otherwise, after a crash, the
-    /// next owner would apply its own start policy.
+    /// next owner would apply its own start policy. A wrong mirror is refused before any record too.
     pub fn may_read(&self, partition: &Partition) -> bool {
-        self.member.is_none() || self.owned.get(partition) == Some(&true)
+        self.mirrored.is_some()
+            && (self.member.is_none() || self.owned.get(partition) == Some(&true))
     }
 
     pub fn durable(&mut self, checkpoints: Vec<(SplitId, Checkpoint)>) {
@@ -237,7 +241,12 @@ impl Group {
             return;
         }
         let (brokers, name, sent) = (self.brokers.clone(), self.name.clone(), self.unsent.clone());
-        let row = |(partition, at)| Committed::write(partition, at, self.link.store_id());
+        let (store, is_mirror) = (self.link.store_id().to_owned(), self.member.is_none());
+        let is_new = |partition: &&Partition| {
+            is_mirror && !self.mirrored.as_ref().is_some_and(|known| known.contains(partition))
+        };
+        let new = Vec::from_iter(sent.keys().filter(is_new).cloned());
+        let row = |(partition, at)| Committed::write(partition, at, &store, is_mirror);
         let mut rows = Vec::from_iter(sent.iter().filter_map(row));
         let as_member = self.member.as_ref().filter(|_| !rows.is_empty()).map(|m| m.commit(&rows));
         self.commit.spawn(async move {
@@ -249,6 +258,11 @@ impl Group {
                         && fate(&brokers.settings, &topics, partition, &sent[partition])
                             == Fate::Same
                 });
+            }
+            let is_another_s = |(_, at): &(_, Committed)| !at.is_mirror && at.store.as_ref() != Some(&store);
+            if let Some((partition, _)) = brokers.committed(&name, &new).await?.into_iter().find(is_another_s) {
+                let message = format!("group {name} holds another consumer's offset for {partition}, which a mirror would overwrite");
+                return Err(Error::new(ErrorKind::Held, message));
             }
             if let Some(answer) = as_member {
                 let what = format!("commit to group {name}");
@@ -263,9 +277,17 @@ impl Group {
     }
 
     fn note_commit(&mut self, sent: Result<BTreeMap<Partition, Checkpoint>>) -> Result<()> {
+        let mirrored = self.mirrored.get_or_insert_default();
         match sent {
+            Err(error) if error.kind() == ErrorKind::Held => {
+                self.is_given_up = true;
+                return Err(Error::invalid(error.summary()).with_hint(
+                    "mirror to a new group, or take this one over at a first start, with the option `start_at` group:ID",
+                ));
+            }
             Ok(sent) => {
                 self.failures = 0;
+                mirrored.extend(sent.keys().cloned());
                 self.link.confirmed(sent.iter().map(|(partition, at)| (partition.split(), at)));
                 for (partition, checkpoint) in sent {
                     if self.unsent.get(&partition) == Some(&checkpoint) {
@@ -318,7 +340,7 @@ impl Group {
         self.serve_until(LAST_COMMIT, |group| group.unsent.is_empty() || mirror_failed(group))
             .await;
         if !self.unsent.is_empty() {
-            self.warn_of_unsent();
+            (!self.is_given_up).then(|| self.warn_of_unsent());
             self.unsent.clear();
         }
         // A revoke that is still open would be answered out of turn once the leaving has begun.

@@ -1,5 +1,6 @@
 //! Apache Kafka.
 
+mod backlog;
 mod brokers;
 mod cursor;
 mod deletions;
@@ -11,6 +12,7 @@ mod reader;
 mod reset;
 mod settings;
 mod survey;
+mod throttle;
 mod url;
 
 use std::fmt;
@@ -20,10 +22,11 @@ use std::time::Duration;
 
 use self::brokers::{Brokers, Mark, Topics};
 use self::pattern::Pattern;
-use self::place::Partition;
+use self::place::{Committed, Partition};
 use self::settings::{Groups, Settings, check_group};
-use crate::source::{Capabilities, Known, Link, Source, SplitInfo, Target};
-use crate::{Checkpoint, Error, ErrorKind, Position, Result, Split, SplitId, Status};
+use crate::kafka_client::Tokens;
+use crate::source::{Backlog, Capabilities, Known, Link, Source, SplitInfo, Target};
+use crate::{Checkpoint, Error, ErrorKind, Position, Remedy, Result, Split, SplitId, Status};
 
 /// How often a pattern is matched against the cluster's topics, which takes the metadata of all.
 const MATCH_EVERY: Duration = Duration::from_secs(5);
@@ -65,8 +68,15 @@ impl Kafka {
     /// The cluster that these brokers belong to, as `host:port[,host:port]`.
     pub fn new(brokers: impl Into<String>) -> Self {
         let brokers = Vec::from_iter(brokers.into().split(',').map(str::trim)).join(",");
-        let (topics, client) = Default::default();
-        Self::with(Settings { brokers, topics, pattern: None, groups: Groups::default(), client })
+        let (topics, client, tokens) = Default::default();
+        Self::with(Settings {
+            brokers,
+            topics,
+            pattern: None,
+            groups: Groups::default(),
+            client,
+            tokens,
+        })
     }
 
     fn with(settings: Settings) -> Self {
@@ -109,6 +119,12 @@ impl Kafka {
         self.change(|settings| settings.client.push((key.into(), value.into())))
     }
 
+    /// Gives the tokens for `sasl.mechanism=OAUTHBEARER`. It is called on a thread of its own, by each
+    /// of the source's clients, every four minutes and before a JSON web token expires.
+    pub fn oauth_tokens(self, next: impl Fn() -> Result<String> + Send + Sync + 'static) -> Self {
+        self.change(|settings| settings.tokens = Some(Tokens(Arc::new(next))))
+    }
+
     /// Joins a consumer group, and reads only the partitions that it assigns. Each member has a
     /// store of its own. Delivery is at least once across members, and a clean stop repeats nothing.
     ///
@@ -120,7 +136,8 @@ impl Kafka {
 
     /// Copies durable checkpoints to a consumer group that has no members, so that Kafka's own
     /// tools show the lag. They are never read back, and a failure to copy them stops nothing.
-    /// A group that turns out to have members is left alone for the rest of the run.
+    /// A group that holds another consumer's offsets is refused, unless a [first start](crate::Start)
+    /// is from that group. One that turns out to have members is left alone for the rest of the run.
     pub fn mirror_to(self, id: impl Into<String>) -> Self {
         self.change(|settings| settings.groups.mirror_to = Some(id.into()))
     }
@@ -193,6 +210,35 @@ impl Kafka {
         Ok(())
     }
 
+    /// A group's offsets win over the store's, so joining one that is ahead would pass over records.
+    async fn check_first_join(&self, known: &Known, topics: &Topics) -> Result<()> {
+        let stored = known.url().and_then(|url| Self::from_url(url, &<_>::default()).ok());
+        let joined = stored.as_ref().map_or(self.group_id(), Self::group_id);
+        let Some(group) = self.group_id().filter(|group| joined != Some(group)) else {
+            return Ok(());
+        };
+        let next = |split: &Split| {
+            let partition = Partition::of(split.id())
+                .filter(|it| topics.has(it) && split.status() == Status::Active)?;
+            Some((partition, split.position()?.offset()?))
+        };
+        let (partitions, offsets): (Vec<_>, Vec<_>) = known.iter().filter_map(next).unzip();
+        let committed = self.brokers().committed(group, &partitions).await?;
+        for (partition, ours) in partitions.iter().zip(offsets) {
+            let theirs = committed.get(partition).and_then(|at| at.checkpoint.position().offset());
+            if let Some(theirs) = theirs.filter(|theirs| *theirs > ours) {
+                let message = format!(
+                    "{partition} is at {ours}, and group {group} at {theirs}, so joining it would skip records"
+                );
+                return Err(Error::new(ErrorKind::Diverged, message)
+                    .with_split(partition.split())
+                    .with_remedy(Remedy::FollowGroup { group: group.into() })
+                    .with_remedy(Remedy::MoveGroup { url: self.settings.url() }));
+            }
+        }
+        Ok(())
+    }
+
     async fn find_group(
         &self,
         partitions: &[Partition],
@@ -204,6 +250,15 @@ impl Kafka {
             let message = format!("group {id} has no offset for any of these partitions");
             return Err(Error::new(ErrorKind::NotFound, message)
                 .with_hint("check its name with `kafka-consumer-groups --list`"));
+        }
+        if self.settings.groups.mirror_to.as_deref() == Some(id) {
+            // The same offsets, marked as a mirror's, say that the group was taken over.
+            let row = |(partition, at): (_, &Committed)| {
+                Committed::write(partition, &at.checkpoint, "start", true)
+            };
+            self.brokers()
+                .commit_unless_joined(id, &Vec::from_iter(committed.iter().filter_map(row)))
+                .await?;
         }
         let checkpoint = |partition| Some(committed.remove(partition)?.checkpoint.with_resets(0));
         Ok(partitions.iter().map(checkpoint).collect())
@@ -236,6 +291,7 @@ impl Source for Kafka {
             self.brokers().committed(group, std::slice::from_ref(any)).await?;
         }
         if known.iter().len() > 0 && !self.has_checked_store.load(Ordering::Relaxed) {
+            self.check_first_join(known, &topics).await?;
             self.warn_of_unused(known, &topics).await?;
             self.has_checked_store.store(true, Ordering::Relaxed);
         }
@@ -257,7 +313,9 @@ impl Source for Kafka {
         partitions.sort();
         partitions.dedup();
         let found = match at {
-            Target::Earliest => self.find(&topics, &partitions, Mark::Earliest).await?,
+            Target::Earliest | Target::FirstChange => {
+                self.find(&topics, &partitions, Mark::Earliest).await?
+            }
             Target::Latest => self.find(&topics, &partitions, Mark::End).await?,
             Target::Time(time) => self.find(&topics, &partitions, Mark::Time(time)).await?,
             Target::Group(id) => self.find_group(&partitions, &id).await?,
@@ -274,6 +332,10 @@ impl Source for Kafka {
             })
         };
         Ok(asked.into_iter().map(answer).collect())
+    }
+
+    async fn backlog(&self, stored: &[(SplitId, Checkpoint)]) -> Result<Vec<Backlog>> {
+        backlog::find(self.brokers(), stored).await
     }
 
     async fn read(&self, link: Link) -> Result<()> {

@@ -93,6 +93,9 @@ pub(super) struct Committed {
     pub checkpoint: Checkpoint,
     /// The id of the store that wrote it.
     pub store: Option<String>,
+    /// It only shows a lag, and no reader goes on from it. Any other commit of leftoff's has a `+`
+    /// before its count of resets.
+    pub is_mirror: bool,
 }
 
 impl Committed {
@@ -103,21 +106,30 @@ impl Committed {
         }
         Some(match Vec::from_iter(entry.metadata.splitn(4, ' '))[..] {
             ["leftoff", store, resets, identity] => {
-                let checkpoint = checkpoint.with_resets(resets.parse().unwrap_or(0));
-                Self { checkpoint: checkpoint.with_identity(identity), store: Some(store.into()) }
+                let checkpoint =
+                    checkpoint.with_resets(resets.parse().unwrap_or(0)).with_identity(identity);
+                Self { checkpoint, store: Some(store.into()), is_mirror: !resets.starts_with('+') }
             }
-            _ => Self { checkpoint, store: None },
+            _ => Self { checkpoint, store: None, is_mirror: false },
         })
     }
 
     /// The commit for a checkpoint, unless its position is one that a group can't hold.
-    pub fn write(partition: &Partition, checkpoint: &Checkpoint, store: &str) -> Option<Entry> {
+    pub fn write(
+        partition: &Partition,
+        checkpoint: &Checkpoint,
+        store: &str,
+        is_mirror: bool,
+    ) -> Option<Entry> {
         let next = checkpoint.position().offset()?;
         let epoch = Epoch::of(checkpoint).filter(|epoch| epoch.reaches == next);
         let (resets, identity) = (checkpoint.resets(), checkpoint.identity().escape_ascii());
         Some(Entry {
             epoch: epoch.map_or(-1, |epoch| epoch.number),
-            metadata: format!("leftoff {store} {resets} {identity}"),
+            metadata: format!(
+                "leftoff {store} {}{resets} {identity}",
+                if is_mirror { "" } else { "+" }
+            ),
             ..Entry::new(partition, next.try_into().ok()?)
         })
     }
@@ -153,7 +165,7 @@ mod tests {
             let checkpoint = Checkpoint::new(Position::Offset(next)).with_identity("c/t");
             let checkpoint = checkpoint.with_detail(epoch.detail(next));
             assert_eq!(Epoch::of(&checkpoint), Some(epoch));
-            let entry = Committed::write(&partition, &checkpoint, "store").unwrap();
+            let entry = Committed::write(&partition, &checkpoint, "store", true).unwrap();
             let read = Committed::read(&entry).unwrap();
             assert_eq!(Epoch::of(&read.checkpoint), given);
             assert_eq!(read.checkpoint.identity(), b"c/t");
@@ -167,8 +179,14 @@ mod tests {
         assert_eq!(epoch.detail(10), [0, 0, 0, 3]);
         assert_eq!(epoch.detail(11), [0, 0, 0, 3, 0, 0, 0, 0, 0, 0, 0, 10]);
         let checkpoint = Checkpoint::new(Position::Offset(10)).with_identity("c/t").with_resets(2);
-        let entry =
-            Committed::write(&Partition { topic: "t".into(), number: 0 }, &checkpoint, "id");
-        assert_eq!(entry.unwrap().metadata, "leftoff id 2 c/t");
+        for (is_mirror, stored) in [(true, "leftoff id 2 c/t"), (false, "leftoff id +2 c/t")] {
+            let partition = Partition { topic: "t".into(), number: 0 };
+            let entry = Committed::write(&partition, &checkpoint, "id", is_mirror).unwrap();
+            let read = Committed::read(&entry).unwrap();
+            assert_eq!(
+                (&*entry.metadata, read.is_mirror, read.checkpoint.resets()),
+                (stored, is_mirror, 2)
+            );
+        }
     }
 }

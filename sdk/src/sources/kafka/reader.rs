@@ -19,7 +19,8 @@ use super::native::{Code, Entry, Failure, Fetcher, News};
 use super::pattern::{Fate, fate};
 use super::place::{Epoch, Partition};
 use super::survey::{Survey, Verdict, judge};
-use crate::errors::died;
+use super::throttle::Throttle;
+use crate::source::kit::died;
 use crate::source::{Command, Feed, Link};
 use crate::{Checkpoint, Error, ErrorKind, Position, Result};
 
@@ -32,6 +33,9 @@ const IDS_HOLD_FOR: Duration = Duration::from_millis(400);
 /// Re-creating a topic stops its messages for a while. So those that come after a pause this long
 /// wait for ids that were asked for later than they came.
 const QUIET: Duration = Duration::from_millis(25);
+/// After taking less than this, the next check waits until the last is [`IDS_HOLD_FOR`] old. A
+/// trickle would otherwise cost a request for each record.
+const TRICKLE_BYTES: usize = 8 << 10;
 /// How often the ends are read, which also finds new partitions and outages.
 const PROBE_EVERY: Duration = Duration::from_secs(2);
 /// A probe that is this late counts as an outage, without waiting for it to fail.
@@ -66,6 +70,7 @@ struct Reader {
     brokers: Arc<Brokers>,
     link: Link,
     fetcher: Fetcher,
+    throttle: Throttle,
     group: Group,
 
     waiting: HashMap<Partition, Waiting>,
@@ -87,6 +92,8 @@ struct Reader {
     ids_count_from: Instant,
     ids_hold_until: Instant,
     id_check_at: Instant,
+    id_checked_at: Instant,
+    is_trickle: bool,
     probe_at: Instant,
     probed_at: Instant,
     partition_count: usize,
@@ -99,12 +106,18 @@ struct Probe {
     ends: Offsets,
 }
 
+fn open_fetcher(Brokers { settings, .. }: &Brokers, throttle: &Throttle) -> Result<Fetcher> {
+    Fetcher::open(settings.fetcher_config(throttle.fetch_bytes)?)
+        .map_err(|failure| settings.bad_setting(&failure))
+}
+
 impl Reader {
     fn new(brokers: Arc<Brokers>, link: Link) -> Result<Self> {
         let (settings, now) = (&brokers.settings, Instant::now());
-        let fetcher = Fetcher::open(settings.config(None)?);
+        let throttle = Throttle::new(settings.largest_fetch());
         Ok(Self {
-            fetcher: fetcher.map_err(|failure| settings.bad_setting(&failure))?,
+            fetcher: open_fetcher(&brokers, &throttle)?,
+            throttle,
             group: Group::new(&brokers, &link)?,
             waiting: HashMap::new(),
             surveyed: HashMap::new(),
@@ -118,6 +131,8 @@ impl Reader {
             ids_count_from: now,
             ids_hold_until: now,
             id_check_at: now,
+            id_checked_at: now,
+            is_trickle: false,
             probe_at: now + PROBE_EVERY,
             probed_at: now,
             partition_count: 0,
@@ -154,11 +169,13 @@ impl Reader {
             self.ask(has_work, now);
             self.deletions.hasten_listings(&self.brokers, &self.link, now);
             if has_work && ids_hold {
-                self.take_messages();
+                self.take_messages()?;
                 self.taken_at = Some(now);
                 // Lets the questions' tasks run.
                 tokio::task::yield_now().await;
             }
+            let (id_check_at, awaits_id_check) =
+                (self.next_id_check(), has_work && !ids_hold && self.id_check.is_empty());
             tokio::select! {
                 biased;
                 next = self.link.command() => command = Some(next),
@@ -174,6 +191,7 @@ impl Reader {
                 }
                 () = self.link.room(), if !has_room => {}
                 () = self.fetcher.messages.filled(), if has_room && (ids_hold || !has_work) => {}
+                () = time::sleep_until(id_check_at), if awaits_id_check => {}
                 () = time::sleep(TICK) => {}
             }
         }
@@ -215,6 +233,10 @@ impl Reader {
         }
     }
 
+    fn next_id_check(&self) -> Instant {
+        self.id_check_at.max(self.id_checked_at + IDS_HOLD_FOR * u32::from(self.is_trickle))
+    }
+
     /// Asks the questions that are due.
     fn ask(&mut self, has_work: bool, now: Instant) {
         if self.survey.is_empty() && !self.waiting.is_empty() {
@@ -227,8 +249,8 @@ impl Reader {
                 self.survey.spawn(async move { Survey::take(&brokers, starts).await });
             }
         }
-        if has_work && self.id_check.is_empty() && now >= self.id_check_at {
-            self.id_check_at = now + IDS_HOLD_FOR / 2;
+        if has_work && self.id_check.is_empty() && now >= self.next_id_check() {
+            (self.id_checked_at, self.id_check_at) = (now, now + IDS_HOLD_FOR / 2);
             let brokers = self.brokers.clone();
             self.id_check.spawn(async move { brokers.topics().await });
         }
@@ -372,8 +394,8 @@ impl Reader {
         None
     }
 
-    fn take_messages(&mut self) {
-        let mut ended = Vec::new();
+    fn take_messages(&mut self) -> Result<()> {
+        let (mut ended, mut bytes) = (Vec::new(), 0);
         let messages = self.fetcher.take();
         for run in
             messages.chunk_by(|a, b| a.shares_partition_with(b) && a.is_record() && b.is_record())
@@ -382,8 +404,8 @@ impl Reader {
             let Some(cursor) = self.reading.get_mut(&partition) else { continue };
             let mut trouble = None;
             match run[0].failure() {
-                None => cursor.push(run),
-                Some(Failure { code: Code::PartitionEOF, .. }) => {
+                None => bytes += cursor.push(run),
+                Some(failure) if failure.is_end_of_partition() => {
                     cursor.pass_to(run[0].offset().try_into().unwrap_or(0));
                     self.stops.is_none().then(|| cursor.feed.caught_up());
                 }
@@ -394,7 +416,9 @@ impl Reader {
                 ended.extend(self.reading.remove_entry(&partition).map(|entry| (entry, trouble)));
             }
         }
+        let count = messages.len();
         drop(messages);
+        self.is_trickle = bytes + count * 32 < TRICKLE_BYTES;
         for ((partition, Cursor { feed, sent, .. }), trouble) in ended {
             self.fetcher.stop(&partition);
             match trouble {
@@ -403,6 +427,9 @@ impl Reader {
                     self.waiting
                         .insert(partition, Waiting { feed, at: sent, refused: Some(offset) });
                 }
+                Some((Failure { code: Code::BadCompression, .. }, offset)) => {
+                    feed.fail(self.brokers.settings.too_large(&partition, offset))
+                }
                 Some((failure, _)) => {
                     feed.fail(
                         self.brokers.settings.error(format_args!("read {partition}"), &failure),
@@ -410,5 +437,13 @@ impl Reader {
                 }
             }
         }
+        if self.throttle.took(count, bytes, self.fetcher.messages.len(), self.fetcher.received()) {
+            self.fetcher = open_fetcher(&self.brokers, &self.throttle)?;
+            let again = |(partition, Cursor { feed, sent, .. })| {
+                (partition, Waiting { feed, at: sent, refused: None })
+            };
+            self.waiting.extend(self.reading.drain().map(again));
+        }
+        Ok(())
     }
 }

@@ -8,8 +8,8 @@ use tokio::time::{self, Instant};
 use super::Kafka;
 use super::place::{Committed, Partition};
 use crate::consumer::{SERVER_TAKES_RESET, reset_not_taken};
-use crate::errors::died;
 use crate::source::Known;
+use crate::source::kit::died;
 use crate::{Admin, Change, Checkpoint, Error, ErrorKind, Plan, Reset, Result, Split, SplitChange};
 
 /// Stands for a store's id in a commit that must win over every store.
@@ -44,7 +44,7 @@ impl Kafka {
             return with(admin, move |admin| admin.apply(&plan)).await;
         };
         let row = |(partition, at): (&Partition, &Checkpoint)| {
-            Committed::write(partition, at, NO_STORE).ok_or_else(|| {
+            Committed::write(partition, at, NO_STORE, false).ok_or_else(|| {
                 Error::invalid(format!("{partition} can't go to {at}: a group holds only offsets"))
                     .with_hint("reset it to the earliest, or give an offset")
             })

@@ -4,12 +4,19 @@ use std::fmt;
 
 use super::native::{Code, Config, Failure};
 use super::pattern::Pattern;
-use crate::kafka_client::{check_brokers, check_topic, redact};
-use crate::{Error, ErrorKind, Result};
+use super::place::Partition;
+use crate::kafka_client::{TOKEN_KEYS, Tokens, check_brokers, check_topic};
+use crate::source::kit::redact;
+use crate::{Error, ErrorKind, Remedy, Result};
+
+const UNPACK_LIMIT: &str = "receive.message.max.bytes";
 
 /// Settings that the user may change.
-const DEFAULTS: [(&str, &str); 8] = [
+const DEFAULTS: [(&str, &str); 9] = [
     ("client.id", "leftoff"),
+    // The library triples its buffer to unpack zstd, up to this, so any batch of 110 MB is read. With
+    // more, a TLS alert from a port that wants TLS would pass for the length of an answer.
+    (UNPACK_LIMIT, "330000000"),
     // The queue is shared by all partitions, so these bound memory however many there are. The
     // second also bounds a fetch.
     ("queued.min.messages", "30000"),
@@ -54,6 +61,7 @@ pub(super) struct Settings {
     pub pattern: Option<Pattern>,
     pub groups: Groups,
     pub client: Vec<(String, String)>,
+    pub tokens: Option<Tokens>,
 }
 
 impl Settings {
@@ -115,7 +123,32 @@ impl Settings {
 
     /// The settings of a client, which may join `group` if there is one.
     pub fn config(&self, group: Option<&str>) -> Result<Config> {
+        self.config_with(group, &[])
+    }
+
+    /// The settings of a client that asks a broker for so many bytes at a time.
+    pub fn fetcher_config(&self, bytes: u64) -> Result<Config> {
+        // The library wants room in a fetch for a message, whose limit is otherwise a producer's.
+        let [fetch, message] =
+            [bytes, bytes.clamp(1000, 1_000_000)].map(|bytes| bytes.max(1000).to_string());
+        self.config_with(None, &[("fetch.max.bytes", &fetch), ("message.max.bytes", &message)])
+    }
+
+    fn number(&self, key: &str) -> Option<u64> {
         let given = self.client.iter().map(|(key, value)| (&key[..], &value[..]));
+        DEFAULTS.into_iter().chain(given).rfind(|(name, _)| *name == key)?.1.parse().ok()
+    }
+
+    pub fn largest_fetch(&self) -> u64 {
+        let by_queue =
+            self.number("queued.max.messages.kbytes").map(|kbytes| kbytes.saturating_mul(1024));
+        let most = self.number(UNPACK_LIMIT).map(|bytes| bytes.saturating_sub(512));
+        self.number("fetch.max.bytes").or(by_queue).into_iter().chain(most).min().unwrap_or(0)
+    }
+
+    fn config_with(&self, group: Option<&str>, last: &[(&str, &str)]) -> Result<Config> {
+        let given = self.client.iter().map(|(key, value)| (&key[..], &value[..]));
+        let given = given.filter(|(key, _)| !TOKEN_KEYS.contains(key));
         let is_classic = !given
             .clone()
             .any(|(key, value)| key == "group.protocol" && value.eq_ignore_ascii_case("consumer"));
@@ -128,7 +161,22 @@ impl Settings {
         settings.extend(FIXED.map(|(key, value, _)| (key, value)));
         settings.push(("bootstrap.servers", &self.brokers));
         settings.extend(group.map(|group| ("group.id", group)));
-        Config::new(settings.into_iter()).map_err(|failure| self.bad_setting(&failure))
+        settings.extend(last);
+        let mut config =
+            Config::new(settings.into_iter()).map_err(|failure| self.bad_setting(&failure))?;
+        config.1 = Tokens::of(&self.client, self.tokens.as_ref())?;
+        Ok(config)
+    }
+
+    /// The error for a batch whose checksum is right, and which librdkafka gives up unpacking.
+    pub fn too_large(&self, partition: &Partition, offset: i64) -> Error {
+        let limit = self.number(UNPACK_LIMIT).unwrap_or(0);
+        let message = format!(
+            "can't unpack the batch at offset {offset} of {partition}: it is malformed, or takes over a third of {UNPACK_LIMIT} ({limit})"
+        );
+        Error::invalid(message)
+            .with_split(partition.split())
+            .with_remedy(Remedy::RaiseLimit { setting: UNPACK_LIMIT.into(), set_to: None })
     }
 
     pub fn bad_setting(&self, failure: &Failure) -> Error {
@@ -157,7 +205,7 @@ impl Settings {
             Code::NotImplemented | Code::UnsupportedFeature | Code::UnsupportedVersion => {
                 (ErrorKind::Unsupported, None)
             }
-            Code::BadMessage | Code::BadCompression | Code::InvalidMessage => (ErrorKind::Io, None),
+            Code::BadMessage | Code::InvalidMessage => (ErrorKind::Io, None),
             _ => (ErrorKind::Unreachable, None),
         };
         let error = Error::new(kind, format!("can't {what}: {}", self.redact(&failure.text)));

@@ -1,9 +1,16 @@
 //! `kafka://host[,host]/topic[,topic][?group=ID]`, or with `?pattern=REGEX`.
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
 use super::Kafka;
 use super::settings::Settings;
+use crate::Result;
+use crate::kafka_client::address;
+use crate::source::kit::Address;
 use crate::sources::UrlOptions;
-use crate::{Error, Result};
+
+const FORM: &str =
+    "kafka://host:9092[,host]/topic[,topic][?group=ID], or kafka://host:9092/?pattern=REGEX";
 
 impl Kafka {
     /// The source for `kafka://host[,host]/topic[,topic][?group=ID]`, or for
@@ -13,35 +20,18 @@ impl Kafka {
     /// [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput) for a bad URL or setting.
     pub fn from_url(url: &str, options: &UrlOptions) -> Result<Self> {
         options.allow_only("Kafka", &["set", "group", "mirror_to"])?;
-        let bad = |why: &str| {
-            Error::invalid(format!("the Kafka URL {why}"))
-                .with_hint("its form is kafka://host:9092[,host]/topic[,topic][?group=ID], or kafka://host:9092/?pattern=REGEX")
-        };
-        let rest = url.strip_prefix("kafka://").ok_or_else(|| bad("must start with kafka://"))?;
-        // A password may hold any of the marks that the URL is cut at.
-        if rest.contains('@') {
-            Self::new(rest).settings.check()?;
-        }
-        let (rest, query) = rest.split_once('?').map_or((rest, None), |(r, q)| (r, Some(q)));
-        let (brokers, topics) = rest.split_once('/').unwrap_or((rest, ""));
-        let topics = topics.strip_suffix('/').unwrap_or(topics).split_terminator(',');
-        let mut kafka = topics.fold(Self::new(brokers), Self::topic);
-        for pair in query.into_iter().flat_map(|query| query.split('&')) {
-            let value = |text| unescape(text).ok_or_else(|| bad("has a bad % escape"));
-            kafka = match pair.split_once('=') {
-                Some(("group", id)) if kafka.group_id().is_none() => kafka.group(value(id)?),
-                Some(("pattern", regex)) if kafka.settings.pattern.is_none() => {
-                    kafka.topic_pattern(value(regex)?)
-                }
-                _ => {
-                    let why = "takes only one group=ID or pattern=REGEX; pass settings with the option `set`";
-                    return Err(bad(why));
-                }
-            };
-        }
+        let address =
+            address(url, FORM, &["group", "pattern"]).map_err(|error| match url.contains('?') {
+                true => error.with_hint("pass the client's settings with the option `set`"),
+                false => error,
+            })?;
+        let topics = address.path.split_terminator(',');
+        let mut kafka = topics.fold(Self::new(address.hosts.join(",")), Self::topic);
+        kafka = address.query.only("group")?.into_iter().fold(kafka, Self::group);
+        kafka = address.query.only("pattern")?.into_iter().fold(kafka, Self::topic_pattern);
         if let Some(group) = &options.group {
             if kafka.settings.groups.join.as_ref().is_some_and(|named| named != group) {
-                return Err(bad("names another group than the option `group`"));
+                return Err(Address::refuse("names another group than the option `group`", FORM));
             }
             kafka = kafka.group(group);
         }
@@ -63,22 +53,8 @@ impl Settings {
 }
 
 fn escape(text: &str) -> String {
-    let escape = |byte: u8| match byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
-        true => char::from(byte).to_string(),
-        false => format!("%{byte:02X}"),
-    };
-    text.bytes().map(escape).collect()
-}
-
-fn unescape(text: &str) -> Option<String> {
-    let mut parts = text.split('%');
-    let mut bytes = Vec::from(parts.next()?);
-    for part in parts {
-        let (hex, rest) = part.split_at_checked(2)?;
-        bytes.push(u8::from_str_radix(hex, 16).ok()?);
-        bytes.extend(rest.bytes());
-    }
-    String::from_utf8(bytes).ok()
+    const MARKS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    utf8_percent_encode(text, MARKS).to_string()
 }
 
 #[cfg(test)]
@@ -114,15 +90,15 @@ mod tests {
         for (url, cause) in [
             ("kafka:orders", "kafka://"),
             ("kafka://host:9092", "no topic"),
-            ("kafka:///orders", "host:port"),
-            ("kafka://host:99999/orders", "host:port"),
-            ("kafka://me:hunter2/orders", "host:port"),
+            ("kafka:///orders", "host or port"),
+            ("kafka://host:99999/orders", "host or port"),
+            ("kafka://me:hunter2/orders", "host or port"),
             ("kafka://host/a,,b", "no name for a Kafka topic"),
             ("kafka://host/^a.*", "no name for a Kafka topic"),
             ("kafka://me:hunter2@host/orders", "login"),
             ("kafka://me:1/hunter2?@host/orders", "login"),
             ("kafka://host/orders?sasl.password=hunter2", "`set`"),
-            ("kafka://host/orders?group=%f", "escape"),
+            ("kafka://host/orders?group=%ff", "escape"),
             ("kafka://host/orders?group=", "group's name"),
             ("kafka://host/?pattern=*", "not valid"),
             ("kafka://host/?pattern=a&pattern=b", "only one"),

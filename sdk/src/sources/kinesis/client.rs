@@ -16,7 +16,8 @@ use tokio::time::Instant;
 
 use super::Settings;
 use super::mark::{self, Mark};
-use crate::sources::aws::{self, causes, first_line};
+use crate::source::kit::{Peer, backoff};
+use crate::sources::aws::{self, first_line};
 use crate::{Checkpoint, Error, ErrorKind, Position, Result, Sequence, SplitId, Timestamp};
 
 /// Far above any quota. It ends a listing whose pages never do.
@@ -80,6 +81,8 @@ pub(super) struct Page {
     pub records: Vec<Record>,
     /// `None` at the end of a closed shard.
     pub iterator: Option<String>,
+    pub names_children: bool,
+    pub behind_ms: i64,
     /// Nothing came, and nothing is left. An empty page alone proves nothing.
     pub is_at_tip: bool,
     pub now_ms: i64,
@@ -131,26 +134,37 @@ impl Intercept for ServerClock {
 }
 
 pub(super) struct Client {
-    aws: aws_sdk_kinesis::Client,
+    /// `None` after its credentials were refused.
+    aws: Mutex<Option<aws_sdk_kinesis::Client>>,
+    access: aws::Access,
     name: String,
     clock: ServerClock,
+    peer: Peer,
 }
 
 impl Client {
-    pub async fn connect(settings: &Settings) -> Result<Self> {
-        let shared = settings.access.loader().load().await;
-        check(&shared).await?;
+    pub async fn connect(Settings { access, name, .. }: &Settings) -> Result<Self> {
+        let (aws, clock, peer) = (Mutex::default(), ServerClock::default(), Peer::new("Kinesis"));
+        let client = Self { aws, access: access.clone(), name: name.clone(), clock, peer };
+        client.aws().await?;
+        Ok(client)
+    }
+
+    async fn aws(&self) -> Result<aws_sdk_kinesis::Client> {
+        if let Some(aws) = self.aws.lock().clone() {
+            return Ok(aws);
+        }
+        let shared = Box::pin(self.access.loader().load()).await;
+        check(&shared).await.map_err(|error| self.peer.refusal(error))?;
         let timeouts = TimeoutConfig::builder()
             .connect_timeout(Duration::from_secs(10))
             .operation_timeout(Duration::from_secs(120));
-        let clock = ServerClock::default();
         // The SDK's own retries would spend a shard's five reads a second behind our back.
         let config = config::Builder::from(&shared)
             .retry_config(RetryConfig::disabled())
             .timeout_config(timeouts.build())
-            .interceptor(clock.clone());
-        let aws = aws_sdk_kinesis::Client::from_conf(config.build());
-        Ok(Self { aws, name: settings.name.clone(), clock })
+            .interceptor(self.clock.clone());
+        Ok(self.aws.lock().insert(aws_sdk_kinesis::Client::from_conf(config.build())).clone())
     }
 
     /// The server's time, which is up to a second later than this.
@@ -162,7 +176,7 @@ impl Client {
     }
 
     pub async fn summary(&self) -> Result<Summary> {
-        let request = self.aws.describe_stream_summary().stream_name(&self.name);
+        let request = self.aws().await?.describe_stream_summary().stream_name(&self.name);
         let answer = self.patiently("describe", || request.clone().send()).await?;
         match answer.stream_description_summary {
             Some(stream) if stream.stream_status != StreamStatus::Creating => Ok(Summary {
@@ -175,13 +189,13 @@ impl Client {
 
     pub async fn shards(&self) -> Result<Vec<Shard>> {
         let (mut shards, mut request) =
-            (Vec::new(), self.aws.list_shards().stream_name(&self.name));
+            (Vec::new(), self.aws().await?.list_shards().stream_name(&self.name));
         while shards.len() <= MOST_SHARDS {
             let page = self.patiently("list", || request.clone().send()).await?;
             shards.extend(page.shards.into_iter().flatten().map(shard));
             match page.next_token {
                 // A request with a token may not name the stream.
-                Some(token) => request = self.aws.list_shards().next_token(token),
+                Some(token) => request = self.aws().await?.list_shards().next_token(token),
                 None => return Ok(shards),
             }
         }
@@ -189,7 +203,13 @@ impl Client {
     }
 
     pub async fn iterator(&self, shard: &str, seek: Seek) -> Result<String, Refusal> {
-        let request = self.aws.get_shard_iterator().stream_name(&self.name).shard_id(shard);
+        let request = self
+            .aws()
+            .await
+            .map_err(Refusal::Other)?
+            .get_shard_iterator()
+            .stream_name(&self.name)
+            .shard_id(shard);
         let request = match seek {
             Seek::Oldest => request.shard_iterator_type(ShardIteratorType::TrimHorizon),
             Seek::Time(time_ms) => request
@@ -204,7 +224,13 @@ impl Client {
     }
 
     pub async fn page(&self, iterator: &str, limit: u16) -> Result<Page, Refusal> {
-        let request = self.aws.get_records().shard_iterator(iterator).limit(limit.into());
+        let request = self
+            .aws()
+            .await
+            .map_err(Refusal::Other)?
+            .get_records()
+            .shard_iterator(iterator)
+            .limit(limit.into());
         let answer = request.send().await.map_err(|error| self.refusal("read", &error))?;
         let now_ms = self.now();
         let records = answer.records.into_iter().map(|record| {
@@ -219,7 +245,10 @@ impl Client {
         let records = records.collect::<Option<Vec<_>>>().ok_or_else(garbled)?;
         let is_at_tip = records.is_empty() && answer.millis_behind_latest.unwrap_or(0) == 0;
         let now_ms = records.iter().map(|record| record.arrival_ms).fold(now_ms, i64::max);
-        Ok(Page { records, iterator: answer.next_shard_iterator, is_at_tip, now_ms })
+        let names_children = answer.child_shards.is_some_and(|children| !children.is_empty());
+        let (iterator, behind_ms) =
+            (answer.next_shard_iterator, answer.millis_behind_latest.unwrap_or(0));
+        Ok(Page { records, iterator, names_children, behind_ms, is_at_tip, now_ms })
     }
 
     async fn patiently<T, E, F>(&self, verb: &str, call: impl Fn() -> F) -> Result<T>
@@ -231,7 +260,7 @@ impl Client {
         loop {
             match call().await.map_err(|error| self.refusal(verb, &error)) {
                 Err(Refusal::Throttled(error)) => back_off(&mut throttled, error).await?,
-                answer => return Ok(answer?),
+                answer => return self.peer.login(Ok(answer?)),
             }
         }
     }
@@ -245,13 +274,18 @@ impl Client {
         E: ProvideErrorMetadata + std::error::Error + 'static,
     {
         let status = failure.raw_response().map(|response| response.status().as_u16());
+        let message = format!("can't {verb} the Kinesis stream {}", self.name);
         let cause = match (failure.code(), status) {
             // The later lines of a signature error quote the request, session token and all.
             (Some(code), _) => format!("{code}: {}", first_line(failure.message().unwrap_or(""))),
             (None, Some(status)) => format!("the answer (HTTP {status}) is not one of Kinesis's"),
-            (None, None) => causes(failure),
+            (None, None) => {
+                let error = self.peer.broken(failure);
+                return Refusal::Other(
+                    Error::new(error.kind(), message).with_way_out_of(&error).with_cause(error),
+                );
+            }
         };
-        let message = format!("can't {verb} the Kinesis stream {}", self.name);
         let error = |kind| Error::new(kind, &message).with_cause(cause.clone());
         match failure.code() {
             Some(
@@ -267,7 +301,13 @@ impl Client {
                 error(ErrorKind::NotFound).with_hint("check its name, the region and the account"),
             ),
             Some("InvalidArgumentException") => Refusal::Unknown(error(ErrorKind::InvalidInput)),
-            Some("ResourceInUseException" | "ExpiredTokenException" | "RequestTimeout") | None => {
+            Some(code) if aws::refuses_credentials(code) => {
+                *self.aws.lock() = None;
+                Refusal::Other(self.peer.refusal(
+                    error(ErrorKind::InvalidInput).with_hint("check the credentials and the clock"),
+                ))
+            }
+            Some("ResourceInUseException" | "RequestTimeout") | None => {
                 Refusal::Other(error(ErrorKind::Unreachable))
             }
             Some(_) if matches!(status, Some(408 | 429 | 500..)) => {
@@ -298,8 +338,8 @@ pub(super) async fn back_off(in_a_row: &mut u32, error: Error) -> Result<()> {
         return Err(error);
     }
     tracing::debug!("backing off: {}", error.summary());
-    let longest_ms = (200 << *in_a_row).min(5000);
-    tokio::time::sleep(Duration::from_millis(fastrand::u64(longest_ms / 2..=longest_ms))).await;
+    // A shard allows five reads a second, so shorter pauses would be wasted.
+    tokio::time::sleep(backoff(*in_a_row + 3)).await;
     Ok(())
 }
 

@@ -193,7 +193,7 @@ impl Cursor {
 }
 
 pub(super) struct Unread<'a> {
-    record: &'a Record,
+    pub record: &'a Record,
     index: u64,
     part: Part<'a>,
 }
@@ -234,6 +234,8 @@ mod tests {
         Page {
             records: records.iter().map(record).collect(),
             iterator,
+            names_children: false,
+            behind_ms: 0,
             is_at_tip,
             now_ms: hour * HOUR,
         }

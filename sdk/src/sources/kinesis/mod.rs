@@ -21,7 +21,8 @@ use self::mark::Mark;
 use self::stream::Stream;
 use super::UrlOptions;
 use super::aws::{Access, is_name};
-use crate::source::{Capabilities, Known, Link, Source, SplitInfo, Target};
+use crate::source::kit::Address;
+use crate::source::{Backlog, Capabilities, Known, Link, Source, SplitInfo, Target};
 use crate::{Checkpoint, Error, ErrorKind, Position, Result, SplitId};
 
 /// One Kinesis stream. Its splits are its shards, and it follows their splits and merges.
@@ -105,13 +106,15 @@ impl Kinesis {
 
     pub(super) fn from_url(url: &str, options: &UrlOptions) -> Result<Self> {
         options.allow_only("Kinesis", &[])?;
-        let rest = url.strip_prefix("kinesis://").unwrap_or_default();
-        let (name, query) = rest.split_once('?').unwrap_or((rest, ""));
-        let mut source = Self::new(name.trim_end_matches('/'));
-        if !query.is_empty() {
-            let only_region = || bad_name("a Kinesis URL takes no setting but region");
-            source = source.region(query.strip_prefix("region=").ok_or_else(only_region)?);
+        let address = Address::parse(url, "kinesis://STREAM[?region=REGION]", &["region"])?;
+        if address.user.is_some() || address.password.is_some() || !address.path.is_empty() {
+            return Err(bad_name("a Kinesis URL has only a stream's name, and a region"));
         }
+        let source = address
+            .query
+            .only("region")?
+            .into_iter()
+            .fold(Self::new(address.hosts.join(",")), Self::region);
         source.settings.check().map(|()| source)
     }
 
@@ -166,7 +169,7 @@ impl Source for Kinesis {
         let summary = stream.summary(Duration::ZERO).await?;
         let now = stream.client.now();
         let time = match at {
-            Target::Earliest => None,
+            Target::Earliest | Target::FirstChange => None,
             Target::Time(time) if time.as_millisecond() <= now - summary.retention_ms => None,
             Target::Time(time) if time.as_millisecond() <= now => Some(time.as_millisecond()),
             Target::Time(_) | Target::Latest => {
@@ -184,6 +187,15 @@ impl Source for Kinesis {
         let position = time.map_or(Position::Beginning, mark::position_at);
         let found = summary.checkpoint(position, Some(Mark::idle(time.unwrap_or(now), &summary)));
         Ok(splits.iter().map(|split| stream.has(split).then(|| found.clone())).collect())
+    }
+
+    async fn backlog(&self, stored: &[(SplitId, Checkpoint)]) -> Result<Vec<Backlog>> {
+        let (stream, mut found) = (self.stream().await?, Vec::new());
+        for some in stored.chunks(self.settings.concurrent_reads) {
+            let questions = some.iter().map(|(shard, at)| reader::backlog(stream, shard, at));
+            found.extend(futures_util::future::try_join_all(Vec::from_iter(questions)).await?);
+        }
+        Ok(found)
     }
 
     async fn read(&self, link: Link) -> Result<()> {

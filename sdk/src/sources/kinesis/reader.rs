@@ -10,13 +10,15 @@ use super::client::{Page, Refusal, Seek, Summary, back_off};
 use super::cursor::{Cursor, Verdict};
 use super::mark::position_at;
 use super::stream::Stream;
-use crate::source::{Chunk, Feed, Link};
+use crate::source::{Backlog, Chunk, Feed, Link};
 use crate::{Checkpoint, Error, ErrorKind, Position, Result, SplitId};
 
 /// The least time between two reads of a shard. The service allows five a second.
 pub(super) const PACE: Duration = Duration::from_millis(200);
 /// How soon a reader notices a change of retention, or an idle stream that was created again.
 const SUMMARY_AGE: Duration = Duration::from_secs(10);
+/// A new iterator could be another stream's. Shards that start together share one answer.
+const SUMMARY_AGE_TO_SEEK: Duration = Duration::from_secs(1);
 
 enum End {
     Finished,
@@ -114,6 +116,36 @@ pub(super) async fn probe(
     Ok(since.or_else(|| Some(stored.clone())))
 }
 
+/// The arrival of the first unread record, or if that is far off, how far behind the service says we are.
+pub(super) async fn backlog(
+    stream: &Stream,
+    shard: &SplitId,
+    stored: &Checkpoint,
+) -> Result<Backlog> {
+    let (client, summary) = (&stream.client, stream.summary(SUMMARY_AGE).await?);
+    let (birth, hashes) = {
+        let shards = stream.shards.lock();
+        (shards.birth(shard, &summary), shards.hashes(shard))
+    };
+    let Some(mut cursor) = Cursor::new(stored, birth, &summary) else {
+        return Ok(Backlog::default());
+    };
+    let (mut iterator, mut behind_ms) =
+        (client.iterator(shard, cursor.seek(client.now(), &summary)).await?, 0);
+    for _ in 0..3 {
+        let page = client.page(&iterator, 2).await?;
+        if let Some(first) = cursor.unread(&page, hashes.clone()).next() {
+            return Ok(Backlog::since_ms(first.record.arrival_ms));
+        }
+        match page.iterator {
+            Some(next) if !page.is_at_tip => (iterator, behind_ms) = (next, page.behind_ms),
+            _ => return Ok(Backlog::none()),
+        }
+        sleep(PACE).await;
+    }
+    Ok(Backlog::since_ms(client.now().saturating_sub(behind_ms)))
+}
+
 /// The service refuses a time in the future.
 async fn wait_for_start_time(stream: &Stream, feed: &Feed) {
     let Position::Time(time) = feed.start().position() else { return };
@@ -133,11 +165,12 @@ impl Reader<'_> {
             // A page lives only during a turn, and none is fetched while there is no room for it.
             let turn = turns.acquire().await;
             self.link.room().await;
-            let summary = self.stream.summary(SUMMARY_AGE).await?;
+            let had_iterator = self.iterator.is_some();
+            let age = if had_iterator { SUMMARY_AGE } else { SUMMARY_AGE_TO_SEEK };
+            let summary = self.stream.summary(age).await?;
             if let Some(how) = summary.differs_from(&self.origin) {
                 return Ok(End::Replaced(how));
             }
-            let had_iterator = self.iterator.is_some();
             let pause = match self.fetch(&summary).await {
                 Ok(page) => {
                     throttled = 0;
@@ -190,22 +223,19 @@ impl Reader<'_> {
         client.page(iterator, self.stream.settings.records_per_read).await
     }
 
-    /// An iterator may go on into a stream that was created again. Records are the old stream's
-    /// only if that was still there after they arrived, so a backlog costs no extra call.
-    async fn replacement(&self, page: &Page) -> Result<Option<String>> {
-        const ARRIVAL_ERROR_MS: i64 = 1000;
-        let Some(last) = page.records.last() else { return Ok(None) };
-        let age_ms = self.stream.client.now().saturating_sub(last.arrival_ms) - ARRIVAL_ERROR_MS;
-        let age = Duration::from_millis(age_ms.try_into().unwrap_or(0));
-        Ok(self.stream.paced_summary(age, PACE).await?.differs_from(&self.origin))
-    }
-
-    async fn deliver(&mut self, page: Page, summary: &Summary) -> Result<Option<End>> {
-        if let Some(how) = self.replacement(&page).await? {
-            return Ok(Some(End::Replaced(how)));
+    async fn deliver(&mut self, mut page: Page, summary: &Summary) -> Result<Option<End>> {
+        self.iterator.clone_from(&page.iterator);
+        if page.iterator.is_none() && !page.names_children && !self.is_closed() {
+            if let Some(how) =
+                self.stream.relist(self.link, &self.origin).await?.differs_from(&self.origin)
+            {
+                return Ok(Some(End::Replaced(how)));
+            }
+            // The shard goes on, though only a new iterator can.
+            page.iterator = (!self.is_closed()).then(String::new);
+            page.is_at_tip = false;
         }
         let is_closed = self.is_closed();
-        self.iterator.clone_from(&page.iterator);
         match self.cursor.judge(&page, is_closed, summary) {
             Verdict::Intact => {}
             Verdict::Undecided => return Ok(None),

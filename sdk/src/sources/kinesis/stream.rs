@@ -34,19 +34,11 @@ impl Stream {
 
     /// A summary that was asked for at most `age` before this call.
     pub async fn summary(&self, age: Duration) -> Result<Summary> {
-        self.paced_summary(age, Duration::ZERO).await
-    }
-
-    /// As [`Self::summary`], asking no sooner than `pace` after the last time.
-    pub async fn paced_summary(&self, age: Duration, pace: Duration) -> Result<Summary> {
         let wanted = Instant::now();
         let mut cached = self.summary.lock().await;
         match &*cached {
             Some((summary, asked)) if *asked + age >= wanted => Ok(summary.clone()),
-            stale => {
-                if let Some((_, asked)) = stale {
-                    tokio::time::sleep_until(*asked + pace).await;
-                }
+            _ => {
                 let asked = Instant::now();
                 Ok(cached.insert((self.client.summary().await?, asked)).0.clone())
             }

@@ -9,8 +9,8 @@ mod wire;
 
 use std::time::Duration;
 
-use super::net::{Address, Secret, Tls};
 use super::{UrlOptions, relay};
+use crate::source::kit::{Address, Peer, Secret, Tls, after_hosts};
 use crate::source::{Capabilities, Known, Link, Source, SplitInfo, Target};
 use crate::{Checkpoint, Error, Result, SplitId};
 
@@ -38,13 +38,15 @@ pub struct Mqtt {
     login: Option<(String, Secret)>,
     tls: Option<Tls>,
     keep_alive_s: u16,
+    peer: Peer,
 }
 
 impl Mqtt {
     /// The messages that match `filter`, from the broker at `host[:port]`. Nothing is contacted yet.
     pub fn new(host: impl Into<String>, filter: impl Into<String>) -> Self {
         let (host, filter) = (host.into(), filter.into());
-        Self { host, filter, client_id: None, login: None, tls: None, keep_alive_s: 30 }
+        let peer = Peer::new(format!("the MQTT broker at {host}"));
+        Self { host, filter, client_id: None, login: None, tls: None, keep_alive_s: 30, peer }
     }
 
     /// The session's name, which no other client may use. By default it is made from the store's
@@ -75,7 +77,7 @@ impl Mqtt {
             return Err(Address::refuse("names more than one broker", FORM));
         };
         let mut source = Self::new(host, &address.path);
-        source.client_id = address.value("client_id").map(Into::into);
+        source.client_id = address.query.value("client_id").map(Into::into);
         let user = options.get("user").or(address.user.as_deref());
         let password = options.get("password").or(address.password.as_ref().map(Secret::expose));
         if user.or(password).is_some() {
@@ -128,7 +130,7 @@ impl Mqtt {
 
 impl Source for Mqtt {
     fn capabilities(&self) -> Capabilities {
-        relay::capabilities(self.url()).bound_to(super::net::after_hosts)
+        relay::capabilities(self.url()).bound_to(after_hosts)
     }
 
     async fn list(&self, known: &Known) -> Result<Vec<SplitInfo>> {

@@ -13,8 +13,8 @@ use rumqttc::v5::mqttbytes::v5::{
 use tokio::time::{self, Instant};
 
 use super::Mqtt;
-use super::pulse::Pulse;
-use super::wire::{HANG_UP_WITHIN, Wire, in_time, unreachable};
+use super::pulse::{PATIENCE, Pulse};
+use super::wire::{HANG_UP_WITHIN, Wire};
 use crate::source::{Chunk, Link};
 use crate::sources::relay::{Message, Relay, Turn};
 use crate::{Error, ErrorKind, Position, Remedy, Result};
@@ -65,6 +65,17 @@ fn goodbye(ends_session: bool) -> Disconnect {
 }
 
 async fn log_in(source: &Mqtt, wire: &mut Wire, id: &str, expiry_s: u32) -> Result<ConnAck> {
+    let answer = source.peer.login(connect(source, wire, id, expiry_s).await)?;
+    let shares = answer.properties.as_ref().and_then(|given| given.shared_subscription_available);
+    if source.filter.starts_with("$share/") && shares == Some(0) {
+        let message = format!("{} has no shared subscriptions", source.peer);
+        return Err(Error::new(ErrorKind::Unsupported, message)
+            .with_hint("leave $share/NAME/ out of the filter"));
+    }
+    Ok(answer)
+}
+
+async fn connect(source: &Mqtt, wire: &mut Wire, id: &str, expiry_s: u32) -> Result<ConnAck> {
     use ConnectReturnCode as Code;
     // No largest packet is named, as a broker drops what is larger in silence.
     let properties = ConnectProperties {
@@ -77,11 +88,11 @@ async fn log_in(source: &Mqtt, wire: &mut Wire, id: &str, expiry_s: u32) -> Resu
     let login = source.login.as_ref().map(|(user, password)| Login::new(user, password.expose()));
     wire.queue(&Packet::Connect(connect, None, login))?;
     wire.flush().await?;
-    let answer = in_time(&source.host, async {
+    let answer = source.peer.within(PATIENCE, async {
         loop {
             match wire.packet()? {
                 Some(Packet::ConnAck(answer)) => return Ok(answer),
-                Some(_) => return Err(unreachable(&source.host, "did not answer the login")),
+                Some(_) => return Err(source.peer.unreachable("did not answer the login")),
                 None => wire.fill().await?,
             }
         }
@@ -104,7 +115,7 @@ async fn log_in(source: &Mqtt, wire: &mut Wire, id: &str, expiry_s: u32) -> Resu
         Code::Banned | Code::UnsupportedProtocolVersion | Code::ServerMoved => {
             "see the broker's log"
         }
-        _ => return Err(unreachable(&source.host, &refused)),
+        _ => return Err(source.peer.unreachable(refused)),
     };
     Err(error.with_hint(hint))
 }
@@ -142,10 +153,19 @@ pub(super) async fn read(source: &Mqtt, link: Link) -> Result<()> {
         Some(_) if !session_present => relay.wiped(format!("the broker has lost the session {id}")),
         _ => {}
     }
-    if properties.as_ref().is_some_and(|given| given.session_expiry_interval == Some(0)) {
-        let message = format!("the MQTT broker at {} keeps no session", source.host);
-        return Err(Error::new(ErrorKind::Unsupported, message)
+    match properties.as_ref().and_then(|given| given.session_expiry_interval) {
+        Some(0) => {
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                format!("{} keeps no session", source.peer),
+            )
             .with_hint("allow this client a persistent session, or every stop loses messages"));
+        }
+        None | Some(NEVER_EXPIRES) => {}
+        Some(seconds) => link.notice(format!(
+            "{} keeps the session for only {seconds} s, so a longer stop loses messages",
+            source.peer
+        )),
     }
     // On every connection, as the last may have ended between making the session and subscribing.
     let filter = Filter {
@@ -200,7 +220,7 @@ impl Session<'_> {
                     }
                 }
                 () = time::sleep_until(deadline.unwrap_or(ping_at)), if deadline.is_some() => {
-                    return Err(unreachable(&self.source.host, "does not answer"));
+                    return Err(self.source.peer.unreachable("does not answer"));
                 }
             }
             self.wire.flush().await?;
@@ -239,7 +259,7 @@ impl Session<'_> {
             Packet::PubRel(release) => {
                 self.wire.queue(&Packet::PubComp(PubComp::new(release.pkid, None)))?;
             }
-            _ => return Err(unreachable(&self.source.host, "sent a packet out of turn")),
+            _ => return Err(self.source.peer.unreachable("sent a packet out of turn")),
         }
         Ok(())
     }
@@ -257,7 +277,7 @@ impl Session<'_> {
                 }
                 return Ok(());
             }
-            Code::QuotaExceeded => return Err(unreachable(host, "is over its quota")),
+            Code::QuotaExceeded => return Err(self.source.peer.unreachable("is over its quota")),
             code => format!("{code:?}"),
         };
         Err(Error::invalid(format!("the MQTT broker at {host} refused the filter {filter}: {why}"))

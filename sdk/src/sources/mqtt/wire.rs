@@ -3,79 +3,35 @@
 //! rumqttc encodes and decodes them. Its event loop is not used, as that pings only while it reads,
 //! and so would lose the connection under back-pressure.
 
-use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use rumqttc::tokio_rustls::TlsConnector;
 use rumqttc::v5::mqttbytes::Error as Unread;
 use rumqttc::v5::mqttbytes::v5::{Disconnect, Packet};
-use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time;
 
 use super::Mqtt;
 use super::pulse::PATIENCE;
-use crate::{Error, ErrorKind, Remedy, Result};
+use crate::source::kit::{Peer, Socket};
+use crate::{Error, ErrorKind, Result};
 
 const READ_BYTES: usize = 64 << 10;
 pub(super) const HANG_UP_WITHIN: Duration = Duration::from_secs(2);
 
-trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
-
 pub(super) struct Wire {
-    stream: Box<dyn Stream>,
-    host: String,
+    stream: Box<dyn Socket>,
+    peer: Peer,
     /// At most one packet, which MQTT limits to 256 MiB, and one read.
     incoming: BytesMut,
     outgoing: BytesMut,
 }
 
-pub(super) fn unreachable(host: &str, what: &str) -> Error {
-    Error::new(ErrorKind::Unreachable, format!("the MQTT broker at {host} {what}"))
-}
-
-fn failed(host: &str, cause: io::Error) -> Error {
-    use rustls::Error::{AlertReceived, InvalidCertificate, InvalidMessage};
-    let error = Error::invalid(format!("TLS with the MQTT broker at {host} failed"));
-    match cause.get_ref().and_then(|cause| cause.downcast_ref()) {
-        Some(InvalidCertificate(_)) => {
-            error.with_hint("check its name").with_remedy(Remedy::configure(["ssl.ca.location"]))
-        }
-        Some(AlertReceived(_)) => {
-            error.with_remedy(Remedy::configure(["ssl.certificate.location", "ssl.key.location"]))
-        }
-        Some(InvalidMessage(_)) => error.with_hint("if that port has no TLS, use mqtt://"),
-        _ => unreachable(host, "is out of reach"),
-    }
-    .with_cause(cause)
-}
-
-pub(super) async fn in_time<T>(host: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
-    time::timeout(PATIENCE, work).await.map_err(|_| unreachable(host, "does not answer"))?
-}
-
 impl Wire {
     pub async fn open(source: &Mqtt) -> Result<Self> {
-        let (name, port) = source.host_and_port()?;
-        let failed = |cause| failed(&source.host, cause);
-        let tls = source.tls.as_ref().map(|tls| tls.config()).transpose()?;
-        let stream = in_time(&source.host, async {
-            let tcp = TcpStream::connect((name, port)).await.map_err(failed)?;
-            tcp.set_nodelay(true).map_err(failed)?;
-            let Some(tls) = tls else { return Ok(Box::new(tcp) as Box<dyn Stream>) };
-            let name = ServerName::try_from(name.to_owned())
-                .map_err(|_| Error::invalid(format!("no certificate can be for {name}")))?;
-            Ok(Box::new(
-                TlsConnector::from(Arc::new(tls)).connect(name, tcp).await.map_err(failed)?,
-            ))
-        });
-        let (incoming, outgoing) = Default::default();
-        Ok(Self { stream: stream.await?, host: source.host.clone(), incoming, outgoing })
+        let ((name, port), peer) = (source.host_and_port()?, source.peer.clone());
+        let stream = peer.within(PATIENCE, peer.connect(name, port, source.tls.as_ref())).await?;
+        Ok(Self { stream, peer, incoming: BytesMut::new(), outgoing: BytesMut::new() })
     }
 
     /// Adds a packet to those that the next flush writes.
@@ -85,13 +41,13 @@ impl Wire {
     }
 
     pub async fn flush(&mut self) -> Result<()> {
-        let Self { stream, host, outgoing, .. } = self;
+        let Self { stream, peer, outgoing, .. } = self;
         if outgoing.is_empty() {
             return Ok(());
         }
-        in_time(host, async {
-            stream.write_all_buf(outgoing).await.map_err(|cause| failed(host, cause))?;
-            stream.flush().await.map_err(|cause| failed(host, cause))
+        peer.within(PATIENCE, async {
+            stream.write_all_buf(outgoing).await.map_err(|cause| peer.broken(&cause))?;
+            stream.flush().await.map_err(|cause| peer.broken(&cause))
         })
         .await
     }
@@ -102,9 +58,9 @@ impl Wire {
             self.incoming.reserve(READ_BYTES);
         }
         match self.stream.read_buf(&mut self.incoming).await {
-            Ok(0) => Err(unreachable(&self.host, "closed the connection")),
+            Ok(0) => Err(self.peer.unreachable("closed the connection")),
             Ok(_) => Ok(()),
-            Err(cause) => Err(failed(&self.host, cause)),
+            Err(cause) => Err(self.peer.broken(&cause)),
         }
     }
 
@@ -113,18 +69,15 @@ impl Wire {
         // rumqttc takes these short forms for malformed.
         match self.incoming[..] {
             [0x20, 2, _, _, ..] => {
-                let message = format!("the broker at {} does not speak MQTT 5", self.host);
+                let message = format!("{} does not speak MQTT 5", self.peer);
                 return Err(Error::new(ErrorKind::Unsupported, message)
                     .with_hint("turn MQTT 5 on there, or bridge it to a broker that has it"));
             }
             [0xE0, 1..0x80, 0x8E, ..] => {
-                return Err(unreachable(
-                    &self.host,
-                    "gave the session to a client with the same id",
-                ));
+                return Err(self.peer.unreachable("gave the session to a client with the same id"));
             }
             [0xE0, 1..0x80, code, ..] => {
-                return Err(unreachable(&self.host, &format!("hung up with reason {code:#04X}")));
+                return Err(self.peer.unreachable(format!("hung up with reason {code:#04X}")));
             }
             _ => {}
         }
@@ -133,7 +86,7 @@ impl Wire {
             Ok(packet) => Ok(Some(packet)),
             // A whole packet that is short inside gives the same error, but is consumed.
             Err(Unread::InsufficientBytes(_)) if self.incoming.len() == before => Ok(None),
-            Err(cause) => Err(unreachable(&self.host, "sent what is not MQTT").with_cause(cause)),
+            Err(cause) => Err(self.peer.unreachable("sent what is not MQTT").with_cause(cause)),
         }
     }
 
@@ -157,7 +110,7 @@ mod tests {
 
     fn wire(bytes: &[u8]) -> Wire {
         let (stream, outgoing) = (Box::new(tokio::io::empty()), BytesMut::new());
-        Wire { stream, host: "h".into(), incoming: bytes.into(), outgoing }
+        Wire { stream, peer: Peer::new("h"), incoming: bytes.into(), outgoing }
     }
 
     #[test]

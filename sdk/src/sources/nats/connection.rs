@@ -3,7 +3,6 @@
 //! The client reconnects by itself, perhaps to a server that has lost messages meanwhile. Nothing
 //! that comes after a reconnection is used: the reader starts again, and checks its place.
 
-use std::io;
 use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -13,8 +12,8 @@ use async_nats::{Client, ConnectError, ConnectErrorKind, ConnectOptions, Event, 
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use super::settings::{Login, Settings};
-use crate::sources::Tls;
+use super::settings::{Login, Settings, TLS_FIRST};
+use crate::source::kit::{Peer, Tls};
 use crate::{Error, ErrorKind, Remedy, Result};
 
 /// How long a server that owes an answer may send nothing but chatter, such as cluster news.
@@ -40,18 +39,20 @@ fn lost(host: &str) -> Error {
 }
 
 impl Connection {
-    pub async fn open(settings: &Settings, host: &str) -> Result<Self> {
+    pub async fn open(settings: &Settings, peer: &Peer, host: &str) -> Result<Self> {
         let failure = watch::Sender::new(None);
         let (sender, name) = (failure.clone(), host.to_owned());
-        let options = options(settings)?.event_callback(move |event| {
-            if let Some(error) = failure_of(event, &name) {
-                fail(&sender, error);
-            }
-            async {}
-        });
+        let peer = peer.named(format!("the NATS server {host}"));
+        let options =
+            options(settings).map_err(|error| peer.refusal(error))?.event_callback(move |event| {
+                if let Some(error) = failure_of(event, &name) {
+                    fail(&sender, error);
+                }
+                async {}
+            });
         let client = options.connect(format!("nats://{host}")).await;
         Ok(Self {
-            client: client.map_err(|error| explain(&error, host))?,
+            client: peer.login(client.map_err(|error| explain(&error, &peer)))?,
             host: host.into(),
             failure,
         })
@@ -118,8 +119,11 @@ fn options(settings: &Settings) -> Result<ConnectOptions> {
         .max_reconnects(1)
         .request_timeout(None)
         .subscription_capacity(QUEUED_MESSAGES);
-    if let Some(tls) = &settings.tls {
+    if let Some(tls) = settings.tls.clone().or(settings.tls_first.then(Tls::new)) {
         options = options.require_tls(true).tls_client_config(tls.config()?);
+    }
+    if settings.tls_first {
+        options = options.tls_first();
     }
     Ok(match &settings.login {
         Login::None => options,
@@ -139,29 +143,32 @@ fn options(settings: &Settings) -> Result<ConnectOptions> {
     })
 }
 
-fn explain(error: &ConnectError, host: &str) -> Error {
-    let cause = std::error::Error::source(error);
-    let inner = cause.and_then(|cause| cause.downcast_ref::<io::Error>()?.get_ref());
-    let is_tls = inner.is_some_and(|inner| inner.is::<rustls::Error>());
-    let cause = cause.map_or_else(|| error.to_string(), ToString::to_string);
+fn explain(error: &ConnectError, peer: &Peer) -> Error {
+    let cause = std::error::Error::source(error).unwrap_or(error);
+    let broken = peer.broken(cause);
+    // What follows a semicolon is advice on the client's own options.
+    let said = cause.to_string().split(';').next().unwrap_or_default().to_owned();
     match error.kind() {
         ConnectErrorKind::AuthorizationViolation => {
-            let refused = Error::invalid(format!("the NATS server {host} refused the login"));
+            let refused = Error::invalid(format!("{peer} refused the login"));
             let logins = LOGINS.iter().map(|keys| Remedy::configure(keys.iter().copied()));
             logins.fold(refused, Error::with_remedy)
         }
         ConnectErrorKind::Authentication => Error::invalid("the NKey seed is not valid")
             .with_hint("a user's seed is 58 letters and digits, and starts with SU"),
-        kind if is_tls || kind == ConnectErrorKind::Tls => {
-            // What follows a semicolon is advice on the client's own options.
-            let cause = cause.split(';').next().unwrap_or_default();
-            Error::invalid(format!("TLS with the NATS server {host} failed: {cause}"))
-                .with_remedy(Remedy::configure(["ssl.ca.location"]))
-                .with_remedy(Remedy::configure(["ssl.certificate.location", "ssl.key.location"]))
-        }
         ConnectErrorKind::ServerParse | ConnectErrorKind::Configuration => {
-            Error::invalid(format!("can't use the NATS server {host}: {cause}"))
+            Error::invalid(format!("can't use {peer}: {said}"))
         }
-        _ => unreachable(format!("can't reach the NATS server {host}: {cause}")),
+        ConnectErrorKind::Tls
+            if cause.downcast_ref::<std::io::Error>().is_none_or(|io| {
+                io.get_ref().is_some_and(|inner| !inner.is::<rustls::Error>())
+            }) =>
+        {
+            Error::invalid(format!("TLS with {peer} failed: {said}"))
+        }
+        ConnectErrorKind::TimedOut => {
+            broken.with_hint(format!("if its TLS has handshake_first, set {TLS_FIRST}=true"))
+        }
+        _ => broken,
     }
 }

@@ -20,6 +20,8 @@ pub(super) struct State {
     pub last: Option<Stamp>,
     /// What it listens to, or `None` if it also gets messages in other ways.
     pub subjects: Option<Vec<String>>,
+    /// The holes inside it, if it limits the messages of each subject, which may have made them.
+    pub evicted: u64,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -192,7 +194,7 @@ mod tests {
     }
 
     fn state(first: u64, end: u64) -> State {
-        State { created_ns: 7, first, end, last: Some(stamp(end - 1)), subjects: None }
+        State { created_ns: 7, first, end, last: Some(stamp(end - 1)), ..State::default() }
     }
 
     fn advance(cursor: &mut Cursor, sequences: &[u64], clear_to: u64, first: u64) -> Step {

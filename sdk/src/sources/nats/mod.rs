@@ -22,9 +22,9 @@ use parking_lot::Mutex;
 use self::cursor::{Cursor, Halt};
 use self::settings::{Login, Settings};
 use self::stream::{Shared, Stream};
-use super::net::{Secret, after_hosts};
 use super::{Tls, UrlOptions};
-use crate::source::{Capabilities, Known, Link, Source, SplitInfo, Target};
+use crate::source::kit::{Secret, after_hosts};
+use crate::source::{Backlog, Capabilities, Known, Link, Source, SplitInfo, Target};
 use crate::{Checkpoint, Error, ErrorKind, Result, Split, SplitId};
 
 /// One JetStream stream with `limits` retention. It is one split, named as the stream.
@@ -55,7 +55,12 @@ impl Nats {
     }
 
     fn with(settings: Settings) -> Self {
-        Self { settings, shared: Arc::default(), alias: Mutex::default(), is_known: false.into() }
+        Self {
+            settings,
+            shared: Arc::new(Shared::new()),
+            alias: Mutex::default(),
+            is_known: false.into(),
+        }
     }
 
     /// Reads the subjects that match `filter`, which may hold `*` and `>`. Call it again to add
@@ -92,6 +97,12 @@ impl Nats {
     /// Requires TLS. Without this it is used only if the server demands it.
     pub fn tls(mut self, tls: Tls) -> Self {
         self.settings.tls = Some(tls);
+        self
+    }
+
+    /// Starts with TLS's handshake, for a server that has `handshake_first`.
+    pub fn tls_first(mut self, is_first: bool) -> Self {
+        self.settings.tls_first = is_first;
         self
     }
 
@@ -153,6 +164,21 @@ impl Source for Nats {
         };
         let is_ours = |split: &SplitId| split.as_str() == self.settings.stream;
         Ok(splits.iter().map(|split| is_ours(split).then(|| found.clone())).collect())
+    }
+
+    async fn backlog(&self, stored: &[(SplitId, Checkpoint)]) -> Result<Vec<Backlog>> {
+        let (stream, mut found) = (Stream::open(&self.settings, &self.shared).await?, Vec::new());
+        for (_, at) in stored {
+            found.push(match Cursor::resume(at) {
+                Some(cursor) => {
+                    stream.first_wanted(cursor.next).await?.map_or(Backlog::none(), |first| {
+                        Backlog::since_ms(first.stamp.time_ns / 1_000_000)
+                    })
+                }
+                None => Backlog::default(),
+            });
+        }
+        Ok(found)
     }
 
     async fn read(&self, link: Link) -> Result<()> {

@@ -24,6 +24,8 @@ struct Reader<'a> {
     /// As it was before the next read.
     state: State,
     puller: Option<Puller>,
+    /// Holes before this were there before reading began from the earliest, and are no gap.
+    owed_from: u64,
 }
 
 pub(super) async fn read(
@@ -42,7 +44,9 @@ pub(super) async fn read(
         feed.replaced("a NATS position is a stream sequence");
         return Ok(());
     };
-    let mut reader = Reader { stream, link: &link, feed: &feed, cursor, state, puller: None };
+    let owed_from = if cursor.floats { state.end } else { 0 };
+    let mut reader =
+        Reader { stream, link: &link, feed: &feed, cursor, state, puller: None, owed_from };
     let (end, state) = (reader.run().await?, reader.state);
     let (first, last) = (Position::Offset(state.first), Position::Offset(state.end));
     match end {
@@ -147,6 +151,7 @@ impl Reader<'_> {
             return Ok(end);
         }
         let Settings { stream: name, filters, .. } = self.stream.settings;
+        let (from, at) = (self.cursor.next.max(self.owed_from), self.cursor.checkpoint());
         let step = self.cursor.advance(messages, clear_to, filters, &before, &self.state);
         self.feed.set_end(self.state.end);
         if step.has_floated && *self.feed.start().position() != Position::Beginning {
@@ -155,8 +160,19 @@ impl Reader<'_> {
                 "the earliest message of {name} moved from {from} to {first} before it was read"
             ));
         }
-        if let Some(pin) = step.pin {
-            self.feed.send(Chunk::new(), pin).await?;
+        if let Some(pin) = &step.pin {
+            self.feed.send(Chunk::new(), pin.clone()).await?;
+        }
+        let passed = from..self.cursor.next;
+        let found =
+            messages.iter().filter(|message| passed.contains(&message.stamp.sequence)).count();
+        let missing = self.stream.count_missing(passed, found, &self.state).await?;
+        if missing > 0 && !self.cursor.floats {
+            let how = format!(
+                "{missing} messages are gone before {}, and {name} keeps only so many of each subject",
+                self.cursor.next
+            );
+            self.feed.possible_gap(how, step.pin.unwrap_or(at))?;
         }
         if !self.cursor.floats {
             self.feed.send(step.chunk, self.cursor.checkpoint()).await?;

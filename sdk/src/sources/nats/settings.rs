@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use super::subject;
-use crate::sources::net::{Address, Secret};
+use crate::source::kit::{Address, Secret};
 use crate::sources::{Tls, UrlOptions};
 use crate::{Error, Remedy, Result};
 
 const FORM: &str = "nats[+tls]://HOST[:PORT][,HOST…]/STREAM[?subject=FILTER&subject=…]";
+pub(super) const TLS_FIRST: &str = "tls_first";
 const KEYS: [&str; 5] = ["user", "password", "token", "nkey", "creds"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,21 +27,26 @@ pub(super) struct Settings {
     pub filters: Vec<String>,
     pub login: Login,
     pub tls: Option<Tls>,
+    pub tls_first: bool,
 }
 
 impl Settings {
     pub fn new(hosts: Vec<String>, stream: String) -> Self {
-        Self { hosts, stream, filters: Vec::new(), login: Login::None, tls: None }
+        Self { hosts, stream, filters: Vec::new(), login: Login::None, tls: None, tls_first: false }
     }
 
     pub fn from_url(url: &str, options: &UrlOptions) -> Result<Self> {
-        options.allow_settings("NATS", &[&KEYS, &Tls::KEYS])?;
+        options.allow_settings("NATS", &[&KEYS, &Tls::KEYS, &[TLS_FIRST]])?;
         let address = Address::parse(url, FORM, &["subject"])?;
         let settings = Self {
             stream: address.path.trim_end_matches('/').into(),
-            filters: address.values("subject").map(Into::into).collect(),
+            filters: address.query.values("subject").map(Into::into).collect(),
             login: login(&address, options)?,
             tls: Tls::from_options(options).or((address.scheme == "nats+tls").then(Tls::new)),
+            tls_first: options
+                .get(TLS_FIRST)
+                .map_or(Ok(false), str::parse)
+                .map_err(|_| Error::invalid("tls_first is true or false"))?,
             hosts: address.hosts,
         };
         settings.check().map(|()| settings)
@@ -65,7 +71,7 @@ impl Settings {
         let scheme = if self.tls.is_some() { "nats+tls" } else { "nats" };
         let user = match &self.login {
             Login::Password(user, _) => {
-                format!("{}@", Address::escape(user).replace(':', "%3A").replace('/', "%2F"))
+                format!("{}@", Address::escape_user(user))
             }
             _ => String::new(),
         };

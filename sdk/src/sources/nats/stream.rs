@@ -14,6 +14,7 @@ use super::cursor::{Cursor, Halt, State};
 use super::message::{Message, Stamp, Stored, parse_time_ns};
 use super::settings::Settings;
 use super::subject;
+use crate::source::kit::Peer;
 use crate::{Error, ErrorKind, Result, Timestamp};
 
 const NO_CONSUMER: u32 = 10014;
@@ -23,14 +24,21 @@ const NO_JETSTREAM_FOR_ACCOUNT: u32 = 10039;
 const NO_STREAM: u32 = 10059;
 
 /// What outlives a connection.
-#[derive(Default)]
 pub(super) struct Shared {
+    peer: Peer,
     connection: tokio::sync::Mutex<Option<Arc<Connection>>>,
     attempts: AtomicUsize,
     /// From then on, a missing stream is an outage rather than a wrong name.
     has_seen_stream: AtomicBool,
     /// How many messages to ask for one by one, before a consumer is tried again.
     pub single_reads: AtomicUsize,
+}
+
+impl Shared {
+    pub fn new() -> Self {
+        let (connection, attempts, has_seen_stream, single_reads) = Default::default();
+        Self { peer: Peer::new("NATS"), connection, attempts, has_seen_stream, single_reads }
+    }
 }
 
 /// The stream, as one connection sees it.
@@ -61,6 +69,8 @@ struct Info {
 #[derive(Deserialize)]
 struct Config {
     retention: String,
+    #[serde(default)]
+    max_msgs_per_subject: i64,
     subjects: Option<Vec<String>>,
     mirror: Option<IgnoredAny>,
     sources: Option<IgnoredAny>,
@@ -73,6 +83,10 @@ struct Range {
     first_seq: u64,
     last_seq: u64,
     last_ts: String,
+    #[serde(default)]
+    num_deleted: u64,
+    #[serde(default)]
+    deleted: Vec<u64>,
 }
 
 #[derive(Deserialize)]
@@ -91,7 +105,9 @@ impl<'a> Stream<'a> {
         for _ in &settings.hosts {
             if found.as_ref().is_err_and(|error| error.kind().is_transient()) {
                 let turn = shared.attempts.fetch_add(1, Relaxed) % settings.hosts.len();
-                found = Connection::open(settings, &settings.hosts[turn]).await.map(Arc::new);
+                found = Connection::open(settings, &shared.peer, &settings.hosts[turn])
+                    .await
+                    .map(Arc::new);
             }
         }
         Ok(Self { settings, shared, connection: slot.insert(found?).clone() })
@@ -180,7 +196,29 @@ impl<'a> Stream<'a> {
             end,
             last: last.map(|time_ns| Stamp { sequence: state.last_seq, time_ns }),
             subjects: config.subjects.filter(|_| !is_fed),
+            evicted: if config.max_msgs_per_subject > 0 { state.num_deleted } else { 0 },
         })
+    }
+
+    /// How many sequences of `range` the stream lacks, where so many were `found` there. The others
+    /// may be of subjects that no filter wants.
+    pub async fn count_missing(
+        &self,
+        range: std::ops::Range<u64>,
+        found: usize,
+        state: &State,
+    ) -> Result<u64> {
+        /// A longer list would not fit in an answer, and then all the others count.
+        const MOST_LISTED: u64 = 50_000;
+        let others =
+            range.end.saturating_sub(range.start).saturating_sub(found as u64).min(state.evicted);
+        if others == 0 || self.settings.filters.is_empty() || state.evicted > MOST_LISTED {
+            return Ok(others);
+        }
+        let answer =
+            self.ask::<Info>("STREAM.INFO", "", Some(json!({ "deleted_details": true }))).await?;
+        let deleted = answer.map_err(|no| self.explain(no))?.state.deleted;
+        Ok(others.min(deleted.iter().filter(|sequence| range.contains(sequence)).count() as u64))
     }
 
     async fn get(&self, request: Value) -> Result<Option<Message>> {

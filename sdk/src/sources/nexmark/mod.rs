@@ -157,7 +157,7 @@ impl Source for Nexmark {
     async fn locate(&self, splits: &[SplitId], at: Target) -> Result<Vec<Option<Checkpoint>>> {
         let logs = self.logs()?;
         let event = match at {
-            Target::Earliest => 0,
+            Target::Earliest | Target::FirstChange => 0,
             Target::Latest => self.settings.events,
             Target::Time(time) => logs.first_at(time),
             Target::Group(_) | Target::Stored(_) => {

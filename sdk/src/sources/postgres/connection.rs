@@ -2,32 +2,29 @@
 //!
 //! Nothing is read ahead of the caller, so TCP carries back-pressure to the server.
 
-use std::io;
-
 use bytes::{Buf, BufMut, BytesMut};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::event::{Row, Value};
-use super::failure::{self, garbled, unreachable};
+use super::failure::{self, garbled};
 use super::pgoutput::Fields;
+use crate::source::kit::{Peer, Socket};
 use crate::{Error, ErrorKind, Result};
 
 const MOST_MESSAGE_BYTES: usize = 256 << 20;
 const READ_BYTES: usize = 256 << 10;
 
-pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Socket for T {}
-
 pub(super) struct Connection {
     socket: Box<dyn Socket>,
+    pub peer: Peer,
+    pub is_streaming: bool,
     input: BytesMut,
     output: BytesMut,
 }
 
 impl Connection {
-    pub fn new(socket: Box<dyn Socket>) -> Self {
-        Self { socket, input: BytesMut::new(), output: BytesMut::new() }
+    pub fn new(socket: Box<dyn Socket>, peer: Peer) -> Self {
+        Self { socket, peer, is_streaming: false, input: BytesMut::new(), output: BytesMut::new() }
     }
 
     /// Queues a message for the next [`flush`](Self::flush). Only the first of all has no tag.
@@ -39,8 +36,11 @@ impl Connection {
 
     /// Cancel-safe.
     pub async fn flush(&mut self) -> Result<()> {
-        self.socket.write_all_buf(&mut self.output).await.map_err(broken)?;
-        self.socket.flush().await.map_err(broken)
+        self.socket
+            .write_all_buf(&mut self.output)
+            .await
+            .map_err(|cause| self.peer.broken(&cause))?;
+        self.socket.flush().await.map_err(|cause| self.peer.broken(&cause))
     }
 
     /// The next message's tag and body, if all of it has been read. A server's error is an `Err`.
@@ -61,6 +61,9 @@ impl Connection {
             let body = Fields::new(self.input.split_to(length - 4).freeze());
             match tag {
                 b'E' => return Err(failure::from_server(body)),
+                b'N' if self.is_streaming => {
+                    failure::from_stream_notice(body).map_or(Ok(()), Err)?
+                }
                 // Notices and changed settings may come at any time.
                 b'N' | b'S' => {}
                 _ => return Ok(Some((tag, body))),
@@ -75,8 +78,8 @@ impl Connection {
             self.input.reserve(READ_BYTES);
         }
         match self.socket.read_buf(&mut (&mut self.input).limit(READ_BYTES)).await {
-            Ok(0) => Err(unreachable("Postgres closed the connection")),
-            read => read.map(drop).map_err(broken),
+            Ok(0) => Err(self.peer.unreachable("closed the connection")),
+            read => read.map(drop).map_err(|cause| self.peer.broken(&cause)),
         }
     }
 
@@ -150,26 +153,6 @@ impl Drop for Connection {
         self.queue(Some(b'X'), &[]);
         let mut context = std::task::Context::from_waker(std::task::Waker::noop());
         let _ = std::pin::Pin::new(&mut self.socket).poll_write(&mut context, &self.output);
-    }
-}
-
-pub(super) fn broken(cause: io::Error) -> Error {
-    match is_refusal(&cause) {
-        true => Error::invalid("TLS with Postgres failed").with_hint(
-            "check the host's name, sslrootcert=FILE, and any sslcert=FILE and sslkey=FILE",
-        ),
-        false => unreachable("the connection to Postgres broke"),
-    }
-    .with_cause(cause)
-}
-
-/// Whether one side does not accept the other, as against bytes that were damaged on the way.
-fn is_refusal(cause: &io::Error) -> bool {
-    use rustls::AlertDescription::BadRecordMac;
-    use rustls::Error::{AlertReceived, InvalidCertificate, PeerIncompatible};
-    match cause.get_ref().and_then(|inner| inner.downcast_ref()) {
-        Some(AlertReceived(alert)) => *alert != BadRecordMac,
-        other => matches!(other, Some(InvalidCertificate(_) | PeerIncompatible(_))),
     }
 }
 

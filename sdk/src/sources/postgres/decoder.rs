@@ -5,10 +5,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::event::{Event, Op, Origin, Row, Table, Value};
+use super::event::{Event, Op, Origin, PLAIN_TYPES, Row, Table, Value};
 use super::failure::garbled;
 use super::pgoutput::Message;
-use super::place::Place;
+use super::place::{Place, Proof, lsn_text};
 use crate::Result;
 
 #[derive(Debug)]
@@ -22,14 +22,35 @@ pub(super) struct Decoder {
     next: Place,
     /// Transactions that commit here or later are left alone.
     until: u64,
+    proof: Proof,
+    check: Check,
     /// The transaction that is being sent, and its next row.
     open: Option<(Origin, Place)>,
     tables: HashMap<u32, Arc<Table>>,
+    /// The base type of each domain whose values are not strings.
+    domains: HashMap<u32, u32>,
+}
+
+/// How far the log before the checkpoint has borne its proof out.
+#[derive(Clone, Copy, PartialEq)]
+enum Check {
+    AwaitsLast,
+    AwaitsPlace,
+    Passed,
+    /// It differs at this LSN.
+    Failed(u64),
 }
 
 impl Decoder {
-    pub fn new(next: Place, until: u64) -> Self {
-        Self { next, until, open: None, tables: HashMap::new() }
+    /// The stream starts at the later of the proof's LSN and the slot's, which is `confirmed`.
+    pub fn new(next: Place, until: u64, proof: Proof, confirmed: u64) -> Self {
+        let check = match proof.last {
+            Some(_) if proof.after >= confirmed => Check::AwaitsLast,
+            _ if proof.after.max(confirmed) < next.lsn => Check::AwaitsPlace,
+            _ => Check::Passed,
+        };
+        let (open, tables, domains) = Default::default();
+        Self { next, until, proof, check, open, tables, domains }
     }
 
     /// What to read after all that it has taken.
@@ -37,15 +58,39 @@ impl Decoder {
         self.next
     }
 
+    /// The proof for [`next`](Self::next).
+    pub fn proof(&self) -> Proof {
+        self.proof
+    }
+
+    pub fn is_proven(&self) -> bool {
+        self.check == Check::Passed
+    }
+
+    pub fn divergence(&self) -> Option<String> {
+        let Check::Failed(lsn) = self.check else { return None };
+        Some(format!(
+            "at {} it has other transactions than were read, as when a server is put back to an earlier state",
+            lsn_text(lsn)
+        ))
+    }
+
     pub fn is_done(&self) -> bool {
-        self.next.lsn >= self.until
+        self.is_proven() && self.next.lsn >= self.until
     }
 
     /// Adds the message's changes to `changes`, less those that were read before.
     pub fn take(&mut self, message: Message, changes: &mut Vec<Change>) -> Result<()> {
+        if let (Message::Row { lsn, .. } | Message::Truncate { lsn, .. }, Some((origin, _))) =
+            (&message, &mut self.open)
+        {
+            origin.lsn = *lsn;
+        }
         let events = match message {
-            Message::Row { table, is_update, old, new } => self.row(table, is_update, old, new)?,
-            Message::Truncate { tables } => {
+            Message::Row { table, is_update, old, new, .. } => {
+                self.row(table, is_update, old, new)?
+            }
+            Message::Truncate { tables, .. } => {
                 let truncate = |table| self.event(Op::Truncate, table);
                 tables.into_iter().map(truncate).collect::<Result<_>>()?
             }
@@ -69,22 +114,57 @@ impl Decoder {
 
     fn note(&mut self, message: Message) {
         match message {
-            Message::Keepalive { lsn, .. } if self.open.is_none() => self.pass(lsn),
-            Message::Begin { commit_lsn: lsn, time_ms, xid } => {
+            Message::Keepalive { lsn, .. } if self.open.is_none() => {
+                self.proof.is_idle |= lsn.min(self.until) > self.next.lsn;
                 self.pass(lsn);
-                self.open = Some((Origin { lsn, time_ms, xid: Some(xid) }, Place::at(lsn)));
+            }
+            Message::Begin { commit_lsn: lsn, time_ms, xid } => {
+                let origin = Origin { lsn, time_ms, xid: Some(xid) };
+                let proof = Proof::in_transaction(lsn, &origin, self.proof.timeline);
+                self.check = match self.check {
+                    Check::AwaitsLast
+                        if (proof.after, proof.last) == (self.proof.after, self.proof.last) =>
+                    {
+                        Check::AwaitsPlace
+                    }
+                    Check::AwaitsLast => Check::Failed(lsn.min(self.proof.after)),
+                    Check::AwaitsPlace if lsn < self.next.lsn => Check::Failed(lsn),
+                    check => check,
+                };
+                self.pass(lsn);
+                if self.is_proven() && lsn < self.until {
+                    self.proof = proof;
+                }
+                self.open = Some((origin, Place::at(lsn)));
             }
             Message::Commit { end_lsn } => {
                 self.pass(end_lsn);
                 self.open = None;
             }
-            Message::Table { table, .. } => drop(self.tables.insert(table.id, Arc::new(table))),
+            Message::Type { id, built_in: Some(name) } => {
+                let base = PLAIN_TYPES.iter().find(|(plain, _)| *plain == name);
+                self.domains.extend(base.map(|(_, base)| (id, *base)));
+            }
+            Message::Table { mut table, .. } => {
+                for column in &mut table.columns {
+                    column.type_id = *self.domains.get(&column.type_id).unwrap_or(&column.type_id);
+                }
+                self.tables.insert(table.id, Arc::new(table));
+            }
             _ => {}
         }
     }
 
+    /// Every transaction that commits before `lsn` has been sent.
     fn pass(&mut self, lsn: u64) {
-        self.next = self.next.max(Place::at(lsn.min(self.until)));
+        self.check = match self.check {
+            Check::AwaitsLast if lsn > self.proof.after => Check::Failed(self.proof.after),
+            Check::AwaitsPlace if lsn >= self.next.lsn => Check::Passed,
+            check => check,
+        };
+        if self.is_proven() {
+            self.next = self.next.max(Place::at(lsn.min(self.until)));
+        }
     }
 
     fn event(&self, op: Op, table: u32) -> Result<Event> {
@@ -136,26 +216,27 @@ mod tests {
     fn messages() -> Vec<Message> {
         let row = |id: &str| Some(vec![Value::Text(id.into())]);
         let begin = |commit_lsn| Message::Begin { commit_lsn, time_ms: 0, xid: 1 };
-        let columns = vec![Column { name: "id".into(), type_id: 23, is_key: true }];
-        let table = Table { id: 1, schema: "s".into(), name: "t".into(), columns };
+        let columns = vec![Column { name: "id".into(), type_id: 23 }];
+        let table = Table { id: 1, schema: "s".into(), name: "t".into(), columns, key: vec![0] };
         vec![
             Message::Keepalive { lsn: 5, wants_reply: false },
             begin(10),
             Message::Table { table, marks_key: true },
-            Message::Row { table: 1, is_update: false, old: None, new: row("1") },
+            Message::Row { lsn: 0, table: 1, is_update: false, old: None, new: row("1") },
             Message::Keepalive { lsn: 99, wants_reply: false },
-            Message::Row { table: 1, is_update: true, old: row("1"), new: row("2") },
+            Message::Row { lsn: 0, table: 1, is_update: true, old: row("1"), new: row("2") },
             Message::Commit { end_lsn: 20 },
             // One transaction's end may be the next one's commit.
             begin(20),
-            Message::Truncate { tables: vec![1, 1] },
+            Message::Truncate { lsn: 0, tables: vec![1, 1] },
             Message::Commit { end_lsn: 30 },
             Message::Keepalive { lsn: 40, wants_reply: false },
         ]
     }
 
     fn read(from: Place, until: u64) -> (Vec<(Op, Place, Place)>, Place) {
-        let (mut decoder, mut changes) = (Decoder::new(from, until), Vec::new());
+        let (mut decoder, mut changes) =
+            (Decoder::new(from, until, Proof::from(from, 1), 0), Vec::new());
         for message in messages() {
             if !decoder.is_done() {
                 decoder.take(message, &mut changes).unwrap();
@@ -185,8 +266,41 @@ mod tests {
     }
 
     #[test]
+    fn a_log_must_have_the_last_transaction_and_no_other_before_the_checkpoint() {
+        for (after, last, place, is_same) in [
+            (20, Some((1, 0)), 35, true),
+            (20, Some((1, 0)), 20, true),
+            (20, Some((2, 0)), 35, false),
+            (20, Some((1, 7)), 35, false),
+            (10, Some((1, 0)), 35, false),
+            (32, Some((1, 0)), 35, false),
+            (15, None, 20, true),
+            (15, None, 21, false),
+        ] {
+            let proof = Proof { timeline: 1, after, last, is_idle: false };
+            let mut decoder = Decoder::new(Place::at(place), u64::MAX, proof, 0);
+            let sent = messages().into_iter().filter(|message| match message {
+                Message::Begin { commit_lsn: lsn, .. } => *lsn >= after,
+                Message::Commit { end_lsn } => *end_lsn - 10 >= after,
+                other => matches!(other, Message::Keepalive { lsn: 5 | 40, .. }),
+            });
+            sent.for_each(|message| decoder.take(message, &mut Vec::new()).unwrap());
+            assert_eq!(
+                (decoder.is_proven(), decoder.divergence().is_none()),
+                (is_same, is_same),
+                "{proof:?}"
+            );
+        }
+    }
+
+    #[test]
     fn a_row_of_an_unknown_table_is_an_error() {
-        let row = Message::Row { table: 1, is_update: false, old: None, new: Some(Vec::new()) };
-        assert!(Decoder::new(Place::default(), 9).take(row, &mut Vec::new()).is_err());
+        let row =
+            Message::Row { lsn: 0, table: 1, is_update: false, old: None, new: Some(Vec::new()) };
+        assert!(
+            Decoder::new(Place::default(), 9, Proof::from(Place::default(), 1), 0)
+                .take(row, &mut Vec::new())
+                .is_err()
+        );
     }
 }

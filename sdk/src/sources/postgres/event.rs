@@ -13,6 +13,18 @@ use crate::source::Chunk;
 /// What stands for a large value that an update left as it was, and so the server did not send.
 const UNAVAILABLE: &str = "__debezium_unavailable_value";
 
+const BOOL: u32 = 16;
+/// The built-in types whose values are not strings in JSON.
+pub(super) const PLAIN_TYPES: [(&str, u32); 7] = [
+    ("bool", BOOL),
+    ("int8", 20),
+    ("int2", 21),
+    ("int4", 23),
+    ("oid", 26),
+    ("float4", 700),
+    ("float8", 701),
+];
+
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Value {
     Null,
@@ -34,8 +46,8 @@ pub(super) type Row = Vec<Value>;
 #[derive(Debug, Deserialize)]
 pub(super) struct Column {
     pub name: String,
+    /// For a domain, that of its base type.
     pub type_id: u32,
-    pub is_key: bool,
 }
 
 #[derive(Debug, Deserialize)]
@@ -44,6 +56,9 @@ pub(super) struct Table {
     pub schema: String,
     pub name: String,
     pub columns: Vec<Column>,
+    /// The indexes of its key's columns, in the key's own order.
+    #[serde(skip)]
+    pub key: Vec<usize>,
 }
 
 impl Table {
@@ -51,9 +66,17 @@ impl Table {
         self.columns.iter().position(|candidate| candidate.name == column)
     }
 
+    /// `None` if it lacks any of them.
+    pub fn indexes_of<'a>(
+        &self,
+        columns: impl IntoIterator<Item = &'a String>,
+    ) -> Option<Vec<usize>> {
+        columns.into_iter().map(|name| self.index_of(name)).collect()
+    }
+
     /// The row's key as a JSON object, if the table has one and the row holds it.
     pub fn key(&self, row: &Row) -> Option<String> {
-        let parts = || self.columns.iter().zip(row).filter(|(column, _)| column.is_key);
+        let parts = || self.key.iter().filter_map(|at| self.columns.get(*at).zip(row.get(*at)));
         let is_whole = parts().next().is_some() && parts().all(|(_, value)| value.text().is_some());
         is_whole.then(|| object(parts()))
     }
@@ -71,6 +94,7 @@ pub(super) enum Op {
 /// The transaction that an event is from, or with no `xid` the snapshot.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Origin {
+    /// That of the change itself, or of the snapshot's view.
     pub lsn: u64,
     pub time_ms: i64,
     pub xid: Option<u32>,
@@ -141,9 +165,6 @@ fn string(text: &str) -> String {
 }
 
 fn object<'a>(fields: impl Iterator<Item = (&'a Column, &'a Value)>) -> String {
-    const BOOL: u32 = 16;
-    /// `int8`, `int2`, `int4`, `oid`, `float4` and `float8`.
-    const NUMBERS: [u32; 6] = [20, 21, 23, 26, 700, 701];
     // NaN and the infinities are not numbers to JSON.
     let is_number = |text: &str| text.parse::<serde_json::Number>().is_ok();
     let mut json = String::from("{");
@@ -157,7 +178,9 @@ fn object<'a>(fields: impl Iterator<Item = (&'a Column, &'a Value)>) -> String {
             Value::Text(text) if column.type_id == BOOL => {
                 json += if text == "t" { "true" } else { "false" };
             }
-            Value::Text(text) if NUMBERS.contains(&column.type_id) && is_number(text) => {
+            Value::Text(text)
+                if PLAIN_TYPES.iter().any(|(_, id)| *id == column.type_id) && is_number(text) =>
+            {
                 json += text
             }
             Value::Text(text) => json += &string(text),

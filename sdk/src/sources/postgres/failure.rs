@@ -3,6 +3,8 @@
 use super::pgoutput::Fields;
 use crate::{Error, ErrorKind};
 
+pub(super) const NO_ENTRY_HINT: &str = "check the user, sslmode and the server's pg_hba.conf";
+
 pub(super) fn unreachable(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Unreachable, message)
 }
@@ -13,7 +15,19 @@ pub(super) fn garbled() -> Error {
 }
 
 /// The error that an `ErrorResponse` stands for.
-pub(super) fn from_server(mut fields: Fields) -> Error {
+pub(super) fn from_server(fields: Fields) -> Error {
+    let (code, message, hint) = read(fields);
+    explain(&code, &message, hint)
+}
+
+/// From version 18 on, a stream passes over the changes that were made while its publication did not
+/// exist, with only a warning. Older servers fail there, and so do we.
+pub(super) fn from_stream_notice(fields: Fields) -> Option<Error> {
+    let (code, message, _) = read(fields);
+    (code == "55000").then(|| explain("42704", &message, None))
+}
+
+fn read(mut fields: Fields) -> (String, String, Option<String>) {
     let (mut code, mut message, mut hint) = (String::new(), String::new(), None);
     while let (Ok(tag @ 1..), Ok(bytes)) = (fields.u8(), fields.until_nul()) {
         // Before the login has succeeded, the text is in the server's own encoding.
@@ -25,7 +39,11 @@ pub(super) fn from_server(mut fields: Fields) -> Error {
             _ => {}
         }
     }
-    let (kind, way_out) = meaning(&code);
+    (code, message, hint)
+}
+
+fn explain(code: &str, message: &str, hint: Option<String>) -> Error {
+    let (kind, way_out) = meaning(code);
     let error = Error::new(kind, format!("Postgres says: {message}"));
     way_out.map(String::from).or(hint).into_iter().fold(error, Error::with_hint)
 }
@@ -34,7 +52,7 @@ fn meaning(code: &str) -> (ErrorKind, Option<&'static str>) {
     use ErrorKind::{InvalidInput, NotFound, Unreachable};
     match code {
         "28P01" => (InvalidInput, Some("check the user and the password")),
-        "28000" => (InvalidInput, Some("check the user, sslmode and the server's pg_hba.conf")),
+        "28000" => (InvalidInput, Some(NO_ENTRY_HINT)),
         "3D000" => (NotFound, Some("check the database's name in the URL")),
         "42501" => (
             InvalidInput,

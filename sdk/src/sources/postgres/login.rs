@@ -1,99 +1,111 @@
 //! From an address to a connection that takes queries: TCP, TLS and the password.
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use postgres_protocol::authentication::md5_hash;
 use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, ScramSha256};
-use rustls::pki_types::ServerName;
-use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
 
-use super::connection::{Connection, Socket, broken};
-use super::failure::{garbled, unreachable};
+use super::connection::Connection;
+use super::failure::{NO_ENTRY_HINT, garbled};
 use super::password;
 use super::pgoutput::Fields;
-use super::settings::Settings;
+use super::settings::{Encryption, Settings, host_and_port};
+use crate::source::kit::{Peer, Socket};
 use crate::{Error, ErrorKind, Result};
 
-const PATIENCE: Duration = Duration::from_secs(15);
 const PROTOCOL_3: [u8; 4] = [0, 3, 0, 0];
 const TLS_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
 
-/// These win over the server's and the user's own.
-const SESSION: [(&str, &str); 12] = [
-    ("replication", "database"),
-    ("application_name", "leftoff"),
-    // A value has one text, whichever connection gives it.
-    ("client_encoding", "UTF8"),
-    ("DateStyle", "ISO"),
-    ("IntervalStyle", "iso_8601"),
-    ("TimeZone", "UTC"),
-    ("bytea_output", "hex"),
-    ("extra_float_digits", "3"),
-    ("standard_conforming_strings", "on"),
-    // A snapshot lasts as long as the consumer takes, and fails rather than miss hidden rows.
-    ("statement_timeout", "0"),
-    ("idle_in_transaction_session_timeout", "0"),
-    ("row_security", "off"),
-];
+/// These win over the server's and the user's own. They are set after the login, since a proxy may
+/// drop what comes with it. A server that lacks one of them needs none.
+const SESSION: &str = "SELECT set_config(name, value, false) FROM pg_settings JOIN (VALUES
+    -- A value has one text, whichever connection gives it.
+    ('client_encoding', 'UTF8'), ('DateStyle', 'ISO'), ('IntervalStyle', 'iso_8601'),
+    ('TimeZone', 'UTC'), ('bytea_output', 'hex'), ('extra_float_digits', '3'),
+    ('standard_conforming_strings', 'on'),
+    -- A snapshot lasts as long as the consumer takes, and fails rather than miss hidden rows.
+    ('statement_timeout', '0'), ('lock_timeout', '0'), ('transaction_timeout', '0'),
+    ('idle_in_transaction_session_timeout', '0'), ('idle_session_timeout', '0'),
+    ('row_security', 'off'),
+    -- Only a warning says that the stream is passing over changes.
+    ('client_min_messages', 'warning'), ('jit', 'off')) wanted (name, value) USING (name)";
 
-pub(super) async fn connect(settings: &Settings) -> Result<Connection> {
-    settings.check()?;
-    let connect = async {
-        let mut connection = Connection::new(open(settings).await?);
-        log_in(&mut connection, settings).await.map(|()| connection)
+pub(super) async fn connect(settings: &Settings, host: &str) -> Result<Connection> {
+    // Until it is known whether to try the other way, a refusal must look like one.
+    let peer = Peer::new(format!("Postgres at {host}"));
+    let attempt = async |with_tls| {
+        let mut connection =
+            Connection::new(open(settings, host, &peer, with_tls).await?, peer.clone());
+        log_in(&mut connection, settings, host).await?;
+        connection.query(SESSION).await.map(|_| connection)
     };
-    let silent = |_| Err(unreachable(format!("Postgres at {} does not answer", settings.host)));
-    tokio::time::timeout(PATIENCE, connect).await.unwrap_or_else(silent)
-}
-
-async fn open(settings: &Settings) -> Result<Box<dyn Socket>> {
-    let (host, port) = settings.host_and_port()?;
-    let config = settings.tls.as_ref().map(|tls| tls.config()).transpose()?;
-    let mut socket = TcpStream::connect((host, port)).await.map_err(|cause| {
-        unreachable(format!("can't reach Postgres at {}", settings.host)).with_cause(cause)
-    })?;
-    socket.set_nodelay(true).map_err(broken)?;
-    // A query may rightly be silent for hours, so only TCP can tell that its server is gone.
-    let probes = TcpKeepalive::new().with_time(PATIENCE).with_interval(Duration::from_secs(2));
-    SockRef::from(&socket).set_tcp_keepalive(&probes).map_err(broken)?;
-    let Some(config) = config else { return Ok(Box::new(socket)) };
-
-    let name = ServerName::try_from(host.to_owned())
-        .map_err(|_| Error::invalid(format!("no certificate can have the name {host}")))?;
-    socket.write_all(&TLS_REQUEST).await.map_err(broken)?;
-    match socket.read_u8().await.map_err(broken)? {
-        b'S' => {}
-        b'N' => {
-            return Err(Error::invalid(format!("Postgres at {} has no TLS", settings.host))
-                .with_hint("set ssl = on in the server, or write sslmode=disable"));
+    let connect = async {
+        let with_tls = settings.encryption >= Encryption::Prefer;
+        let may_try_other = matches!(settings.encryption, Encryption::Allow | Encryption::Prefer);
+        let is_for_this_way = |error: &Error| {
+            error.hint() == Some(NO_ENTRY_HINT) || error.to_string().starts_with("TLS with")
+        };
+        match attempt(with_tls).await {
+            Err(first) if may_try_other && is_for_this_way(&first) => {
+                match attempt(!with_tls).await {
+                    Err(second) if is_for_this_way(&second) => Err(first),
+                    second => second,
+                }
+            }
+            first => first,
         }
-        b'E' => return Err(unreachable("Postgres takes no connection now")),
-        _ => return Err(garbled()),
-    }
-    Ok(Box::new(TlsConnector::from(Arc::new(config)).connect(name, socket).await.map_err(broken)?))
+    };
+    let mut connection = settings.peer.login(peer.within(settings.patience(), connect).await)?;
+    connection.peer = settings.peer.named(peer.to_string());
+    Ok(connection)
 }
 
-async fn log_in(connection: &mut Connection, settings: &Settings) -> Result<()> {
-    let who = [("user", settings.user.as_str()), ("database", settings.database.as_str())];
-    let pairs = who.into_iter().chain(SESSION).map(|(name, value)| format!("{name}\0{value}\0"));
-    connection.queue(None, &[&PROTOCOL_3, String::from_iter(pairs).as_bytes(), b"\0"]);
+async fn open(
+    settings: &Settings,
+    host: &str,
+    peer: &Peer,
+    with_tls: bool,
+) -> Result<Box<dyn Socket>> {
+    let (name, port) = host_and_port(host)?;
+    let config = with_tls.then(|| settings.tls.config()).transpose()?;
+    let mut socket = peer.connect(name, port, None).await?;
+    let Some(config) = config else { return Ok(socket) };
+    socket.write_all(&TLS_REQUEST).await.map_err(|cause| peer.broken(&cause))?;
+    match socket.read_u8().await.map_err(|cause| peer.broken(&cause))? {
+        b'S' => peer.secure(socket, name, config).await,
+        b'N' if settings.encryption != Encryption::Require => Ok(socket),
+        b'N' => Err(Error::invalid(format!("{peer} has no TLS"))
+            .with_hint("set ssl = on in the server, or write sslmode=disable")),
+        b'E' => Err(peer.unreachable("takes no connection now")),
+        _ => Err(garbled()),
+    }
+}
+
+async fn log_in(connection: &mut Connection, settings: &Settings, host: &str) -> Result<()> {
+    let pairs = [
+        ("user", &*settings.user),
+        ("database", &settings.database),
+        ("replication", "database"),
+        ("client_encoding", "UTF8"),
+        ("application_name", settings.application_name()),
+    ];
+    let pairs =
+        pairs.into_iter().chain(settings.extra("options").map(|options| ("options", options)));
+    let pairs = String::from_iter(pairs.map(|(name, value)| format!("{name}\0{value}\0")));
+    connection.queue(None, &[&PROTOCOL_3, pairs.as_bytes(), b"\0"]);
     loop {
         match request(connection).await? {
             (0, _) => break,
             (3, _) => {
-                let password = password::find(settings)?;
+                let password = password::find(settings, host)?;
                 connection.queue(Some(b'p'), &[password.expose().as_bytes(), b"\0"]);
             }
             (5, mut fields) => {
-                let (password, salt) = (password::find(settings)?, fields.u32()?.to_be_bytes());
+                let (password, salt) =
+                    (password::find(settings, host)?, fields.u32()?.to_be_bytes());
                 let hash = md5_hash(settings.user.as_bytes(), password.expose().as_bytes(), salt);
                 connection.queue(Some(b'p'), &[hash.as_bytes(), b"\0"]);
             }
-            (10, _) => scram(connection, password::find(settings)?.expose()).await?,
+            (10, _) => scram(connection, password::find(settings, host)?.expose()).await?,
             _ => {
                 let message = "Postgres asks for a kind of login that leftoff lacks";
                 return Err(Error::new(ErrorKind::Unsupported, message)

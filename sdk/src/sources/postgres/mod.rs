@@ -3,20 +3,22 @@
 //! `postgres-protocol`, from the tokio-postgres project, does the logins. tokio-postgres itself has
 //! no replication mode. pg_walstream has no client certificates, and its queries block the thread.
 //!
-//! `connection` and `login` speak the protocol, and `server`, `keys`, `stream` and `snapshot` ask
-//! through them. `place`, `slot`, `pgoutput`, `decoder` and `event` do no I/O. `reader` drives
-//! them all.
+//! `connection` and `login` speak the protocol, and `server`, `catalog`, `stream` and `snapshot` ask
+//! through them. `place`, `slot`, `roster`, `pgoutput`, `decoder` and `event` do no I/O. `reader` and
+//! `follower` drive them all.
 
+mod catalog;
 mod connection;
 mod decoder;
 mod event;
 mod failure;
-mod keys;
+mod follower;
 mod login;
 mod password;
 mod pgoutput;
 mod place;
 mod reader;
+mod roster;
 mod server;
 mod settings;
 mod slot;
@@ -27,14 +29,16 @@ use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use self::place::{Place, Start};
+use parking_lot::Mutex;
+
+use self::place::{Place, Proof, Start};
 use self::server::Server;
-use self::settings::Settings;
+use self::settings::{Encryption, Settings};
 use self::slot::Verdict;
-use super::net::Secret;
 use super::{Tls, UrlOptions};
-use crate::source::{Capabilities, Known, Link, Source, SplitInfo, Target};
-use crate::{Checkpoint, Error, ErrorKind, Result, SplitId};
+use crate::source::kit::Secret;
+use crate::source::{Backlog, Capabilities, Known, Link, Source, SplitInfo, Target};
+use crate::{Checkpoint, Error, ErrorKind, Result, Split, SplitId};
 
 /// The tables of one Postgres publication: their rows, and then every change to them.
 ///
@@ -53,19 +57,21 @@ use crate::{Checkpoint, Error, ErrorKind, Result, SplitId};
 #[must_use]
 pub struct Postgres {
     settings: Settings,
-    /// Whether the source had started by the last listing. Then a `locate` must make no slot.
-    is_known: AtomicBool,
+    /// The stored identity, if the source had started by the last listing. Then a `locate` must make
+    /// no slot.
+    stored: Mutex<Option<Vec<u8>>>,
+    has_made_slot: AtomicBool,
 }
 
 impl Postgres {
-    /// A database at `host[:port]`. It needs a user, a publication and a slot. Nothing is contacted
-    /// yet.
+    /// A database at `host[:port]`, or at the first of several that answers, with commas between. It
+    /// needs a user, a publication and a slot. Nothing is contacted yet.
     pub fn new(host: impl Into<String>, database: impl Into<String>) -> Self {
-        Self::with(Settings { host: host.into(), database: database.into(), ..Settings::default() })
+        Self::with(Settings::new(host.into(), database.into()))
     }
 
     fn with(settings: Settings) -> Self {
-        Self { settings, is_known: AtomicBool::new(false) }
+        Self { settings, stored: Mutex::default(), has_made_slot: false.into() }
     }
 
     /// The publication that names the tables. It must exist.
@@ -92,42 +98,60 @@ impl Postgres {
         self.user(user)
     }
 
-    /// Requires TLS.
+    /// Lets a first start take over a slot that exists. Whoever else reads it loses changes.
+    pub fn adopt_slot(mut self, adopts: bool) -> Self {
+        self.settings.adopts_slot = adopts;
+        self
+    }
+
+    /// Requires TLS. Without this it is used if the server has it, and the server is not checked.
     pub fn tls(mut self, tls: Tls) -> Self {
-        self.settings.tls = Some(tls);
+        (self.settings.encryption, self.settings.tls) = (Encryption::Require, tls);
         self
     }
 
     pub(super) fn from_url(url: &str, options: &UrlOptions) -> Result<Self> {
-        Settings::from_url(url, options, std::env::var("PGSSLMODE").ok()).map(Self::with)
+        Settings::from_url(url, options, |name| std::env::var(name).ok()).map(Self::with)
     }
 
     async fn find(&self, at: Target) -> Result<Option<Checkpoint>> {
         let unsupported = |why: &str| Err(Error::new(ErrorKind::Unsupported, why));
-        let mut server = Server::connect(&self.settings).await?;
-        let start = match at {
-            Target::Earliest => return Ok(Some(place::beginning(&server.identity))),
-            Target::Latest => match server.slot().await?.filter(|slot| !slot.is_lost) {
-                Some(_) => Start::Stream(Place::at(server.end)),
-                None if self.is_known.load(Ordering::Relaxed) => Start::Slot(Place::at(server.end)),
-                // Only a slot keeps what is written from now on.
-                None => Start::Stream(Place::at(server.ensure_slot().await?)),
-            },
-            Target::Stored(stored) => {
-                let (start, slot) = (Start::of(&stored)?, server.slot().await?);
-                let verdict = slot::judge(&start, slot.as_ref(), server.end);
+        let (mut server, stored) =
+            (Server::connect(&self.settings).await?, self.stored.lock().clone());
+        // A reset keeps the list of the tables that were copied.
+        let is_of_log = |identity: &Vec<u8>| roster::log_of(identity) == server.identity.as_bytes();
+        let identity = stored.clone().filter(is_of_log).unwrap_or(server.identity.clone().into());
+        let slot = server.slot().await?;
+        let start = match (at, slot.filter(|slot| !slot.is_lost)) {
+            (Target::Earliest, _) => return Ok(Some(place::beginning(&identity))),
+            (Target::FirstChange, None) => return Ok(None),
+            (Target::FirstChange, Some(slot)) => Start::Stream(Place::at(slot.confirmed)),
+            (Target::Latest, Some(_)) => Start::Stream(Place::at(server.end)),
+            (Target::Latest, None) if stored.is_some() => Start::Slot(Place::at(server.end)),
+            // Only a slot keeps what is written from now on.
+            (Target::Latest, None) => {
+                self.has_made_slot.store(true, Ordering::Relaxed);
+                Start::Stream(Place::at(server.ensure_slot().await?))
+            }
+            (Target::Stored(stored), _) => {
+                let verdict = slot::judge(&Start::of(&stored)?, slot.as_ref(), server.end);
                 return Ok((!matches!(verdict, Verdict::Expired { .. })).then_some(stored));
             }
-            Target::Time(_) => return unsupported("Postgres can't find a time in its log"),
-            Target::Group(_) => return unsupported("Postgres has no consumer groups"),
+            (Target::Time(_), _) => return unsupported("Postgres can't find a time in its log"),
+            _ => return unsupported("Postgres has no consumer groups"),
         };
-        Ok(Some(start.checkpoint().with_identity(&server.identity)))
+        let proof = Proof::from(start.place(), server.timeline);
+        Ok(Some(start.proven(proof).with_identity(identity)))
     }
 }
 
 impl Source for Postgres {
     fn capabilities(&self) -> Capabilities {
-        let capabilities = Capabilities::new().wants_durable().locates_stored().fixed_positions();
+        let capabilities = Capabilities::new()
+            .wants_durable()
+            .locates_stored()
+            .locates_first_change()
+            .fixed_positions();
         let capabilities = capabilities.bound_to(settings::publication_and_slot);
         let capabilities = capabilities.list_every(Duration::from_secs(300));
         match self.settings.check() {
@@ -139,10 +163,40 @@ impl Source for Postgres {
     async fn list(&self, known: &Known) -> Result<Vec<SplitInfo>> {
         let mut server = Server::connect(&self.settings).await?;
         server.check_setup().await?;
-        server.slot().await?;
-        self.is_known.store(known.iter().len() > 0, Ordering::Relaxed);
-        let split = SplitInfo::new(self.settings.slot.as_str());
-        Ok(vec![split.starts_at(place::beginning(&server.identity))])
+        let (slot, stored) = (&self.settings.slot, known.iter().next());
+        // The split is stored before its feed makes the slot, so a slot that is there first is not ours.
+        let may_exist = stored.is_some()
+            || self.settings.adopts_slot
+            || self.has_made_slot.load(Ordering::Relaxed);
+        if server.slot().await?.is_some() && !may_exist {
+            let message =
+                format!("the slot {slot} exists already, and its reader would lose changes");
+            return Err(Error::invalid(message)
+                .with_hint("name a new slot, or add &adopt_slot=true to the URL to take it over"));
+        }
+        server.check_is_no_standby().await?;
+        let identity =
+            |split: &Split| split.checkpoint().map(|at| at.identity().into()).unwrap_or_default();
+        *self.stored.lock() = stored.map(identity);
+        Ok(vec![
+            SplitInfo::new(slot.as_str()).starts_at(place::beginning(server.identity.as_bytes())),
+        ])
+    }
+
+    /// In bytes of the server's log, whether or not they are of published tables.
+    async fn backlog(&self, stored: &[(SplitId, Checkpoint)]) -> Result<Vec<Backlog>> {
+        let end = Server::connect(&self.settings).await?.end;
+        let backlog = |(_, at): &(_, Checkpoint)| {
+            let last = Proof::of(at).filter(|proof| !proof.is_idle).and_then(|proof| proof.last);
+            Ok(match (Start::of(at)?.place().lsn, last) {
+                (0, _) => Backlog::default(),
+                (lsn, _) if lsn >= end => Backlog::none(),
+                (lsn, last) => last
+                    .map_or_else(Backlog::default, |(_, ms)| Backlog::since_ms(ms))
+                    .amount(end - lsn),
+            })
+        };
+        stored.iter().map(backlog).collect()
     }
 
     async fn locate(&self, splits: &[SplitId], at: Target) -> Result<Vec<Option<Checkpoint>>> {

@@ -3,18 +3,18 @@
 use std::io::Read;
 use std::path::PathBuf;
 
-use super::settings::Settings;
-use crate::sources::net::Secret;
+use super::settings::{Settings, host_and_port};
+use crate::source::kit::Secret;
 use crate::{Error, Remedy, Result};
 
 const MOST_FILE_BYTES: u64 = 1 << 20;
 
-pub(super) fn find(settings: &Settings) -> Result<Secret> {
+pub(super) fn find(settings: &Settings, host: &str) -> Result<Secret> {
     let variable = || std::env::var("PGPASSWORD").ok().filter(|text| !text.is_empty());
     if let Some(password) = settings.password.clone().or_else(|| variable().map(Secret::new)) {
         return Ok(password);
     }
-    let (host, port) = settings.host_and_port()?;
+    let (host, port) = host_and_port(host)?;
     let wanted = [host, &port.to_string(), &settings.database, &settings.user];
     look_up(&password_file()?, wanted).ok_or_else(|| {
         Error::invalid(format!("Postgres wants a password for {:?}", settings.user))

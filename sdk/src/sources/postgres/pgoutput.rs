@@ -93,12 +93,14 @@ impl Fields {
         let (id, schema, name) = (self.u32()?, self.name()?, self.name()?);
         let marks_key = matches!(self.u8()?, b'd' | b'i');
         let count = self.u16()?;
-        let column = |_| {
+        let mut key = Vec::new();
+        let column = |index| {
             let (flags, name, type_id, _) = (self.u8()?, self.name()?, self.u32()?, self.u32()?);
-            Ok(Column { name, type_id, is_key: flags & 1 != 0 })
+            key.extend((flags & 1 != 0).then_some(usize::from(index)));
+            Ok(Column { name, type_id })
         };
         let columns = (0..count).map(column).collect::<Result<_>>()?;
-        Ok(Message::Table { table: Table { id, schema, name, columns }, marks_key })
+        Ok(Message::Table { table: Table { id, schema, name, columns, key }, marks_key })
     }
 }
 
@@ -127,28 +129,35 @@ pub(super) enum Message {
         marks_key: bool,
     },
     Row {
+        lsn: u64,
         table: u32,
         is_update: bool,
         old: Option<Row>,
         new: Option<Row>,
     },
     Truncate {
+        lsn: u64,
         tables: Vec<u32>,
     },
-    /// The name of a type or of an origin.
+    /// A type that is not built in, and for a domain over a built-in one, the name of that.
+    Type {
+        id: u32,
+        built_in: Option<String>,
+    },
+    /// The name of an origin.
     Other,
 }
 
 impl Message {
     /// Reads the body of a `CopyData`.
     pub fn parse(mut fields: Fields) -> Result<Self> {
-        match fields.u8()? {
+        let lsn = match fields.u8()? {
             b'k' => {
                 let (lsn, _time, reply) = (fields.u64()?, fields.u64()?, fields.u8()?);
                 return Ok(Self::Keepalive { lsn, wants_reply: reply != 0 });
             }
-            // The record's own LSNs, which repeat and go back, and the time of sending.
-            b'w' => fields.take(24)?,
+            // The record's own LSN, which may repeat and go back, twice, and the time of sending.
+            b'w' => (fields.u64()?, fields.take(16)?).0,
             _ => return Err(garbled()),
         };
         Ok(match fields.u8()? {
@@ -160,13 +169,20 @@ impl Message {
             b'R' => fields.relation()?,
             tag @ (b'I' | b'U' | b'D') => {
                 let (table, (old, new)) = (fields.u32()?, fields.rows()?);
-                Self::Row { table, is_update: tag == b'U', old, new }
+                Self::Row { lsn, table, is_update: tag == b'U', old, new }
             }
             b'T' => {
                 let (count, _options) = (fields.u32()?, fields.u8()?);
-                Self::Truncate { tables: (0..count).map(|_| fields.u32()).collect::<Result<_>>()? }
+                Self::Truncate {
+                    lsn,
+                    tables: (0..count).map(|_| fields.u32()).collect::<Result<_>>()?,
+                }
             }
-            b'Y' | b'O' => Self::Other,
+            b'Y' => {
+                let (id, schema, name) = (fields.u32()?, fields.name()?, fields.name()?);
+                Self::Type { id, built_in: schema.is_empty().then_some(name) }
+            }
+            b'O' => Self::Other,
             _ => return Err(garbled()),
         })
     }
@@ -192,7 +208,7 @@ mod tests {
 
     proptest! {
         #[test]
-        fn no_bytes_cause_a_panic(body in "[BCRIUDT][\\x00-\\x02\\x7fNOKtnu]{0,40}") {
+        fn no_bytes_cause_a_panic(body in "[BCRIUDTY][\\x00-\\x02\\x7fNOKtnu]{0,40}") {
             let _ = parse(body.as_bytes());
         }
     }

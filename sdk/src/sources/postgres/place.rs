@@ -7,6 +7,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::event::Origin;
 use crate::{Checkpoint, Error, Phase, Position, Result, Sequence, limits};
 
 const ANY_SLOT: &[u8] = b"any slot";
@@ -79,12 +80,55 @@ pub(super) enum Copied {
 
 impl Cursor {
     pub const START: Self = Self { table: 0, copied: Copied::Nothing };
+}
 
-    pub fn encode(&self) -> Vec<u8> {
-        let bytes = serde_json::to_vec(self).unwrap_or_default();
-        match bytes.len() <= limits::OPAQUE_BYTES {
-            true => bytes,
-            false => Self { table: self.table, copied: Copied::Unknown }.encode(),
+/// What a log must bear out for a checkpoint to be in it. A server that is put back to an earlier
+/// state writes other transactions at the same LSNs, and its slot is then merely behind.
+///
+/// No transaction with a published change commits from `after` up to the checkpoint, but `last`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Proof {
+    pub timeline: u32,
+    pub after: u64,
+    /// The id and the time of the transaction that commits at `after`.
+    pub last: Option<(u32, i64)>,
+    /// The checkpoint has moved on since that transaction, so its time says nothing of the lag.
+    pub is_idle: bool,
+}
+
+impl Proof {
+    /// For a place before which nothing is known.
+    pub fn from(place: Place, timeline: u32) -> Self {
+        Self { timeline, after: place.lsn, last: None, is_idle: true }
+    }
+
+    pub fn in_transaction(commit_lsn: u64, origin: &Origin, timeline: u32) -> Self {
+        let last = origin.xid.map(|xid| (xid, origin.time_ms));
+        Self { timeline, after: commit_lsn, last, is_idle: false }
+    }
+
+    pub fn of(checkpoint: &Checkpoint) -> Option<Self> {
+        serde_json::from_slice::<Detail>(checkpoint.detail()).ok()?.proof
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Detail {
+    #[serde(flatten)]
+    cursor: Option<Cursor>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    proof: Option<Proof>,
+}
+
+impl Detail {
+    fn encode(self) -> Vec<u8> {
+        let bytes = serde_json::to_vec(&self).unwrap_or_default();
+        match self.cursor {
+            None if self.proof.is_none() => Vec::new(),
+            Some(Cursor { table, .. }) if bytes.len() > limits::OPAQUE_BYTES => {
+                Self { cursor: Some(Cursor { table, copied: Copied::Unknown }), ..self }.encode()
+            }
+            _ => bytes,
         }
     }
 }
@@ -93,6 +137,8 @@ impl Cursor {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Start {
     Snapshot(Place, Cursor),
+    /// The same for tables that have joined the publication since. A phase can't go back.
+    Copy(Place, Cursor),
     Stream(Place),
     /// Here or where the slot starts, whichever is later. The slot is made if there is none.
     Slot(Place),
@@ -107,19 +153,31 @@ impl Start {
         let is_beginning = *checkpoint.position() == Position::Beginning;
         let place = is_beginning.then(Place::default).or(Place::of(checkpoint.position()));
         let place = place.ok_or_else(bad)?;
-        Ok(match (checkpoint.phase(), checkpoint.detail()) {
-            (Phase::Snapshot, b"") => Self::Snapshot(place, Cursor::START),
-            (Phase::Snapshot, detail) => {
-                Self::Snapshot(place, serde_json::from_slice(detail).map_err(|_| bad())?)
-            }
-            (_, detail) if is_beginning || detail == ANY_SLOT => Self::Slot(place),
+        let cursor =
+            serde_json::from_slice::<Detail>(checkpoint.detail()).ok().and_then(|it| it.cursor);
+        Ok(match (checkpoint.phase(), checkpoint.detail(), cursor) {
+            (Phase::Snapshot, b"", _) => Self::Snapshot(place, Cursor::START),
+            (Phase::Snapshot, _, cursor) => Self::Snapshot(place, cursor.ok_or_else(bad)?),
+            (_, detail, _) if is_beginning || detail == ANY_SLOT => Self::Slot(place),
+            (.., Some(cursor)) => Self::Copy(place, cursor),
             _ => Self::Stream(place),
         })
     }
 
     pub fn place(&self) -> Place {
-        let (Self::Snapshot(place, _) | Self::Stream(place) | Self::Slot(place)) = self;
+        let (Self::Snapshot(place, _)
+        | Self::Copy(place, _)
+        | Self::Stream(place)
+        | Self::Slot(place)) = self;
         *place
+    }
+
+    pub fn phase(&self) -> Phase {
+        if let Self::Snapshot(..) = self { Phase::Snapshot } else { Phase::Streaming }
+    }
+
+    pub fn cursor(&self) -> Option<&Cursor> {
+        if let Self::Snapshot(_, at) | Self::Copy(_, at) = self { Some(at) } else { None }
     }
 
     /// Whether it depends on nothing that a slot has kept so far.
@@ -130,19 +188,22 @@ impl Start {
 
     /// It has no identity, so it keeps the one that is stored.
     pub fn checkpoint(&self) -> Checkpoint {
-        let checkpoint = Checkpoint::new(self.place().position());
+        self.proven(None)
+    }
+
+    pub fn proven(&self, proof: impl Into<Option<Proof>>) -> Checkpoint {
+        let checkpoint = Checkpoint::new(self.place().position()).with_phase(self.phase());
         match self {
-            Self::Snapshot(_, at) => {
-                checkpoint.with_phase(Phase::Snapshot).with_detail(at.encode())
-            }
-            Self::Stream(_) => checkpoint,
             Self::Slot(_) => checkpoint.with_detail(ANY_SLOT),
+            _ => checkpoint.with_detail(
+                Detail { cursor: self.cursor().cloned(), proof: proof.into() }.encode(),
+            ),
         }
     }
 }
 
 /// Before the snapshot.
-pub(super) fn beginning(identity: &str) -> Checkpoint {
+pub(super) fn beginning(identity: &[u8]) -> Checkpoint {
     Checkpoint::new(Position::Beginning).with_phase(Phase::Snapshot).with_identity(identity)
 }
 
@@ -158,10 +219,15 @@ mod tests {
     fn a_start_survives_its_checkpoint() {
         let place = Place { lsn: u64::MAX, row: 2, part: 1 };
         let snapshot = Start::Snapshot(place, up_to("\"é".into()));
-        for start in [snapshot, Start::Stream(place), Start::Slot(Place::at(3))] {
+        for start in [
+            snapshot,
+            Start::Copy(place, Cursor::START),
+            Start::Stream(place),
+            Start::Slot(Place::at(3)),
+        ] {
             assert_eq!(Start::of(&start.checkpoint()).unwrap(), start);
         }
-        assert!(Start::of(&beginning("x")).unwrap().takes_any_slot());
+        assert!(Start::of(&beginning(b"x")).unwrap().takes_any_slot());
         assert!(Start::of(&Position::Offset(1).into()).is_err());
     }
 
@@ -174,15 +240,27 @@ mod tests {
 
     #[test]
     fn a_key_too_long_to_store_makes_its_table_start_again() {
-        let stored = up_to("k".repeat(limits::OPAQUE_BYTES)).encode();
-        assert_eq!(serde_json::from_slice::<Cursor>(&stored).unwrap().copied, Copied::Unknown);
+        let stored =
+            Start::Snapshot(Place::at(1), up_to("k".repeat(limits::OPAQUE_BYTES))).checkpoint();
+        assert_eq!(Start::of(&stored).unwrap().cursor().unwrap().copied, Copied::Unknown);
     }
 
     #[test]
     fn the_stored_bytes_stay_as_they_are() {
         let stored = br#"{"table":9,"copied":{"up_to":{"order":"id","key":["7"]}}}"#;
-        assert_eq!(up_to("7".into()).encode(), stored);
-        assert_eq!(Cursor::START.encode(), br#"{"table":0,"copied":"nothing"}"#);
+        let detail = |cursor| Start::Snapshot(Place::at(1), cursor).checkpoint().detail().to_vec();
+        assert_eq!(detail(up_to("7".into())), stored);
+        assert_eq!(detail(Cursor::START), br#"{"table":0,"copied":"nothing"}"#);
+        let proof = Proof { timeline: 1, after: 2, last: Some((3, 4)), is_idle: false };
+        let stored = Start::Stream(Place::at(3)).proven(proof);
+        assert_eq!(
+            stored.detail(),
+            br#"{"proof":{"timeline":1,"after":2,"last":[3,4],"is_idle":false}}"#
+        );
+        assert_eq!(
+            (Start::of(&stored).unwrap(), Proof::of(&stored)),
+            (Start::Stream(Place::at(3)), Some(proof))
+        );
         let stored = Start::Slot(Place::at(3)).checkpoint();
         assert_eq!(
             (&*stored.position().to_string(), stored.detail()),

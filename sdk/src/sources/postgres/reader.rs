@@ -1,35 +1,26 @@
-//! Reading the slot's one feed: the rest of the snapshot, and then the stream.
+//! Reading the slot's one feed: the rest of any copy, and then the stream.
 
 use std::future::pending;
-use std::pin::pin;
-use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::{self, Instant};
 
-use super::decoder::Decoder;
-use super::failure::unreachable;
-use super::keys::Keys;
-use super::pgoutput::Message;
-use super::place::{Cursor, Place, Start};
+use super::catalog::{self, Keys};
+use super::follower::{Follower, Halt};
+use super::place::{Cursor, Place, Proof, Start};
+use super::roster::{Roster, log_of};
 use super::server::Server;
 use super::settings::Settings;
 use super::slot::{self, Verdict};
 use super::snapshot::Snapshot;
 use super::stream::{Durable, Stream, is_of_log};
 use crate::source::{Chunk, Command, Feed, Link};
-use crate::{Error, ErrorKind, Position, Result};
-
-/// Progress with no record costs a commit, so it waits for this long, or for the next 16 MiB of
-/// the log, which is the unit that the server frees.
-const IDLE_PROGRESS: Duration = Duration::from_secs(10);
-const SEGMENT_BITS: u32 = 24;
-const SLOW_SLOT: Duration = Duration::from_secs(5);
+use crate::{Error, ErrorKind, Phase, Position, Result};
 
 /// Why a feed ends.
-enum Trouble {
+pub(super) enum Trouble {
     Failed(Error),
     Replaced(String),
+    Diverged(String),
     Expired { why: String, earliest: Start },
     BeyondEnd { end: u64 },
 }
@@ -72,10 +63,10 @@ struct Reader<'a> {
     link: &'a Link,
     durable: Durable,
     stream: Option<Stream>,
-    keys: Keys<'a>,
+    keys: Keys,
 }
 
-impl<'a> Reader<'a> {
+impl Reader<'_> {
     async fn run(&mut self, feed: Feed) -> std::convert::Infallible {
         match self.read(&feed).await {
             Ok(()) => {}
@@ -92,7 +83,6 @@ impl<'a> Reader<'a> {
     }
 
     async fn hang_up(&mut self) {
-        self.keys.hang_up();
         if let Some(stream) = self.stream.take() {
             stream.close().await;
         }
@@ -102,6 +92,7 @@ impl<'a> Reader<'a> {
         match trouble {
             Trouble::Failed(error) => feed.fail(error),
             Trouble::Replaced(how) => feed.replaced(how),
+            Trouble::Diverged(how) => feed.diverged(how),
             Trouble::BeyondEnd { end } => {
                 feed.beyond_end(Position::Beginning, Place::at(end).position())
             }
@@ -117,146 +108,144 @@ impl<'a> Reader<'a> {
     }
 
     async fn read(&mut self, feed: &Feed) -> Result<(), Trouble> {
-        let start = Start::of(feed.start())?;
-        let mut server = Server::connect(self.settings).await?;
-        let (identity, end) = (server.identity.clone(), server.end);
-        if !is_of_log(feed.start(), &identity) {
-            return Err(replaced(&String::from_utf8_lossy(feed.start().identity()), &identity));
+        let (stored, mut server) = (feed.start(), Server::connect(self.settings).await?);
+        let (mut start, end) = (Start::of(stored)?, server.end);
+        if !is_of_log(stored, &server.identity) {
+            return Err(replaced(
+                &String::from_utf8_lossy(log_of(stored.identity())),
+                &server.identity,
+            ));
         }
-        if let Some(holder) = judge(&mut server, &start).await? {
+        if let Some(holder) = judge(&mut server, &start).await?.and_then(|slot| slot.holder) {
             let slot = &self.settings.slot;
             let message = format!("the slot {slot} is in use by the server's process {holder}");
-            return Err(unreachable(message)
-                .with_hint("give each reader a slot of its own")
-                .into());
+            let error = Error::new(ErrorKind::Unreachable, message);
+            return Err(error.with_hint("give each reader a slot of its own").into());
         }
-        if feed.start().identity().is_empty() {
-            feed.send(Chunk::new(), start.checkpoint().with_identity(&identity)).await?;
+        let proof = Proof::of(stored).filter(|_| !start.takes_any_slot());
+        if let Some(how) = server.fork(proof.map(|proof| proof.timeline), start.place().lsn).await?
+        {
+            return Err(Trouble::Diverged(how));
         }
-        let place = match start {
-            Start::Stream(place) => place,
-            Start::Slot(wanted) => {
-                let place = Place::at(self.slowly(server.ensure_slot()).await?).max(wanted);
-                if place > wanted {
-                    let (slot, at) = (&self.settings.slot, place.position());
-                    self.link.notice(format!("the slot {slot} holds no change before {at}"));
-                }
-                feed.send(Chunk::new(), Start::Stream(place).checkpoint()).await?;
-                self.link.commit_soon();
-                place
-            }
-            Start::Snapshot(place, cursor) => {
-                let is_new = cursor == Cursor::START;
-                if feed.start().detail().is_empty() && place != Place::default() {
-                    self.link.notice("a position names no row of a snapshot, so it starts anew");
-                }
-                let is_first = place == Place::default() && feed.start().resets() == 0;
-                if is_first && server.slot().await?.is_some() {
-                    let slot = &self.settings.slot;
-                    self.link.notice(format!(
-                        "the slot {slot} exists already: any other reader of it now loses its place"
-                    ));
-                }
-                if is_new {
-                    self.slowly(server.ensure_slot()).await?;
-                }
-                let mut snapshot = self.slowly(Snapshot::open(server, cursor)).await?;
-                if !is_new {
-                    let start = Start::Snapshot(place, snapshot.cursor().clone());
-                    self.open(self.connect(&identity).await?, &start).await?;
-                    self.follow(feed, place, snapshot.lsn(), Some(&mut snapshot)).await?;
-                    self.hang_up().await;
-                }
-                let place = snapshot.copy(feed, self.link).await?;
-                server = self.connect(&identity).await?;
-                place
-            }
-        };
-        self.open(server, &Start::Stream(place)).await?;
-        Ok(self.follow(feed, place, end, None).await?)
-    }
-
-    /// Another connection to the same database.
-    async fn connect(&self, identity: &str) -> Result<Server<'a>, Trouble> {
-        let server = Server::connect(self.settings).await?;
-        if server.identity == identity {
-            Ok(server)
-        } else {
-            Err(replaced(identity, &server.identity))
+        if stored.detail().is_empty()
+            && matches!(start, Start::Snapshot(place, _) if place != Place::default())
+        {
+            self.link.notice("a position names no row of a snapshot, so it starts anew");
         }
-    }
-
-    /// Makes a slot, and says why if that takes long.
-    async fn slowly<T>(&self, making: impl Future<Output = T>) -> T {
-        let mut making = pin!(making);
-        if let Ok(made) = time::timeout(SLOW_SLOT, &mut making).await {
-            return made;
-        }
-        self.link.notice("waiting for the transactions that are open in Postgres to end");
-        making.await
-    }
-
-    async fn open(&mut self, server: Server<'_>, start: &Start) -> Result<(), Trouble> {
-        let mut witness = self.connect(&server.identity).await?;
-        let stream = Stream::open(server, start.place().lsn, self.durable.clone()).await;
-        // Now that we hold the slot, nobody can move it after this look.
-        judge(&mut witness, start).await?;
-        self.keys.load(&mut witness, None).await?;
-        self.stream = Some(stream?);
-        Ok(())
-    }
-
-    /// Sends the changes from `from` to `end`, and in a consumer that follows, those after it too.
-    /// With a `snapshot`, it sends only those to its copied rows, and always stops at `end`.
-    async fn follow(
-        &mut self,
-        feed: &Feed,
-        from: Place,
-        end: u64,
-        mut snapshot: Option<&mut Snapshot>,
-    ) -> Result<()> {
-        let Self { settings, link, stream: Some(stream), keys, .. } = self else { return Ok(()) };
-        let stops = snapshot.is_some() || link.is_bounded();
-        let mut decoder = Decoder::new(from, if stops { end } else { u64::MAX });
-        let (mut sent, mut sent_at, mut is_behind) = (from, Instant::now(), snapshot.is_none());
+        let timeline = server.timeline;
+        let mut proof = Proof { timeline, ..proof.unwrap_or(Proof::from(start.place(), timeline)) };
+        let mut roster = Roster::of(stored.identity());
         loop {
-            // One read from the socket bounds this, besides the rest of a large row.
-            let mut changes = Vec::new();
-            while !decoder.is_done() {
-                let Some(mut message) = stream.buffered()? else { break };
-                if let Message::Table { table, marks_key: false } = &mut message {
-                    stream.during(keys.mark(table, settings)).await?;
+            start = match start {
+                Start::Slot(wanted) => {
+                    let place = Place::at(server.ensure_slot().await?).max(wanted);
+                    if place > wanted {
+                        let (slot, at) = (&self.settings.slot, place.position());
+                        self.link.notice(format!("the slot {slot} holds no change before {at}"));
+                    }
+                    proof = Proof::from(place, timeline);
+                    feed.send(Chunk::new(), Start::Stream(place).proven(proof)).await?;
+                    self.link.commit_soon();
+                    Start::Stream(place)
                 }
-                decoder.take(message, &mut changes)?;
-            }
-            let next = decoder.next();
-            let mut start = Start::Stream(next);
-            if let Some(snapshot) = &mut snapshot {
-                changes = stream.during(snapshot.keep_copied(changes)).await?;
-                start = Start::Snapshot(next, snapshot.cursor().clone());
-            }
-            let is_worth_a_commit = decoder.is_done()
-                || next.lsn >> SEGMENT_BITS > sent.lsn >> SEGMENT_BITS
-                || sent_at.elapsed() >= IDLE_PROGRESS;
-            if !changes.is_empty() || (next > sent && is_worth_a_commit) {
-                let (mut chunk, checkpoint) = (Chunk::new(), start.checkpoint());
-                chunk.detail(checkpoint.detail());
-                for change in changes {
-                    change.event.push(&mut chunk, &settings.database, change.at, change.next);
+                Start::Stream(place) => {
+                    let look = catalog::look(&mut server, roster.as_ref()).await?;
+                    let roster = roster.get_or_insert_with(|| Roster::pending(&look));
+                    *roster = std::mem::take(roster).copied();
+                    if roster.joining(&look).is_empty() {
+                        let follower =
+                            self.open(&mut server, feed, &start, &mut proof, roster).await?;
+                        let Halt::TablesJoin(place) = follower.follow(end, look).await? else {
+                            return Ok(());
+                        };
+                        self.hang_up().await;
+                        Start::Copy(place, Cursor::START)
+                    } else {
+                        Start::Copy(place, Cursor::START)
+                    }
                 }
-                stream.during(feed.send(chunk, checkpoint)).await?;
-                (sent, sent_at) = (next, Instant::now());
-            }
-            if is_behind && next.lsn >= end {
-                is_behind = false;
-                feed.caught_up();
-            }
-            if decoder.is_done() {
-                return Ok(());
-            }
-            keys.hang_up_if_idle();
-            stream.fill().await?;
+                _ => Start::Stream(
+                    self.copy(&mut server, feed, start, &mut proof, &mut roster).await?,
+                ),
+            };
+            server.refresh().await?;
         }
+    }
+
+    /// Sends the changes to what is copied, up to a new view of the database, and then the rest of
+    /// that view. Returns where the stream goes on.
+    async fn copy(
+        &mut self,
+        server: &mut Server<'_>,
+        feed: &Feed,
+        start: Start,
+        proof: &mut Proof,
+        roster: &mut Option<Roster>,
+    ) -> Result<Place, Trouble> {
+        let is_first = start.takes_any_slot();
+        if is_first {
+            server.ensure_slot().await?;
+            *roster = None;
+        }
+        let mut snapshot = Snapshot::open(again(server).await?, &start, roster.take()).await?;
+        if is_first {
+            *proof = Proof::from(snapshot.first_place(), proof.timeline);
+        } else {
+            let mut known = snapshot.roster().clone();
+            self.open(server, feed, &start, proof, &mut known)
+                .await?
+                .catch_up(&mut snapshot)
+                .await?;
+            self.hang_up().await;
+        }
+        if start.phase() == Phase::Streaming {
+            self.link.notice(format!(
+                "copying the rows of {}, new to the publication",
+                snapshot.names()
+            ));
+        }
+        let (place, copied) = snapshot.copy(feed, self.link, *proof).await?;
+        *roster = Some(copied);
+        Ok(place)
+    }
+
+    async fn open<'f, 's>(
+        &'f mut self,
+        server: &'f mut Server<'s>,
+        feed: &'f Feed,
+        start: &Start,
+        proof: &'f mut Proof,
+        roster: &'f mut Roster,
+    ) -> Result<Follower<'f, 's>, Trouble> {
+        server.check_is_no_standby().await?;
+        let from = proof.after.min(start.place().lsn);
+        let stream = Stream::open(again(server).await?, from, self.durable.clone()).await;
+        // Now that we hold the slot, nobody can move it after this look.
+        server.refresh().await?;
+        let confirmed = judge(server, start).await?.map_or(0, |slot| slot.confirmed);
+        self.keys.load(server, None).await?;
+        let (stream, keys, link) = (self.stream.insert(stream?), &mut self.keys, self.link);
+        Ok(Follower {
+            link,
+            feed,
+            stream,
+            server,
+            keys,
+            proof,
+            roster,
+            from: start.place(),
+            confirmed,
+        })
+    }
+}
+
+/// Another connection to the same database.
+async fn again<'a>(server: &Server<'a>) -> Result<Server<'a>, Trouble> {
+    let other = server.again().await?;
+    match other.identity == server.identity {
+        true if other.timeline == server.timeline => Ok(other),
+        true => Err(server.settings.peer.unreachable("has changed its timeline").into()),
+        false => Err(replaced(&server.identity, &other.identity)),
     }
 }
 
@@ -266,11 +255,11 @@ fn replaced(was: &str, now: &str) -> Trouble {
     ))
 }
 
-/// Checks that the slot can be read from `start`, and gives the process that holds it.
-async fn judge(server: &mut Server<'_>, start: &Start) -> Result<Option<u32>, Trouble> {
+/// Checks that the slot can be read from `start`.
+async fn judge(server: &mut Server<'_>, start: &Start) -> Result<Option<slot::Slot>, Trouble> {
     let slot = server.slot().await?;
     match slot::judge(start, slot.as_ref(), server.end) {
-        Verdict::Readable => Ok(slot.and_then(|slot| slot.holder)),
+        Verdict::Readable => Ok(slot),
         Verdict::BeyondEnd => Err(Trouble::BeyondEnd { end: server.end }),
         Verdict::Expired { why, earliest } => Err(Trouble::Expired { why, earliest }),
     }

@@ -4,45 +4,137 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use super::catalog;
 use super::connection::{Connection, literal, quoted};
 use super::failure::{garbled, unreachable};
 use super::login;
-use super::place::parse_lsn;
+use super::place::{lsn_text, parse_lsn};
 use super::settings::Settings;
 use super::slot::Slot;
 use crate::{Error, ErrorKind, Result};
 
-/// The numbers of the key's columns in the table `c`, in the order of its index: the replica
-/// identity if that is an index, and else the primary key, unless it is deferrable and so may be
-/// held by two rows at once.
-pub(super) const KEY_COLUMNS: &str = "coalesce((
-    SELECT (i.indkey::int2[])[0:i.indnkeyatts - 1] FROM pg_index i
-    WHERE i.indrelid = c.oid AND CASE c.relreplident
-        WHEN 'i' THEN i.indisreplident
-        ELSE i.indisprimary AND i.indimmediate END), '{}')";
+/// After this, a wait for a new slot is explained.
+const SLOW_SLOT: Duration = Duration::from_secs(5);
 
 pub(super) struct Server<'a> {
     pub connection: Connection,
     pub settings: &'a Settings,
+    host: &'a str,
     /// The cluster's system id and the database's id.
     pub identity: String,
-    /// The end of its log when we connected.
+    /// Its timeline and the end of its log, as of the last [`refresh`](Self::refresh).
+    pub timeline: u32,
     pub end: u64,
     /// Its `wal_sender_timeout`, or zero if it has none.
     pub timeout: Duration,
+    pub version: u32,
+    is_standby: bool,
+    is_read_only: bool,
 }
 
 impl<'a> Server<'a> {
+    /// Tries the hosts in order, as libpq does, until one is of the kind that is wanted.
     pub async fn connect(settings: &'a Settings) -> Result<Self> {
-        let mut connection = login::connect(settings).await?;
-        let [system, _timeline, end] = connection.first("IDENTIFY_SYSTEM").await?;
-        let sql = "SELECT oid, (SELECT setting FROM pg_settings WHERE name = 'wal_sender_timeout')
+        settings.check()?;
+        let (target, mut second_best) = (settings.target(), None);
+        let mut failure = settings.peer.unreachable(format!("has no host that is {target}"));
+        for host in settings.hosts.split(',') {
+            let server = match Self::connect_to(settings, host).await {
+                Err(error) if error.kind().is_transient() => {
+                    failure = error;
+                    continue;
+                }
+                server => server?,
+            };
+            match (target, server.is_standby, server.is_read_only) {
+                ("any", ..)
+                | ("read-write", _, false)
+                | ("read-only", _, true)
+                | ("primary", false, _)
+                | ("standby" | "prefer-standby", true, _) => return Ok(server),
+                ("prefer-standby", ..) => second_best = second_best.or(Some(server)),
+                _ => {}
+            }
+        }
+        second_best.ok_or(failure)
+    }
+
+    /// Another connection to the same host.
+    pub async fn again(&self) -> Result<Self> {
+        Self::connect_to(self.settings, self.host).await
+    }
+
+    async fn connect_to(settings: &'a Settings, host: &'a str) -> Result<Self> {
+        let mut connection = login::connect(settings, host).await?;
+        let sql = "SELECT oid, (SELECT setting FROM pg_settings WHERE name = 'wal_sender_timeout'),
+                          current_setting('server_version_num'), pg_is_in_recovery(),
+                          current_setting('transaction_read_only')
                    FROM pg_database WHERE datname = current_database()";
-        let [database, timeout_ms] = connection.first(sql).await?;
-        let (end, timeout_ms) = parse_lsn(&end).zip(timeout_ms.parse().ok()).ok_or_else(garbled)?;
-        let (identity, timeout) =
-            (format!("{system}/{database}"), Duration::from_millis(timeout_ms));
-        Ok(Self { connection, settings, identity, end, timeout })
+        let [database, timeout_ms, version, is_standby, is_read_only] =
+            connection.first(sql).await?;
+        let (timeout_ms, version) =
+            timeout_ms.parse().ok().zip(version.parse().ok()).ok_or_else(garbled)?;
+        let (system, timeline, end) = identify(&mut connection).await?;
+        Ok(Self {
+            connection,
+            settings,
+            host,
+            identity: format!("{system}/{database}"),
+            timeline,
+            end,
+            timeout: Duration::from_millis(timeout_ms),
+            version,
+            is_standby: is_standby == "t",
+            is_read_only: is_read_only == "on",
+        })
+    }
+
+    pub async fn refresh(&mut self) -> Result<()> {
+        (_, self.timeline, self.end) = identify(&mut self.connection).await?;
+        Ok(())
+    }
+
+    /// How the server's log has left `timeline` before `lsn`, if it has.
+    pub async fn fork(&mut self, timeline: Option<u32>, lsn: u64) -> Result<Option<String>> {
+        let (Some(was), now) = (timeline.filter(|was| *was != self.timeline), self.timeline) else {
+            return Ok(None);
+        };
+        let [_, history] = match now > was {
+            true => self.connection.first(&format!("TIMELINE_HISTORY {now}")).await?,
+            false => Default::default(),
+        };
+        let end =
+            |line: &str| parse_lsn(line.strip_prefix(&format!("{was}\t"))?.split('\t').next()?);
+        Ok(match history.lines().find_map(end) {
+            Some(fork) if fork >= lsn => None,
+            Some(fork) => Some(format!(
+                "timeline {now} left timeline {was} at {}, before {}",
+                lsn_text(fork),
+                lsn_text(lsn)
+            )),
+            None => Some(format!(
+                "the server is on timeline {now}, which does not come from timeline {was}"
+            )),
+        })
+    }
+
+    /// Commits would wait for our checkpoints, and count as replicated once we had them.
+    pub async fn check_is_no_standby(&mut self) -> Result<()> {
+        let sql = "SELECT current_setting('synchronous_standby_names'), pg_is_in_recovery(),
+                          current_setting('application_name')";
+        let [listed, is_standby, ours] = self.connection.first(sql).await?;
+        let mut names = listed.split([',', '(', ')']).map(|name| name.trim().trim_matches('"'));
+        if is_standby == "t"
+            || !names
+                .any(|name| name == "*" || (!name.is_empty() && name.eq_ignore_ascii_case(&ours)))
+        {
+            return Ok(());
+        }
+        let message = format!(
+            "the server would count leftoff as a synchronous standby, as synchronous_standby_names is {listed}"
+        );
+        Err(Error::invalid(message)
+            .with_hint("name the real standbys there, and reload the server"))
     }
 
     pub async fn check_setup(&mut self) -> Result<()> {
@@ -65,7 +157,7 @@ impl<'a> Server<'a> {
                 _ => format!("name one of {others}, or run {create}"),
             }));
         }
-        Ok(())
+        catalog::check(self).await
     }
 
     pub async fn slot(&mut self) -> Result<Option<Slot>> {
@@ -110,7 +202,29 @@ impl<'a> Server<'a> {
 
     /// The server waits for the writing transactions that are open.
     pub async fn create_slot(&mut self, how: &str) -> Result<u64> {
-        let [_, start] = self.connection.first(&format!("CREATE_REPLICATION_SLOT {how}")).await?;
+        let command = format!("CREATE_REPLICATION_SLOT {how}");
+        let mut making = std::pin::pin!(self.connection.first(&command));
+        let [_, start] = match tokio::time::timeout(SLOW_SLOT, &mut making).await {
+            Ok(made) => made?,
+            Err(_) => {
+                tracing::warn!(
+                    "{}",
+                    match self.is_standby {
+                        true =>
+                            "this server is a standby, and a new slot waits for its primary; if that is idle, run SELECT pg_log_standby_snapshot() there",
+                        false => "waiting for the transactions that are open in Postgres to end",
+                    }
+                );
+                making.await?
+            }
+        };
         parse_lsn(&start).ok_or_else(garbled)
     }
+}
+
+/// The system's id, its timeline, and the end of its log.
+async fn identify(connection: &mut Connection) -> Result<(String, u32, u64)> {
+    let [system, timeline, end] = connection.first("IDENTIFY_SYSTEM").await?;
+    let (timeline, end) = timeline.parse().ok().zip(parse_lsn(&end)).ok_or_else(garbled)?;
+    Ok((system, timeline, end))
 }

@@ -49,7 +49,7 @@ pub(super) fn judge(start: &Start, slot: Option<&Slot>, end: u64) -> Verdict {
     // Without the changes to the rows that it has copied, a snapshot can't go on.
     let earliest = match start {
         Start::Snapshot(..) => Start::Snapshot(earliest.place(), Cursor::START),
-        Start::Stream(_) | Start::Slot(_) => earliest,
+        _ => earliest,
     };
     Verdict::Expired { why, earliest }
 }

@@ -2,18 +2,21 @@
 //!
 //! The order of keys depends on types and collations, so only the server ever compares them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::connection::{Connection, literal, quoted};
+use super::catalog::{self, IS_PUBLISHED, KEY_INDEX, PUBLISHED};
+use super::connection::{literal, quoted};
 use super::decoder::Change;
 use super::event::{Event, Op, Origin, Row, Table, Value};
 use super::failure::{garbled, unreachable};
-use super::place::{Copied, Cursor, Place, Start};
-use super::server::{KEY_COLUMNS, Server};
-use crate::Result;
+use super::place::{Copied, Cursor, Place, Proof, Start};
+use super::roster::Roster;
+use super::server::Server;
 use crate::source::{Chunk, Feed, Link};
+use crate::{Phase, Result};
 
 const CHUNK_BYTES: usize = 256 << 10;
 
@@ -31,8 +34,8 @@ struct KeyPart {
     name: String,
     type_name: String,
     collation: Option<String>,
-    /// Else `<` may not be the order of its index.
-    is_visible: bool,
+    /// Else the server would sort the whole table to give it in the order of `<`.
+    sorts_as_index: bool,
 }
 
 /// How to read one table.
@@ -48,11 +51,8 @@ struct Plan {
 
 impl Plan {
     fn new(Listed { mut table, is_partitioned, filter, mut key }: Listed) -> Self {
-        if !key.iter().all(|part| table.index_of(&part.name).is_some()) {
-            table.columns.iter_mut().for_each(|column| column.is_key = false);
-            key.clear();
-        }
-        if !key.iter().all(|part| part.is_visible) {
+        table.key = table.indexes_of(key.iter().map(|part| &part.name)).unwrap_or_default();
+        if table.key.is_empty() || !key.iter().all(|part| part.sorts_as_index) {
             key.clear();
         }
         let select = format!(
@@ -99,33 +99,49 @@ fn list(items: impl Iterator<Item = String>) -> String {
     Vec::from_iter(items).join(", ")
 }
 
-pub(super) struct Snapshot {
-    connection: Connection,
-    database: String,
+pub(super) struct Snapshot<'a> {
+    server: Server<'a>,
+    phase: Phase,
     /// The view holds exactly the transactions that committed before its LSN.
     origin: Origin,
+    roster: Roster,
+    /// Tables that need a copy, and have come too late for this one.
+    late: BTreeSet<u32>,
     /// The tables that are not yet whole, in order.
     plans: Vec<Plan>,
     cursor: Cursor,
 }
 
-impl Snapshot {
-    pub async fn open(mut server: Server<'_>, mut cursor: Cursor) -> Result<Self> {
+impl<'a> Snapshot<'a> {
+    /// With no `roster`, every published table is to be copied.
+    pub async fn open(
+        mut server: Server<'a>,
+        start: &Start,
+        roster: Option<Roster>,
+    ) -> Result<Self> {
         // Only the making of a slot gives a view together with its exact place in the log.
         let slot = format!("leftoff_snapshot_{:016x}", fastrand::u64(..));
         server.connection.query("BEGIN READ ONLY ISOLATION LEVEL REPEATABLE READ").await?;
         let how = format!("{slot} TEMPORARY LOGICAL pgoutput USE_SNAPSHOT");
         let lsn = server.create_slot(&how).await?;
-        let Server { mut connection, settings, .. } = server;
         let sql = format!(
             "SELECT (extract(epoch FROM clock_timestamp()) * 1000)::int8,
                     pg_drop_replication_slot('{slot}')"
         );
-        let [time_ms] = connection.first(&sql).await?;
+        let [time_ms] = server.connection.first(&sql).await?;
         let origin = Origin { lsn, time_ms: time_ms.parse().map_err(|_| garbled())?, xid: None };
 
-        let listed = connection.records(&tables_query(&settings.publication, cursor.table)).await?;
-        let plans = Vec::from_iter(listed.into_iter().map(Plan::new));
+        let mut cursor = start.cursor().cloned().unwrap_or(Cursor::START);
+        let look = catalog::look(&mut server, roster.as_ref()).await?;
+        let mut roster = roster.unwrap_or_else(|| Roster::pending(&look));
+        if cursor == Cursor::START {
+            roster.admit(&look);
+        }
+        let late = roster.joining(&look);
+        let sql = tables_query(&server.settings.publication, cursor.table);
+        let mut plans =
+            Vec::from_iter(server.connection.records(&sql).await?.into_iter().map(Plan::new));
+        plans.retain(|plan| roster.is_pending(plan.table.id) && !late.contains(&plan.table.id));
         if let Copied::UpTo { order, key } = &cursor.copied {
             let fits = |plan: &Plan| {
                 (plan.table.id, &plan.order, plan.key.len()) == (cursor.table, order, key.len())
@@ -134,27 +150,43 @@ impl Snapshot {
                 cursor.copied = Copied::Unknown;
             }
         }
-        Ok(Self { connection, database: settings.database.clone(), origin, plans, cursor })
+        Ok(Self { server, phase: start.phase(), origin, roster, late, plans, cursor })
     }
 
-    pub fn lsn(&self) -> u64 {
-        self.origin.lsn
+    /// Its rows count from here. No commit has an odd LSN, so they share their positions with no
+    /// change, and come before all that the view lacks.
+    pub fn first_place(&self) -> Place {
+        Place::at(self.origin.lsn.saturating_sub(1))
     }
 
-    pub fn cursor(&self) -> &Cursor {
-        &self.cursor
+    pub fn roster(&self) -> &Roster {
+        &self.roster
+    }
+
+    pub fn names(&self) -> String {
+        list(self.plans.iter().map(|plan| format!("{}.{}", plan.table.schema, plan.table.name)))
+    }
+
+    pub fn start_at(&self, place: Place) -> Start {
+        match self.phase {
+            Phase::Snapshot => Start::Snapshot(place, self.cursor.clone()),
+            _ => Start::Copy(place, self.cursor.clone()),
+        }
     }
 
     /// Keeps the changes to rows that were copied. The view shows the outcome of the others.
     pub async fn keep_copied(&mut self, mut changes: Vec<Change>) -> Result<Vec<Change>> {
-        let id = self.cursor.table;
+        let (id, is_begun) = (self.cursor.table, matches!(self.cursor.copied, Copied::UpTo { .. }));
+        let is_copied = |table| {
+            !self.late.contains(&table)
+                && (!self.roster.is_pending(table) || table < id || (table == id && is_begun))
+        };
+        changes.retain(|change| is_copied(change.event.table.id));
         let (Copied::UpTo { key: last, .. }, Some(plan)) =
             (&self.cursor.copied, self.plans.first())
         else {
-            changes.retain(|change| change.event.table.id < id);
             return Ok(changes);
         };
-        changes.retain(|change| change.event.table.id <= id);
         let key_of = |event: &Event| plan.key_of(event).filter(|_| event.table.id == id);
         let keys = list(changes.iter().enumerate().filter_map(|(index, change)| {
             let key = key_of(&change.event)?;
@@ -167,7 +199,7 @@ impl Snapshot {
         let last = plan.constant(last);
         let sql = format!("SELECT column1 FROM (VALUES {keys}) keys WHERE ({key}) > ({last})");
         let mut keep = vec![true; changes.len()];
-        for row in self.connection.query(&sql).await? {
+        for row in self.server.connection.query(&sql).await? {
             let index = row.first().and_then(|index| index.text()?.parse::<usize>().ok());
             *index.and_then(|index| keep.get_mut(index)).ok_or_else(garbled)? = false;
         }
@@ -181,7 +213,7 @@ impl Snapshot {
             let Some(key) = key else { continue };
             let (names, key) = (plan.key_names(), plan.constant(&key));
             let sql = format!("{} AND ({names}) = ({key})", plan.select);
-            let Some(now) = self.connection.query(&sql).await?.pop() else { continue };
+            let Some(now) = self.server.connection.query(&sql).await?.pop() else { continue };
             for (column, value) in event.table.columns.iter().zip(event.after.iter_mut().flatten())
             {
                 let found = plan.table.index_of(&column.name).and_then(|index| now.get(index));
@@ -193,62 +225,75 @@ impl Snapshot {
         Ok(changes)
     }
 
-    /// Sends the rows after the cursor, and ends the snapshot phase.
-    pub async fn copy(mut self, feed: &Feed, link: &Link) -> Result<Place> {
+    /// Sends the rows after the cursor. Returns where the stream goes on, and the roster there.
+    pub async fn copy(mut self, feed: &Feed, link: &Link, proof: Proof) -> Result<(Place, Roster)> {
+        let (mut place, log) = (self.first_place(), self.server.identity.clone());
+        let begun = self.start_at(place).proven(proof).with_identity(self.roster.identity(&log));
+        feed.send(Chunk::new(), begun).await?;
         for plan in std::mem::take(&mut self.plans) {
             self.lock(&plan).await?;
-            self.copy_table(&plan, feed, link).await?;
+            self.copy_table(&plan, feed, link, proof, &mut place).await?;
         }
-        let place = Place::at(self.origin.lsn);
-        feed.send(Chunk::new(), Start::Stream(place).checkpoint()).await?;
+        let (place, roster) = (Place::at(self.origin.lsn), self.roster.copied());
+        let ended = Start::Stream(place).proven(proof).with_identity(roster.identity(&log));
+        feed.send(Chunk::new(), ended).await?;
         link.commit_soon();
-        Ok(place)
+        Ok((place, roster))
     }
 
     /// A table that was rewritten since the view was taken would look empty in it.
     async fn lock(&mut self, plan: &Plan) -> Result<()> {
         let Table { id, schema, name, .. } = &*plan.table;
-        self.connection.query(&format!("{} LIMIT 0", plan.select)).await?;
+        self.server.connection.query(&format!("{} LIMIT 0", plan.select)).await?;
         let sql = format!(
             "SELECT to_regclass({}) IS DISTINCT FROM {id}::oid OR EXISTS (SELECT FROM pg_class
                  WHERE (oid = {id} OR oid IN (SELECT relid FROM pg_partition_tree({id}::oid)))
                  AND relfilenode <> pg_relation_filenode(oid))",
             literal(&format!("{}.{}", quoted(schema), quoted(name)))
         );
-        match self.connection.first(&sql).await? {
+        match self.server.connection.first(&sql).await? {
             [changed] if changed == "f" => Ok(()),
             _ => Err(unreachable(format!("{schema}.{name} was rewritten during the snapshot"))),
         }
     }
 
-    async fn copy_table(&mut self, plan: &Plan, feed: &Feed, link: &Link) -> Result<()> {
+    async fn copy_table(
+        &mut self,
+        plan: &Plan,
+        feed: &Feed,
+        link: &Link,
+        proof: Proof,
+        place: &mut Place,
+    ) -> Result<()> {
         let Table { id, schema, name, .. } = &*plan.table;
         let (mut sql, names) = (plan.select.clone(), plan.key_names());
         // Each event waits for the next, so that the last one can say that the table is whole.
+        let truncate = || Event::new(Op::Truncate, &plan.table, self.origin);
         let mut held = None;
-        match &self.cursor.copied {
-            _ if self.cursor.table != *id => {}
-            Copied::Nothing => {}
-            Copied::UpTo { key, .. } => {
+        match Some(&self.cursor.copied).filter(|_| self.cursor.table == *id) {
+            None | Some(Copied::Nothing) => {
+                held = self.roster.was_copied_before(*id).then(truncate)
+            }
+            Some(Copied::UpTo { key, .. }) => {
                 sql += &format!(" AND ({names}) > ({})", plan.constant(key))
             }
-            Copied::Unknown => {
+            Some(Copied::Unknown) => {
                 link.notice(format!(
                     "{schema}.{name} has no key to resume its snapshot by, \
                      so it is copied again, after a truncate event"
                 ));
-                held = Some(Event::new(Op::Truncate, &plan.table, self.origin));
+                held = Some(truncate());
             }
         }
         if !plan.key.is_empty() {
             sql += &format!(" ORDER BY {names}");
         }
-        self.connection.ask(&sql).await?;
-        let (place, mut chunk) = (Place::at(self.origin.lsn), Chunk::new());
+        self.server.connection.ask(&sql).await?;
+        let mut chunk = Chunk::new();
         loop {
             let read =
                 |row| Event { after: Some(row), ..Event::new(Op::Read, &plan.table, self.origin) };
-            let next = self.connection.row().await?.map(read);
+            let next = self.server.connection.row().await?.map(read);
             if let Some(event) = std::mem::replace(&mut held, next) {
                 let up_to = |key| Copied::UpTo { order: plan.order.clone(), key };
                 self.cursor = match held {
@@ -258,11 +303,12 @@ impl Snapshot {
                     },
                     None => Cursor { table: id.saturating_add(1), copied: Copied::Nothing },
                 };
-                chunk.detail(&self.cursor.encode());
-                event.push(&mut chunk, &self.database, place, place);
+                let at = std::mem::replace(place, place.next_row());
+                chunk.detail(self.start_at(*place).proven(proof).detail());
+                event.push(&mut chunk, &self.server.settings.database, at, *place);
             }
             if chunk.len_bytes() >= CHUNK_BYTES || (held.is_none() && !chunk.is_empty()) {
-                let next = Start::Snapshot(place, self.cursor.clone()).checkpoint();
+                let next = self.start_at(*place).proven(proof);
                 feed.send(std::mem::take(&mut chunk), next).await?;
             }
             if held.is_none() {
@@ -274,27 +320,26 @@ impl Snapshot {
 
 /// The published tables from the id `first` on, with the columns that the stream has for them.
 fn tables_query(publication: &str, first: u32) -> String {
-    // Through JSON, a column that an older server lacks is NULL.
     format!(
         "SELECT c.oid::int8 AS id, p.schemaname AS schema, p.tablename AS name,
             c.relkind = 'p' AS is_partitioned, to_jsonb(p) ->> 'rowfilter' AS filter,
-            array(SELECT json_build_object(
-                    'name', attname, 'type_id', atttypid::int8, 'is_key', attnum = ANY (k.numbers))
+            array(SELECT json_build_object('name', attname, 'type_id', (
+                    WITH RECURSIVE types (id, depth) AS (SELECT atttypid, 0 UNION ALL
+                        SELECT typbasetype, depth + 1 FROM types JOIN pg_type ON oid = id AND typtype = 'd')
+                    SELECT id::int8 FROM types ORDER BY depth DESC LIMIT 1))
                 FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
-                AND coalesce(to_jsonb(p) -> 'attnames' ? attname, true)
-                AND (attgenerated = '' OR current_setting('server_version_num')::int >= 180000)
-                ORDER BY attnum) AS columns,
+                AND {IS_PUBLISHED} ORDER BY attnum) AS columns,
             array(SELECT json_build_object(
                     'name', attname, 'type_name', format_type(atttypid, atttypmod),
                     'collation', nullif(attcollation, 0)::regcollation::text,
-                    'is_visible', pg_type_is_visible(atttypid)
-                        OR (SELECT typtype = 'e' FROM pg_type WHERE oid = atttypid))
-                FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY (k.numbers)
-                ORDER BY array_position(k.numbers, attnum)) AS key
-         FROM pg_publication_tables p
-         JOIN pg_namespace n ON n.nspname = p.schemaname
-         JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = p.tablename,
-         LATERAL (SELECT {KEY_COLUMNS} AS numbers) k
+                    'sorts_as_index', (pg_type_is_visible(atttypid)
+                            OR (SELECT typtype = 'e' FROM pg_type WHERE oid = atttypid))
+                        AND i.indcollation[at - 1] = attcollation
+                        AND i.indoption[at - 1] = i.indoption[0] AND i.indoption[0] IN (0, 3)
+                        AND (SELECT opcdefault FROM pg_opclass WHERE oid = i.indclass[at - 1]))
+                FROM unnest(k.numbers) WITH ORDINALITY part (number, at)
+                JOIN pg_attribute ON attrelid = c.oid AND attnum = number ORDER BY at) AS key
+         FROM {PUBLISHED} {KEY_INDEX}
          WHERE p.pubname = {} AND c.oid::int8 >= {first} ORDER BY c.oid",
         literal(publication)
     )

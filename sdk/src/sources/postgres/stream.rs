@@ -12,6 +12,7 @@ use super::connection::{Connection, literal, quoted};
 use super::failure::{garbled, unreachable};
 use super::pgoutput::{EPOCH_MS, Message};
 use super::place::{Start, lsn_text};
+use super::roster::log_of;
 use super::server::Server;
 use crate::{Checkpoint, Result, Timestamp};
 
@@ -29,6 +30,9 @@ pub(super) struct Stream {
     /// The server's `wal_sender_timeout`.
     timeout: Duration,
     report_at: Instant,
+    /// The log has borne the checkpoint out. Until then, confirming it could discard the changes
+    /// that show the two to differ.
+    pub may_confirm: bool,
 }
 
 impl Stream {
@@ -43,7 +47,16 @@ impl Stream {
         connection.ask(&command).await?;
         let (b'W', _) = connection.message().await? else { return Err(garbled()) };
         let report_at = Instant::now();
-        Ok(Self { connection, durable, identity, received: from, timeout, report_at })
+        connection.is_streaming = true;
+        Ok(Self {
+            connection,
+            durable,
+            identity,
+            received: from,
+            timeout,
+            report_at,
+            may_confirm: false,
+        })
     }
 
     /// The next message, if it has arrived.
@@ -114,7 +127,7 @@ impl Stream {
     /// Zero says nothing. A reset may have put the checkpoint in another log, or further on.
     fn flushed(&mut self) -> u64 {
         let durable = self.durable.borrow_and_update();
-        let is_ours = |at: &&Checkpoint| is_of_log(at, &self.identity);
+        let is_ours = |at: &&Checkpoint| self.may_confirm && is_of_log(at, &self.identity);
         let start = durable.as_ref().filter(is_ours).and_then(|at| Start::of(at).ok());
         start.map_or(0, |start| start.place().lsn.min(self.received))
     }
@@ -129,7 +142,7 @@ impl Stream {
 
 /// Whether a checkpoint is one of the log that has `identity`, or does not say.
 pub(super) fn is_of_log(checkpoint: &Checkpoint, identity: &str) -> bool {
-    checkpoint.identity().is_empty() || checkpoint.identity() == identity.as_bytes()
+    checkpoint.identity().is_empty() || log_of(checkpoint.identity()) == identity.as_bytes()
 }
 
 /// Waits until the server should be told something.

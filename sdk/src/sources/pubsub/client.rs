@@ -1,8 +1,9 @@
-//! The calls on one subscription, each made once and within a time.
+//! The calls on one subscription, each within a time.
 //!
 //! They go through the generated client. The one above it retries unseen, and can't decode an
 //! answer that holds a message of the largest size.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,12 +20,15 @@ use gcloud_pubsub::client::google_cloud_auth as auth;
 use tokio::time;
 
 use super::PubSub;
-use crate::sources::Tls;
+use crate::source::kit::{Peer, Tls, backoff};
 use crate::{Error, ErrorKind, Remedy, Result};
 
 const PATIENCE: Duration = Duration::from_secs(8);
 /// A pull may wait for messages, and then bring 10 MB of them over a slow link.
 const LONGEST_PULL: Duration = Duration::from_secs(300);
+const BRIEF_PULL: Duration = Duration::from_secs(1);
+/// After this, a call that keeps failing is left to a new connection.
+const RETRY_FOR: Duration = Duration::from_secs(20);
 const MESSAGES_PER_PULL: i32 = 1000;
 const MOST_ANSWER_BYTES: usize = 64 << 20;
 /// A request may have 512 KB, and an ack id has about 200 bytes.
@@ -34,10 +38,40 @@ const IDS_PER_CALL: usize = 1000;
 pub(super) struct Client {
     calls: SubscriberClient<Channel>,
     name: Arc<str>,
+    peer: Peer,
 }
 
-fn unreachable(host: &str) -> Error {
-    Error::new(ErrorKind::Unreachable, format!("Pub/Sub at {host} is out of reach"))
+/// `google.rpc.Status`, and the `ErrorInfo` among its details.
+#[derive(prost::Message)]
+struct Details {
+    #[prost(message, repeated, tag = "3")]
+    details: Vec<Detail>,
+}
+
+#[derive(prost::Message)]
+struct Detail {
+    #[prost(string, tag = "1")]
+    type_url: String,
+    #[prost(bytes, tag = "2")]
+    value: Vec<u8>,
+}
+
+#[derive(prost::Message)]
+struct ErrorInfo {
+    #[prost(map = "string, string", tag = "3")]
+    metadata: HashMap<String, String>,
+}
+
+/// A subscription that delivers exactly once gives a reason for each ack id that it has refused.
+/// Any other has lapsed, and its message comes again with a new one.
+fn worth_another_try(status: &Status) -> Vec<String> {
+    use prost::Message;
+    let details = Details::decode(status.details()).unwrap_or_default().details.into_iter();
+    let infos = details
+        .filter(|it| it.type_url.ends_with(".ErrorInfo"))
+        .filter_map(|it| ErrorInfo::decode(&*it.value).ok());
+    let reasons = infos.flat_map(|info| info.metadata);
+    reasons.filter(|(_, why)| why.starts_with("TRANSIENT_")).map(|(id, _)| id).collect()
 }
 
 async fn environment(source: &PubSub) -> Result<Environment> {
@@ -69,6 +103,12 @@ async fn environment(source: &PubSub) -> Result<Environment> {
         .with_remedy(Remedy::configure(["creds"]));
     match tokens {
         Ok(tokens) => Ok(Environment::GoogleCloud(Box::new(tokens))),
+        // Google's refusal of a user's login is JSON, which the client reads as if it were a token.
+        Err(Failure::HttpError(cause))
+            if cause.is_decode() && format!("{cause:?}").contains("missing field") =>
+        {
+            Err(refused.with_cause("Google refused the credentials"))
+        }
         Err(
             cause @ (Failure::HttpError(_)
             | Failure::TokenErrorResponse { status: 429 | 500.., .. }),
@@ -83,16 +123,18 @@ async fn environment(source: &PubSub) -> Result<Environment> {
 
 impl Client {
     pub async fn connect(source: &PubSub) -> Result<Self> {
-        let host = source.emulator.as_deref().unwrap_or(PUBSUB);
+        let peer = source
+            .peer
+            .named(format!("Pub/Sub at {}", source.emulator.as_deref().unwrap_or(PUBSUB)));
         let connecting = async {
             let (environment, options) = (environment(source).await?, ConnectionOptions::default());
             let connected =
                 ConnectionManager::new(1, PUBSUB, AUDIENCE, &environment, &options).await;
-            connected.map_err(|cause| unreachable(host).with_cause(cause))
+            connected.map_err(|cause| peer.broken(&cause))
         };
-        let channel =
-            time::timeout(PATIENCE, connecting).await.map_err(|_| unreachable(host))??;
+        let channel = peer.within(PATIENCE, connecting).await?;
         Ok(Self {
+            peer,
             calls: SubscriberClient::new(channel.conn())
                 .max_decoding_message_size(MOST_ANSWER_BYTES),
             name: format!("projects/{}/subscriptions/{}", source.project, source.subscription)
@@ -127,63 +169,101 @@ impl Client {
             _ => (ErrorKind::Unreachable, None),
         };
         let error = Error::new(kind, format!("can't read {name} ({code:?}): {}", status.message()));
-        hint.into_iter().fold(error, Error::with_hint)
+        let error = hint.into_iter().fold(error, Error::with_hint);
+        if code == Code::Unauthenticated { self.peer.refusal(error) } else { error }
     }
 
     /// The subscription, or `None` if we may not see it, as a mere subscriber may not.
     pub async fn describe(mut self) -> Result<Option<Subscription>> {
         let request = self.request(|subscription| GetSubscriptionRequest { subscription });
         match within(PATIENCE, self.calls.get_subscription(request)).await {
-            Ok(subscription) => Ok(Some(subscription)),
-            Err(status) if status.code() == Code::PermissionDenied => Ok(None),
+            Ok(subscription) => self.peer.login(Ok(Some(subscription))),
+            Err(status) if status.code() == Code::PermissionDenied => self.peer.login(Ok(None)),
             Err(status) => Err(self.error(&status)),
         }
     }
 
-    /// Some messages, or none. Unless `waits`, the answer comes at once.
-    pub async fn pull(mut self, waits: bool) -> Result<Vec<ReceivedMessage>> {
-        #[expect(deprecated, reason = "nothing else says that there is no message now")]
-        let request = self.request(|subscription| PullRequest {
+    /// Some messages, or none. If `is_brief`, the service waits only a moment for them.
+    pub async fn pull(mut self, is_brief: bool) -> Result<Vec<ReceivedMessage>> {
+        let mut request = self.request(|subscription| PullRequest {
             subscription,
-            return_immediately: !waits,
             max_messages: MESSAGES_PER_PULL,
+            ..Default::default()
         });
+        if is_brief {
+            // It limits the wait for an answer to begin, and not the time that one takes to arrive.
+            request.set_timeout(BRIEF_PULL);
+        }
+        let asked = time::Instant::now();
         match within(LONGEST_PULL, self.calls.pull(request)).await {
             Ok(answer) => Ok(answer.received_messages),
-            Err(status) if waits && status.code() == Code::DeadlineExceeded => Ok(Vec::new()),
+            Err(status) if status.code() == Code::DeadlineExceeded => Ok(Vec::new()),
+            // The client's own word for it.
+            Err(status) if status.code() == Code::Cancelled && asked.elapsed() >= BRIEF_PULL => {
+                Ok(Vec::new())
+            }
             Err(status) => Err(self.error(&status)),
         }
     }
 
-    pub async fn ack(mut self, ids: Vec<String>) -> Result<()> {
-        for ack_ids in ids.chunks(IDS_PER_CALL).map(<[_]>::to_vec) {
-            let request = self.request(|subscription| AcknowledgeRequest { subscription, ack_ids });
-            let answer = within(PATIENCE, self.calls.acknowledge(request)).await;
-            self.unless_lapsed(answer)?;
-        }
-        Ok(())
+    /// These stay leased for so many seconds more after each try that fails.
+    pub async fn ack(self, ids: Vec<String>, lease_s: u16) -> Result<()> {
+        self.for_all(ids, async |mut client: Self, ack_ids: Vec<String>, failures| {
+            if failures > 0 {
+                let _ = client.clone().ask_for_deadline(ack_ids.clone(), lease_s).await;
+            }
+            let request =
+                client.request(|subscription| AcknowledgeRequest { subscription, ack_ids });
+            within(PATIENCE, client.calls.acknowledge(request)).await
+        })
+        .await
     }
 
     /// Has these delivered again after so many seconds from now, and not before.
-    pub async fn set_deadline(mut self, ids: Vec<String>, seconds: u16) -> Result<()> {
-        for ack_ids in ids.chunks(IDS_PER_CALL).map(<[_]>::to_vec) {
-            let request = self.request(|subscription| ModifyAckDeadlineRequest {
-                subscription,
-                ack_ids,
-                ack_deadline_seconds: seconds.into(),
-            });
-            let answer = within(PATIENCE, self.calls.modify_ack_deadline(request)).await;
-            self.unless_lapsed(answer)?;
-        }
-        Ok(())
+    pub async fn set_deadline(self, ids: Vec<String>, seconds: u16) -> Result<()> {
+        self.for_all(ids, |client, ids, _| client.ask_for_deadline(ids, seconds)).await
     }
 
-    /// An ack id that has lapsed may be refused. Its message comes again, with a new one.
-    fn unless_lapsed(&self, answer: Result<(), Status>) -> Result<()> {
-        match answer {
-            Err(status) if status.code() != Code::InvalidArgument => Err(self.error(&status)),
-            _ => Ok(()),
+    async fn ask_for_deadline(mut self, ack_ids: Vec<String>, seconds: u16) -> Result<(), Status> {
+        let ack_deadline_seconds = seconds.into();
+        let request = self.request(|subscription| ModifyAckDeadlineRequest {
+            subscription,
+            ack_ids,
+            ack_deadline_seconds,
+        });
+        within(PATIENCE, self.calls.modify_ack_deadline(request)).await
+    }
+
+    /// Makes a call for some of `ids` at a time, and again for those whose failure may pass.
+    async fn for_all<F>(
+        &self,
+        ids: Vec<String>,
+        call: impl Fn(Self, Vec<String>, u32) -> F,
+    ) -> Result<()>
+    where
+        F: Future<Output = Result<(), Status>>,
+    {
+        for mut ids in ids.chunks(IDS_PER_CALL).map(<[_]>::to_vec) {
+            let (began, mut failures) = (time::Instant::now(), 0);
+            while let Err(status) = call(self.clone(), ids.clone(), failures).await {
+                let error = match status.code() {
+                    Code::InvalidArgument => {
+                        ids = worth_another_try(&status);
+                        self.peer.unreachable("keeps failing to take acks")
+                    }
+                    _ => self.error(&status),
+                };
+                if ids.is_empty() {
+                    break;
+                }
+                if !error.kind().is_transient() || began.elapsed() >= RETRY_FOR {
+                    return Err(error);
+                }
+                failures += 1;
+                time::sleep(backoff(failures)).await;
+            }
         }
+        Ok(())
     }
 }
 

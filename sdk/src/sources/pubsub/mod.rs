@@ -10,8 +10,8 @@ mod reader;
 use std::path::PathBuf;
 
 use self::client::Client;
-use super::net::Address;
 use super::{UrlOptions, relay};
+use crate::source::kit::{Address, Peer};
 use crate::source::{Capabilities, Known, Link, Source, SplitInfo, Target};
 use crate::{Checkpoint, Error, Result, SplitId};
 
@@ -36,6 +36,7 @@ pub struct PubSub {
     subscription: String,
     credentials_file: Option<PathBuf>,
     emulator: Option<String>,
+    peer: Peer,
 }
 
 impl PubSub {
@@ -48,6 +49,7 @@ impl PubSub {
             subscription: subscription.into(),
             credentials_file: None,
             emulator,
+            peer: Peer::new("Pub/Sub"),
         }
     }
 

@@ -61,7 +61,7 @@ impl Message for Held {
 }
 
 pub(super) async fn read(source: &PubSub, link: Link) -> Result<()> {
-    // The service has no window of its own.
+    // The service has no window of its own, but for ordered messages.
     let Some(mut relay) = Relay::open(link.clone(), usize::MAX).await else { return Ok(()) };
     match attach_and_read(source, &link, &mut relay).await {
         Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -173,7 +173,7 @@ impl Reader<'_> {
                 pull.spawn(async move {
                     time::sleep(pause).await;
                     let asked = Instant::now();
-                    client.pull(waits).await.map(|messages| (asked, messages))
+                    client.pull(!waits).await.map(|messages| (asked, messages))
                 });
             }
             tokio::select! {
@@ -181,7 +181,7 @@ impl Reader<'_> {
                 turn = self.relay.turn() => match turn {
                     Turn::Ack(held) => {
                         let ids = held.into_iter().map(|held| held.ack_id).collect();
-                        self.calls.spawn(self.client.clone().ack(ids));
+                        self.calls.spawn(self.client.clone().ack(ids, self.lease_s));
                     }
                     Turn::Close => break,
                 },
@@ -220,6 +220,10 @@ impl Reader<'_> {
     fn take(&mut self, asked: Instant, messages: Vec<ReceivedMessage>) {
         for ReceivedMessage { ack_id, message, .. } in messages {
             let held = Held { ack_id, message: message.unwrap_or_default() };
+            if !held.message.ordering_key.is_empty() {
+                // The service may send no more of this key until it hears of these.
+                self.relay.narrow_window();
+            }
             let is_old = |backlog: &&mut Backlog| held.published_ms() <= Some(backlog.before_ms);
             if let Some(backlog) = self.backlog.as_mut().filter(is_old) {
                 backlog.last_seen = Instant::now();

@@ -6,9 +6,10 @@ use std::io::Read;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use prost::Message as _;
-use pulsar::proto::{CompressionType, SingleMessageMetadata};
+use pulsar::proto::CompressionType;
 
 use super::entry::Entry;
+use super::metadata::{Single, sized};
 use super::wire::MOST_ENTRY_BYTES;
 use crate::source::Chunk;
 
@@ -21,52 +22,35 @@ pub(super) fn unpack(entry: &Entry, passed: u32, chunk: &mut Chunk) -> Result<()
     if !metadata.encryption_keys.is_empty() {
         return Err("is encrypted, and leftoff can't decrypt");
     }
-    if metadata.num_chunks_from_msg() > 1 {
-        return Err("is one chunk of a large message, and leftoff can't join chunks");
-    }
-    if metadata.uncompressed_size() as usize > MOST_ENTRY_BYTES || entry.count() > MOST_MESSAGES {
+    if metadata.uncompressed_size as usize > MOST_ENTRY_BYTES || entry.count() > MOST_MESSAGES {
         return Err("holds more than 64 MiB or a million messages");
     }
     let data = decompress(entry).ok_or("can't be decompressed")?;
     let messages = match metadata.num_messages_in_batch {
         Some(_) => split(&data, entry.count()).ok_or("is a damaged batch")?,
-        None => vec![(lone_metadata(entry), &data[..])],
+        None => vec![(metadata.single(), &data[..])],
     };
-    chunk.detail(&entry.stamp().to_bytes());
     for (index, (message, value)) in (0..).zip(messages).skip(passed as usize) {
-        let value = (!message.null_value()).then_some(value);
+        let value = (!message.null_value).then_some(value);
         let mut record = chunk.push(entry.id.at(index), entry.id.after(index), value);
-        if let Some(key) = message.partition_key.as_ref().filter(|_| !message.null_partition_key())
-        {
-            let bytes = message.partition_key_b64_encoded().then(|| BASE64.decode(key).ok());
-            record = record.key(bytes.flatten().as_deref().unwrap_or(key.as_bytes()));
+        if let Some(key) = message.key.as_ref().filter(|_| !message.null_key) {
+            let bytes = message.key_is_base64.then(|| BASE64.decode(key).ok());
+            record = record.key(bytes.flatten().as_deref().unwrap_or(key));
         }
         if let Ok(published_ms) = metadata.publish_time.try_into() {
             record = record.timestamp_ms(published_ms);
         }
         for property in &message.properties {
-            record = record.header(&property.key, Some(property.value.as_bytes()));
+            record = record.header(&String::from_utf8_lossy(&property.key), Some(&property.value));
         }
     }
     Ok(())
 }
 
-fn lone_metadata(Entry { metadata, .. }: &Entry) -> SingleMessageMetadata {
-    SingleMessageMetadata {
-        properties: metadata.properties.clone(),
-        partition_key: metadata.partition_key.clone(),
-        partition_key_b64_encoded: metadata.partition_key_b64_encoded,
-        null_partition_key: metadata.null_partition_key,
-        null_value: metadata.null_value,
-        ..Default::default()
-    }
-}
-
-fn split(mut data: &[u8], count: u32) -> Option<Vec<(SingleMessageMetadata, &[u8])>> {
+fn split(mut data: &[u8], count: u32) -> Option<Vec<(Single, &[u8])>> {
     let next = |_| {
-        let (size, rest) = data.split_first_chunk()?;
-        let (metadata, rest) = rest.split_at_checked(u32::from_be_bytes(*size) as usize)?;
-        let metadata = SingleMessageMetadata::decode(metadata).ok()?;
+        let (metadata, rest) = sized(data)?;
+        let metadata = Single::decode(metadata).ok()?;
         let (value, rest) = rest.split_at_checked(metadata.payload_size.try_into().ok()?)?;
         data = rest;
         Some((metadata, value))
@@ -78,11 +62,15 @@ fn split(mut data: &[u8], count: u32) -> Option<Vec<(SingleMessageMetadata, &[u8
 fn decompress(entry: &Entry) -> Option<Cow<'_, [u8]>> {
     /// The Rust client writes Snappy's stream format, and the others its bare blocks.
     const SNAPPY_STREAM: &[u8] = b"\xff\x06\0\0sNaPpY";
-    let (data, size) = (&entry.data[..], entry.metadata.uncompressed_size());
-    let unpacked = match CompressionType::try_from(entry.metadata.compression.unwrap_or(0)).ok()? {
+    let (data, size) = (&entry.data[..], entry.metadata.uncompressed_size);
+    let unpacked = match CompressionType::try_from(entry.metadata.compression).ok()? {
         CompressionType::None => return Some(data.into()),
         CompressionType::Lz4 => lz4::block::decompress(data, Some(size.try_into().ok()?)).ok(),
-        CompressionType::Zlib => read_all(flate2::bufread::ZlibDecoder::new(data)),
+        // The Java client flushes its stream, and never ends it.
+        CompressionType::Zlib => {
+            read_all(flate2::bufread::ZlibDecoder::new(data).take(size.into()))
+                .filter(|all| all.len() == size as usize)
+        }
         CompressionType::Zstd => read_all(zstd::Decoder::with_buffer(data).ok()?),
         CompressionType::Snappy if data.starts_with(SNAPPY_STREAM) => {
             read_all(snap::read::FrameDecoder::new(data))
@@ -112,8 +100,8 @@ mod tests {
 
     fn records(count: i32, compression: i32, data: &[u8], passed: u32) -> Option<usize> {
         let (mut entry, mut chunk) = (Entry::sample(1, 0, count), Chunk::new());
-        entry.metadata.compression = Some(compression);
-        entry.metadata.uncompressed_size = Some(TWO.len() as u32);
+        entry.metadata.compression = compression;
+        entry.metadata.uncompressed_size = TWO.len() as u32;
         entry.data = data.into();
         let result = unpack(&entry, passed, &mut chunk);
         assert!(result.is_ok() || chunk.is_empty());

@@ -1,7 +1,6 @@
 //! Logging in, listing a topic's partitions, and finding the broker that has one.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use prost::Message as _;
@@ -9,14 +8,10 @@ use pulsar::proto::command_lookup_topic_response::LookupType;
 use pulsar::proto::{
     CommandConnect, CommandLookupTopic, CommandPartitionedTopicMetadata, ProtocolVersion,
 };
-use rustls::pki_types::ServerName;
-use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
 
 use super::settings::Settings;
-use super::wire::{self, Connection, REQUEST, Socket, command};
-use crate::sources::Tls;
-use crate::sources::net::{Address, Secret};
+use super::wire::{self, Connection, REQUEST, command};
+use crate::source::kit::{Address, Peer};
 use crate::{Error, ErrorKind, Result, SplitId};
 
 const MOST_PARTITIONS: u32 = 10_000;
@@ -29,23 +24,28 @@ pub(super) struct Cluster {
     /// `persistent://TENANT/NAMESPACE`.
     namespace: String,
     name: String,
-    credentials: Option<(&'static str, Secret)>,
-    tls: Option<TlsConnector>,
+    pub settings: Settings,
+    peer: Peer,
 }
 
 impl Cluster {
     pub fn new(settings: &Settings) -> Result<Self> {
         settings.check()?;
         let (namespace, name) = settings.topic.rsplit_once('/').unwrap_or_default();
-        let tls = settings.tls.as_ref().map(Tls::config).transpose()?;
         Ok(Self {
             hosts: settings.hosts.split(',').map(Into::into).collect(),
             turn: AtomicUsize::new(0),
             namespace: format!("persistent://{namespace}"),
             name: name.into(),
-            credentials: settings.credentials(),
-            tls: tls.map(|config| Arc::new(config).into()),
+            settings: settings.clone(),
+            peer: Peer::new("Pulsar"),
         })
+    }
+
+    /// Whether the error says that a partition is missing, though its topic may list it. By default a
+    /// broker deletes one that is idle and empty, and makes it again for the next message.
+    pub fn is_absent(&self, split: &str, error: &Error) -> bool {
+        error.kind() == ErrorKind::NotFound && split != self.name
     }
 
     /// The broker's name for a split.
@@ -87,7 +87,7 @@ impl Cluster {
             if answer.response() == LookupType::Failed {
                 return Err(wire::refusal(topic, answer.error(), answer.message()));
             }
-            let broker = match self.tls {
+            let broker = match self.settings.tls {
                 Some(_) => answer.broker_service_url_tls().strip_prefix("pulsar+ssl://"),
                 None => answer.broker_service_url().strip_prefix("pulsar://"),
             };
@@ -129,11 +129,14 @@ impl Cluster {
         let (host, port) = Address::host_and_port(address).ok_or_else(|| {
             Error::invalid(format!("a broker advertises the address {address:?}"))
         })?;
-        let usual_port = if self.tls.is_some() { 6651 } else { 6650 };
+        let (tls, credentials) = (
+            self.settings.tls.as_ref(),
+            self.settings.credentials().map_err(|error| self.peer.refusal(error))?,
+        );
+        let usual_port = if tls.is_some() { 6651 } else { 6650 };
         let full = port.map_or_else(|| format!("{address}:{usual_port}"), |_| address.into());
-        let socket = wire::in_time(&full, self.dial(host, &full)).await?;
-        let mut connection = Connection::new(full, socket);
-        let credentials = self.credentials.as_ref();
+        let (peer, credentials) =
+            (self.peer.named(format!("Pulsar at {full}")), credentials.as_ref());
         let request = command!(Connect, connect: CommandConnect {
             client_version: concat!("leftoff-", env!("CARGO_PKG_VERSION")).into(),
             protocol_version: Some(ProtocolVersion::V19.into()),
@@ -142,21 +145,15 @@ impl Cluster {
             proxy_to_broker_url: behind.map(Into::into),
             ..Default::default()
         });
-        match connection.call("the connection", request).await {
-            Ok(_) => Ok(connection),
-            Err(error) if error.hint().is_none() => Err(error.with_hint(wire::PORT_HINT)),
-            Err(error) => Err(error),
-        }
-    }
-
-    async fn dial(&self, host: &str, address: &str) -> Result<Box<dyn Socket>> {
-        let broken = |cause| wire::broken(address, cause);
-        let socket = TcpStream::connect(address).await.map_err(broken)?;
-        socket.set_nodelay(true).map_err(broken)?;
-        let Some(tls) = &self.tls else { return Ok(Box::new(socket)) };
-        let name = ServerName::try_from(host.to_owned())
-            .map_err(|_| Error::invalid(format!("no certificate can have the name {host}")))?;
-        Ok(Box::new(tls.connect(name, socket).await.map_err(broken)?))
+        let log_in = async {
+            let socket = peer.connect(host, port.unwrap_or(usual_port), tls).await?;
+            let mut connection = Connection::new(full, peer.clone(), socket);
+            connection.call("the connection", request).await.map(|_| connection)
+        };
+        peer.login(log_in.await).map_err(|error| match error.remedies() {
+            [] => error.with_hint(wire::PORT_HINT),
+            _ => error,
+        })
     }
 }
 

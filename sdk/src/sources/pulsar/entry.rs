@@ -3,8 +3,9 @@
 //! A partition is a chain of ledgers, and a ledger's entries count from 0. An entry is one message
 //! or a batch. Ledger ids grow, with holes, across a whole cluster.
 
-use pulsar::proto::{MessageIdData, MessageMetadata};
+use pulsar::proto::MessageIdData;
 
+use super::metadata::Metadata;
 use crate::{Checkpoint, Error, Position, Result, Sequence};
 
 const EMPTIED: &[u8] = b"emptied";
@@ -42,14 +43,14 @@ impl From<EntryId> for MessageIdData {
 
 pub(super) struct Entry {
     pub id: EntryId,
-    pub metadata: MessageMetadata,
+    pub metadata: Metadata,
     pub data: Vec<u8>,
 }
 
 impl Entry {
     /// The number of its messages.
     pub fn count(&self) -> u32 {
-        self.metadata.num_messages_in_batch().max(1).unsigned_abs()
+        self.metadata.num_messages_in_batch.unwrap_or(1).max(1).unsigned_abs()
     }
 
     pub fn stamp(&self) -> Stamp {
@@ -63,6 +64,12 @@ impl Entry {
 
     pub fn after(&self) -> Checkpoint {
         Checkpoint::new(self.id.after(self.count() - 1)).with_detail(self.stamp().to_bytes())
+    }
+
+    /// Its stamp, and then the ledger and the entry of the oldest chunk that is yet to be joined.
+    pub fn detail(&self, unjoined: Option<EntryId>) -> Vec<u8> {
+        let numbers = unjoined.into_iter().flat_map(|id| [id.ledger, id.entry]);
+        self.stamp().to_bytes().into_iter().chain(numbers.flat_map(u64::to_be_bytes)).collect()
     }
 }
 
@@ -87,7 +94,7 @@ impl Stamp {
         Some(Self {
             published_ms: u64::from_be_bytes(*published),
             sequence: u64::from_be_bytes(*sequence),
-            count: u32::from_be_bytes(count.try_into().ok()?),
+            count: u32::from_be_bytes(*count.first_chunk()?),
         })
     }
 }
@@ -99,6 +106,8 @@ pub(super) struct Place {
     pub passed: u32,
     /// Absent from a position that a person gave.
     pub stamp: Option<Stamp>,
+    /// The first chunk of the oldest message that is unfinished there.
+    pub unjoined: Option<EntryId>,
 }
 
 impl Place {
@@ -109,7 +118,12 @@ impl Place {
             let [ledger, entry, index] = Option::<Vec<_>>::from_iter(parts)?.try_into().ok()?;
             let passed = u32::try_from(index).ok()?.checked_add(past)?;
             let stamp = Stamp::from_bytes(checkpoint.detail());
-            Some(Self { id: EntryId::new(ledger, entry)?, passed, stamp })
+            let number = |at: usize| {
+                Some(u64::from_be_bytes(*checkpoint.detail().get(at..)?.first_chunk()?))
+            };
+            let unjoined =
+                number(20).zip(number(28)).and_then(|(ledger, entry)| EntryId::new(ledger, entry));
+            Some(Self { id: EntryId::new(ledger, entry)?, passed, stamp, unjoined })
         };
         let place = match checkpoint.position() {
             Position::Beginning => return Ok(None),
@@ -131,7 +145,13 @@ impl Place {
     }
 
     pub fn after(entry: &Entry) -> Self {
-        Self { id: entry.id, passed: entry.count(), stamp: Some(entry.stamp()) }
+        Self { id: entry.id, passed: entry.count(), stamp: Some(entry.stamp()), unjoined: None }
+    }
+
+    /// The broker takes entry -1 for the start of a ledger.
+    pub fn last_needless_entry(&self) -> EntryId {
+        let needed = self.unjoined.or((!self.ends_its_entry()).then_some(self.id));
+        needed.map_or(self.id, |id| EntryId { entry: id.entry.wrapping_sub(1), ..id })
     }
 
     /// Whether all of its entry is known to be behind us.
@@ -143,7 +163,7 @@ impl Place {
 #[cfg(test)]
 impl Entry {
     pub fn sample(ledger: u64, entry: u64, count: i32) -> Self {
-        let metadata = MessageMetadata {
+        let metadata = Metadata {
             publish_time: 0x0102,
             sequence_id: 3,
             num_messages_in_batch: Some(count),
@@ -164,6 +184,12 @@ mod tests {
         assert_eq!(after.position().to_string(), "after:7.12.3");
         assert_eq!(after.detail(), b"\0\0\0\0\0\0\x01\x02\0\0\0\0\0\0\0\x03\0\0\0\x04");
         assert_eq!(Place::of(&after).unwrap(), Some(Place::after(&entry)));
+        let unjoined = EntryId::new(5, 6);
+        assert_eq!(entry.detail(unjoined)[20..], *b"\0\0\0\0\0\0\0\x05\0\0\0\0\0\0\0\x06");
+        assert_eq!(
+            Place::of(&after.with_detail(entry.detail(unjoined))).unwrap().unwrap().unjoined,
+            unjoined
+        );
         assert!(!Place::of(&entry.before()).unwrap().unwrap().ends_its_entry());
     }
 

@@ -1,63 +1,92 @@
 //! The durable subscription that keeps unread entries on the broker. Nothing is read through it.
+//!
+//! A consumer with no permits stays attached to it, or the broker may let it expire.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use pulsar::proto::command_ack::AckType;
 use pulsar::proto::command_subscribe::InitialPosition;
-use pulsar::proto::{CommandAck, CommandCloseConsumer, CommandSubscribe};
+use pulsar::proto::{CommandAck, CommandSubscribe, MessageIdData};
 use tokio::sync::Notify;
 
 use super::AT_ONCE;
 use super::cluster::Cluster;
 use super::entry::{EntryId, Place};
-use super::tap::{CONSUMER, subscription};
-use super::wire::{REQUEST, command};
-use crate::{Checkpoint, Error, Result, SplitId};
+use super::tap::{CONSUMER, Standing, subscription};
+use super::wire::{Connection, command};
+use crate::{Checkpoint, Error, ErrorKind, Result, SplitId};
 
 const REST: Duration = Duration::from_secs(5);
 const PATIENCE_TO_CLOSE: Duration = Duration::from_secs(4);
 
-pub(super) struct Hold<'a> {
-    cluster: &'a Cluster,
-    name: &'a str,
-    /// The entry of each durable checkpoint that the broker has yet to hear of.
-    untold: Mutex<BTreeMap<SplitId, Option<EntryId>>>,
-    /// Where each split began this run, or was last reset to. Nobody has shown that it is in this
-    /// log, so it is never acked: that would let the broker delete whatever comes before it.
-    unproven: Mutex<BTreeMap<SplitId, Checkpoint>>,
-    news: Notify,
+pub(super) struct Hold {
+    cluster: Arc<Cluster>,
+    name: String,
+    splits: Mutex<BTreeMap<SplitId, Held>>,
+    has_new_split: Notify,
 }
 
-impl<'a> Hold<'a> {
-    pub fn new(cluster: &'a Cluster, name: &'a str) -> Self {
-        let (untold, unproven) = Default::default();
-        Self { cluster, name, untold, unproven, news: Notify::new() }
+#[derive(Default)]
+struct Held {
+    connection: Arc<tokio::sync::Mutex<Option<Connection>>>,
+    /// Where it began this run, or was last reset to. Nobody has shown that this is in the broker's
+    /// log, so it is never acked: that would let the broker delete whatever comes before it.
+    unproven: Option<Checkpoint>,
+    /// The last entry that the durable checkpoint has no need of.
+    done: Option<EntryId>,
+}
+
+/// What a subscription's mark says of a place whose own entry is gone.
+#[derive(PartialEq)]
+pub(super) enum Holding {
+    /// All after the place is still there.
+    AllAfter,
+    /// A broker moves a mark to the next ledger once all before it is acked, and also once all of
+    /// that has outlived a time to live.
+    CantTell,
+    Nothing,
+}
+
+impl Hold {
+    pub fn new(cluster: &Arc<Cluster>, name: &str) -> Self {
+        let (splits, has_new_split) = Default::default();
+        Self { cluster: cluster.clone(), name: name.into(), splits, has_new_split }
     }
 
     pub fn note(&self, durable: Vec<(SplitId, Checkpoint)>) {
         for (split, at) in durable {
-            let entry = Place::of(&at).ok().flatten().map(|place| place.id);
-            let mut unproven = self.unproven.lock();
-            let first = unproven.entry(split.clone()).or_insert_with(|| at.clone());
-            if first.resets() != at.resets() {
-                *first = at.clone();
-            }
-            self.untold.lock().insert(split, entry.filter(|_| at.position() != first.position()));
+            let mut splits = self.splits.lock();
+            let held = splits.entry(split).or_default();
+            held.unproven.take_if(|first| first.resets() != at.resets());
+            let first = held.unproven.get_or_insert_with(|| {
+                self.has_new_split.notify_one();
+                at.clone()
+            });
+            let place = Place::of(&at).ok().flatten().filter(|_| at.position() != first.position());
+            held.done = place.map(|place| place.last_needless_entry());
         }
-        self.news.notify_one();
+    }
+
+    pub async fn holding(&self, split: &SplitId, place: Place) -> Result<Holding> {
+        let mark = self.tell(split).await?.filter(|_| place.ends_its_entry());
+        Ok(match mark.map(|mark| (EntryId::of(&mark), mark)) {
+            Some((Some(id), _)) if id == place.id => Holding::AllAfter,
+            Some((None, mark)) if mark.ledger_id > place.id.ledger => Holding::CantTell,
+            _ => Holding::Nothing,
+        })
     }
 
     /// Runs until an error that trying again won't cure.
     pub async fn keep_up(&self) -> Error {
         loop {
-            self.news.notified().await;
+            let _ = tokio::time::timeout(REST, self.has_new_split.notified()).await;
             if let Err(error) = self.tell_all().await {
                 return error;
             }
-            tokio::time::sleep(REST).await;
         }
     }
 
@@ -67,49 +96,59 @@ impl<'a> Hold<'a> {
     }
 
     async fn tell_all(&self) -> Result<()> {
-        let untold = Vec::from_iter(self.untold.lock().clone());
-        for some in untold.chunks(AT_ONCE) {
-            let telling = Vec::from_iter(some.iter().map(|(split, id)| self.tell(split, *id)));
-            for ((split, id), told) in some.iter().zip(join_all(telling).await) {
-                match told {
-                    Ok(()) => {
-                        let mut untold = self.untold.lock();
-                        if untold.get(split) == Some(id) {
-                            untold.remove(split);
-                        }
-                    }
-                    Err(error) if error.kind().is_transient() => {
-                        tracing::warn!(%split, %error, "can't move the Pulsar subscription");
-                        self.news.notify_one();
-                    }
-                    Err(error) => return Err(error),
+        let splits = Vec::from_iter(self.splits.lock().keys().cloned());
+        let tell = |split: SplitId| async move { (self.tell(&split).await, split) };
+        let mut told = stream::iter(splits).map(tell).buffer_unordered(AT_ONCE);
+        while let Some((told, split)) = told.next().await {
+            match told {
+                Err(error) if error.kind().is_transient() => {
+                    tracing::warn!(%split, %error, "can't move the Pulsar subscription");
                 }
+                // Its reader waits for the partition to come back.
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                told => drop(told?),
             }
         }
         Ok(())
     }
 
-    async fn tell(&self, split: &str, id: Option<EntryId>) -> Result<()> {
-        let topic = self.cluster.topic(split);
-        let mut connection = self.cluster.owner(&topic).await?;
+    /// Acks what is done, and gives the broker's mark. Cancel-safe.
+    async fn tell(&self, split: &SplitId) -> Result<Option<MessageIdData>> {
+        let slot = self.splits.lock().entry(split.clone()).or_default().connection.clone();
+        let (mut slot, topic) = (slot.lock().await, self.cluster.topic(split));
+        let mut result =
+            Err(Error::new(ErrorKind::Unreachable, "the subscription is not attached"));
+        // The broker may have closed the old connection's consumer, as when it unloads the topic.
+        for kept in slot.take().into_iter().map(Some).chain([None]) {
+            let mut connection = match kept {
+                Some(connection) => connection,
+                None => self.attach(&topic).await?,
+            };
+            let done = self.splits.lock().get(split).and_then(|held| held.done);
+            if let Some(id) = done {
+                connection.queue(&command!(Ack, ack: CommandAck {
+                    consumer_id: CONSUMER,
+                    ack_type: AckType::Cumulative.into(),
+                    message_id: vec![id.into()],
+                    ..Default::default()
+                }));
+            }
+            result = Standing::ask(&mut connection, &topic, |_| Ok(())).await.map(|now| now.mark);
+            if result.is_ok() {
+                *slot = Some(connection);
+                break;
+            }
+        }
+        result
+    }
+
+    async fn attach(&self, topic: &str) -> Result<Connection> {
+        let mut connection = self.cluster.owner(topic).await?;
         let subscribe = command!(Subscribe, subscribe: CommandSubscribe {
             durable: Some(true),
             initial_position: Some(InitialPosition::Earliest.into()),
-            ..subscription(&topic, self.name)
+            ..subscription(topic, &self.name)
         });
-        connection.call(&topic, subscribe).await?;
-        if let Some(id) = id {
-            // The checkpoint's own entry stays, as the proof that nothing after it is gone. The
-            // broker takes entry -1 for the start of a ledger.
-            let before = EntryId { entry: id.entry.wrapping_sub(1), ..id };
-            connection.queue(&command!(Ack, ack: CommandAck {
-                consumer_id: CONSUMER,
-                ack_type: AckType::Cumulative.into(),
-                message_id: vec![before.into()],
-                ..Default::default()
-            }));
-        }
-        let close = CommandCloseConsumer { consumer_id: CONSUMER, request_id: REQUEST };
-        connection.call(&topic, command!(CloseConsumer, close_consumer: close)).await.map(drop)
+        connection.call(topic, subscribe).await.map(|_| connection)
     }
 }

@@ -1,19 +1,61 @@
 //! Finding places in a partition, each with a subscription of its own.
 
+use std::sync::Arc;
+
 use super::cluster::Cluster;
 use super::entry::{Entry, EntryId, Place};
+use super::hold::{Hold, Holding};
 use super::tap::{Begin, Tap};
 use super::wire;
-use crate::source::Target;
-use crate::{Checkpoint, Error, ErrorKind, Position, Result, Timestamp};
+use crate::source::{Backlog, Target};
+use crate::{Checkpoint, Error, ErrorKind, Position, Result, SplitId, Timestamp};
 
 pub(super) async fn target(
-    cluster: &Cluster,
-    split: &str,
+    cluster: &Arc<Cluster>,
+    split: &SplitId,
     at: &Target,
 ) -> Result<Option<Checkpoint>> {
+    match (find(cluster, split, at).await, at) {
+        (Err(error), Target::Stored(stored)) if cluster.is_absent(split, &error) => {
+            Ok(Place::of(stored)?.is_none().then(|| before(None)))
+        }
+        (Err(error), _) if cluster.is_absent(split, &error) => Ok(Some(before(None))),
+        (found, _) => found,
+    }
+}
+
+/// Its amount counts entries, as the broker's own backlog does.
+pub(super) async fn backlog(
+    cluster: &Cluster,
+    split: &str,
+    stored: &Checkpoint,
+) -> Result<Backlog> {
+    let place = Place::of(&resolve(cluster, split, stored).await?)?;
+    let mut tap =
+        match Tap::open(cluster, split, place.map_or(Begin::Earliest, |at| Begin::With(at.id)))
+            .await
+        {
+            Err(error) if cluster.is_absent(split, &error) => return Ok(Backlog::none()),
+            tap => tap?,
+        };
+    let is_read =
+        |id: EntryId| place.is_some_and(|at| id < at.id || (id == at.id && at.ends_its_entry()));
+    if tap.at_first.last.is_none_or(is_read) {
+        return Ok(Backlog::none());
+    }
+    let (mut count, mut entry) = (tap.backlog().await?, tap.one().await?);
+    if is_read(entry.id) {
+        (count, entry) = (count.map(|count| count.saturating_sub(1)), tap.one().await?);
+    }
+    let since = Backlog::since_ms(entry.metadata.publish_time.try_into().unwrap_or(i64::MAX));
+    Ok(count.into_iter().fold(since, Backlog::amount))
+}
+
+async fn find(cluster: &Arc<Cluster>, split: &SplitId, at: &Target) -> Result<Option<Checkpoint>> {
     match at {
-        Target::Earliest => Ok(Some(before(oldest(cluster, split).await?.as_ref()))),
+        Target::Earliest | Target::FirstChange => {
+            Ok(Some(before(oldest(cluster, split).await?.as_ref())))
+        }
         Target::Latest => Ok(Some(after(newest(cluster, split).await?.as_ref()))),
         Target::Time(time) => at_time(cluster, split, *time).await.map(Some),
         Target::Stored(stored) => {
@@ -23,7 +65,15 @@ pub(super) async fn target(
                 Some(oldest) => oldest.id <= place.id,
                 None => is_last_written(cluster, split, place).await?,
             };
-            Ok(is_readable.then_some(stored))
+            let Some(name) = cluster.settings.subscription.as_ref().filter(|_| !is_readable) else {
+                return Ok(is_readable.then_some(stored));
+            };
+            match Hold::new(cluster, name).holding(split, place).await {
+                Ok(Holding::Nothing) => Ok(None),
+                // A consumer that is running keeps the subscription to itself.
+                Err(error) if !error.kind().is_transient() => Err(error),
+                _ => Ok(Some(before(None))),
+            }
         }
         Target::Group(_) => {
             let message = "leftoff can't take its positions from a Pulsar subscription";
@@ -53,9 +103,9 @@ fn after(entry: Option<&Entry>) -> Checkpoint {
 }
 
 pub(super) async fn oldest(cluster: &Cluster, split: &str) -> Result<Option<Entry>> {
-    let tap = Tap::open(cluster, split, Begin::Earliest).await?;
+    let mut tap = Tap::open(cluster, split, Begin::Earliest).await?;
     match tap.at_first.last {
-        Some(_) => tap.first().await.map(Some),
+        Some(_) => tap.one().await.map(Some),
         None => Ok(None),
     }
 }
@@ -63,7 +113,7 @@ pub(super) async fn oldest(cluster: &Cluster, split: &str) -> Result<Option<Entr
 async fn newest(cluster: &Cluster, split: &str) -> Result<Option<Entry>> {
     let last = Tap::open(cluster, split, Begin::Latest).await?.at_first.last;
     let Some(last) = last else { return Ok(None) };
-    let entry = Tap::open(cluster, split, Begin::With(last)).await?.first().await?;
+    let entry = Tap::open(cluster, split, Begin::With(last)).await?.one().await?;
     match entry.id == last {
         true => Ok(Some(entry)),
         false => Err(wire::unreachable(format!("{split} changed while its end was looked up"))),

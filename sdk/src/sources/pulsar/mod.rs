@@ -1,17 +1,19 @@
 //! Apache Pulsar.
 //!
-//! The `pulsar` crate gives the protocol's types and its decoder, but not the client: that one
+//! The `pulsar` crate gives the protocol's commands, but not the client: that one
 //! creates the topics it asks about, reconnects from where it first began, and can't show whether
 //! the broker has moved a cursor. `wire` is a connection, `cluster` finds a partition's broker and
-//! `tap` subscribes to it. `entry`, `batch` and `cursor` do no I/O; `reader`, `locate` and `hold`
-//! drive them.
+//! `tap` subscribes to it. `metadata`, `entry`, `batch`, `chunks` and `cursor` do no I/O; `reader`,
+//! `locate` and `hold` drive them.
 
 mod batch;
+mod chunks;
 mod cluster;
 mod cursor;
 mod entry;
 mod hold;
 mod locate;
+mod metadata;
 mod reader;
 mod settings;
 mod tap;
@@ -26,9 +28,9 @@ use tokio::sync::OnceCell;
 use self::cluster::Cluster;
 use self::hold::Hold;
 use self::settings::{Login, Settings};
-use super::net::Secret;
 use super::{Tls, UrlOptions};
-use crate::source::{Capabilities, Known, Link, Source, SplitInfo, Target};
+use crate::source::kit::{Secret, after_hosts};
+use crate::source::{Backlog, Capabilities, Known, Link, Source, SplitInfo, Target};
 use crate::{Checkpoint, Error, ErrorKind, Remedy, Result, SplitId, Status};
 
 /// How many partitions are asked about at a time.
@@ -64,6 +66,17 @@ impl Pulsar {
         Self::with(Settings { login: Some(Login::Token(Secret::new(token))), ..self.settings })
     }
 
+    /// The same with a token in a file, which is read again for each connection.
+    pub fn token_file(self, path: impl Into<std::path::PathBuf>) -> Self {
+        Self::with(Settings { login: Some(Login::TokenFile(path.into())), ..self.settings })
+    }
+
+    /// How the names of its readers' subscriptions start, in place of `leftoff`. A namespace whose
+    /// subscription auth mode is `Prefix` wants the role here.
+    pub fn reader_prefix(self, prefix: impl Into<String>) -> Self {
+        Self::with(Settings { reader_prefix: prefix.into(), ..self.settings })
+    }
+
     /// Logs in with Pulsar's basic authentication, in place of a token.
     pub fn login(self, user: impl Into<String>, password: impl Into<String>) -> Self {
         let login = Some(Login::Password(user.into(), Secret::new(password)));
@@ -75,7 +88,7 @@ impl Pulsar {
         Self::with(Settings { tls: Some(tls), ..self.settings })
     }
 
-    /// Keeps a durable subscription of this name just behind the checkpoints, so that the broker
+    /// Keeps a durable subscription of this name at the checkpoints, so that the broker
     /// holds all that is unread. It is created if need be, and stays until you delete it.
     ///
     /// Messages are acknowledged in it, so it must be nobody else's.
@@ -101,7 +114,7 @@ impl Source for Pulsar {
         let mut capabilities = Capabilities::new()
             .locates_stored()
             .fixed_positions()
-            .bound_to(|url| super::net::after_hosts(url).split('?').next().unwrap_or_default());
+            .bound_to(|url| after_hosts(url).split('?').next().unwrap_or_default());
         if self.settings.subscription.is_some() {
             capabilities = capabilities.wants_durable();
         }
@@ -134,11 +147,21 @@ impl Source for Pulsar {
         Ok(found)
     }
 
+    async fn backlog(&self, stored: &[(SplitId, Checkpoint)]) -> Result<Vec<Backlog>> {
+        let (cluster, mut found) = (self.cluster().await?, Vec::new());
+        for some in stored.chunks(AT_ONCE) {
+            let questions = some.iter().map(|(split, at)| locate::backlog(cluster, split, at));
+            found.extend(try_join_all(Vec::from_iter(questions)).await?);
+        }
+        Ok(found)
+    }
+
     async fn read(&self, link: Link) -> Result<()> {
         let cluster = self.cluster().await?;
-        let read_feed = |feed| reader::read(cluster.clone(), link.clone(), feed);
-        let Some(name) = &self.settings.subscription else { return link.serve(read_feed).await };
-        let hold = Hold::new(cluster, name);
+        let hold =
+            self.settings.subscription.as_ref().map(|name| Arc::new(Hold::new(cluster, name)));
+        let read_feed = |feed| reader::read(cluster.clone(), hold.clone(), link.clone(), feed);
+        let Some(hold) = &hold else { return link.serve(read_feed).await };
         tokio::select! {
             served = link.serve_with(read_feed, |durable| hold.note(durable)) => served?,
             error = hold.keep_up() => return Err(error),

@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
+use super::chunks::{Joined, Joiner};
 use super::cluster::Cluster;
 use super::cursor::{Cursor, Verdict};
 use super::entry::{Entry, EntryId, Place};
+use super::hold::{Hold, Holding};
 use super::tap::{Begin, Tap};
 use super::{batch, locate, wire};
 use crate::source::{Chunk, Feed, Link};
@@ -28,8 +30,10 @@ enum Stop {
 
 struct Reader<'a> {
     cluster: &'a Cluster,
+    hold: Option<Arc<Hold>>,
     feed: &'a Feed,
     cursor: Cursor,
+    joiner: Joiner,
     unsent: Chunk,
     /// What to read after the unsent records, if there are any.
     next: Option<Checkpoint>,
@@ -39,21 +43,39 @@ struct Reader<'a> {
     goal: Option<EntryId>,
 }
 
-pub(super) async fn read(cluster: Arc<Cluster>, link: Link, feed: Feed) -> Result<()> {
+pub(super) async fn read(
+    cluster: Arc<Cluster>,
+    hold: Option<Arc<Hold>>,
+    link: Link,
+    feed: Feed,
+) -> Result<()> {
     let start = Place::of(&locate::resolve(&cluster, feed.split(), feed.start()).await?)?;
-    let (cursor, unsent) = (Cursor::new(start), Chunk::new());
-    let mut reader = Reader {
-        cluster: &cluster,
-        feed: &feed,
-        cursor,
-        unsent,
-        next: None,
-        sent: None,
-        goal: None,
-    };
+    let (cursor, (unsent, next, sent, goal, joiner)) = (Cursor::new(start), Default::default());
+    let mut reader =
+        Reader { cluster: &cluster, hold, feed: &feed, cursor, unsent, next, sent, goal, joiner };
+    let mut unjoined = start.and_then(|start| start.unjoined.zip(Some(start.id)));
     loop {
         let begin = reader.cursor.place().map_or(Begin::Earliest, |place| Begin::With(place.id));
-        let mut tap = Tap::open(&cluster, feed.split(), begin).await?;
+        let mut tap = match Tap::open(&cluster, feed.split(), begin).await {
+            Err(error)
+                if cluster.is_absent(feed.split(), &error) && reader.cursor.place().is_none() =>
+            {
+                feed.caught_up();
+                sleep(REST).await;
+                continue;
+            }
+            Err(error) if cluster.is_absent(feed.split(), &error) => {
+                let emptied = Place::emptied(reader.last());
+                feed.wiped("the broker has deleted the partition", emptied);
+                return Ok(());
+            }
+            tap => tap?,
+        };
+        if let Some((first, until)) =
+            unjoined.take().filter(|(_, until)| tap.at_first.last >= Some(*until))
+        {
+            reader.rejoin(first, until).await?;
+        }
         link.reachable();
         let stop = reader.follow(&mut tap).await;
         // What was read is handed over first, whatever stopped the reading.
@@ -61,8 +83,8 @@ pub(super) async fn read(cluster: Arc<Cluster>, link: Link, feed: Feed) -> Resul
         match stop? {
             Stop::InDoubt => continue,
             Stop::Expired(earliest) if *earliest.position() == Position::Beginning => {
-                let last = reader.sent.take().unwrap_or_else(|| feed.start().clone());
-                feed.wiped("all of its messages have expired", Place::emptied(&last));
+                let emptied = Place::emptied(reader.last());
+                feed.wiped("all of its messages have expired", emptied);
             }
             Stop::Expired(earliest) => feed.expired(Some(earliest), None),
             Stop::BeyondEnd(earliest, end) => feed.beyond_end(earliest, end),
@@ -73,6 +95,37 @@ pub(super) async fn read(cluster: Arc<Cluster>, link: Link, feed: Feed) -> Resul
 }
 
 impl Reader<'_> {
+    fn last(&self) -> &Checkpoint {
+        self.sent.as_ref().unwrap_or(self.feed.start())
+    }
+
+    /// Reads the chunks of unfinished messages again, from `first` to before the entry `until`.
+    async fn rejoin(&mut self, first: EntryId, until: EntryId) -> Result<()> {
+        let mut tap = Tap::open(self.cluster, self.feed.split(), Begin::With(first)).await?;
+        tap.flow();
+        loop {
+            match tap.next().await? {
+                mut entry if entry.id < until => drop(self.joiner.take(&mut entry)),
+                _ => return Ok(()),
+            }
+        }
+    }
+
+    /// Whether reading may go on with the first entry that the broker has, though that of `place` is
+    /// gone. Our own subscription has then let it go.
+    async fn is_held(&mut self, place: Place) -> Result<bool> {
+        let Some(hold) = &self.hold else { return Ok(false) };
+        let holding = hold.holding(self.feed.split(), place).await?;
+        if holding == Holding::CantTell {
+            let how = "the broker has moved the subscription to a later ledger, as it does both when \
+                       all is read and when messages outlive a time to live";
+            let emptied = self.sent.insert(Place::emptied(self.last())).clone();
+            self.feed.possible_gap(how, emptied)?;
+            self.cursor = Cursor::new(None);
+        }
+        Ok(holding != Holding::Nothing)
+    }
+
     async fn follow(&mut self, tap: &mut Tap) -> Result<Stop> {
         if let Some(stop) = self.begin(tap).await? {
             return Ok(stop);
@@ -80,7 +133,7 @@ impl Reader<'_> {
         // Up to this entry the broker is known not to have moved the subscription.
         let mut vouched = None;
         loop {
-            let Some(entry) = self.next_entry(tap).await? else { return Ok(Stop::InDoubt) };
+            let Some(mut entry) = self.next_entry(tap).await? else { return Ok(Stop::InDoubt) };
             let passed = match self.cursor.judge(&entry) {
                 Verdict::Next { passed } => passed,
                 Verdict::AfterHole if Some(entry.id) <= vouched => 0,
@@ -103,7 +156,7 @@ impl Reader<'_> {
                     return Err(wire::unreachable("the broker sent an entry out of turn"));
                 }
             };
-            self.take(&entry, passed)?;
+            self.take(&mut entry, passed, tap).await?;
             if self.goal.take_if(|goal| entry.id >= *goal).is_some() {
                 self.reach_goal(tap).await?;
             } else if self.unsent.len_bytes() >= CHUNK_BYTES {
@@ -124,7 +177,9 @@ impl Reader<'_> {
                 return Ok(Some(Stop::BeyondEnd(earliest, last.at(0))));
             }
             (Some(place), None) => {
-                if !locate::is_last_written(self.cluster, split, place).await? {
+                if !locate::is_last_written(self.cluster, split, place).await?
+                    && !self.is_held(place).await?
+                {
                     let oldest = locate::oldest(self.cluster, split).await?;
                     return Ok(Some(Stop::Expired(locate::before(oldest.as_ref()))));
                 }
@@ -170,6 +225,11 @@ impl Reader<'_> {
     async fn explain_missing(&mut self) -> Result<Option<Stop>> {
         let oldest = locate::oldest(self.cluster, self.feed.split()).await?;
         let is_within = |place: &Place| oldest.as_ref().is_some_and(|old| old.id <= place.id);
+        if let Some(place) = self.cursor.place().filter(|place| !is_within(place))
+            && self.is_held(place).await?
+        {
+            return Ok(None);
+        }
         Ok(match self.cursor.place().filter(is_within) {
             None => Some(Stop::Expired(locate::before(oldest.as_ref()))),
             Some(Place { stamp: None, .. }) => None,
@@ -179,11 +239,31 @@ impl Reader<'_> {
         })
     }
 
-    fn take(&mut self, entry: &Entry, passed: u32) -> Result<()> {
+    async fn take(&mut self, entry: &mut Entry, passed: u32, tap: &mut Tap) -> Result<()> {
+        let joined = self.joiner.take(entry);
         if passed < entry.count() {
-            batch::unpack(entry, passed, &mut self.unsent)
-                .map_err(|why| self.unreadable(entry, why))?;
-            self.next = Some(entry.after());
+            let detail = entry.detail(self.joiner.oldest());
+            let next = entry.after().with_detail(&detail);
+            match joined {
+                Joined::Whole => {
+                    self.unsent.detail(&detail);
+                    batch::unpack(entry, passed, &mut self.unsent)
+                        .map_err(|why| self.unreadable(entry, why))?;
+                }
+                Joined::NotYet => {}
+                Joined::TooLarge => {
+                    return Err(self.unreadable(entry, "begins a message of over 64 MiB"));
+                }
+                Joined::Incomplete => {
+                    self.send(tap).await?;
+                    let how = format!(
+                        "the message that ends at {} lacks some of its chunks",
+                        entry.id.at(0)
+                    );
+                    self.feed.possible_gap(how, next.clone())?;
+                }
+            }
+            self.next = Some(next);
         }
         self.cursor.pass(entry);
         Ok(())

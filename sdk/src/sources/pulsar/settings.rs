@@ -1,6 +1,6 @@
 //! What the user said, and its URL. No I/O.
 
-use crate::sources::net::{Address, Secret};
+use crate::source::kit::{Address, Secret};
 use crate::sources::{Tls, UrlOptions};
 use crate::{Error, Remedy, Result};
 
@@ -14,22 +14,34 @@ pub(super) struct Settings {
     pub login: Option<Login>,
     pub tls: Option<Tls>,
     pub subscription: Option<String>,
+    pub reader_prefix: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Login {
     Token(Secret),
+    TokenFile(std::path::PathBuf),
     Password(String, Secret),
 }
 
 impl Settings {
     pub fn new(hosts: String, topic: String) -> Self {
         let topic = topic.strip_prefix("persistent://").unwrap_or(&topic).into();
-        Self { hosts, topic, login: None, tls: None, subscription: None }
+        Self {
+            hosts,
+            topic,
+            login: None,
+            tls: None,
+            subscription: None,
+            reader_prefix: "leftoff".into(),
+        }
     }
 
     pub fn from_url(url: &str, options: &UrlOptions) -> Result<Self> {
-        options.allow_settings("Pulsar", &[&["token", "user", "password"], &Tls::KEYS])?;
+        options.allow_settings(
+            "Pulsar",
+            &[&["token", "token_file", "user", "password", "reader_prefix"], &Tls::KEYS],
+        )?;
         let address = Address::parse(url, FORM, &["subscription"])?;
         let tls = match (address.scheme == "pulsar+ssl", Tls::from_options(options)) {
             (true, tls) => Some(tls.unwrap_or_default()),
@@ -38,9 +50,11 @@ impl Settings {
         };
         let user = options.get("user").or(address.user.as_deref());
         let password = options.get("password").map(Secret::new).or(address.password.clone());
-        let login = match (options.get("token"), user, password) {
+        let token = options.get("token").map(|token| Login::Token(Secret::new(token)));
+        let token = token.or(options.get("token_file").map(|path| Login::TokenFile(path.into())));
+        let login = match (token, user, password) {
             (None, None, None) => None,
-            (Some(token), None, None) => Some(Login::Token(Secret::new(token))),
+            (Some(token), None, None) => Some(token),
             (None, Some(user), Some(password)) => Some(Login::Password(user.into(), password)),
             _ => {
                 return Err(Error::invalid("a Pulsar login is a token, or a user and a password")
@@ -48,9 +62,10 @@ impl Settings {
                     .with_remedy(Remedy::configure(["user", "password"])));
             }
         };
-        let subscription = address.value("subscription").map(Into::into);
+        let subscription = address.query.value("subscription").map(Into::into);
         let plain = Self::new(address.hosts.join(","), address.path);
-        let settings = Self { login, tls, subscription, ..plain };
+        let mut settings = Self { login, tls, subscription, ..plain };
+        options.get("reader_prefix").inspect(|prefix| settings.reader_prefix = (*prefix).into());
         settings.check().map(|()| settings)
     }
 
@@ -80,15 +95,28 @@ impl Settings {
     }
 
     /// The name of the broker's authentication method, and what it is given.
-    pub fn credentials(&self) -> Option<(&'static str, Secret)> {
+    pub fn credentials(&self) -> Result<Option<(&'static str, Secret)>> {
         let has_certificate = self.tls.as_ref().is_some_and(|tls| tls.certificate.is_some());
-        match &self.login {
+        Ok(match &self.login {
             Some(Login::Token(token)) => Some(("token", token.clone())),
+            Some(Login::TokenFile(path)) => {
+                let unread =
+                    |cause| Error::invalid("can't read the token's file").with_cause(cause);
+                Some((
+                    "token",
+                    Secret::new(
+                        std::fs::read_to_string(path)
+                            .map_err(unread)?
+                            .trim()
+                            .trim_start_matches('\u{feff}'),
+                    ),
+                ))
+            }
             Some(Login::Password(user, password)) => {
                 Some(("basic", Secret::new(format!("{user}:{}", password.expose()))))
             }
             None => has_certificate.then(|| ("tls", Secret::new(""))),
-        }
+        })
     }
 }
 
@@ -102,7 +130,7 @@ mod tests {
         let given = stored.replace("://", "://me:hunter2@");
         let settings = Settings::from_url(&given, &UrlOptions::new()).unwrap();
         assert_eq!(settings.url(), stored);
-        assert_eq!(settings.credentials(), Some(("basic", Secret::new("me:hunter2"))));
+        assert_eq!(settings.credentials().unwrap(), Some(("basic", Secret::new("me:hunter2"))));
         let again = Settings::from_url(stored, &UrlOptions::new()).unwrap();
         assert_eq!(again, Settings { login: None, ..settings });
     }

@@ -6,14 +6,15 @@
 use std::collections::VecDeque;
 
 use prost::Message as _;
-use pulsar::message::Message;
 use pulsar::proto::command_subscribe::InitialPosition;
 use pulsar::proto::{
-    CommandFlow, CommandGetLastMessageId, CommandSeek, CommandSubscribe, MessageIdData,
+    CommandConsumerStats, CommandFlow, CommandGetLastMessageId, CommandSeek, CommandSubscribe,
+    MessageIdData,
 };
 
 use super::cluster::Cluster;
 use super::entry::{Entry, EntryId};
+use super::metadata::Frame;
 use super::wire::{self, Connection, REQUEST, command};
 use crate::Result;
 
@@ -42,6 +43,24 @@ pub(super) struct Standing {
     pub mark: Option<MessageIdData>,
 }
 
+impl Standing {
+    /// `other` gets the frames that overtake the answer.
+    pub async fn ask(
+        connection: &mut Connection,
+        topic: &str,
+        other: impl FnMut(Frame) -> Result<()>,
+    ) -> Result<Self> {
+        let request = CommandGetLastMessageId { consumer_id: CONSUMER, request_id: REQUEST };
+        connection.queue(&command!(GetLastMessageId, get_last_message_id: request));
+        let answer = connection.answer(topic, other).await?;
+        let answer = answer.get_last_message_id_response.ok_or_else(wire::wrong_answer)?;
+        Ok(Self {
+            last: EntryId::of(&answer.last_message_id),
+            mark: answer.consumer_mark_delete_position,
+        })
+    }
+}
+
 pub(super) struct Tap {
     connection: Connection,
     topic: String,
@@ -66,7 +85,7 @@ impl Tap {
     pub async fn open(cluster: &Cluster, split: &str, begin: Begin) -> Result<Self> {
         let topic = cluster.topic(split);
         let mut connection = cluster.owner(&topic).await?;
-        let name = format!("leftoff-reader-{:016x}", fastrand::u64(..));
+        let name = format!("{}-reader-{:016x}", cluster.settings.reader_prefix, fastrand::u64(..));
         let initial = match begin {
             Begin::Latest => InitialPosition::Latest,
             _ => InitialPosition::Earliest,
@@ -105,21 +124,29 @@ impl Tap {
         self.connection.queue(&command!(Flow, flow: flow));
     }
 
-    /// The first entry, where there is known to be one.
-    pub async fn first(mut self) -> Result<Entry> {
+    /// One more entry, where there is known to be one.
+    pub async fn one(&mut self) -> Result<Entry> {
         self.permit(1);
-        self.next().await
+        let entry = self.next().await?;
+        // A batch is sent whole, and takes a permit for each of its messages.
+        (entry.count() > 1).then(|| self.permit(entry.count() - 1));
+        Ok(entry)
     }
 
     /// Asks the broker. The answer holds for every entry up to [`last_early`](Self::last_early).
     pub async fn standing(&mut self) -> Result<Standing> {
-        let request = CommandGetLastMessageId { consumer_id: CONSUMER, request_id: REQUEST };
-        self.connection.queue(&command!(GetLastMessageId, get_last_message_id: request));
         let keep = |frame| entry_of(frame).map(|entry| self.early.keep(entry));
-        let answer = self.connection.answer(&self.topic, keep).await?;
-        let answer = answer.get_last_message_id_response.ok_or_else(wire::wrong_answer)?;
-        let mark = answer.consumer_mark_delete_position;
-        Ok(Standing { last: EntryId::of(&answer.last_message_id), mark })
+        Standing::ask(&mut self.connection, &self.topic, keep).await
+    }
+
+    /// The entries from where it began to the end.
+    pub async fn backlog(&mut self) -> Result<Option<u64>> {
+        let request = CommandConsumerStats { consumer_id: CONSUMER, request_id: REQUEST };
+        let answer = self
+            .connection
+            .call(&self.topic, command!(ConsumerStats, consumer_stats: request))
+            .await?;
+        Ok(answer.consumer_stats_response.ok_or_else(wire::wrong_answer)?.msg_backlog)
     }
 
     /// Whether the broker may have passed over entries. One that is too old to tell may have.
@@ -214,13 +241,13 @@ pub(super) fn subscription(topic: &str, name: &str) -> CommandSubscribe {
     }
 }
 
-fn entry_of(Message { command, payload }: Message) -> Result<Option<Entry>> {
+fn entry_of(Frame { command, payload }: Frame) -> Result<Option<Entry>> {
     if command.close_consumer.is_some() {
         return Err(wire::unreachable("the broker has let go of the topic"));
     }
     let Some(message) = command.message else { return Ok(None) };
-    let (id, payload) = EntryId::of(&message.message_id)
+    let (id, (metadata, data)) = EntryId::of(&message.message_id)
         .zip(payload)
         .ok_or_else(|| wire::unreachable("the broker sent an entry with no id or no body"))?;
-    Ok(Some(Entry { id, metadata: payload.metadata, data: payload.data }))
+    Ok(Some(Entry { id, metadata, data }))
 }

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use bytes::{BufMut, BytesMut};
+use bytes::{Buf, BufMut, BytesMut};
 use prost::Message as _;
-use pulsar::message::{Codec, Message};
 use pulsar::proto::{BaseCommand, CommandPong, ServerError};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::Instant;
-use tokio_util::codec::Decoder;
 
+use super::metadata::{Frame, sized};
+use crate::source::kit::{Peer, Socket};
 use crate::{Error, ErrorKind, Remedy, Result};
 
 /// The largest entry, packed or unpacked. A broker's own limit is 5 MiB by default.
@@ -29,15 +29,13 @@ macro_rules! command {
 }
 pub(super) use command;
 
-pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
-impl<S: AsyncRead + AsyncWrite + Send + Sync + Unpin> Socket for S {}
-
 /// Only one request is ever under way, so they can all have one id.
 pub(super) const REQUEST: u64 = 1;
 
 pub(super) struct Connection {
     /// `HOST:PORT`.
     pub address: String,
+    peer: Peer,
     socket: Box<dyn Socket>,
     incoming: BytesMut,
     outgoing: BytesMut,
@@ -47,9 +45,9 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub fn new(address: String, socket: Box<dyn Socket>) -> Self {
+    pub fn new(address: String, peer: Peer, socket: Box<dyn Socket>) -> Self {
         let (incoming, outgoing) = Default::default();
-        Self { address, socket, incoming, outgoing, received: 0, ponged: Instant::now() }
+        Self { address, peer, socket, incoming, outgoing, received: 0, ponged: Instant::now() }
     }
 
     /// Queues a command, which the next wait sends.
@@ -72,12 +70,12 @@ impl Connection {
     /// Sends what is queued. Cancel-safe.
     pub async fn flush(&mut self) -> Result<()> {
         let written = self.socket.write_all_buf(&mut self.outgoing).await;
-        written.map_err(|cause| broken(&self.address, cause))?;
-        self.socket.flush().await.map_err(|cause| broken(&self.address, cause))
+        written.map_err(|cause| self.peer.broken(&cause))?;
+        self.socket.flush().await.map_err(|cause| self.peer.broken(&cause))
     }
 
     /// The next frame, if all of it has been read.
-    pub fn buffered(&mut self) -> Result<Option<Message>> {
+    pub fn buffered(&mut self) -> Result<Option<Frame>> {
         loop {
             let size = self.incoming.first_chunk().map_or(0, |size| u32::from_be_bytes(*size));
             if size as usize > MOST_ENTRY_BYTES {
@@ -85,20 +83,20 @@ impl Connection {
                     format!("{} sent what is no Pulsar frame of up to 64 MiB", self.address);
                 return Err(Error::invalid(message).with_hint(PORT_HINT));
             }
-            // The decoder's error may quote the whole frame.
-            let frame = Codec
-                .decode(&mut self.incoming)
-                .map_err(|_| unreachable(format!("{} sent a damaged frame", self.address)))?;
-            match frame {
-                Some(frame) if frame.command.ping.is_some() => self.queue_pong(),
-                frame => return Ok(frame),
+            let Some((bytes, _)) = sized(&self.incoming) else { return Ok(None) };
+            let frame =
+                Frame::parse(bytes).ok_or_else(|| self.peer.unreachable("sent a damaged frame"))?;
+            self.incoming.advance(4 + size as usize);
+            match frame.command.ping {
+                Some(_) => self.queue_pong(),
+                None => return Ok(Some(frame)),
             }
         }
     }
 
     /// Waits for the next frame for as long as bytes arrive, so that a slow link is no outage.
     /// Cancel-safe.
-    pub async fn receive(&mut self) -> Result<Message> {
+    pub async fn receive(&mut self) -> Result<Frame> {
         loop {
             if let Some(frame) = self.buffered()? {
                 return Ok(frame);
@@ -107,15 +105,15 @@ impl Connection {
             if self.ponged.elapsed() > PATIENCE {
                 self.queue_pong();
             }
-            let address = self.address.clone();
-            let read = in_time(&address, async {
+            let peer = self.peer.clone();
+            let read = peer.within(PATIENCE, async {
                 self.flush().await?;
                 self.incoming.reserve(READ_BYTES);
                 let read = self.socket.read_buf(&mut self.incoming).await;
-                read.map_err(|cause| broken(&address, cause))
+                read.map_err(|cause| peer.broken(&cause))
             });
             match read.await? {
-                0 => return Err(unreachable(format!("{address} closed the connection"))),
+                0 => return Err(peer.unreachable("closed the connection")),
                 bytes => self.received += bytes as u64,
             }
         }
@@ -125,7 +123,7 @@ impl Connection {
     pub async fn answer(
         &mut self,
         subject: &str,
-        mut other: impl FnMut(Message) -> Result<()>,
+        mut other: impl FnMut(Frame) -> Result<()>,
     ) -> Result<BaseCommand> {
         loop {
             let frame = self.receive().await?;
@@ -137,7 +135,8 @@ impl Connection {
                 || command.success.is_some()
                 || command.partition_metadata_response.is_some()
                 || command.lookup_topic_response.is_some()
-                || command.get_last_message_id_response.is_some();
+                || command.get_last_message_id_response.is_some()
+                || command.consumer_stats_response.is_some();
             if is_answer {
                 return Ok(frame.command);
             }
@@ -155,33 +154,12 @@ impl Connection {
 pub(super) const PORT_HINT: &str =
     "brokers usually take pulsar:// on port 6650, and pulsar+ssl:// on port 6651";
 
-pub(super) async fn in_time<T>(address: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
-    let late = |_| Err(unreachable(format!("{address} did not answer within {PATIENCE:?}")));
-    tokio::time::timeout(PATIENCE, work).await.unwrap_or_else(late)
-}
-
 pub(super) fn unreachable(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Unreachable, message)
 }
 
 pub(super) fn wrong_answer() -> Error {
     unreachable("the broker answered another question than was asked")
-}
-
-pub(super) fn broken(address: &str, cause: std::io::Error) -> Error {
-    use rustls::Error::{AlertReceived, InvalidCertificate, InvalidMessage};
-    let error = Error::invalid(format!("TLS with {address} failed"));
-    match cause.get_ref().and_then(|inner| inner.downcast_ref()) {
-        Some(InvalidCertificate(_)) => error
-            .with_hint("check the host's name")
-            .with_remedy(Remedy::configure(["ssl.ca.location"])),
-        Some(AlertReceived(_)) => {
-            error.with_remedy(Remedy::configure(["ssl.certificate.location", "ssl.key.location"]))
-        }
-        Some(InvalidMessage(_)) => error.with_hint(PORT_HINT),
-        _ => unreachable(format!("can't reach Pulsar at {address}")),
-    }
-    .with_cause(cause)
 }
 
 /// The error for the broker's refusal of a request about `subject`.
@@ -195,7 +173,7 @@ pub(super) fn refusal(subject: &str, code: ServerError, said: &str) -> Error {
             .with_remedy(Remedy::configure(["token"]))
             .with_remedy(Remedy::configure(["user", "password"])),
         ServerError::AuthorizationError => Error::invalid(refused)
-            .with_hint("check the topic's name, and that the role may consume from it"),
+            .with_hint("check the topic's name, and that the role may consume from it. If the namespace wants the role in a subscription's name, set reader_prefix"),
         ServerError::TopicNotFound => {
             Error::new(ErrorKind::NotFound, format!("there is no topic {subject}"))
                 .with_hint("check its tenant, namespace and name; leftoff never creates a topic")

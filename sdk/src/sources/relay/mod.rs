@@ -125,6 +125,11 @@ impl<M: Message> Relay<M> {
         self.identity = Some(identity);
     }
 
+    /// From now on, any message that is held may be what the server waits for.
+    pub fn narrow_window(&mut self) {
+        self.window = 1;
+    }
+
     pub fn push(&mut self, message: M) {
         self.ledger.push(message);
     }

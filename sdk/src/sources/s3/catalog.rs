@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::mark::{Mark, Version, is_end};
 use super::wire::Object;
-use crate::source::{Known, SplitInfo, Target};
+use crate::source::{Backlog, Known, SplitInfo, Target};
 use crate::{Checkpoint, Error, ErrorKind, Remedy, Result, Split, SplitId, Status};
 
 /// Until an object is read, only its key can warn that its size is not the length of its text.
@@ -59,10 +59,15 @@ impl Catalog {
         self.0.contains_key(split)
     }
 
+    pub fn backlog(&self, split: &str, at: &Checkpoint) -> Backlog {
+        let unread = self.0.get(split).filter(|_| !is_end(at));
+        unread.map_or(Backlog::none(), |entry| Backlog::since_ms(entry.mark.modified_ms))
+    }
+
     /// Every line counts as written when its object was.
     pub fn locate(&self, splits: &[SplitId], at: &Target) -> Result<Vec<Option<Checkpoint>>> {
         let from_ms = match at {
-            Target::Earliest => i64::MIN,
+            Target::Earliest | Target::FirstChange => i64::MIN,
             Target::Latest => i64::MAX,
             Target::Time(time) => time.as_millisecond(),
             Target::Group(_) | Target::Stored(_) => {

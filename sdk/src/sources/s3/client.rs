@@ -3,7 +3,6 @@
 //! They go through `object_store`'s signer and HTTP client, not its `ObjectStore`. That one takes
 //! keys for paths: it fails a whole listing on `a//b`, and drops a slash at either end of a key.
 
-use std::error::Error as StdError;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -19,8 +18,9 @@ use super::Settings;
 use super::mark::Version;
 use super::text::HEAD_BYTES;
 use super::wire::{self, Object, Page, Refusal};
-use crate::sources::{Tls, aws};
-use crate::{Error, ErrorKind, Remedy, Result};
+use crate::source::kit::{Peer, Tls, backoff};
+use crate::sources::aws;
+use crate::{Error, ErrorKind, Result};
 
 /// Each takes a split in the store, and memory in every listing.
 const MOST_OBJECTS: usize = 1_000_000;
@@ -52,7 +52,9 @@ pub(super) enum Found {
 
 pub(super) struct Client {
     http: HttpClient,
-    config: SdkConfig,
+    access: aws::Access,
+    is_anonymous: bool,
+    peer: Peer,
     /// With the time to renew them.
     credentials: Mutex<Option<(Arc<AwsCredential>, SystemTime)>>,
     bucket: String,
@@ -79,13 +81,30 @@ impl Client {
             None => {
                 let [fips, dual_stack] =
                     [config.use_fips(), config.use_dual_stack()].map(|on| on == Some(true));
-                wire::aws_bucket_url(&bucket, &region, fips, dual_stack)
+                wire::aws_bucket_url(
+                    &bucket,
+                    &region,
+                    &dns_suffix(&region).await?,
+                    fips,
+                    dual_stack,
+                )
             }
         };
         // The signer panics on a URL that this refuses.
         reqwest::Url::parse(&bucket_url).map_err(|_| aws::bad_endpoint("S3"))?;
         let http = http_client(bucket_url.starts_with("https:"), settings.tls.as_ref())?;
-        Ok(Self { http, config, credentials: Mutex::new(None), bucket, bucket_url, region })
+        let (access, is_anonymous, peer) =
+            (settings.access.clone(), settings.is_anonymous, Peer::new("S3"));
+        Ok(Self {
+            http,
+            access,
+            is_anonymous,
+            peer,
+            credentials: Mutex::new(None),
+            bucket,
+            bucket_url,
+            region,
+        })
     }
 
     /// An object's name for a message.
@@ -110,7 +129,8 @@ impl Client {
                 Err(error)
                     if error.kind().is_transient() && answered.elapsed() < RETRY_PAGE_FOR =>
                 {
-                    back_off(&mut failures).await;
+                    failures += 1;
+                    tokio::time::sleep(backoff(failures)).await;
                 }
                 Err(error) => return Err(error),
             }
@@ -127,7 +147,7 @@ impl Client {
             return Err(self.refusal(response, &failed).await);
         }
         let mut body = Vec::new();
-        read_body(response, &mut body, PAGE_BYTES).await.map_err(|e| broken(&failed, &e))?;
+        read_body(response, &mut body, PAGE_BYTES).await.map_err(|e| self.broken(&failed, &e))?;
         wire::page(&body).ok_or_else(|| {
             unusable(&failed, "the answer is not an S3 listing").with_hint("check AWS_ENDPOINT_URL")
         })
@@ -167,7 +187,7 @@ impl Client {
             // What came before a break is kept, so that a poor link still gets on.
             _ if bytes.len() >= wanted.min(HEAD_BYTES) => Ok(Found::Part(Part { bytes, size })),
             Ok(()) => Err(unusable(&failed, "the answer was cut short")),
-            Err(cause) => Err(broken(&failed, &cause)),
+            Err(cause) => Err(self.broken(&failed, &cause)),
         }
     }
 
@@ -203,17 +223,34 @@ impl Client {
                 .try_authorize(&mut request, None)
                 .map_err(|cause| Error::invalid(failed).with_cause(aws::causes(&cause)))?;
         }
-        self.http.execute(request).await.map_err(|cause| broken(failed, &cause))
+        let response =
+            self.http.execute(request).await.map_err(|cause| self.broken(failed, &cause))?;
+        if response.status().is_success() { self.peer.login(Ok(response)) } else { Ok(response) }
+    }
+
+    fn broken(&self, failed: &str, cause: &HttpError) -> Error {
+        let error = self.peer.broken(cause);
+        let error = Error::new(error.kind(), failed).with_way_out_of(&error).with_cause(error);
+        match error.kind() {
+            ErrorKind::Unreachable => error,
+            _ => error.with_hint("check the endpoint's scheme and host; to trust a private authority, set AWS_CA_BUNDLE"),
+        }
     }
 
     async fn credentials(&self) -> Result<Option<Arc<AwsCredential>>> {
+        if self.is_anonymous {
+            return Ok(None);
+        }
         let (mut kept, now) = (self.credentials.lock().await, SystemTime::now());
         if let Some((credentials, _)) = kept.as_ref().filter(|(_, until)| now < *until) {
             return Ok(Some(credentials.clone()));
         }
-        let found = tokio::time::timeout(READ_TIMEOUT, aws::credentials(&self.config)).await;
+        let find = async { aws::credentials(&self.access.loader().load().await).await };
+        let found = tokio::time::timeout(READ_TIMEOUT, Box::pin(find)).await;
         let late = |_| unusable("found no AWS credentials", "their provider does not answer");
-        let Some(found) = found.map_err(late)?? else { return Ok(None) };
+        let Some(found) = found.map_err(late)?.map_err(|error| self.peer.refusal(error))? else {
+            return Ok(None);
+        };
         let (key_id, token) = (found.access_key_id(), found.session_token());
         // The signer panics on what can't go in a header.
         if !key_id.bytes().chain(token.unwrap_or("").bytes()).all(|byte| byte.is_ascii_graphic()) {
@@ -236,21 +273,32 @@ impl Client {
         let region = header(&response, "x-amz-bucket-region").map(str::to_owned);
         let mut body = Vec::new();
         if let Err(cause) = read_body(response, &mut body, REFUSAL_BYTES).await {
-            return broken(failed, &cause);
+            return self.broken(failed, &cause);
         }
         let refusal = Refusal::new(&body, region.as_deref());
-        if refusal.code == "ExpiredToken" {
-            *self.credentials.lock().await = None;
+        let error = refusal.error(status, failed, &self.region);
+        if !aws::refuses_credentials(&refusal.code) {
+            return error;
         }
-        refusal.error(status, failed, &self.region)
+        *self.credentials.lock().await = None;
+        self.peer.refusal(error)
     }
 }
 
-/// Waits out one more failure: from 0.1 s, doubling, up to 5 s.
-pub(super) async fn back_off(failures: &mut u32) {
-    *failures = failures.saturating_add(1);
-    let longest_ms = (50 << (*failures).min(8)).min(5000);
-    tokio::time::sleep(Duration::from_millis(fastrand::u64(longest_ms / 2..=longest_ms))).await;
+/// Such as `amazonaws.com`. The SDK knows each region's partition, and shows it in STS's address.
+async fn dns_suffix(region: &str) -> Result<String> {
+    use aws_sdk_sts::config::endpoint::{DefaultResolver, Params, ResolveEndpoint};
+    let unknown = || {
+        Error::invalid(format!("AWS has no address for the region {region}"))
+            .with_hint("set AWS_ENDPOINT_URL")
+    };
+    let params = Params::builder().region(region).build().map_err(|_| unknown())?;
+    let endpoint = DefaultResolver::new().resolve_endpoint(&params).await.map_err(|_| unknown())?;
+    endpoint
+        .url()
+        .split_once(&format!(".{region}."))
+        .map(|(_, suffix)| suffix.into())
+        .ok_or_else(unknown)
 }
 
 /// The endpoint for S3 alone, or else the one for every service.
@@ -266,7 +314,7 @@ fn http_client(is_https: bool, tls: Option<&Tls>) -> Result<HttpClient> {
     let tls = match (is_https, tls) {
         (true, tls) => {
             let tls = tls.cloned().unwrap_or_default();
-            Tls { ca: tls.ca.clone().or(bundle.map(Into::into)), ..tls }.config()?
+            bundle.filter(|_| tls.ca.is_none()).into_iter().fold(tls, Tls::ca_file).config()?
         }
         (false, Some(_)) => {
             return Err(Error::invalid("TLS is set up, but the S3 endpoint is plain http")
@@ -323,22 +371,17 @@ fn unusable(failed: &str, why: &str) -> Error {
     Error::new(ErrorKind::Unreachable, failed).with_cause(why)
 }
 
-fn broken(failed: &str, failure: &HttpError) -> Error {
-    let cause = aws::causes(failure.source().unwrap_or(failure));
-    match is_about_tls(failure) {
-        false => unusable(failed, &cause),
-        true => Error::invalid(failed).with_cause(cause).with_hint("check the endpoint's scheme and host; to trust a private authority, set AWS_CA_BUNDLE").with_remedy(Remedy::configure(["ssl.ca.location"])),
+#[cfg(test)]
+mod tests {
+    #[tokio::test]
+    async fn a_region_has_the_suffix_of_its_partition() {
+        for (region, suffix) in [
+            ("us-east-1", "amazonaws.com"),
+            ("cn-north-1", "amazonaws.com.cn"),
+            ("us-iso-east-1", "c2s.ic.gov"),
+            ("eusc-de-east-1", "amazonaws.eu"),
+        ] {
+            assert_eq!(super::dns_suffix(region).await.unwrap(), suffix);
+        }
     }
-}
-
-/// Whether it is a handshake that no retry would mend.
-fn is_about_tls(error: &(dyn StdError + 'static)) -> bool {
-    use rustls::Error::{InvalidCertificate, InvalidMessage};
-    // An I/O error's `source` passes over the error that it wraps.
-    let inner = match error.downcast_ref::<std::io::Error>() {
-        Some(io) => io.get_ref().map(|inner| inner as &(dyn StdError + 'static)),
-        None => error.source(),
-    };
-    matches!(error.downcast_ref(), Some(InvalidCertificate(_) | InvalidMessage(_)))
-        || inner.is_some_and(is_about_tls)
 }

@@ -22,9 +22,9 @@ use self::catalog::Catalog;
 use self::client::Client;
 use super::aws::{self, Access};
 use super::lines::LineSettings;
-use super::net::Address;
 use super::{Tls, UrlOptions};
-use crate::source::{Capabilities, Known, Link, Source, SplitInfo, Target};
+use crate::source::kit::Address;
+use crate::source::{Backlog, Capabilities, Known, Link, Source, SplitInfo, Target};
 use crate::{Checkpoint, Error, Result, SplitId};
 
 const FORM: &str = "s3://BUCKET[/PREFIX][?region=REGION]";
@@ -167,7 +167,7 @@ impl S3 {
                 .with_hint("set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"));
         }
         let mut source = Self::new(address.hosts.join(",")).prefix(&address.path);
-        source.settings.access.region = address.value("region").map(Into::into);
+        source.settings.access.region = address.query.value("region").map(Into::into);
         source.settings.tls = Tls::from_options(options);
         let number = |key| {
             let bad = |_| Error::invalid(format!("{key} must be a whole number"));
@@ -254,6 +254,11 @@ impl Source for S3 {
 
     async fn locate(&self, splits: &[SplitId], at: Target) -> Result<Vec<Option<Checkpoint>>> {
         self.catalog.lock().locate(splits, &at)
+    }
+
+    async fn backlog(&self, stored: &[(SplitId, Checkpoint)]) -> Result<Vec<Backlog>> {
+        let catalog = self.catalog.lock();
+        Ok(stored.iter().map(|(split, at)| catalog.backlog(split, at)).collect())
     }
 
     async fn read(&self, link: Link) -> Result<()> {

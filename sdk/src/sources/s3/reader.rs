@@ -10,7 +10,7 @@ use tokio::task::{AbortHandle, JoinSet};
 
 use super::Settings;
 use super::catalog::Catalog;
-use super::client::{Client, Found, Part, back_off};
+use super::client::{Client, Found, Part};
 use super::mark::{Mark, Version, is_end};
 use super::text::{Flaw, HEAD_BYTES, Step, Text};
 use crate::source::{Command, Feed, Link};
@@ -192,7 +192,8 @@ impl Reader {
             let found = match self.client.part(version, range.clone()).await {
                 Err(error) if error.kind().is_transient() => {
                     self.link.unreachable(error);
-                    back_off(&mut failures).await;
+                    failures += 1;
+                    tokio::time::sleep(crate::source::kit::backoff(failures)).await;
                     continue;
                 }
                 found => found.map_err(Cut::Failed)?,

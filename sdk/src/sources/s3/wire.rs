@@ -27,11 +27,16 @@ pub(super) struct Page {
 }
 
 /// A bucket's URL at AWS itself.
-pub(super) fn aws_bucket_url(bucket: &str, region: &str, fips: bool, dual_stack: bool) -> String {
+pub(super) fn aws_bucket_url(
+    bucket: &str,
+    region: &str,
+    suffix: &str,
+    fips: bool,
+    dual_stack: bool,
+) -> String {
     let fips = if fips { "-fips" } else { "" };
     let dual_stack = if dual_stack { ".dualstack" } else { "" };
-    let country = if region.starts_with("cn-") { ".cn" } else { "" };
-    let host = format!("s3{fips}{dual_stack}.{region}.amazonaws.com{country}");
+    let host = format!("s3{fips}{dual_stack}.{region}.{suffix}");
     // The service's certificate covers one more label, and a host's name has no case.
     match bucket.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-')) {
         true => format!("https://{bucket}.{host}"),
@@ -131,9 +136,7 @@ impl Refusal {
         use ErrorKind::{InvalidInput, NotFound, Unreachable, Unsupported};
         let region = self.region.as_deref().filter(|r| !r.is_empty() && *r != our_region);
         let (kind, hint) = match (self.code.as_str(), status, region) {
-            ("RequestTimeout" | "ExpiredToken" | "SlowDown", ..) | (_, 408 | 429 | 500.., _) => {
-                (Unreachable, None)
-            }
+            ("RequestTimeout" | "SlowDown", ..) | (_, 408 | 429 | 500.., _) => (Unreachable, None),
             ("NoSuchBucket", ..) => (NotFound, Some("check its name, and AWS_ENDPOINT_URL".into())),
             (_, 301 | 307 | 400, Some(region)) => {
                 (InvalidInput, Some(format!("add ?region={} to the URL", region.escape_debug())))
@@ -195,9 +198,9 @@ mod tests {
 
     #[test]
     fn a_bucket_is_in_the_host_only_if_a_certificate_can_cover_it() {
-        let url = |bucket, region| aws_bucket_url(bucket, region, false, false);
+        let url = |bucket, region| aws_bucket_url(bucket, region, "amazonaws.com", false, false);
         assert_eq!(url("a-1", "eu-west-1"), "https://a-1.s3.eu-west-1.amazonaws.com");
-        assert_eq!(url("a.b", "cn-north-1"), "https://s3.cn-north-1.amazonaws.com.cn/a.b");
+        assert_eq!(url("a.b", "eu-west-1"), "https://s3.eu-west-1.amazonaws.com/a.b");
     }
 
     #[test]

@@ -39,6 +39,28 @@ pub(super) fn read(
     Ok(format)
 }
 
+/// A file of a checkpoint's `offsets` folder: a version, a line of settings, and a line for each source.
+pub(super) fn is_spark_log(text: &str) -> bool {
+    let mut lines = text.lines().map(str::trim);
+    lines.next() == Some("v1")
+        && lines.next().is_some_and(|line| line.is_empty() || line.starts_with('{'))
+}
+
+pub(super) fn read_spark_log(text: &str, found: &mut Collector<'_>) -> Result<Format> {
+    let sources =
+        (1..).zip(text.lines()).skip(2).filter(|(_, line)| !["", "-"].contains(&line.trim()));
+    found.note(1, "these are where a batch ends; if Spark's commits folder lacks its number, use the file before it");
+    for (index, (number, line)) in sources.enumerate() {
+        if index > 0 {
+            return Err(at_line(number as u64, "the query has several sources")
+                .with_hint("keep the line of one"));
+        }
+        // Errors count their lines from the file's start.
+        read(&("\n".repeat(number - 1) + line), Some(Format::Spark), found)?;
+    }
+    Ok(Format::Spark)
+}
+
 /// Spark's topics can have any name, so the others are told by what their members hold.
 fn detect(root: Node<'_>) -> Result<Format> {
     if root.is_array() {

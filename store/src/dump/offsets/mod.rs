@@ -87,6 +87,9 @@ impl Offsets {
         let (splits, groups, notes) = Default::default();
         let mut found = Collector { options, splits, groups, notes };
         let format = match options.format {
+            None | Some(Format::Spark) if json::is_spark_log(&text) => {
+                json::read_spark_log(&text, &mut found)?
+            }
             Some(Format::KafkaCsv | Format::KafkaDescribe) => table::read(&text, &mut found)?,
             None if !json::is_json(&text) => {
                 json::refuse_if_wrapped(&text)?;

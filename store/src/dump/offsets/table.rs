@@ -52,7 +52,7 @@ pub(super) fn read(text: &str, found: &mut Collector<'_>) -> Result<Format> {
     let is_header = |row: &Row<'_>| matches!(header(row), Some(Ok(_)));
     let first_header = rows(&text, separator).take(SAMPLE_ROWS).find(is_header).map(|row| row.line);
     let (mut columns, mut format) = (None, Format::KafkaCsv);
-    let mut rows = rows(&text, separator).peekable();
+    let (mut rows, mut block) = (rows(&text, separator).peekable(), None);
     while let Some(row) = rows.next() {
         if let Some(header) = header(&row) {
             if header.is_err() && first_header.is_some_and(|line| row.line < line) {
@@ -62,6 +62,17 @@ pub(super) fn read(text: &str, found: &mut Collector<'_>) -> Result<Format> {
             if row.cells.iter().any(|cell| letters(cell) == "currentoffset") {
                 format = Format::KafkaDescribe;
             }
+            continue;
+        }
+        // `rpk group describe` puts a few facts about each group above its table.
+        if let ("GROUP", name) = row.text.split_once([' ', '\t']).unwrap_or_default()
+            && first_header.is_some()
+            && !is_plain_row(&row)
+        {
+            (block, columns) = (Some(found.wants(row.line, name.trim())?), None);
+            continue;
+        }
+        if block == Some(false) || (block.is_some() && columns.is_none() && !is_plain_row(&row)) {
             continue;
         }
         let above_header = first_header.is_some_and(|line| row.line < line);
@@ -253,10 +264,18 @@ fn add(
     let cell = |index: usize| cells.get(index).map_or("", String::as_str);
     let (topic, partition, offset) =
         (cell(columns.topic), cell(columns.partition), cell(columns.offset));
-    if !from_header && count == 4 && is_digits(topic) && offset.len() == 3 {
-        let cause = format!("{} may have a group, or a comma in its offset", quoted(row.text));
-        return Err(at_line(line, cause)
-            .with_hint("remove the comma, or add the header group,topic,partition,offset"));
+    if !from_header
+        && count == 4
+        && is_digits(topic)
+        && (found.options.group.is_none() || offset.len() == 3)
+    {
+        let cause = format!(
+            "{} may have a group, a column more, or a comma in its offset",
+            quoted(row.text)
+        );
+        return Err(at_line(line, cause).with_hint(
+            "add a header, such as group,topic,partition,offset or topic,partition,offset,end",
+        ));
     }
     if !columns.group.map_or(Ok(true), |group| found.wants(line, cell(group)))? {
         return Ok(());
@@ -264,7 +283,7 @@ fn add(
     match (partition, offset) {
         // A member of the group that has no partition.
         ("-", "-") => Ok(()),
-        (_, "-") => found.add_partition(line, topic, partition, None),
+        (_, "-" | "unknown") => found.add_partition(line, topic, partition, None),
         _ => found.add_partition(line, topic, partition, Some(found.offset(line, offset)?)),
     }
 }

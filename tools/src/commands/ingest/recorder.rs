@@ -1,7 +1,7 @@
 //! The recorder behind `--metrics`.
 //!
 //! The exporter keeps a series for good, or drops it when it is idle, which a quiet split is too.
-//! So the series of `leftoff_lag` are kept here, each for as long as the consumer holds its handle.
+//! So the series of a split's lags are kept here, each for as long as the consumer holds its handle.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -14,18 +14,27 @@ use metrics_exporter_prometheus::PrometheusRecorder;
 use metrics_exporter_prometheus::formatting::{write_help_line, write_type_line};
 use parking_lot::Mutex;
 
-const LAG: &str = "leftoff_lag";
+const LAGS: [&str; 2] = ["leftoff_lag", "leftoff_lag_seconds"];
+
+#[derive(Default)]
+struct Lag {
+    help: String,
+    /// The bits of each value, by its labels as they are written.
+    series: BTreeMap<String, Arc<AtomicU64>>,
+}
+
+fn which_lag(name: &str) -> Option<usize> {
+    LAGS.iter().position(|lag| *lag == name)
+}
 
 pub(super) struct Figures {
     exporter: PrometheusRecorder,
-    lag_help: Mutex<String>,
-    /// The bits of each value, by its labels as they are written.
-    lags: Mutex<BTreeMap<String, Arc<AtomicU64>>>,
+    lags: Mutex<[Lag; LAGS.len()]>,
 }
 
 impl Figures {
     pub fn new(exporter: PrometheusRecorder) -> Self {
-        Self { exporter, lag_help: Mutex::default(), lags: Mutex::default() }
+        Self { exporter, lags: Mutex::default() }
     }
 
     /// Frees what would otherwise pile up while nobody scrapes.
@@ -35,20 +44,23 @@ impl Figures {
     }
 
     fn drop_ended(&self) {
-        self.lags.lock().retain(|_, value| Arc::strong_count(value) > 1);
+        for lag in self.lags.lock().iter_mut() {
+            lag.series.retain(|_, value| Arc::strong_count(value) > 1);
+        }
     }
 
     pub fn render(&self) -> String {
         self.drop_ended();
         let mut text = self.exporter.handle().render();
-        let lags = self.lags.lock();
-        if !lags.is_empty() {
-            write_help_line(&mut text, LAG, None, None, &self.lag_help.lock());
-            write_type_line(&mut text, LAG, None, None, "gauge");
-        }
-        for (labels, value) in lags.iter() {
-            let value = f64::from_bits(value.load(Ordering::Relaxed));
-            let _ = writeln!(text, "{LAG}{{{labels}}} {value}");
+        for (name, Lag { help, series }) in LAGS.iter().zip(self.lags.lock().iter()) {
+            if !series.is_empty() {
+                write_help_line(&mut text, name, None, None, help);
+                write_type_line(&mut text, name, None, None, "gauge");
+            }
+            for (labels, value) in series {
+                let value = f64::from_bits(value.load(Ordering::Relaxed));
+                let _ = writeln!(text, "{name}{{{labels}}} {value}");
+            }
         }
         text
     }
@@ -67,9 +79,9 @@ impl Recorder for Figures {
     }
 
     fn describe_gauge(&self, name: KeyName, unit: Option<Unit>, help: SharedString) {
-        match name.as_str() {
-            LAG => *self.lag_help.lock() = help.into_owned(),
-            _ => self.exporter.describe_gauge(name, unit, help),
+        match which_lag(name.as_str()) {
+            Some(lag) => self.lags.lock()[lag].help = help.into_owned(),
+            None => self.exporter.describe_gauge(name, unit, help),
         }
     }
 
@@ -82,9 +94,11 @@ impl Recorder for Figures {
     }
 
     fn register_gauge(&self, key: &Key, metadata: &Metadata<'_>) -> Gauge {
-        match key.name() {
-            LAG => Gauge::from_arc(self.lags.lock().entry(labels(key)).or_default().clone()),
-            _ => self.exporter.register_gauge(key, metadata),
+        match which_lag(key.name()) {
+            Some(lag) => Gauge::from_arc(
+                self.lags.lock()[lag].series.entry(labels(key)).or_default().clone(),
+            ),
+            None => self.exporter.register_gauge(key, metadata),
         }
     }
 
@@ -98,6 +112,8 @@ mod tests {
     use metrics_exporter_prometheus::PrometheusBuilder;
 
     use super::*;
+
+    const LAG: &str = LAGS[0];
 
     fn figures() -> Figures {
         Figures::new(PrometheusBuilder::new().build_recorder())
@@ -118,6 +134,10 @@ mod tests {
         quiet.set(7);
         assert_eq!(series(&figures).len(), 2);
         drop(ending);
+        drop(metrics::with_local_recorder(
+            &figures,
+            || metrics::gauge!(LAGS[1], "split" => "ended"),
+        ));
         assert_eq!(series(&figures), [r#"leftoff_lag{split="quiet"} 7"#]);
     }
 
@@ -127,7 +147,7 @@ mod tests {
         let _quiet = lag(&figures, "quiet");
         (0..20_000).for_each(|split| lag(&figures, &split.to_string()).set(1));
         figures.tidy();
-        assert_eq!(figures.lags.lock().len(), 1);
+        assert_eq!(figures.lags.lock()[0].series.len(), 1);
     }
 
     #[test]

@@ -7,7 +7,7 @@ use std::{ptr, thread};
 use rdkafka::bindings as sys;
 use rdkafka::types::RDKafkaAdminOp as Op;
 
-use super::{Client, Code, Entry, Event, Failure, Queue, c_string, items, text};
+use super::{Client, Code, Entry, Event, Failure, Queue, c_string, codes, items, text};
 
 /// Whether the end of a partition is before its open transactions, or after them.
 pub(in super::super) use sys::rd_kafka_IsolationLevel_t as Isolation;
@@ -24,6 +24,14 @@ pub(in super::super) struct TopicInfo {
     /// Each partition's number, and whether it has a leader.
     pub partitions: Vec<(i32, bool)>,
     pub failure: Option<Failure>,
+}
+
+pub(in super::super) struct Cluster {
+    /// Empty if it has none, as Event Hubs has not.
+    pub id: String,
+    /// The one that answered comes first, if it is known which that was.
+    pub brokers: Vec<i32>,
+    pub topics: Vec<String>,
 }
 
 type Answer<T> = Result<T, Failure>;
@@ -51,36 +59,25 @@ impl Queue {
         queue
     }
 
-    pub async fn cluster_id(&self) -> Answer<String> {
-        let queue =
-            self.request(Op::RD_KAFKA_ADMIN_OP_DESCRIBECLUSTER, |client, options, queue| {
-                // SAFETY: all three are alive.
-                unsafe { sys::rd_kafka_DescribeCluster(client, options, queue) }
-            });
-        // SAFETY: the event is this request's result, and owns the string.
-        let read = |event: &Event<'_>| unsafe {
-            text(sys::rd_kafka_DescribeCluster_result_cluster_id(event.raw))
-        };
-        queue.answer(read).await
-    }
-
-    /// The name of every topic that the login may describe.
-    pub async fn topic_names(&self, timeout: Duration) -> Answer<Vec<String>> {
+    /// The cluster's brokers, and if `with_topics` every topic that the login may describe.
+    pub async fn cluster(&self, with_topics: bool, timeout: Duration) -> Answer<Cluster> {
         // librdkafka has only a blocking call for this, and a caller may give up before it ends.
         let (client, (answer, answered)) = (self.client.clone(), tokio::sync::oneshot::channel());
-        let ask = move || answer.send(client.topic_names(timeout));
+        let ask = move || answer.send(client.cluster(with_topics, timeout));
         let failure = |text: String| Failure { code: Code::Fail, text };
         let thread = thread::Builder::new().name("leftoff-topics".into());
         thread.spawn(ask).map_err(|cause| failure(cause.to_string()))?;
         answered.await.map_err(|cause| failure(cause.to_string()))?
     }
 
-    pub async fn describe_topics(&self, names: &[String]) -> Answer<Vec<TopicInfo>> {
+    /// Asks one `broker`. By itself, librdkafka would ask only the controller.
+    pub async fn describe_topics(&self, names: &[String], broker: i32) -> Answer<Vec<TopicInfo>> {
         let names = names.iter().map(|name| c_string(name)).collect::<Answer<Vec<CString>>>()?;
         let queue = self.request(Op::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS, |client, options, queue| {
             let mut names = Vec::from_iter(names.iter().map(|name| name.as_ptr()));
             // SAFETY: the collection copies the names, and the request copies the collection.
             unsafe {
+                sys::rd_kafka_AdminOptions_set_broker(options, broker, ptr::null_mut(), 0);
                 let topics =
                     sys::rd_kafka_TopicCollection_of_topic_names(names.as_mut_ptr(), names.len());
                 sys::rd_kafka_DescribeTopics(client, topics, options, queue);
@@ -153,21 +150,29 @@ impl Queue {
 }
 
 impl Client {
-    fn topic_names(&self, timeout: Duration) -> Answer<Vec<String>> {
+    fn cluster(&self, with_topics: bool, timeout: Duration) -> Answer<Cluster> {
         let (mut all, timeout_ms) = (ptr::null(), timeout.as_millis() as i32);
-        // SAFETY: the client is alive. On success `all` is ours, and owns its topics' names.
+        // SAFETY: the client is alive. On success `all` is ours, and owns its brokers and its topics'
+        // names. The id is ours too, and is null if the cluster has none.
         unsafe {
-            Failure::check(sys::rd_kafka_metadata(
+            let code = codes::rd_kafka_metadata(
                 self.raw(),
-                1,
+                with_topics.into(),
                 ptr::null_mut(),
                 &mut all,
                 timeout_ms,
-            ))?;
+            );
+            Failure::of(code).map_or(Ok(()), Err)?;
             let topics = items((*all).topics, (*all).topic_cnt.try_into().unwrap_or(0));
-            let names = topics.unwrap_or_default().iter().map(|topic| text(topic.topic)).collect();
+            let topics = topics.unwrap_or_default().iter().map(|topic| text(topic.topic)).collect();
+            let brokers = items((*all).brokers, (*all).broker_cnt.try_into().unwrap_or(0));
+            let mut brokers = Vec::from_iter(brokers.unwrap_or_default().iter().map(|it| it.id));
+            brokers.sort_by_key(|id| *id != (*all).orig_broker_id);
             sys::rd_kafka_metadata_destroy(all);
-            Ok(names)
+            let raw_id = sys::rd_kafka_clusterid(self.raw(), 0);
+            let id = text(raw_id);
+            sys::rd_kafka_mem_free(self.raw(), raw_id.cast());
+            Ok(Cluster { id, brokers, topics })
         }
     }
 }

@@ -5,14 +5,17 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::CStr;
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering;
 
 use rdkafka::bindings as sys;
-use rdkafka::types::RDKafkaRespErr;
 
+use super::codes::code_at;
 use super::{Client, Config, Entry, Failure, Partition, Queue, Shared, c_string, items, text};
 
 /// The most messages that one call takes.
 const BATCH: usize = 4096;
+/// What a fetch's answer says of each partition, besides its records.
+const BYTES_FOR_A_PARTITION: u64 = 48;
 
 /// A client in no group, so that a partition starts and stops without disturbing another, and
 /// reading needs no right to any group.
@@ -70,6 +73,8 @@ impl Fetcher {
             }
             self.started.insert(partition.clone());
         }
+        let overhead = BYTES_FOR_A_PARTITION * (1 + self.started.len() as u64);
+        self.news.client.traffic.overhead.store(overhead, Ordering::Relaxed);
         // Only a seek checks an epoch. It voids what was fetched since the start, and fails only
         // for a partition that has already stopped, with an error in the queue.
         entries.retain(|entry| entry.epoch >= 0);
@@ -89,6 +94,11 @@ impl Fetcher {
             // SAFETY: the topic is alive, and the partition was started. It waits for no broker.
             unsafe { sys::rd_kafka_consume_stop(topic.get(), partition.number) };
         }
+    }
+
+    /// The bytes of records that it has been sent, as they were on the wire.
+    pub fn received(&self) -> u64 {
+        self.news.client.traffic.bytes.load(Ordering::Relaxed)
     }
 
     /// The messages that are waiting, in order within each partition.
@@ -125,14 +135,20 @@ impl Message<'_> {
     }
 
     #[inline]
+    fn code(&self) -> i32 {
+        // SAFETY: the message is alive.
+        unsafe { code_at(&raw const (*self.0.as_ptr()).err) }
+    }
+
+    #[inline]
     pub fn is_record(&self) -> bool {
-        self.fields().err == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR
+        self.code() == 0
     }
 
     pub fn failure(&self) -> Option<Failure> {
         // SAFETY: the message owns the string.
         let describe = || unsafe { text(sys::rd_kafka_message_errstr(self.0.as_ptr())) };
-        Failure::with_text(self.fields().err, describe)
+        Failure::with_text(self.code(), describe)
     }
 
     pub fn partition(&self) -> Option<Partition> {
@@ -190,7 +206,7 @@ impl Message<'_> {
             let headers = headers.as_ref()?;
             let code =
                 sys::rd_kafka_header_get_all(headers, index, &mut name, &mut value, &mut size);
-            (code == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR)
+            (code as i32 == 0)
                 .then(|| (CStr::from_ptr(name).to_string_lossy(), items(value.cast(), size)))
         })
     }

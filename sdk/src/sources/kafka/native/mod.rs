@@ -6,76 +6,30 @@
 #![expect(unsafe_code, reason = "calls into librdkafka")]
 
 mod admin;
+mod codes;
 mod fetcher;
 mod member;
 
-use std::ffi::{CStr, CString, c_char, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 use std::{ptr, slice, thread};
 
+use rdkafka::TopicPartitionList;
 use rdkafka::bindings as sys;
 use rdkafka::types::{RDKafkaConfRes, RDKafkaRespErr, RDKafkaType};
-use rdkafka::{TopicPartitionList, error::RDKafkaErrorCode};
 use tokio::sync::Notify;
 
-pub(super) use self::admin::{Isolation, TopicInfo};
+pub(super) use self::admin::{Cluster, Isolation, TopicInfo};
+pub(super) use self::codes::{Code, Failure};
 pub(super) use self::fetcher::{Fetcher, Message};
 pub(super) use self::member::Member;
 use super::place::Partition;
-
-pub(super) type Code = RDKafkaErrorCode;
+use crate::kafka_client::Tokens;
 
 /// How long a drop waits for a client's threads, one of which may be stuck in a name look-up.
 const SLOWEST_DROP: Duration = Duration::from_millis(500);
-
-/// An error in librdkafka's words, which may quote a setting.
-#[derive(Clone, Debug)]
-pub(super) struct Failure {
-    pub code: Code,
-    pub text: String,
-}
-
-impl Failure {
-    fn of(code: RDKafkaRespErr) -> Option<Self> {
-        // SAFETY: it returns a C string for any code.
-        Self::with_text(code, || unsafe { text(sys::rd_kafka_err2str(code)) })
-    }
-
-    fn with_text(code: RDKafkaRespErr, text: impl FnOnce() -> String) -> Option<Self> {
-        let failed = code != RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
-        failed.then(|| Self { code: code.into(), text: text() })
-    }
-
-    /// # Safety
-    /// `error` is null or valid.
-    unsafe fn copy(error: *const sys::rd_kafka_error_t) -> Option<Self> {
-        // SAFETY: both calls take null.
-        unsafe {
-            let describe = || text(sys::rd_kafka_error_string(error));
-            Self::with_text(sys::rd_kafka_error_code(error), describe)
-        }
-    }
-
-    /// # Safety
-    /// `error` is null, or valid and ours to free.
-    unsafe fn take(error: *mut sys::rd_kafka_error_t) -> Result<(), Self> {
-        // SAFETY: both calls take null, and it is not used again.
-        unsafe {
-            let failure = Self::copy(error);
-            sys::rd_kafka_error_destroy(error);
-            failure.map_or(Ok(()), Err)
-        }
-    }
-
-    fn check(code: RDKafkaRespErr) -> Result<(), Self> {
-        Self::of(code).map_or(Ok(()), Err)
-    }
-
-    fn bad_setting(text: impl Into<String>) -> Self {
-        Self { code: Code::InvalidArgument, text: text.into() }
-    }
-}
 
 /// # Safety
 /// `string` is null or a C string.
@@ -99,13 +53,13 @@ fn c_string(text: &str) -> Result<CString, Failure> {
 }
 
 /// Settings that librdkafka has accepted one by one.
-pub(super) struct Config(*mut sys::rd_kafka_conf_t);
+pub(super) struct Config(*mut sys::rd_kafka_conf_t, pub Option<Tokens>);
 
 impl Config {
     /// A later setting wins over an earlier one.
     pub fn new<'a>(settings: impl Iterator<Item = (&'a str, &'a str)>) -> Result<Self, Failure> {
         // SAFETY: it takes nothing, and never returns null.
-        let config = Self(unsafe { sys::rd_kafka_conf_new() });
+        let config = Self(unsafe { sys::rd_kafka_conf_new() }, None);
         for (key, value) in settings {
             let (key, value, mut why) = (c_string(key)?, c_string(value)?, [0; 512]);
             // SAFETY: it copies both strings, and writes a C string no longer than `why`.
@@ -143,34 +97,130 @@ impl<T> Shared<T> {
 }
 
 /// A set of connections, with librdkafka's threads.
-pub(super) struct Client(Shared<sys::rd_kafka_t>);
+pub(super) struct Client {
+    raw: Shared<sys::rd_kafka_t>,
+    tokens: Option<Tokens>,
+    traffic: Arc<Traffic>,
+}
+
+/// The bytes that fetches have brought, as they were on the wire.
+#[derive(Default)]
+struct Traffic {
+    bytes: AtomicU64,
+    /// What an answer takes even if it has no record.
+    overhead: AtomicU64,
+}
+
+/// Has a new client count its fetches in the [`Traffic`] at `traffic`.
+unsafe extern "C" fn count_fetches(
+    client: *mut sys::rd_kafka_t,
+    _: *const sys::rd_kafka_conf_t,
+    traffic: *mut c_void,
+    _: *mut c_char,
+    _: usize,
+) -> RDKafkaRespErr {
+    unsafe extern "C" fn count(
+        _: *mut sys::rd_kafka_t,
+        _: c_int,
+        _: *const c_char,
+        _: i32,
+        api: i16,
+        _: i16,
+        _: i32,
+        size: usize,
+        _: i64,
+        _: RDKafkaRespErr,
+        traffic: *mut c_void,
+    ) -> RDKafkaRespErr {
+        const FETCH: i16 = 1;
+        // SAFETY: it lasts until the client has been destroyed.
+        let Traffic { bytes, overhead } = unsafe { &*traffic.cast() };
+        if api == FETCH {
+            bytes.fetch_add(
+                (size as u64).saturating_sub(overhead.load(Ordering::Relaxed)),
+                Ordering::Relaxed,
+            );
+        }
+        RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR
+    }
+    // SAFETY: the client is being made, which is when interceptors are added.
+    unsafe {
+        sys::rd_kafka_interceptor_add_on_response_received(
+            client,
+            c"leftoff".as_ptr(),
+            Some(count),
+            traffic,
+        )
+    }
+}
 
 impl Client {
     /// Returns the queue of its logs, errors and rebalances, which holds the client.
-    pub fn open(config: Config) -> Result<Queue, Failure> {
-        let mut why = [0; 512];
+    pub fn open(mut config: Config) -> Result<Queue, Failure> {
+        let (mut why, tokens, traffic) = ([0; 512], config.1.take(), Arc::<Traffic>::default());
         // SAFETY: `rd_kafka_new` owns the settings if it succeeds, and else writes a C string.
         unsafe {
-            let events = sys::RD_KAFKA_EVENT_ERROR | sys::RD_KAFKA_EVENT_REBALANCE;
+            let events = sys::RD_KAFKA_EVENT_ERROR
+                | sys::RD_KAFKA_EVENT_REBALANCE
+                | sys::RD_KAFKA_EVENT_OAUTHBEARER_TOKEN_REFRESH;
             sys::rd_kafka_conf_set_events(config.0, events);
+            let opaque = Arc::as_ptr(&traffic).cast_mut().cast();
+            sys::rd_kafka_conf_interceptor_add_on_new(
+                config.0,
+                c"leftoff".as_ptr(),
+                Some(count_fetches),
+                opaque,
+            );
             let kind = RDKafkaType::RD_KAFKA_CONSUMER;
             let raw = sys::rd_kafka_new(kind, config.0, why.as_mut_ptr(), why.len());
             if raw.is_null() {
                 return Err(Failure::bad_setting(text(why.as_ptr())));
             }
             std::mem::forget(config);
-            let client = Arc::new(Self(Shared(raw)));
+            let client = Arc::new(Self { raw: Shared(raw), tokens, traffic });
             sys::rd_kafka_set_log_queue(raw, ptr::null_mut());
-            let queue = match Failure::of(sys::rd_kafka_poll_set_consumer(raw)) {
-                None => sys::rd_kafka_queue_get_consumer(raw),
-                Some(_has_no_group) => sys::rd_kafka_queue_get_main(raw),
+            let queue = match Failure::check(sys::rd_kafka_poll_set_consumer(raw)) {
+                Ok(()) => sys::rd_kafka_queue_get_consumer(raw),
+                Err(_has_no_group) => sys::rd_kafka_queue_get_main(raw),
             };
             Ok(Queue::own(client, queue))
         }
     }
 
     fn raw(&self) -> *mut sys::rd_kafka_t {
-        self.0.get()
+        self.raw.get()
+    }
+
+    /// A provider may take its time, so it is asked on a thread of its own.
+    fn renew_token(self: &Arc<Self>) {
+        let (client, Some(tokens)) = (self.clone(), self.tokens.clone()) else { return };
+        let renew = move || {
+            let token = tokens.next().map_err(|error| Failure::bad_setting(error.summary()));
+            let set = token.and_then(|token| {
+                let (value, mut why) = (c_string(token.value.expose())?, [0; 512]);
+                // SAFETY: the client is alive, copies the strings, and writes a C string no longer than `why`.
+                let set = unsafe {
+                    sys::rd_kafka_oauthbearer_set_token(
+                        client.raw(),
+                        value.as_ptr(),
+                        token.expiry_ms,
+                        c"leftoff".as_ptr(),
+                        ptr::null_mut(),
+                        0,
+                        why.as_mut_ptr(),
+                        why.len(),
+                    )
+                };
+                // Its own words may quote the token.
+                Failure::check(set)
+                    .map_err(|_| Failure::bad_setting("the token is empty, malformed or expired"))
+            });
+            if let Err(why) = set.map_err(|failure| c_string(&failure.text).unwrap_or_default()) {
+                // SAFETY: the client is alive, and copies the string.
+                unsafe { sys::rd_kafka_oauthbearer_set_token_failure(client.raw(), why.as_ptr()) };
+            }
+        };
+        let _ = thread::Builder::new().name("leftoff-token".into()).spawn(renew);
     }
 }
 
@@ -178,11 +228,12 @@ impl Drop for Client {
     fn drop(&mut self) {
         const NO_CONSUMER_CLOSE: i32 = 8;
         let (raw, (done, is_done)) = (Shared(self.raw()), mpsc::channel::<()>());
-        // With no thread to be had, the client is leaked.
+        // With no thread to be had, the client is leaked, and so must its count be.
+        let traffic = std::mem::ManuallyDrop::new(self.traffic.clone());
         let _ = thread::Builder::new().name("leftoff-hangup".into()).spawn(move || {
             // SAFETY: all that it handed out held this value, and so has been freed.
             unsafe { sys::rd_kafka_destroy_flags(raw.get(), NO_CONSUMER_CLOSE) };
-            drop(done);
+            drop((done, std::mem::ManuallyDrop::into_inner(traffic)));
         });
         let _ = is_done.recv_timeout(SLOWEST_DROP);
     }
@@ -224,9 +275,13 @@ impl Queue {
         Self { raw: Shared(raw), bell, client }
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub fn len(&self) -> usize {
         // SAFETY: the queue is alive.
-        unsafe { sys::rd_kafka_queue_length(self.raw.get()) == 0 }
+        unsafe { sys::rd_kafka_queue_length(self.raw.get()) }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
     }
 
     /// Waits until it holds something. For one task at a time.
@@ -239,7 +294,7 @@ impl Queue {
     fn poll(&self) -> Option<Event<'_>> {
         // SAFETY: the queue is alive.
         let raw = unsafe { sys::rd_kafka_queue_poll(self.raw.get(), 0) };
-        (!raw.is_null()).then(|| Event { raw, _queue: self })
+        (!raw.is_null()).then(|| Event { raw, queue: self })
     }
 
     /// Waits for the answer to a request that was made with this queue, and reads it.
@@ -269,7 +324,7 @@ impl Drop for Queue {
 
 struct Event<'a> {
     raw: *mut sys::rd_kafka_event_t,
-    _queue: &'a Queue,
+    queue: &'a Queue,
 }
 
 impl Event<'_> {
@@ -277,7 +332,7 @@ impl Event<'_> {
         // SAFETY: the event is alive, and only an error event is asked whether it is fatal.
         unsafe {
             let describe = || text(sys::rd_kafka_event_error_string(self.raw));
-            let failure = Failure::with_text(sys::rd_kafka_event_error(self.raw), describe)?;
+            let failure = Failure::with_text(codes::rd_kafka_event_error(self.raw), describe)?;
             let is_fatal = sys::rd_kafka_event_type(self.raw) == sys::RD_KAFKA_EVENT_ERROR
                 && sys::rd_kafka_event_error_is_fatal(self.raw) != 0;
             Some(if is_fatal { Failure { code: Code::Fatal, ..failure } } else { failure })
@@ -298,6 +353,10 @@ impl Event<'_> {
                 Code::AssignPartitions => News::Assign(partitions()),
                 _ => News::Revoke(partitions()),
             }),
+            sys::RD_KAFKA_EVENT_OAUTHBEARER_TOKEN_REFRESH => {
+                self.queue.client.renew_token();
+                None
+            }
             sys::RD_KAFKA_EVENT_LOG => {
                 let (mut facility, mut line, mut level) = (ptr::null(), ptr::null(), 0);
                 // SAFETY: it is a log event, which owns the string.
@@ -345,7 +404,7 @@ impl Entry {
                 offset: row.offset,
                 epoch: sys::rd_kafka_topic_partition_get_leader_epoch(row),
                 metadata: String::from_utf8_lossy(metadata).into_owned(),
-                failure: Failure::of(row.err),
+                failure: Failure::of(codes::code_at(&raw const row.err)),
             }
         }
     }

@@ -3,22 +3,72 @@
 //! The `url` crate reads these otherwise than people mean them: it takes one host, cuts an MQTT
 //! filter at its `#`, and removes `..` from an S3 prefix.
 
+use std::path::Path;
+
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
 use super::Secret;
 use crate::{Error, Result};
 
-/// A source's URL in parts, with its `%` escapes undone.
+/// A URL in parts, with its `%` escapes undone.
 #[derive(Clone, Debug)]
-pub(in crate::sources) struct Address {
+#[non_exhaustive]
+pub struct Address {
+    /// What comes before `://`.
     pub scheme: String,
+    /// The name before the `@`, unless it is empty.
     pub user: Option<String>,
+    /// What follows the user and a colon.
     pub password: Option<Secret>,
     /// As written, with ports and the brackets of an IPv6 address. At least one.
     pub hosts: Vec<String>,
     /// Without its first slash.
     pub path: String,
-    query: Vec<(String, String)>,
+    /// What follows the `?`.
+    pub query: Query,
+}
+
+/// The `key=value` pairs of a URL.
+#[derive(Clone, Debug)]
+pub struct Query(Vec<(String, String)>);
+
+fn decode(text: &str, form: &str) -> Result<String> {
+    match percent_decode_str(text).decode_utf8() {
+        Ok(text) if !text.contains('\0') => Ok(text.into_owned()),
+        _ => Err(Address::refuse("has a bad % escape", form)),
+    }
+}
+
+impl Query {
+    /// Reads a query that may hold `keys`. See [`Address::parse`] for `form`.
+    pub fn parse(query: &str, form: &str, keys: &[&str]) -> Result<Self> {
+        let read = |pair: &str| match pair.split_once('=').filter(|(key, _)| keys.contains(key)) {
+            Some((key, value)) => Ok((key.to_owned(), decode(value, form)?)),
+            None if keys.is_empty() => Err(Address::refuse("takes nothing after a ?", form)),
+            None => {
+                Err(Address::refuse(&format!("takes only {} after its ?", keys.join(", ")), form))
+            }
+        };
+        query.split('&').filter(|pair| !pair.is_empty()).map(read).collect::<Result<_>>().map(Self)
+    }
+
+    /// Every value that it gives `key`.
+    pub fn values<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a str> {
+        self.0.iter().filter(move |(name, _)| name == key).map(|(_, value)| value.as_str())
+    }
+
+    /// The last value that it gives `key`.
+    pub fn value<'a>(&'a self, key: &'a str) -> Option<&'a str> {
+        self.values(key).last()
+    }
+
+    /// The value that it gives `key`, or an error if there are two.
+    pub fn only<'a>(&'a self, key: &'a str) -> Result<Option<&'a str>> {
+        match self.values(key).count() {
+            0 | 1 => Ok(self.value(key)),
+            _ => Err(Error::invalid(format!("the URL takes only one {key}"))),
+        }
+    }
 }
 
 impl Address {
@@ -26,10 +76,7 @@ impl Address {
     /// repeats nothing of `url`: any part of a mistyped one may be a password.
     pub fn parse(url: &str, form: &str, keys: &[&str]) -> Result<Self> {
         let bad = |why: &str| Self::refuse(why, form);
-        let decode = |text: &str| match percent_decode_str(text).decode_utf8() {
-            Ok(text) if !text.contains('\0') => Ok(text.into_owned()),
-            _ => Err(bad("has a bad % escape")),
-        };
+        let decode = |text: &str| decode(text, form);
         let (scheme, rest) = url.split_once("://").ok_or_else(|| bad("lacks its ://"))?;
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
@@ -39,43 +86,23 @@ impl Address {
         }
         let (login, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
         let (user, password) = login.split_once(':').map_or((login, None), |(u, p)| (u, Some(p)));
-        if !hosts.split(',').all(|host| Self::host_and_port(host).is_some()) {
+        let hosts = Vec::from_iter(hosts.split(',').map(|host| host.trim().to_owned()));
+        if !hosts.iter().all(|host| Self::host_and_port(host).is_some()) {
             return Err(bad("has a bad host or port"));
         }
-        let mut pairs = Vec::new();
-        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-            let Some((key, value)) = pair.split_once('=').filter(|(key, _)| keys.contains(key))
-            else {
-                return Err(match keys {
-                    [] => bad("takes nothing after a ?"),
-                    _ => bad(&format!("takes only {} after its ?", keys.join(", "))),
-                });
-            };
-            pairs.push((key.to_owned(), decode(value)?));
-        }
         Ok(Self {
+            query: Query::parse(query, form, keys)?,
             scheme: scheme.into(),
             user: Some(decode(user)?).filter(|user| !user.is_empty()),
-            password: password.map(decode).transpose()?.map(Secret),
-            hosts: hosts.split(',').map(Into::into).collect(),
+            password: password.map(decode).transpose()?.map(Secret::new),
+            hosts,
             path: decode(path)?,
-            query: pairs,
         })
     }
 
     /// The error for a URL that `why`.
     pub fn refuse(why: &str, form: &str) -> Error {
         Error::invalid(format!("the URL {why}")).with_hint(format!("its form is {form}"))
-    }
-
-    /// Every value that the query gives `key`.
-    pub fn values<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a str> {
-        self.query.iter().filter(move |(name, _)| name == key).map(|(_, value)| value.as_str())
-    }
-
-    /// The last value that the query gives `key`.
-    pub fn value<'a>(&'a self, key: &'a str) -> Option<&'a str> {
-        self.values(key).last()
     }
 
     /// The parts of `host[:port]`, the host without brackets; or `None` if it is no such thing.
@@ -88,7 +115,8 @@ impl Address {
             "" => None,
             _ => Some(port.strip_prefix(':')?.parse().ok().filter(|port| *port > 0)?),
         };
-        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-._:".contains(&byte);
+        let marks: &[u8] = if text.starts_with('[') { b"-._:%" } else { b"-._" };
+        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || marks.contains(&byte);
         (!host.is_empty() && host.bytes().all(allowed)).then_some((host, port))
     }
 
@@ -97,6 +125,33 @@ impl Address {
         const MARKS: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b'&').add(b'?').add(b'@');
         utf8_percent_encode(text, MARKS).to_string()
     }
+
+    /// The same for a user's name.
+    pub fn escape_user(user: &str) -> String {
+        Self::escape(user).replace(':', "%3A").replace('/', "%2F")
+    }
+}
+
+/// What follows the hosts in a URL that a source gave to be stored.
+pub fn after_hosts(url: &str) -> &str {
+    url.splitn(4, '/').nth(3).unwrap_or_default()
+}
+
+/// Refuses a path that is a server's address in a form that leftoff lacks. Errors about a file
+/// name it, and this may hold a password.
+pub fn check_is_path(path: &Path) -> Result<()> {
+    let text = path.to_string_lossy().to_ascii_lowercase();
+    let first_part = text.split('/').next().unwrap_or_default();
+    let has_login = first_part.split_once('@').is_some_and(|(login, _)| login.contains(':'));
+    let is_address =
+        has_login || ["://", "password=", "pwd="].iter().any(|mark| text.contains(mark));
+    if !is_address || path.exists() {
+        return Ok(());
+    }
+    Err(Error::invalid("a path looks like a server's address, so it is not shown").with_hint(
+        "write a URL with no jdbc: before it and no quotes inside it, such as \
+         postgres://USER@HOST/DATABASE?publication=NAME&slot=NAME; or put file: before a path",
+    ))
 }
 
 #[cfg(test)]
@@ -114,7 +169,7 @@ mod tests {
         assert_eq!(address.hosts, ["a:1", "[::1]:2", "b"]);
         assert_eq!(Address::host_and_port(&address.hosts[1]), Some(("::1", Some(2))));
         assert_eq!(address.path, odd);
-        assert_eq!(Vec::from_iter(address.values("k")), ["1", odd]);
+        assert_eq!(Vec::from_iter(address.query.values("k")), ["1", odd]);
         assert!(!format!("{address:?}").contains("@ss"));
     }
 

@@ -1,0 +1,210 @@
+//! What the stream does not say, and the catalog does: the published tables, and their keys.
+
+use std::collections::HashMap;
+
+use serde::Deserialize;
+
+use super::connection::literal;
+use super::event::Table;
+use super::roster::{Look, Relation, Roster};
+use super::server::Server;
+use crate::{Error, Result};
+
+/// Joins the table `c` to its key's index `i`, and to `k.numbers`, its columns in order. The key is
+/// the replica identity if that is an index, and else the primary key, unless it is deferrable and so
+/// may be held by two rows at once.
+pub(super) const KEY_INDEX: &str =
+    "LEFT JOIN pg_index i ON i.indrelid = c.oid AND CASE c.relreplident
+        WHEN 'i' THEN i.indisreplident ELSE i.indisprimary AND i.indimmediate END,
+    LATERAL (SELECT coalesce((i.indkey::int2[])[0:i.indnkeyatts - 1], '{}') AS numbers) k";
+
+/// The tables `c` of the publications `p`.
+pub(super) const PUBLISHED: &str = "pg_publication_tables p
+    JOIN pg_namespace n ON n.nspname = p.schemaname
+    JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = p.tablename";
+
+/// Whether `p` has a row of `pg_attribute`. Through JSON, a column that an older server lacks is NULL.
+pub(super) const IS_PUBLISHED: &str = "(coalesce(to_jsonb(p) -> 'attnames' ? attname, true)
+    AND (attgenerated = '' OR current_setting('server_version_num')::int >= 180000))";
+
+const KEY_NAMES: &str = "array(SELECT attname FROM pg_attribute WHERE attrelid = c.oid
+    AND attnum = ANY (k.numbers) ORDER BY array_position(k.numbers, attnum))";
+
+/// `tree` has each published table as its own root, and under it each partition, with the
+/// transaction that last attached it or one above it.
+fn tree(publication: &str) -> String {
+    format!(
+        "WITH RECURSIVE tree (id, root, attached) AS (
+            SELECT c.oid, c.oid, NULL::xid FROM {PUBLISHED} WHERE p.pubname = {}
+            UNION ALL SELECT c.oid, root, CASE WHEN age(attached) < age(h.xmin) THEN attached ELSE h.xmin END
+            FROM tree JOIN pg_inherits h ON inhparent = id
+            JOIN pg_class c ON c.oid = inhrelid AND relispartition)",
+        literal(publication)
+    )
+}
+
+/// Refuses a publication whose changes would come with a part of their key, or with NULL for what
+/// was not logged.
+pub(super) async fn check(server: &mut Server<'_>) -> Result<()> {
+    let publication = &server.settings.publication;
+    let sql = format!(
+        "{}, keys AS (SELECT id, root, relkind, relreplident AS kind, {KEY_NAMES} AS names
+            FROM tree JOIN pg_class c ON c.oid = id {KEY_INDEX})
+         SELECT format('the publication leaves out %s, which is in the key of %s',
+                    string_agg(quote_ident(attname), ', ') FILTER (WHERE NOT {IS_PUBLISHED}), c.oid::regclass),
+                'publish all of the key, or make an index of published columns the REPLICA IDENTITY'
+         FROM {PUBLISHED} JOIN pg_publication USING (pubname) {KEY_INDEX}, pg_attribute
+         WHERE pubname = {} AND attrelid = c.oid AND attnum = ANY (k.numbers) GROUP BY c.oid
+         HAVING NOT bool_and({IS_PUBLISHED}) AND bool_or({IS_PUBLISHED} OR pubupdate OR pubdelete)
+         UNION ALL
+         SELECT format('the partition %s logs less of a row than its root %s', part.id::regclass, root.id::regclass),
+                format('run ALTER TABLE %s REPLICA IDENTITY FULL, or give the two the same one', part.id::regclass)
+         FROM keys part JOIN keys root ON root.id = part.root AND part.id <> root.id
+         WHERE part.relkind = 'r' AND part.kind <> 'f' AND root.kind <> 'n'
+            AND (root.kind = 'f' OR part.kind = 'n' OR NOT part.names @> root.names)
+         LIMIT 1",
+        tree(publication),
+        literal(publication)
+    );
+    match server.connection.query(&sql).await?.first().map(Vec::as_slice) {
+        Some([why, hint]) => Err(Error::invalid(why.text().unwrap_or_default())
+            .with_hint(hint.text().unwrap_or_default())),
+        _ => Ok(()),
+    }
+}
+
+#[derive(Deserialize)]
+struct Listed {
+    #[serde(flatten)]
+    relation: Relation,
+    /// It was published from the moment that it was made.
+    was_born_published: bool,
+    /// Only rows as old as this transaction can be unknown to the stream, if that is certain.
+    published_by: Option<String>,
+    may_read: bool,
+}
+
+/// An object with a lower id was made earlier, and a catalog row's `xmin` is the transaction that
+/// last changed it. Where either misleads, a table is copied that need not be.
+fn relations_query(publication: &str, has_schemas: bool) -> String {
+    let schemas = "UNION ALL SELECT up.*, m.oid, m.xmin, d.xmin FROM up JOIN pg_class c ON c.oid = ancestor
+        JOIN pg_publication_namespace m ON pnnspid = relnamespace JOIN publication p ON p.oid = pnpubid
+        LEFT JOIN pg_depend d ON (d.classid, d.objid, d.refclassid)
+            = ('pg_class'::regclass, c.oid, 'pg_namespace'::regclass)";
+    format!(
+        "{}, publication AS (SELECT oid, xmin, puballtables FROM pg_publication WHERE pubname = {}),
+         up (id, ancestor, attached) AS (SELECT id, id, NULL::xid FROM tree WHERE id = root
+            UNION ALL SELECT id, inhparent, coalesce(attached, h.xmin) FROM up
+            JOIN pg_class c ON c.oid = ancestor AND relispartition JOIN pg_inherits h ON inhrelid = ancestor),
+         ways (id, ancestor, attached, member, added, moved) AS (
+            SELECT up.*, m.oid, m.xmin, NULL::xid FROM up JOIN pg_publication_rel m ON prrelid = ancestor
+                JOIN publication p ON p.oid = prpubid
+            UNION ALL SELECT up.*, p.oid, p.xmin, NULL FROM up, publication p WHERE puballtables AND id = ancestor
+            {}),
+         first AS (SELECT DISTINCT ON (id) * FROM ways ORDER BY id, member, id <> ancestor, ancestor)
+         SELECT c.oid::int8 AS id, c.oid::regclass::text AS name, nullif(t.root, c.oid)::int8 AS root,
+            ('x' || left(md5(CASE WHEN t.root = c.oid THEN concat_ws(' ', member, moved, w.attached)
+                ELSE concat_ws(' ', relfilenode, t.attached) END), 8))::bit(32)::int8 AS stamp,
+            coalesce(is_new AND w.attached IS NULL AND member < c.oid, false) AS was_born_published,
+            CASE WHEN t.root <> c.oid THEN t.attached
+                 WHEN is_new AND coalesce(w.attached = a.xmin, true) AND (member < c.oid OR added = a.xmin)
+                 THEN a.xmin END::text AS published_by,
+            has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(relnamespace, 'USAGE') AS may_read
+         FROM tree t JOIN pg_class c ON c.oid = t.id AND (relkind = 'r' OR t.root = c.oid)
+         JOIN pg_attribute a ON attrelid = c.oid AND attnum = -1 LEFT JOIN first w ON w.id = c.oid,
+         LATERAL (SELECT relfilenode IN (c.oid, 0) AND (w.attached IS NOT NULL OR coalesce(moved = a.xmin, true))
+            AS is_new) birth
+         ORDER BY c.oid",
+        tree(publication),
+        literal(publication),
+        if has_schemas { schemas } else { "" }
+    )
+}
+
+/// The publication as `server` sees it, beside a `roster` if there is one.
+pub(super) async fn look(server: &mut Server<'_>, roster: Option<&Roster>) -> Result<Look> {
+    let sql = relations_query(&server.settings.publication, server.version >= 150_000);
+    let (mut look, connection) =
+        (Look { lsn: server.end, ..Look::default() }, &mut server.connection);
+    for listed in connection.records::<Listed>(&sql).await? {
+        let Listed { mut relation, was_born_published, published_by, may_read } = listed;
+        let is_new = roster.is_some_and(|roster| !roster.expects(relation.id));
+        relation.brings_rows = match published_by {
+            _ if !is_new || was_born_published => false,
+            Some(xid) if may_read => {
+                let (name, xid) = (&relation.name, literal(&xid));
+                let sql = format!(
+                    "SELECT EXISTS (SELECT FROM {name} WHERE age(xmin) NOT BETWEEN 0 AND age({xid}::xid) - 1)"
+                );
+                connection.first(&sql).await? == ["t"]
+            }
+            _ => true,
+        };
+        look.relations.push(relation);
+    }
+    let is_listed = |id: &u32| look.relations.binary_search_by_key(id, |it| it.id).is_ok();
+    let others = roster.iter().flat_map(|roster| roster.ids()).filter(|id| !is_listed(id));
+    let others = Vec::from_iter(others.map(|id| id.to_string())).join(",");
+    let sql = format!(
+        "SELECT oid::int8, oid::regclass::text FROM pg_class WHERE oid = ANY ('{{{others}}}')"
+    );
+    for row in connection.query(&sql).await? {
+        let text = |index: usize| row.get(index)?.text();
+        look.unpublished
+            .extend(text(0).and_then(|id| id.parse().ok()).zip(text(1).map(String::from)));
+    }
+    Ok(look)
+}
+
+/// The names of each table's key columns, in order. One that was dropped keeps its last.
+#[derive(Default)]
+pub(super) struct Keys(HashMap<u32, Vec<String>>);
+
+impl Keys {
+    /// Looks up one table, or all that are published.
+    pub async fn load(&mut self, server: &mut Server<'_>, table: Option<u32>) -> Result<()> {
+        #[derive(Deserialize)]
+        struct Found {
+            id: u32,
+            names: Vec<String>,
+        }
+        let (tables, which) = match table {
+            Some(id) => ("pg_class c", format!("c.oid = {id}::oid")),
+            None => (PUBLISHED, format!("p.pubname = {}", literal(&server.settings.publication))),
+        };
+        let sql = format!(
+            "SELECT c.oid::int8 AS id, {KEY_NAMES} AS names FROM {tables} {KEY_INDEX} WHERE {which}"
+        );
+        let found = server.connection.records::<Found>(&sql).await?;
+        self.0.extend(found.into_iter().map(|found| (found.id, found.names)));
+        Ok(())
+    }
+
+    /// Gives the table its key as the catalog has it now. If the stream `marks_key`, that says which
+    /// columns it had at the time, but neither their order nor whether they are all.
+    pub async fn mark(
+        &mut self,
+        server: &mut Server<'_>,
+        table: &mut Table,
+        marks_key: bool,
+    ) -> Result<()> {
+        let marked = std::mem::take(&mut table.key);
+        let is_marked = |key: &Vec<usize>| {
+            key.len() == marked.len() && key.iter().all(|at| marked.contains(at))
+        };
+        let in_catalog =
+            |keys: &Self, table: &Table| Some(table.indexes_of(keys.0.get(&table.id)?));
+        if !(marks_key && in_catalog(self, table).flatten().as_ref().is_some_and(is_marked)) {
+            self.load(server, Some(table.id)).await?;
+        }
+        let names = self.0.get(&table.id).map_or(&[][..], Vec::as_slice);
+        let is_part = marked.iter().all(|at| names.contains(&table.columns[*at].name));
+        table.key = match in_catalog(self, table) {
+            Some(Some(key)) if !marks_key || is_marked(&key) => key,
+            Some(None) if is_part => Vec::new(),
+            _ if marks_key => marked,
+            _ => Vec::new(),
+        };
+        Ok(())
+    }
+}

@@ -1,0 +1,246 @@
+//! From an open stream to the feed, with an eye on the catalog.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use tokio::time::{self, Instant};
+
+use super::catalog::{self, Keys};
+use super::decoder::{Change, Decoder};
+use super::event::Op;
+use super::pgoutput::Message;
+use super::place::{Place, Proof, Start};
+use super::reader::Trouble;
+use super::roster::{Look, Roster};
+use super::server::Server;
+use super::snapshot::Snapshot;
+use super::stream::Stream;
+use crate::source::{Chunk, Feed, Link};
+use crate::{Checkpoint, Result};
+
+/// Progress with no record costs a commit, so it waits for this long, or for the next 16 MiB of
+/// the log, which is the unit that the server frees.
+const IDLE_PROGRESS: Duration = Duration::from_secs(10);
+const SEGMENT_BITS: u32 = 24;
+/// The least time between two looks at the server. A quiet stream wakes at least every 5 s.
+const LOOK_EVERY: Duration = Duration::from_secs(3);
+
+pub(super) enum Halt {
+    AtEnd,
+    /// Tables need a copy before the stream goes on from here.
+    TablesJoin(Place),
+}
+
+pub(super) struct Follower<'a, 's> {
+    pub link: &'a Link,
+    pub feed: &'a Feed,
+    pub stream: &'a mut Stream,
+    /// For questions.
+    pub server: &'a mut Server<'s>,
+    pub keys: &'a mut Keys,
+    pub proof: &'a mut Proof,
+    pub roster: &'a mut Roster,
+    pub from: Place,
+    /// Where the slot starts.
+    pub confirmed: u64,
+}
+
+/// What a follower has seen of the catalog, and has yet to act on.
+struct Watch {
+    /// The newest. The roster takes it up once the stream has got that far.
+    look: Look,
+    is_taken_up: bool,
+    /// The tables that have had a truncate event since the roster last took one up.
+    truncated: BTreeSet<u32>,
+    looked_at: Instant,
+    tables_join: bool,
+}
+
+impl Follower<'_, '_> {
+    /// Sends the changes to the rows that `snapshot` has copied, up to its view.
+    pub async fn catch_up(mut self, snapshot: &mut Snapshot<'_>) -> Result<(), Trouble> {
+        let mut decoder = self.decoder(snapshot.first_place().lsn);
+        let mut sent = (self.from, Instant::now());
+        loop {
+            let (changes, trouble) = self.decode(&mut decoder, None).await;
+            let changes = self.stream.during(snapshot.keep_copied(changes)).await?;
+            self.send(&decoder, changes, |place| snapshot.start_at(place), &mut sent).await?;
+            trouble?;
+            if decoder.is_done() {
+                return Ok(());
+            }
+            self.stream.fill().await?;
+        }
+    }
+
+    /// Sends the changes up to `end`, and in a consumer that follows, those after it too.
+    pub async fn follow(mut self, end: u64, look: Look) -> Result<Halt, Trouble> {
+        let mut decoder = self.decoder(if self.link.is_bounded() { end } else { u64::MAX });
+        let (mut sent, mut is_behind) = ((self.from, Instant::now()), true);
+        let (is_taken_up, truncated, tables_join) = Default::default();
+        let mut watch =
+            Watch { look, is_taken_up, truncated, looked_at: Instant::now(), tables_join };
+        let mut stored = self.feed.start().identity().to_vec();
+        loop {
+            let (changes, trouble) = self.decode(&mut decoder, Some(&mut watch)).await;
+            let truncates = changes.iter().filter(|change| change.event.op == Op::Truncate);
+            watch.truncated.extend(truncates.map(|change| change.event.table.id));
+            self.send(&decoder, changes, Start::Stream, &mut sent).await?;
+            trouble?;
+            let next = decoder.next();
+            if decoder.is_proven() {
+                if watch.tables_join {
+                    return Ok(Halt::TablesJoin(next));
+                }
+                if !watch.is_taken_up && (next.lsn >= watch.look.lsn || decoder.is_done()) {
+                    self.take_up(&mut watch, next, &mut stored)?;
+                }
+                if is_behind && next.lsn >= end {
+                    is_behind = false;
+                    self.feed.caught_up();
+                }
+                if decoder.is_done() {
+                    return Ok(Halt::AtEnd);
+                }
+                if watch.looked_at.elapsed() >= LOOK_EVERY {
+                    self.stream
+                        .during(guard(self.server, self.link, self.feed, self.proof))
+                        .await?;
+                    watch.looked_at = Instant::now();
+                    if watch.is_taken_up && self.server.end > watch.look.lsn {
+                        self.look(&mut watch).await?;
+                        continue;
+                    }
+                }
+            }
+            self.stream.fill().await?;
+        }
+    }
+
+    fn decoder(&mut self, until: u64) -> Decoder {
+        let decoder = Decoder::new(self.from, until, *self.proof, self.confirmed);
+        self.stream.may_confirm = decoder.is_proven();
+        decoder
+    }
+
+    /// The changes that have arrived, and any trouble that follows them. One read from the socket
+    /// bounds them, besides the rest of a large row.
+    async fn decode(
+        &mut self,
+        decoder: &mut Decoder,
+        mut watch: Option<&mut Watch>,
+    ) -> (Vec<Change>, Result<(), Trouble>) {
+        let mut changes = Vec::new();
+        let decode = async {
+            while !decoder.is_done()
+                && watch.as_ref().is_none_or(|watch| !(watch.tables_join && decoder.is_proven()))
+            {
+                let Some(mut message) = self.stream.buffered()? else { break };
+                if let Message::Table { table, marks_key } = &mut message {
+                    let is_news = |watch: &&mut &mut Watch| {
+                        !self.roster.expects(table.id) && watch.look.lsn <= decoder.next().lsn
+                    };
+                    if let Some(watch) = watch.as_mut().filter(is_news) {
+                        self.stream.during(self.server.refresh()).await?;
+                        self.look(watch).await?;
+                    }
+                    self.stream.during(self.keys.mark(self.server, table, *marks_key)).await?;
+                }
+                decoder.take(message, &mut changes)?;
+                if let Some(how) = decoder.divergence() {
+                    return Err(Trouble::Diverged(how));
+                }
+            }
+            Ok(())
+        };
+        let trouble = decode.await;
+        self.stream.may_confirm = decoder.is_proven();
+        (changes, trouble)
+    }
+
+    async fn look(&mut self, watch: &mut Watch) -> Result<()> {
+        let look = async {
+            self.server.check_setup().await?;
+            catalog::look(self.server, Some(self.roster)).await
+        };
+        let mut look = self.stream.during(look).await?;
+        // A partition that has been dropped has no name but the one that it had.
+        let is_listed = |id: u32| look.relations.binary_search_by_key(&id, |it| it.id).is_ok();
+        let gone =
+            watch.look.relations.drain(..).filter(|it| it.root.is_some() && !is_listed(it.id));
+        look.unpublished.extend(Vec::from_iter(gone.map(|it| (it.id, it.name))));
+        (watch.tables_join, watch.is_taken_up) = (!self.roster.joining(&look).is_empty(), false);
+        watch.look = look;
+        Ok(())
+    }
+
+    /// `stored` is the identity that the feed has.
+    fn take_up(&mut self, watch: &mut Watch, next: Place, stored: &mut Vec<u8>) -> Result<()> {
+        let (roster, gaps) = self.roster.after(&watch.look, &std::mem::take(&mut watch.truncated));
+        let identity = roster.identity(&self.server.identity);
+        let checkpoint = Start::Stream(next).proven(*self.proof).with_identity(&identity);
+        if !gaps.is_empty() {
+            self.feed.possible_gap(
+                format!("{}, for which there is no event", gaps.join("; ")),
+                checkpoint,
+            )?;
+        } else if identity != *stored {
+            self.feed.send_now(Chunk::new(), checkpoint)?;
+        }
+        (*self.roster, *stored, watch.is_taken_up) = (roster, identity, true);
+        Ok(())
+    }
+
+    /// `sent` is the place that the feed was last given, and when.
+    async fn send(
+        &mut self,
+        decoder: &Decoder,
+        changes: Vec<Change>,
+        start_at: impl Fn(Place) -> Start,
+        sent: &mut (Place, Instant),
+    ) -> Result<()> {
+        let (next, timeline) = (decoder.next(), self.proof.timeline);
+        let checkpoint =
+            |place, proof| -> Checkpoint { start_at(place).proven(Proof { timeline, ..proof }) };
+        *self.proof = Proof { timeline, ..decoder.proof() };
+        let is_worth_a_commit = decoder.is_done()
+            || next.lsn >> SEGMENT_BITS > sent.0.lsn >> SEGMENT_BITS
+            || sent.1.elapsed() >= IDLE_PROGRESS;
+        if changes.is_empty() && !(next > sent.0 && is_worth_a_commit && decoder.is_proven()) {
+            return Ok(());
+        }
+        let mut chunk = Chunk::new();
+        for changes in changes.chunk_by(|a, b| a.at.lsn == b.at.lsn) {
+            let proof =
+                Proof::in_transaction(changes[0].at.lsn, &changes[0].event.origin, timeline);
+            chunk.detail(checkpoint(next, proof).detail());
+            for Change { at, next, event } in changes {
+                event.push(&mut chunk, &self.server.settings.database, *at, *next);
+            }
+        }
+        let mut sending = std::pin::pin!(self.feed.send(chunk, checkpoint(next, *self.proof)));
+        let sending = async {
+            loop {
+                match time::timeout(LOOK_EVERY, &mut sending).await {
+                    Ok(sent) => return sent,
+                    Err(_) => guard(self.server, self.link, self.feed, self.proof).await?,
+                }
+            }
+        };
+        self.stream.during(sending).await?;
+        *sent = (next, Instant::now());
+        Ok(())
+    }
+}
+
+/// What is looked at every few seconds, even while the consumer has no room.
+async fn guard(server: &mut Server<'_>, link: &Link, feed: &Feed, proof: &mut Proof) -> Result<()> {
+    server.refresh().await?;
+    server.check_is_no_standby().await?;
+    // Only a standby changes its timeline under an open connection, and its stream follows.
+    proof.timeline = server.timeline;
+    if !link.is_bounded() {
+        feed.set_end(server.end);
+    }
+    Ok(())
+}
