@@ -10,9 +10,22 @@ fn an_address_in_a_form_that_leftoff_lacks_is_never_repeated() {
         &["host=127.0.0.1", "password=hunter2"],
         &["\"postgres://me:hunter2@127.0.0.1/d\""],
         &["me:hunter2@127.0.0.1/d"],
+        &["nats//me:hunter2@127.0.0.1/S"],
+        &["hunter2@127.0.0.1:4222/S"],
     ] {
         let output = tool().run(["ingest", "--name", "a", "--follow"].iter().chain(words));
         let output = output.expect_code(2).expect_stderr("postgres://USER@HOST");
+        assert!(!output.stderr.contains("hunter2"), "{output}");
+    }
+}
+
+#[test]
+fn a_password_that_has_run_into_another_word_is_never_repeated() {
+    for words in [
+        "kafka://127.0.0.1:1/t&password=hunter2",
+        "kafka://127.0.0.1:1/t -X security.protocol=sasl_ssl,sasl.password=hunter2",
+    ] {
+        let output = tool().run(format!("ingest --name a {words}").split(' ')).expect_code(2);
         assert!(!output.stderr.contains("hunter2"), "{output}");
     }
 }

@@ -326,7 +326,7 @@ impl Known {
     /// What an open store holds for a source now.
     pub fn of(source: &SourceStore) -> Result<Self> {
         let (splits, dropped) = source.splits_and_dropped()?;
-        let url = source.info()?.and_then(|info| info.url().map(Into::into));
+        let url = source.info()?.map(|info| info.url().unwrap_or_default().into());
         Ok(Self { url, dropped, ..Self::from_iter(splits) })
     }
 
@@ -342,7 +342,8 @@ impl Known {
         Self { dropped, ..self }
     }
 
-    /// The [URL](Capabilities::with_url) of the last run, if this is [of](Self::of) an open store.
+    /// The [URL](Capabilities::with_url) of the last run, if this is [of](Self::of) an open store. It is
+    /// empty if there was none, as when the splits come from a file of offsets.
     pub fn url(&self) -> Option<&str> {
         self.url.as_deref()
     }

@@ -187,6 +187,7 @@ fn spark_s_own_file_an_old_describe_table_and_rpk_s_blocks_are_read_as_they_are(
         "orders:0=42"
     );
     assert_refused(&blocks, "several groups");
+    assert_refused(&format!("  {}", blocks.replace('\n', "\n  ")), "several groups");
 }
 
 #[test]

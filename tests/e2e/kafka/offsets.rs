@@ -101,12 +101,18 @@ fn restored_offsets_of_partitions_that_the_source_lacks_are_warned_of() {
 #[test]
 fn a_restore_that_a_group_overrules_is_refused_with_a_way_out_that_works() {
     let (topic, [first, second]) = (Kafka::shared().topic(1), [crate::tool(), crate::tool()]);
-    let member = format!("--group {}", unique_name("group"));
+    let group = unique_name("group");
+    let member = format!("--group {group}");
     topic.produce(0, 0..5);
     assert_eq!(values(ingest(&first, &topic, &member)).len(), 5);
     second.write("csv", format!("{},0,3\n", topic.name()));
     ok(&second, "restore csv --source s --execute");
-    assert!(values(ingest(&second, &topic, &member).expect_stderr("win over")).is_empty());
+    crate::run(&second, &format!("ingest {} --name s {member}", topic.url())).expect_code(3);
+    ok(
+        &second,
+        &format!("reset s --url {} --all-splits --to-group {group} --execute", topic.url()),
+    );
+    assert!(values(ingest(&second, &topic, &member)).is_empty());
     for flags in ["", " --execute"] {
         crate::run(&second, &format!("restore csv --source s{flags}"))
             .expect_code(2)

@@ -30,9 +30,12 @@ fn a_mirror_leaves_another_consumer_s_offsets_alone_unless_the_start_takes_them_
     topic.produce(0, 0..10);
     let group = group_at(&topic, 4);
     let line = format!("ingest {} --name a --mirror-to {group}", topic.url());
-    assert_eq!(run(&tool(), &line).expect_code(2).expect_stderr("--start group:").stdout, "");
+    let (tool, started) = (tool(), tool());
+    ok(&started, &format!("ingest {} --name a", topic.url()));
+    for tool in [&tool, &started] {
+        assert_eq!(run(tool, &line).expect_code(2).expect_stderr("--start group:").stdout, "");
+    }
     assert_eq!(committed(&group, &topic, 1), [Some(4)]);
-    let tool = tool();
     ok(&tool, &format!("{line} --start group:{group}")).expect_stderr("6 new");
     topic.produce(0, 10..11);
     ok(&tool, &line);

@@ -65,6 +65,43 @@ fn a_table_that_is_born_published_gives_its_changes_and_one_that_moves_in_is_cop
 }
 
 #[test]
+fn a_table_that_is_filled_and_published_in_one_transaction_is_copied() {
+    let (db, tool) = behind(Db::new(ITEMS));
+    assert_eq!(ingested(&tool, &db, &[]), "c");
+    for publish in ["ALTER PUBLICATION @ ADD TABLE new", "ALTER TABLE new SET SCHEMA @"] {
+        db.sql(&format!(
+            "BEGIN; CREATE SCHEMA IF NOT EXISTS @_aside; SET search_path = @_aside; CREATE TABLE new (id int PRIMARY KEY);
+             SAVEPOINT s; INSERT INTO new VALUES (1), (2); RELEASE s; {publish}; COMMIT"
+        ));
+        assert_eq!(ingested(&tool, &db, &[]), "rr");
+        db.sql("DROP SCHEMA @_aside CASCADE");
+    }
+}
+
+#[test]
+fn a_table_that_was_unlogged_for_a_while_is_a_possible_gap_and_a_truncate_is_none() {
+    let (db, tool) = behind(Db::new(ITEMS));
+    db.sql("TRUNCATE items");
+    assert_eq!(ingested(&tool, &db, &[]), "ct");
+    assert_eq!(tool.ok(["history", "--json"]).json().as_array().unwrap().len(), 0);
+    db.sql("ALTER TABLE items SET UNLOGGED; INSERT INTO items VALUES (9); ALTER TABLE items SET LOGGED");
+    ingest(&tool, &db, &[]).expect_code(0).expect_stderr("items was rewritten or unlogged");
+}
+
+#[tokio::test]
+async fn a_joining_table_whose_slot_is_dropped_in_mid_copy_is_copied_again() {
+    let (db, job) = (with_a_late_table(), Job::new());
+    job.run_to_end(&db).await;
+    db.sql("ALTER PUBLICATION @ ADD TABLE late");
+    assert_eq!(ops(&job.run(&db, 2).await), "rr");
+    db.drop_slot();
+    let builder = job.following(&db).on_expired(leftoff::OnExpired::Earliest).stop_at_end(true);
+    let mut consumer = builder.start().await.unwrap();
+    assert_eq!(ops(&take(&mut consumer, usize::MAX).await), "trrrrrr");
+    consumer.close().await.unwrap();
+}
+
+#[test]
 fn a_partition_that_is_emptied_leaves_or_joins_with_rows_is_a_possible_gap() {
     let partition = |n| format!("CREATE TABLE p{n} PARTITION OF items FOR VALUES IN ({n})");
     let db =
@@ -91,10 +128,20 @@ fn a_partition_that_is_emptied_leaves_or_joins_with_rows_is_a_possible_gap() {
         (
             &["ALTER TABLE items ATTACH PARTITION p2 FOR VALUES IN (2)"],
             "",
-            Some("p2 was attached with rows"),
+            Some("p2 may have been attached with rows"),
         ),
         (&["DROP TABLE p3"], "", Some("has left")),
         (&["TRUNCATE items"], "t", None),
+        (&["TRUNCATE items", "INSERT INTO items VALUES (1)", "TRUNCATE p1"], "tc", Some("p1 was emptied")),
+        (&[&format!("{}; INSERT INTO items VALUES (5)", partition(5))], "c", None),
+        (&[&*partition(6), "INSERT INTO items VALUES (6)", "TRUNCATE p6"], "c", Some("p6 was emptied")),
+        (&[&*partition(7), "INSERT INTO items VALUES (7)", "DROP TABLE p7"], "c", Some("p7 has come and gone")),
+        (
+            &["BEGIN; CREATE TABLE p8 (LIKE items); SAVEPOINT s; INSERT INTO p8 VALUES (8); RELEASE s;
+               ALTER TABLE items ATTACH PARTITION p8 FOR VALUES IN (8); COMMIT"],
+            "",
+            Some("p8 may have been attached with rows"),
+        ),
     ] {
         let before = gaps();
         changes.iter().for_each(|change| drop(db.sql(change)));

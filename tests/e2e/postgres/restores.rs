@@ -35,6 +35,22 @@ fn a_server_that_is_put_back_and_has_passed_the_checkpoint_again_has_diverged() 
 }
 
 #[test]
+fn a_server_that_is_put_back_to_before_a_reset_is_a_possible_gap() {
+    for target in ["--to-earliest", "--to-latest"] {
+        let mut server = PrivateServer::new(&[]);
+        let (mut db, tool) = behind(Db::at(server.port(), ITEMS));
+        server.back_up();
+        db.add(500);
+        tool.ok(["reset", "job", "--all-splits", target, "--execute"]);
+        ingested(&tool, &db, &[]);
+        server.restore(false);
+        db.add(1);
+        db.sql("CREATE TABLE public.other AS SELECT generate_series(1, 50000)");
+        ingest(&tool, &db, &[]).expect_code(0).expect_stderr("put back to an earlier state");
+    }
+}
+
+#[test]
 fn a_slot_that_is_only_behind_and_a_timeline_that_forks_later_repeat_and_lose_nothing() {
     let mut server = PrivateServer::new(&[]);
     let (mut db, tool) = behind(Db::at(server.port(), ITEMS));

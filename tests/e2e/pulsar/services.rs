@@ -111,6 +111,17 @@ async fn a_subscription_that_the_broker_has_moved_past_unread_messages_is_an_exp
 }
 
 #[test]
+fn a_first_start_leaves_a_subscription_that_another_has_read_alone() {
+    let mut topic = Topic::new(0);
+    topic.put(1);
+    let line = format!("ingest {}?subscription=theirs --name job", topic.url());
+    ok(&tool(), &line);
+    topic.put(1);
+    run(&tool(), &line).expect_code(2).expect_stderr("exists already");
+    assert_eq!(topic.admin("GET", "orders/stats", "")["subscriptions"]["theirs"]["msgBacklog"], 1);
+}
+
+#[test]
 fn a_namespace_that_wants_the_role_in_a_subscription_s_name_is_read_with_a_prefix() {
     let (mut topic, tool) = (Topic::new(0), tool());
     let written = topic.put(2);

@@ -66,6 +66,17 @@ fn starting_at_the_latest_reads_only_what_is_written_later() {
     assert_eq!(bucket.read(&tool), ["new"]);
 }
 
+/// So it is with a multipart upload, which has the time at which it began.
+#[test]
+fn an_object_that_appears_after_the_first_listing_is_read_though_it_is_dated_before_the_start() {
+    let bucket = Bucket::new();
+    let (tool, start) = (bucket.tool(), (Timestamp::now() + Duration::from_secs(3600)).to_string());
+    bucket.put("listed", "old");
+    assert_eq!(bucket.ingest(&tool, &["--start", &start]).expect_code(0).stdout, "");
+    bucket.put("late", "new");
+    assert_eq!(values(&bucket.ingest(&tool, &["--start", &start]).expect_code(0).stdout), ["new"]);
+}
+
 #[test]
 fn resets_and_lag_count_in_bytes_of_text_and_times_pass_over_whole_objects() {
     let bucket = Bucket::new();

@@ -84,6 +84,9 @@ impl Address {
         if path.contains('@') || query.contains('@') {
             return Err(bad("has an @ after a / or ?; write / as %2F, ? as %3F and @ as %40"));
         }
+        if path.to_ascii_lowercase().contains("password=") {
+            return Err(bad("has a password in its path; if that is a name, write its = as %3D"));
+        }
         let (login, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
         let (user, password) = login.split_once(':').map_or((login, None), |(u, p)| (u, Some(p)));
         let hosts = Vec::from_iter(hosts.split(',').map(|host| host.trim().to_owned()));
@@ -123,7 +126,12 @@ impl Address {
     /// `text` as [`parse`](Self::parse) reads it back from a path or a query's value.
     pub fn escape(text: &str) -> String {
         const MARKS: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b'&').add(b'?').add(b'@');
-        utf8_percent_encode(text, MARKS).to_string()
+        let text = utf8_percent_encode(text, MARKS).to_string();
+        if text.to_ascii_lowercase().contains("password=") {
+            text.replace('=', "%3D")
+        } else {
+            text
+        }
     }
 
     /// The same for a user's name.
@@ -141,8 +149,7 @@ pub fn after_hosts(url: &str) -> &str {
 /// name it, and this may hold a password.
 pub fn check_is_path(path: &Path) -> Result<()> {
     let text = path.to_string_lossy().to_ascii_lowercase();
-    let first_part = text.split('/').next().unwrap_or_default();
-    let has_login = first_part.split_once('@').is_some_and(|(login, _)| login.contains(':'));
+    let has_login = text.split('/').any(|part| part.contains('@') && part.contains(':'));
     let is_address =
         has_login || ["://", "password=", "pwd="].iter().any(|mark| text.contains(mark));
     if !is_address || path.exists() {

@@ -27,10 +27,13 @@ impl fmt::Debug for Secret {
     }
 }
 
-/// A client's `text`, without the values of those `settings` whose names say that they are secret.
+/// A client's `text`, without the values of those `settings` whose names say that they are secret, or
+/// that have run into a password's setting.
 pub fn redact(settings: &[(String, String)], text: &str) -> String {
     let is_secret =
         |key: &str| SECRET.iter().any(|part| key.contains(part)) && !key.ends_with(".file");
-    let secrets = settings.iter().filter(|(key, value)| is_secret(key) && !value.is_empty());
+    let secrets = settings.iter().filter(|(key, value)| {
+        (is_secret(key) && !value.is_empty()) || value.contains("password=")
+    });
     secrets.fold(text.to_owned(), |text, (_, secret)| text.replace(secret, "[hidden]"))
 }

@@ -259,11 +259,7 @@ impl Group {
                             == Fate::Same
                 });
             }
-            let is_another_s = |(_, at): &(_, Committed)| !at.is_mirror && at.store.as_ref() != Some(&store);
-            if let Some((partition, _)) = brokers.committed(&name, &new).await?.into_iter().find(is_another_s) {
-                let message = format!("group {name} holds another consumer's offset for {partition}, which a mirror would overwrite");
-                return Err(Error::new(ErrorKind::Held, message));
-            }
+            check_mirror(&brokers, &name, &new, Some(&store)).await?;
             if let Some(answer) = as_member {
                 let what = format!("commit to group {name}");
                 let answer = answer.await.and_then(all_or_failure);
@@ -281,9 +277,7 @@ impl Group {
         match sent {
             Err(error) if error.kind() == ErrorKind::Held => {
                 self.is_given_up = true;
-                return Err(Error::invalid(error.summary()).with_hint(
-                    "mirror to a new group, or take this one over at a first start, with the option `start_at` group:ID",
-                ));
+                return Err(refusal(error));
             }
             Ok(sent) => {
                 self.failures = 0;
@@ -357,5 +351,32 @@ impl Group {
                 return;
             }
         }
+    }
+}
+
+/// An error of the kind `Held` if the group has an offset that neither a mirror nor `store` wrote.
+pub(super) async fn check_mirror(
+    brokers: &Brokers,
+    group: &str,
+    partitions: &[Partition],
+    store: Option<&str>,
+) -> Result<()> {
+    let is_ours =
+        |at: &Committed| at.is_mirror || (store.is_some() && at.store.as_deref() == store);
+    let committed = brokers.committed(group, partitions).await?;
+    let Some((partition, _)) = committed.iter().find(|(_, at)| !is_ours(at)) else { return Ok(()) };
+    let message = format!(
+        "group {group} holds another consumer's offset for {partition}, which a mirror would overwrite"
+    );
+    Err(Error::new(ErrorKind::Held, message))
+}
+
+/// What a person is told of that error.
+pub(super) fn refusal(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::Held => Error::invalid(error.summary()).with_hint(
+            "mirror to a new group, or delete this one; or at a first start, take it over with the option `start_at` group:ID",
+        ),
+        _ => error,
     }
 }

@@ -212,8 +212,9 @@ impl Kafka {
 
     /// A group's offsets win over the store's, so joining one that is ahead would pass over records.
     async fn check_first_join(&self, known: &Known, topics: &Topics) -> Result<()> {
-        let stored = known.url().and_then(|url| Self::from_url(url, &<_>::default()).ok());
-        let joined = stored.as_ref().map_or(self.group_id(), Self::group_id);
+        let Some(url) = known.url() else { return Ok(()) };
+        let stored = Self::from_url(url, &<_>::default()).ok();
+        let joined = stored.as_ref().and_then(Self::group_id);
         let Some(group) = self.group_id().filter(|group| joined != Some(group)) else {
             return Ok(());
         };
@@ -312,6 +313,15 @@ impl Source for Kafka {
         let mut partitions = Vec::from_iter(asked.iter().flatten().cloned());
         partitions.sort();
         partitions.dedup();
+        if let Some(mirror) = &self.settings.groups.mirror_to
+            && !self.has_checked_store.load(Ordering::Relaxed)
+            && !matches!(&at, Target::Group(id) if id == mirror)
+        {
+            // A first start is refused before it is stored, so that another can be chosen.
+            group::check_mirror(self.brokers(), mirror, &partitions, None)
+                .await
+                .map_err(group::refusal)?;
+        }
         let found = match at {
             Target::Earliest | Target::FirstChange => {
                 self.find(&topics, &partitions, Mark::Earliest).await?

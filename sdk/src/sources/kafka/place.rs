@@ -93,8 +93,8 @@ pub(super) struct Committed {
     pub checkpoint: Checkpoint,
     /// The id of the store that wrote it.
     pub store: Option<String>,
-    /// It only shows a lag, and no reader goes on from it. Any other commit of leftoff's has a `+`
-    /// before its count of resets.
+    /// It only shows a lag, and no reader goes on from it. Such a commit has a `+` before its count
+    /// of resets. Format 1's release left that out, so only their own store can tell its mirrors.
     pub is_mirror: bool,
 }
 
@@ -108,7 +108,7 @@ impl Committed {
             ["leftoff", store, resets, identity] => {
                 let checkpoint =
                     checkpoint.with_resets(resets.parse().unwrap_or(0)).with_identity(identity);
-                Self { checkpoint, store: Some(store.into()), is_mirror: !resets.starts_with('+') }
+                Self { checkpoint, store: Some(store.into()), is_mirror: resets.starts_with('+') }
             }
             _ => Self { checkpoint, store: None, is_mirror: false },
         })
@@ -128,7 +128,7 @@ impl Committed {
             epoch: epoch.map_or(-1, |epoch| epoch.number),
             metadata: format!(
                 "leftoff {store} {}{resets} {identity}",
-                if is_mirror { "" } else { "+" }
+                if is_mirror { "+" } else { "" }
             ),
             ..Entry::new(partition, next.try_into().ok()?)
         })
@@ -179,7 +179,7 @@ mod tests {
         assert_eq!(epoch.detail(10), [0, 0, 0, 3]);
         assert_eq!(epoch.detail(11), [0, 0, 0, 3, 0, 0, 0, 0, 0, 0, 0, 10]);
         let checkpoint = Checkpoint::new(Position::Offset(10)).with_identity("c/t").with_resets(2);
-        for (is_mirror, stored) in [(true, "leftoff id 2 c/t"), (false, "leftoff id +2 c/t")] {
+        for (is_mirror, stored) in [(true, "leftoff id +2 c/t"), (false, "leftoff id 2 c/t")] {
             let partition = Partition { topic: "t".into(), number: 0 };
             let entry = Committed::write(&partition, &checkpoint, "id", is_mirror).unwrap();
             let read = Committed::read(&entry).unwrap();

@@ -30,13 +30,20 @@ pub(super) const IS_PUBLISHED: &str = "(coalesce(to_jsonb(p) -> 'attnames' ? att
 const KEY_NAMES: &str = "array(SELECT attname FROM pg_attribute WHERE attrelid = c.oid
     AND attnum = ANY (k.numbers) ORDER BY array_position(k.numbers, attnum))";
 
-/// `tree` has each published table as its own root, and under it each partition, with the
-/// transaction that last attached it or one above it.
+/// Whether `c` was made as a partition, and so never held a row outside. `ATTACH` rewrites the row of
+/// each column, and otherwise one command has written them and those of the system's columns.
+const IS_BORN_ATTACHED: &str = "EXISTS (SELECT FROM pg_attribute u, pg_attribute s
+    WHERE u.attrelid = c.oid AND s.attrelid = c.oid AND s.attnum = -1 AND u.attinhcount > 0
+        AND u.xmin = s.xmin AND u.cmin = s.cmin)";
+
+/// `tree` has each published table as its own root, and under it each partition. It has the transaction
+/// that last attached that or one above it, and the last that did so with `ATTACH`.
 fn tree(publication: &str) -> String {
     format!(
-        "WITH RECURSIVE tree (id, root, attached) AS (
-            SELECT c.oid, c.oid, NULL::xid FROM {PUBLISHED} WHERE p.pubname = {}
-            UNION ALL SELECT c.oid, root, CASE WHEN age(attached) < age(h.xmin) THEN attached ELSE h.xmin END
+        "WITH RECURSIVE tree (id, root, attached, by_hand) AS (
+            SELECT c.oid, c.oid, NULL::xid, NULL::xid FROM {PUBLISHED} WHERE p.pubname = {}
+            UNION ALL SELECT c.oid, root, CASE WHEN age(attached) < age(h.xmin) THEN attached ELSE h.xmin END,
+                CASE WHEN {IS_BORN_ATTACHED} OR age(by_hand) < age(h.xmin) THEN by_hand ELSE h.xmin END
             FROM tree JOIN pg_inherits h ON inhparent = id
             JOIN pg_class c ON c.oid = inhrelid AND relispartition)",
         literal(publication)
@@ -79,46 +86,55 @@ struct Listed {
     relation: Relation,
     /// It was published from the moment that it was made.
     was_born_published: bool,
-    /// Only rows as old as this transaction can be unknown to the stream, if that is certain.
-    published_by: Option<String>,
     may_read: bool,
 }
 
 /// An object with a lower id was made earlier, and a catalog row's `xmin` is the transaction that
 /// last changed it. Where either misleads, a table is copied that need not be.
 fn relations_query(publication: &str, has_schemas: bool) -> String {
-    let schemas = "UNION ALL SELECT up.*, m.oid, m.xmin, d.xmin FROM up JOIN pg_class c ON c.oid = ancestor
+    let schemas = "UNION ALL SELECT up.*, m.oid, true, d.xmin::text || ' ' || d.cmin::text FROM up JOIN pg_class c ON c.oid = ancestor
         JOIN pg_publication_namespace m ON pnnspid = relnamespace JOIN publication p ON p.oid = pnpubid
         LEFT JOIN pg_depend d ON (d.classid, d.objid, d.refclassid)
             = ('pg_class'::regclass, c.oid, 'pg_namespace'::regclass)";
     format!(
-        "{}, publication AS (SELECT oid, xmin, puballtables FROM pg_publication WHERE pubname = {}),
+        "{}, publication AS (SELECT oid, puballtables FROM pg_publication WHERE pubname = {}),
          up (id, ancestor, attached) AS (SELECT id, id, NULL::xid FROM tree WHERE id = root
             UNION ALL SELECT id, inhparent, coalesce(attached, h.xmin) FROM up
             JOIN pg_class c ON c.oid = ancestor AND relispartition JOIN pg_inherits h ON inhrelid = ancestor),
-         ways (id, ancestor, attached, member, added, moved) AS (
-            SELECT up.*, m.oid, m.xmin, NULL::xid FROM up JOIN pg_publication_rel m ON prrelid = ancestor
+         ways (id, ancestor, attached, member, is_wholesale, moved) AS (
+            SELECT up.*, m.oid, false, NULL::text FROM up JOIN pg_publication_rel m ON prrelid = ancestor
                 JOIN publication p ON p.oid = prpubid
-            UNION ALL SELECT up.*, p.oid, p.xmin, NULL FROM up, publication p WHERE puballtables AND id = ancestor
+            UNION ALL SELECT up.*, p.oid, true, NULL FROM up, publication p WHERE puballtables AND id = ancestor
             {}),
          first AS (SELECT DISTINCT ON (id) * FROM ways ORDER BY id, member, id <> ancestor, ancestor)
          SELECT c.oid::int8 AS id, c.oid::regclass::text AS name, nullif(t.root, c.oid)::int8 AS root,
             ('x' || left(md5(CASE WHEN t.root = c.oid THEN concat_ws(' ', member, moved, w.attached)
                 ELSE concat_ws(' ', relfilenode, t.attached) END), 8))::bit(32)::int8 AS stamp,
-            coalesce(is_new AND w.attached IS NULL AND member < c.oid, false) AS was_born_published,
-            CASE WHEN t.root <> c.oid THEN t.attached
-                 WHEN is_new AND coalesce(w.attached = a.xmin, true) AND (member < c.oid OR added = a.xmin)
-                 THEN a.xmin END::text AS published_by,
+            CASE WHEN is_wholesale THEN relfilenode::int8 ELSE 0 END AS file,
+            relfilenode NOT IN (c.oid, 0) AS is_rewritten,
+            c.xmin::text::int8 AS changed_by, t.attached::text::int8 AS attached_by,
+            CASE WHEN t.root <> c.oid THEN {IS_BORN_ATTACHED} AND coalesce(age(by_hand) > age(a.xmin), true)
+                ELSE coalesce(relfilenode IN (c.oid, 0) AND w.attached IS NULL AND member < c.oid
+                    AND coalesce(moved = a.xmin::text || ' ' || a.cmin::text, true), false)
+                END AS was_born_published,
             has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(relnamespace, 'USAGE') AS may_read
          FROM tree t JOIN pg_class c ON c.oid = t.id AND (relkind = 'r' OR t.root = c.oid)
-         JOIN pg_attribute a ON attrelid = c.oid AND attnum = -1 LEFT JOIN first w ON w.id = c.oid,
-         LATERAL (SELECT relfilenode IN (c.oid, 0) AND (w.attached IS NOT NULL OR coalesce(moved = a.xmin, true))
-            AS is_new) birth
+         JOIN pg_attribute a ON attrelid = c.oid AND attnum = -1 LEFT JOIN first w ON w.id = c.oid
          ORDER BY c.oid",
         tree(publication),
         literal(publication),
         if has_schemas { schemas } else { "" }
     )
+}
+
+/// Whether a [`look`] would wait for a lock, such as that of a long `ALTER TABLE`.
+pub(super) async fn is_locked(server: &mut Server<'_>, roster: &Roster) -> Result<bool> {
+    let ids = Vec::from_iter(roster.ids().map(|id| id.to_string())).join(",");
+    let sql = format!(
+        "SELECT EXISTS (SELECT FROM pg_locks JOIN pg_database d ON d.oid = database
+         WHERE datname = current_database() AND mode = 'AccessExclusiveLock' AND relation = ANY ('{{{ids}}}'))"
+    );
+    Ok(server.connection.first(&sql).await? == ["t"])
 }
 
 /// The publication as `server` sees it, beside a `roster` if there is one.
@@ -127,23 +143,27 @@ pub(super) async fn look(server: &mut Server<'_>, roster: Option<&Roster>) -> Re
     let (mut look, connection) =
         (Look { lsn: server.end, ..Look::default() }, &mut server.connection);
     for listed in connection.records::<Listed>(&sql).await? {
-        let Listed { mut relation, was_born_published, published_by, may_read } = listed;
-        let is_new = roster.is_some_and(|roster| !roster.expects(relation.id));
-        relation.brings_rows = match published_by {
-            _ if !is_new || was_born_published => false,
-            Some(xid) if may_read => {
-                let (name, xid) = (&relation.name, literal(&xid));
-                let sql = format!(
-                    "SELECT EXISTS (SELECT FROM {name} WHERE age(xmin) NOT BETWEEN 0 AND age({xid}::xid) - 1)"
-                );
-                connection.first(&sql).await? == ["t"]
-            }
-            _ => true,
-        };
+        let Listed { mut relation, was_born_published, may_read } = listed;
+        if roster.is_some_and(|roster| !roster.expects(relation.id)) && !was_born_published {
+            // A frozen row may be so old that it seems to come from the future.
+            let (name, oldest) = (&relation.name, "ORDER BY age(xmin) < 0 DESC, age(xmin) DESC");
+            let sql = format!(
+                "SELECT CASE WHEN age(xmin) < 0 THEN '0' ELSE xmin::text END FROM {name} {} LIMIT 1",
+                if relation.root.is_some() { oldest } else { "" }
+            );
+            relation.oldest_row = match may_read {
+                true => {
+                    let rows = connection.query(&sql).await?;
+                    rows.first().map(|row| {
+                        row.first().and_then(|xid| xid.text()?.parse().ok()).unwrap_or(0)
+                    })
+                }
+                false => Some(0),
+            };
+        }
         look.relations.push(relation);
     }
-    let is_listed = |id: &u32| look.relations.binary_search_by_key(id, |it| it.id).is_ok();
-    let others = roster.iter().flat_map(|roster| roster.ids()).filter(|id| !is_listed(id));
+    let others = roster.iter().flat_map(|roster| roster.ids()).filter(|id| look.get(*id).is_none());
     let others = Vec::from_iter(others.map(|id| id.to_string())).join(",");
     let sql = format!(
         "SELECT oid::int8, oid::regclass::text FROM pg_class WHERE oid = ANY ('{{{others}}}')"

@@ -277,7 +277,7 @@ mod tests {
             (15, None, 20, true),
             (15, None, 21, false),
         ] {
-            let proof = Proof { timeline: 1, after, last, is_idle: false };
+            let proof = Proof { timeline: 1, after, last, is_idle: false, trusts_run: None };
             let mut decoder = Decoder::new(Place::at(place), u64::MAX, proof, 0);
             let sent = messages().into_iter().filter(|message| match message {
                 Message::Begin { commit_lsn: lsn, .. } => *lsn >= after,

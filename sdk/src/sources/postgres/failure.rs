@@ -60,7 +60,9 @@ fn meaning(code: &str) -> (ErrorKind, Option<&'static str>) {
         ),
         "42704" => (
             NotFound,
-            Some("if the publication is newer than the checkpoint, a reset moves past that"),
+            Some(
+                "check the URL; if a publication is newer than the checkpoint, a reset moves past that",
+            ),
         ),
         "22P02" => (
             InvalidInput,

@@ -1,6 +1,5 @@
 //! From an open stream to the feed, with an eye on the catalog.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tokio::time::{self, Instant};
@@ -11,7 +10,7 @@ use super::event::Op;
 use super::pgoutput::Message;
 use super::place::{Place, Proof, Start};
 use super::reader::Trouble;
-use super::roster::{Look, Roster};
+use super::roster::{Look, Roster, Seen};
 use super::server::Server;
 use super::snapshot::Snapshot;
 use super::stream::Stream;
@@ -38,6 +37,10 @@ pub(super) struct Follower<'a, 's> {
     /// For questions.
     pub server: &'a mut Server<'s>,
     pub keys: &'a mut Keys,
+    pub seen: &'a mut Seen,
+    /// The table that was described since the last change. Before a change to another, it is that
+    /// one's partition.
+    pub described: Option<(u32, String)>,
     pub proof: &'a mut Proof,
     pub roster: &'a mut Roster,
     pub from: Place,
@@ -50,8 +53,6 @@ struct Watch {
     /// The newest. The roster takes it up once the stream has got that far.
     look: Look,
     is_taken_up: bool,
-    /// The tables that have had a truncate event since the roster last took one up.
-    truncated: BTreeSet<u32>,
     looked_at: Instant,
     tables_join: bool,
 }
@@ -77,14 +78,13 @@ impl Follower<'_, '_> {
     pub async fn follow(mut self, end: u64, look: Look) -> Result<Halt, Trouble> {
         let mut decoder = self.decoder(if self.link.is_bounded() { end } else { u64::MAX });
         let (mut sent, mut is_behind) = ((self.from, Instant::now()), true);
-        let (is_taken_up, truncated, tables_join) = Default::default();
-        let mut watch =
-            Watch { look, is_taken_up, truncated, looked_at: Instant::now(), tables_join };
+        let (is_taken_up, tables_join) = Default::default();
+        let mut watch = Watch { look, is_taken_up, looked_at: Instant::now(), tables_join };
         let mut stored = self.feed.start().identity().to_vec();
         loop {
             let (changes, trouble) = self.decode(&mut decoder, Some(&mut watch)).await;
-            let truncates = changes.iter().filter(|change| change.event.op == Op::Truncate);
-            watch.truncated.extend(truncates.map(|change| change.event.table.id));
+            let has_truncate = changes.iter().any(|change| change.event.op == Op::Truncate);
+
             self.send(&decoder, changes, Start::Stream, &mut sent).await?;
             trouble?;
             let next = decoder.next();
@@ -102,12 +102,16 @@ impl Follower<'_, '_> {
                 if decoder.is_done() {
                     return Ok(Halt::AtEnd);
                 }
-                if watch.looked_at.elapsed() >= LOOK_EVERY {
+                // A stop before the next look would leave a truncate's new file unexplained.
+                if watch.looked_at.elapsed() >= LOOK_EVERY || has_truncate {
                     self.stream
                         .during(guard(self.server, self.link, self.feed, self.proof))
                         .await?;
                     watch.looked_at = Instant::now();
-                    if watch.is_taken_up && self.server.end > watch.look.lsn {
+                    if watch.is_taken_up
+                        && self.server.end > watch.look.lsn
+                        && !self.stream.during(catalog::is_locked(self.server, self.roster)).await?
+                    {
                         self.look(&mut watch).await?;
                         continue;
                     }
@@ -145,8 +149,16 @@ impl Follower<'_, '_> {
                         self.look(watch).await?;
                     }
                     self.stream.during(self.keys.mark(self.server, table, *marks_key)).await?;
+                    self.described = Some((table.id, table.name.clone()));
                 }
+                let (is_change, before) = (
+                    matches!(message, Message::Row { .. } | Message::Truncate { .. }),
+                    changes.len(),
+                );
                 decoder.take(message, &mut changes)?;
+                if is_change {
+                    self.note(&changes[before..]);
+                }
                 if let Some(how) = decoder.divergence() {
                     return Err(Trouble::Diverged(how));
                 }
@@ -158,6 +170,19 @@ impl Follower<'_, '_> {
         (changes, trouble)
     }
 
+    /// Notes what the changes of one message say of the catalog.
+    fn note(&mut self, changes: &[Change]) {
+        let mut described = self.described.take().filter(|(id, _)| !self.roster.expects(*id));
+        for Change { event, .. } in changes {
+            let xid = event.origin.xid.unwrap_or(0);
+            if event.op == Op::Truncate {
+                self.seen.truncated.insert(event.table.id, xid);
+            } else if let Some((id, name)) = described.take_if(|(id, _)| *id != event.table.id) {
+                self.seen.written.entry(id).or_insert((name, xid));
+            }
+        }
+    }
+
     async fn look(&mut self, watch: &mut Watch) -> Result<()> {
         let look = async {
             self.server.check_setup().await?;
@@ -165,9 +190,11 @@ impl Follower<'_, '_> {
         };
         let mut look = self.stream.during(look).await?;
         // A partition that has been dropped has no name but the one that it had.
-        let is_listed = |id: u32| look.relations.binary_search_by_key(&id, |it| it.id).is_ok();
-        let gone =
-            watch.look.relations.drain(..).filter(|it| it.root.is_some() && !is_listed(it.id));
+        let gone = watch
+            .look
+            .relations
+            .drain(..)
+            .filter(|it| it.root.is_some() && look.get(it.id).is_none());
         look.unpublished.extend(Vec::from_iter(gone.map(|it| (it.id, it.name))));
         (watch.tables_join, watch.is_taken_up) = (!self.roster.joining(&look).is_empty(), false);
         watch.look = look;
@@ -176,7 +203,9 @@ impl Follower<'_, '_> {
 
     /// `stored` is the identity that the feed has.
     fn take_up(&mut self, watch: &mut Watch, next: Place, stored: &mut Vec<u8>) -> Result<()> {
-        let (roster, gaps) = self.roster.after(&watch.look, &std::mem::take(&mut watch.truncated));
+        let (roster, gaps) = self.roster.after(&watch.look, self.seen);
+        self.seen.written.clear();
+        self.seen.truncated.retain(|id, _| roster.expects(*id));
         let identity = roster.identity(&self.server.identity);
         let checkpoint = Start::Stream(next).proven(*self.proof).with_identity(&identity);
         if !gaps.is_empty() {

@@ -122,6 +122,7 @@ impl Postgres {
         let is_of_log = |identity: &Vec<u8>| roster::log_of(identity) == server.identity.as_bytes();
         let identity = stored.clone().filter(is_of_log).unwrap_or(server.identity.clone().into());
         let slot = server.slot().await?;
+        let confirmed = slot.as_ref().map(|slot| slot.confirmed);
         let start = match (at, slot.filter(|slot| !slot.is_lost)) {
             (Target::Earliest, _) => return Ok(Some(place::beginning(&identity))),
             (Target::FirstChange, None) => return Ok(None),
@@ -140,7 +141,7 @@ impl Postgres {
             (Target::Time(_), _) => return unsupported("Postgres can't find a time in its log"),
             _ => return unsupported("Postgres has no consumer groups"),
         };
-        let proof = Proof::from(start.place(), server.timeline);
+        let proof = server.proof_past(confirmed, start.place());
         Ok(Some(start.proven(proof).with_identity(identity)))
     }
 }

@@ -94,17 +94,26 @@ pub(super) struct Proof {
     pub last: Option<(u32, i64)>,
     /// The checkpoint has moved on since that transaction, so its time says nothing of the lag.
     pub is_idle: bool,
+    /// A reset has passed over the log from the slot to `after`, so no transaction can prove it. It is
+    /// the same log for as long as the server that started at this time runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trusts_run: Option<i64>,
 }
 
 impl Proof {
     /// For a place before which nothing is known.
     pub fn from(place: Place, timeline: u32) -> Self {
-        Self { timeline, after: place.lsn, last: None, is_idle: true }
+        Self { timeline, after: place.lsn, last: None, is_idle: true, trusts_run: None }
+    }
+
+    /// `confirmed` is where the slot is, and `started` when the server did.
+    pub fn is_in_doubt(&self, confirmed: Option<u64>, started: i64) -> bool {
+        self.trusts_run.is_some_and(|run| run != started) && confirmed < Some(self.after)
     }
 
     pub fn in_transaction(commit_lsn: u64, origin: &Origin, timeline: u32) -> Self {
         let last = origin.xid.map(|xid| (xid, origin.time_ms));
-        Self { timeline, after: commit_lsn, last, is_idle: false }
+        Self { timeline, after: commit_lsn, last, is_idle: false, trusts_run: None }
     }
 
     pub fn of(checkpoint: &Checkpoint) -> Option<Self> {
@@ -251,7 +260,8 @@ mod tests {
         let detail = |cursor| Start::Snapshot(Place::at(1), cursor).checkpoint().detail().to_vec();
         assert_eq!(detail(up_to("7".into())), stored);
         assert_eq!(detail(Cursor::START), br#"{"table":0,"copied":"nothing"}"#);
-        let proof = Proof { timeline: 1, after: 2, last: Some((3, 4)), is_idle: false };
+        let proof =
+            Proof { timeline: 1, after: 2, last: Some((3, 4)), is_idle: false, trusts_run: None };
         let stored = Start::Stream(Place::at(3)).proven(proof);
         assert_eq!(
             stored.detail(),

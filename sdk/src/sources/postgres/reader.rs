@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use super::catalog::{self, Keys};
 use super::follower::{Follower, Halt};
 use super::place::{Cursor, Place, Proof, Start};
-use super::roster::{Roster, log_of};
+use super::roster::{Roster, Seen, log_of};
 use super::server::Server;
 use super::settings::Settings;
 use super::slot::{self, Verdict};
@@ -46,7 +46,14 @@ pub(super) async fn serve(settings: &Settings, link: &Link) {
             Command::Stop(_) | Command::Released(_) => {}
         }
     };
-    let mut reader = Reader { settings, link, durable, stream: None, keys: Keys::default() };
+    let mut reader = Reader {
+        settings,
+        link,
+        durable,
+        stream: None,
+        keys: Keys::default(),
+        seen: Seen::default(),
+    };
     let mut next = next_feed().await;
     while let Some(feed) = next {
         next = tokio::select! {
@@ -64,6 +71,7 @@ struct Reader<'a> {
     durable: Durable,
     stream: Option<Stream>,
     keys: Keys,
+    seen: Seen,
 }
 
 impl Reader<'_> {
@@ -102,7 +110,14 @@ impl Reader<'_> {
                      A reset to the earliest takes a new snapshot",
                     self.settings.slot
                 ));
-                feed.expired(Some(earliest.checkpoint()), None);
+                let (mut earliest, stored) = (earliest.checkpoint(), feed.start().identity());
+                if let Some(roster) =
+                    Roster::of(stored).filter(|_| earliest.phase() == Phase::Streaming)
+                {
+                    let log = String::from_utf8_lossy(log_of(stored));
+                    earliest = earliest.with_identity(roster.abandoned().identity(&log));
+                }
+                feed.expired(Some(earliest), None);
             }
         }
     }
@@ -116,7 +131,9 @@ impl Reader<'_> {
                 &server.identity,
             ));
         }
-        if let Some(holder) = judge(&mut server, &start).await?.and_then(|slot| slot.holder) {
+        let slot = judge(&mut server, &start).await?;
+        let confirmed = slot.as_ref().map(|slot| slot.confirmed);
+        if let Some(holder) = slot.and_then(|slot| slot.holder) {
             let slot = &self.settings.slot;
             let message = format!("the slot {slot} is in use by the server's process {holder}");
             let error = Error::new(ErrorKind::Unreachable, message);
@@ -133,7 +150,14 @@ impl Reader<'_> {
             self.link.notice("a position names no row of a snapshot, so it starts anew");
         }
         let timeline = server.timeline;
-        let mut proof = Proof { timeline, ..proof.unwrap_or(Proof::from(start.place(), timeline)) };
+        let mut proof =
+            Proof { timeline, ..proof.unwrap_or(server.proof_past(confirmed, start.place())) };
+        if proof.is_in_doubt(confirmed, server.started) {
+            proof.trusts_run = Some(server.started);
+            let how = "the server has restarted since a reset, and its slot is behind. \
+                       Nothing shows whether it was put back to an earlier state";
+            feed.possible_gap(how, start.proven(proof))?;
+        }
         let mut roster = Roster::of(stored.identity());
         loop {
             start = match start {
@@ -183,13 +207,16 @@ impl Reader<'_> {
         roster: &mut Option<Roster>,
     ) -> Result<Place, Trouble> {
         let is_first = start.takes_any_slot();
+        let mut confirmed = None;
         if is_first {
+            confirmed =
+                server.slot().await?.filter(|slot| !slot.is_lost).map(|slot| slot.confirmed);
             server.ensure_slot().await?;
             *roster = None;
         }
         let mut snapshot = Snapshot::open(again(server).await?, &start, roster.take()).await?;
         if is_first {
-            *proof = Proof::from(snapshot.first_place(), proof.timeline);
+            *proof = server.proof_past(confirmed, snapshot.first_place());
         } else {
             let mut known = snapshot.roster().clone();
             self.open(server, feed, &start, proof, &mut known)
@@ -231,6 +258,8 @@ impl Reader<'_> {
             stream,
             server,
             keys,
+            seen: &mut self.seen,
+            described: None,
             proof,
             roster,
             from: start.place(),

@@ -5,7 +5,7 @@
 //!
 //! The roster is kept in the checkpoint's identity, which unlike its detail is not written again
 //! for each record: the log's ids, a newline, and then each entry as a state's letter, the
-//! relation's id, its stamp and for a partition its root's id, all big-endian.
+//! relation's id, its stamp, and a table's file or a partition's root, all big-endian.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,16 +16,48 @@ use serde::Deserialize;
 const MOST_ENTRIES: usize = 5000;
 
 /// A published table, or a partition that is published as its root.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 pub(super) struct Relation {
     pub id: u32,
     pub name: String,
     pub root: Option<u32>,
     /// It changes when a table is published anew, or a partition is emptied or attached anew.
     pub stamp: u32,
-    /// If it is new to the roster: whether it may hold rows that the stream never had.
+    /// The file of a table that is published with its schema or database, and otherwise 0. Such a
+    /// table may be unlogged for a while, of which a new file is the only trace.
+    pub file: u32,
+    /// It no longer has the file that it was made with.
+    pub is_rewritten: bool,
+    /// The transactions that last changed its row in the catalog, and that attached it.
+    pub changed_by: u32,
+    pub attached_by: Option<u32>,
+    /// If it is new to the roster, and may hold rows that the stream never had: the transaction of
+    /// the oldest, or 0 if that is unknown.
     #[serde(skip)]
-    pub brings_rows: bool,
+    pub oldest_row: Option<u32>,
+}
+
+/// What the stream has shown, which can explain what a [`Look`] finds.
+#[derive(Default)]
+pub(super) struct Seen {
+    /// The transaction of each table's last truncate event.
+    pub truncated: BTreeMap<u32, u32>,
+    /// Of each partition that the roster lacks: its name, and the first transaction that wrote to it.
+    pub written: BTreeMap<u32, (String, u32)>,
+}
+
+impl Seen {
+    fn has_truncate_of(&self, it: &Relation) -> bool {
+        self.truncated.get(&it.root.unwrap_or(it.id)) == Some(&it.changed_by)
+    }
+
+    /// The transaction that attached it may have written before it did so, under a later id too.
+    fn has_rows_of(&self, it: &Relation) -> bool {
+        let Some(oldest) = it.oldest_row else { return true };
+        self.written.get(&it.id).is_some_and(|(_, first)| {
+            oldest > 2 && oldest.wrapping_sub(*first) as i32 >= 0 && Some(*first) != it.attached_by
+        })
+    }
 }
 
 /// The publication at one moment.
@@ -39,8 +71,16 @@ pub(super) struct Look {
 }
 
 impl Look {
+    pub fn get(&self, id: u32) -> Option<&Relation> {
+        self.relations.binary_search_by_key(&id, |it| it.id).ok().map(|at| &self.relations[at])
+    }
+
     fn digest(&self) -> Option<u32> {
-        let all = self.relations.iter().flat_map(|it| [it.id, it.stamp]).flat_map(u32::to_be_bytes);
+        let all = self
+            .relations
+            .iter()
+            .flat_map(|it| [it.id, it.stamp, it.file])
+            .flat_map(u32::to_be_bytes);
         (self.relations.len() + self.unpublished.len() > MOST_ENTRIES)
             .then(|| xxhash_rust::xxh3::xxh3_64(&Vec::from_iter(all)) as u32)
     }
@@ -60,8 +100,9 @@ enum State {
     Digest,
 }
 
+/// Each relation's state, stamp and file.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Roster(BTreeMap<u32, (State, u32)>);
+pub(super) struct Roster(BTreeMap<u32, (State, u32, u32)>);
 
 /// The part of an identity that names the cluster and the database.
 pub(super) fn log_of(identity: &[u8]) -> &[u8] {
@@ -75,23 +116,24 @@ impl Roster {
             (identity.get(log_of(identity).len() + 1..)?, Self::default());
         while let Ok(letter) = bytes.try_get_u8() {
             let (id, stamp) = (bytes.try_get_u32().ok()?, bytes.try_get_u32().ok()?);
+            let mut file = bytes.try_get_u32().ok()?;
             let state = match letter {
                 b'w' => State::Whole,
                 b'p' => State::Pending,
                 b'a' => State::PendingAgain,
                 b'l' => State::Left,
-                b'r' => State::PartitionOf(bytes.try_get_u32().ok()?),
+                b'r' => State::PartitionOf(std::mem::take(&mut file)),
                 b'd' => State::Digest,
                 _ => return None,
             };
-            roster.0.insert(id, (state, stamp));
+            roster.0.insert(id, (state, stamp, file));
         }
         Some(roster)
     }
 
     pub fn identity(&self, log: &str) -> Vec<u8> {
         let mut bytes = format!("{log}\n").into_bytes();
-        for (id, (state, stamp)) in &self.0 {
+        for (id, (state, stamp, file)) in &self.0 {
             let (letter, root) = match *state {
                 State::Whole => (b'w', None),
                 State::Pending => (b'p', None),
@@ -101,7 +143,9 @@ impl Roster {
                 State::Digest => (b'd', None),
             };
             bytes.put_u8(letter);
-            [*id, *stamp].into_iter().chain(root).for_each(|number| bytes.put_u32(number));
+            [*id, *stamp, root.unwrap_or(*file)]
+                .into_iter()
+                .for_each(|number| bytes.put_u32(number));
         }
         bytes
     }
@@ -109,25 +153,34 @@ impl Roster {
     /// Every table of `look` is yet to be copied.
     pub fn pending(look: &Look) -> Self {
         if let Some(digest) = look.digest() {
-            return Self([(0, (State::Digest, digest))].into());
+            return Self([(0, (State::Digest, digest, 0))].into());
         }
-        let entry =
-            |it: &Relation| (it.id, (it.root.map_or(State::Pending, State::PartitionOf), it.stamp));
+        let entry = |it: &Relation| {
+            (it.id, (it.root.map_or(State::Pending, State::PartitionOf), it.stamp, it.file))
+        };
         Self(look.relations.iter().map(entry).collect())
     }
 
     /// The same once its copy has ended, or has been passed over.
-    pub fn copied(mut self) -> Self {
-        let pending = self
-            .0
-            .values_mut()
-            .filter(|(state, _)| matches!(state, State::Pending | State::PendingAgain));
-        pending.for_each(|(state, _)| *state = State::Whole);
+    pub fn copied(self) -> Self {
+        self.with_pending_as(State::Whole)
+    }
+
+    /// The same once its copy can't go on. Those tables are then voided, and copied again.
+    pub fn abandoned(self) -> Self {
+        self.with_pending_as(State::Left)
+    }
+
+    fn with_pending_as(mut self, then: State) -> Self {
+        let states = self.0.values_mut().map(|(state, ..)| state);
+        states
+            .filter(|state| matches!(state, State::Pending | State::PendingAgain))
+            .for_each(|state| *state = then);
         self
     }
 
     fn state(&self, id: u32) -> Option<State> {
-        self.0.get(&id).or(self.0.get(&0)).map(|(state, _)| *state)
+        self.0.get(&id).or(self.0.get(&0)).map(|(state, ..)| *state)
     }
 
     pub fn ids(&self) -> impl Iterator<Item = u32> {
@@ -154,9 +207,9 @@ impl Roster {
     /// The tables that need a copy which is not under way.
     pub fn joining(&self, look: &Look) -> BTreeSet<u32> {
         let joins = |it: &&Relation| match self.0.get(&it.id) {
-            Some((State::Left | State::PartitionOf(_), _)) => true,
-            Some((_, stamp)) => *stamp != it.stamp,
-            None => it.brings_rows,
+            Some((State::Left | State::PartitionOf(_), ..)) => true,
+            Some((_, stamp, _)) => *stamp != it.stamp,
+            None => it.oldest_row.is_some(),
         };
         let tables = look.relations.iter().filter(|it| it.root.is_none());
         let joining = BTreeSet::from_iter(tables.filter(joins).map(|it| it.id));
@@ -167,7 +220,7 @@ impl Roster {
     pub fn admit(&mut self, look: &Look) {
         let joining = self.joining(look);
         self.0.retain(
-            |_, (state, _)| !matches!(state, State::PartitionOf(root) if joining.contains(root)),
+            |_, (state, ..)| !matches!(state, State::PartitionOf(root) if joining.contains(root)),
         );
         for it in look.relations.iter().filter(|it| joining.contains(&it.root.unwrap_or(it.id))) {
             let state = match (it.root, self.state(it.id)) {
@@ -177,13 +230,12 @@ impl Roster {
                 }
                 (None, _) => State::Pending,
             };
-            self.0.insert(it.id, (state, it.stamp));
+            self.0.insert(it.id, (state, it.stamp, it.file));
         }
     }
 
     /// The roster of a `look` in which no table joins, and how rows have come or gone with no event.
-    /// The stream has had a truncate event for each of the roots that are `truncated`.
-    pub fn after(&self, look: &Look, truncated: &BTreeSet<u32>) -> (Self, Vec<String>) {
+    pub fn after(&self, look: &Look, seen: &Seen) -> (Self, Vec<String>) {
         let (mut next, mut gaps) = (Self::pending(look).copied(), Vec::new());
         if self.is_digest(look) {
             let how = format!(
@@ -192,20 +244,31 @@ impl Roster {
             gaps.extend((next != *self).then_some(how));
             return (next, gaps);
         }
-        for Relation { id, name, root, stamp, brings_rows } in &look.relations {
-            let Some(root) = *root else { continue };
-            let how = match self.0.get(id).filter(|(state, _)| *state == State::PartitionOf(root)) {
-                Some((_, was)) if was != stamp && !truncated.contains(&root) => {
-                    "was emptied or rewritten"
-                }
-                None if *brings_rows => "was attached with rows in it",
-                _ => continue,
+        for it in &look.relations {
+            let is_in_place = |state| it.root.is_none_or(|root| state == State::PartitionOf(root));
+            let entry = self.0.get(&it.id).filter(|(state, ..)| is_in_place(*state));
+            let has_new_file = match entry {
+                Some((_, stamp, file)) => (*stamp, *file) != (it.stamp, it.file),
+                None => it.root.is_some() && it.is_rewritten,
             };
-            gaps.push(format!("the partition {name} {how}"));
+            let how = match it.root {
+                Some(_) if !seen.has_rows_of(it) => "may have been attached with rows in it",
+                _ if !has_new_file || seen.has_truncate_of(it) => continue,
+                Some(_) => "was emptied or rewritten",
+                None => "was rewritten or unlogged for a while",
+            };
+            gaps.push(format!(
+                "the {} {} {how}",
+                it.root.map_or("table", |_| "partition"),
+                it.name
+            ));
         }
-        for (id, (state, _)) in &self.0 {
+        let gone =
+            seen.written.iter().filter(|(id, _)| look.get(**id).is_none() && !self.expects(**id));
+        gaps.extend(gone.map(|(_, (name, _))| format!("the partition {name} has come and gone")));
+        for (id, (state, ..)) in &self.0 {
             let root = if let State::PartitionOf(root) = state { Some(*root) } else { None };
-            let table = root.and_then(|root| look.relations.iter().find(|it| it.id == root));
+            let table = root.and_then(|root| look.get(root));
             match (table, look.unpublished.get(id)) {
                 (Some(_), _) if next.state(*id) == Some(*state) => {}
                 (Some(Relation { name: table, .. }), Some(name)) => {
@@ -214,7 +277,7 @@ impl Roster {
                 (Some(Relation { name: table, .. }), None) => {
                     gaps.push(format!("the partition with the id {id} has left {table}"))
                 }
-                (None, Some(_)) if root.is_none() => drop(next.0.insert(*id, (State::Left, 0))),
+                (None, Some(_)) if root.is_none() => drop(next.0.insert(*id, (State::Left, 0, 0))),
                 (None, _) => {}
             }
         }
@@ -232,7 +295,7 @@ mod tests {
             name: format!("t{id}"),
             root,
             stamp,
-            brings_rows: true,
+            ..Relation::default()
         };
         Look { relations: relations.into_iter().map(relation).collect(), ..Look::default() }
     }
@@ -240,7 +303,7 @@ mod tests {
     #[test]
     fn the_stored_bytes_stay_as_they_are() {
         let roster = Roster::pending(&look([(1, None, 2), (3, Some(1), 10)]));
-        let stored = b"7/5\np\0\0\0\x01\0\0\0\x02r\0\0\0\x03\0\0\0\x0a\0\0\0\x01";
+        let stored = b"7/5\np\0\0\0\x01\0\0\0\x02\0\0\0\0r\0\0\0\x03\0\0\0\x0a\0\0\0\x01";
         assert_eq!((&roster.identity("7/5")[..], log_of(stored)), (&stored[..], &b"7/5"[..]));
         assert_eq!((Roster::of(stored), Roster::of(b"7/5")), (Some(roster), None));
     }
@@ -252,7 +315,7 @@ mod tests {
         assert!(largest.identity(&"9".repeat(40)).len() <= crate::limits::OPAQUE_BYTES);
         let larger = Roster::pending(&of(6000));
         assert!(larger.is_pending(17) && larger.joining(&look([(1, None, 0)])).is_empty());
-        let gaps = [6000, 6001].map(|count| larger.after(&of(count), &BTreeSet::new()).1.len());
+        let gaps = [6000, 6001].map(|count| larger.after(&of(count), &Seen::default()).1.len());
         assert_eq!(gaps, [0, 1]);
     }
 }

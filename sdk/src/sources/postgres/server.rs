@@ -8,7 +8,7 @@ use super::catalog;
 use super::connection::{Connection, literal, quoted};
 use super::failure::{garbled, unreachable};
 use super::login;
-use super::place::{lsn_text, parse_lsn};
+use super::place::{Place, Proof, lsn_text, parse_lsn};
 use super::settings::Settings;
 use super::slot::Slot;
 use crate::{Error, ErrorKind, Result};
@@ -28,6 +28,8 @@ pub(super) struct Server<'a> {
     /// Its `wal_sender_timeout`, or zero if it has none.
     pub timeout: Duration,
     pub version: u32,
+    /// In microseconds since 1970.
+    pub started: i64,
     is_standby: bool,
     is_read_only: bool,
 }
@@ -68,9 +70,10 @@ impl<'a> Server<'a> {
         let mut connection = login::connect(settings, host).await?;
         let sql = "SELECT oid, (SELECT setting FROM pg_settings WHERE name = 'wal_sender_timeout'),
                           current_setting('server_version_num'), pg_is_in_recovery(),
-                          current_setting('transaction_read_only')
+                          current_setting('transaction_read_only'),
+                          (extract(epoch FROM pg_postmaster_start_time()) * 1e6)::int8
                    FROM pg_database WHERE datname = current_database()";
-        let [database, timeout_ms, version, is_standby, is_read_only] =
+        let [database, timeout_ms, version, is_standby, is_read_only, started] =
             connection.first(sql).await?;
         let (timeout_ms, version) =
             timeout_ms.parse().ok().zip(version.parse().ok()).ok_or_else(garbled)?;
@@ -84,6 +87,7 @@ impl<'a> Server<'a> {
             end,
             timeout: Duration::from_millis(timeout_ms),
             version,
+            started: started.parse().map_err(|_| garbled())?,
             is_standby: is_standby == "t",
             is_read_only: is_read_only == "on",
         })
@@ -92,6 +96,12 @@ impl<'a> Server<'a> {
     pub async fn refresh(&mut self) -> Result<()> {
         (_, self.timeline, self.end) = identify(&mut self.connection).await?;
         Ok(())
+    }
+
+    /// The proof for a place that was reached without reading, past a slot that is at `confirmed`.
+    pub fn proof_past(&self, confirmed: Option<u64>, place: Place) -> Proof {
+        let trusts_run = confirmed.filter(|confirmed| *confirmed < place.lsn).map(|_| self.started);
+        Proof { trusts_run, ..Proof::from(place, self.timeline) }
     }
 
     /// How the server's log has left `timeline` before `lsn`, if it has.

@@ -80,6 +80,25 @@ impl Hold {
         })
     }
 
+    /// Refuses a subscription that has acked an entry which is still there, before a first start.
+    /// Nothing tells one that has not from one that attaching has just made.
+    pub async fn check_is_new(&self, split: &SplitId) -> Result<()> {
+        let acked = match self.tell(split).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            mark => mark?.as_ref().and_then(EntryId::of),
+        };
+        let Some(acked) = acked else { return Ok(()) };
+        if super::locate::oldest(&self.cluster, split).await?.is_none_or(|oldest| oldest.id > acked)
+        {
+            return Ok(());
+        }
+        let message = format!(
+            "the subscription {} exists already, and its reader would lose messages",
+            self.name
+        );
+        Err(Error::invalid(message).with_hint("name a new subscription, or delete that one"))
+    }
+
     /// Runs until an error that trying again won't cure.
     pub async fn keep_up(&self) -> Error {
         loop {

@@ -135,6 +135,14 @@ impl Source for Pulsar {
                 .with_split(id)
                 .with_remedy(Remedy::UseAnotherName));
         }
+        if let Some(name) = self.settings.subscription.as_ref().filter(|_| known.iter().len() == 0)
+        {
+            for some in Vec::from_iter(&splits).chunks(AT_ONCE) {
+                let hold = Hold::new(self.cluster().await?, name);
+                try_join_all(Vec::from_iter(some.iter().map(|split| hold.check_is_new(split))))
+                    .await?;
+            }
+        }
         Ok(splits.into_iter().map(SplitInfo::new).collect())
     }
 

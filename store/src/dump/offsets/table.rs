@@ -65,7 +65,7 @@ pub(super) fn read(text: &str, found: &mut Collector<'_>) -> Result<Format> {
             continue;
         }
         // `rpk group describe` puts a few facts about each group above its table.
-        if let ("GROUP", name) = row.text.split_once([' ', '\t']).unwrap_or_default()
+        if let ("GROUP", name) = row.text.trim_start().split_once([' ', '\t']).unwrap_or_default()
             && first_header.is_some()
             && !is_plain_row(&row)
         {
