@@ -33,8 +33,8 @@ const IDS_HOLD_FOR: Duration = Duration::from_millis(400);
 /// Re-creating a topic stops its messages for a while. So those that come after a pause this long
 /// wait for ids that were asked for later than they came.
 const QUIET: Duration = Duration::from_millis(25);
-/// After taking less than this, the next check waits until the last is [`IDS_HOLD_FOR`] old. A
-/// trickle would otherwise cost a request for each record.
+/// If a check has let through something but less than this, the next waits until it is
+/// [`IDS_HOLD_FOR`] old. A trickle would otherwise cost a request for each record.
 const TRICKLE_BYTES: usize = 8 << 10;
 /// How often the ends are read, which also finds new partitions and outages.
 const PROBE_EVERY: Duration = Duration::from_secs(2);
@@ -93,7 +93,8 @@ struct Reader {
     ids_hold_until: Instant,
     id_check_at: Instant,
     id_checked_at: Instant,
-    is_trickle: bool,
+    /// Roughly the bytes taken since then.
+    taken: usize,
     probe_at: Instant,
     probed_at: Instant,
     partition_count: usize,
@@ -132,7 +133,7 @@ impl Reader {
             ids_hold_until: now,
             id_check_at: now,
             id_checked_at: now,
-            is_trickle: false,
+            taken: 0,
             probe_at: now + PROBE_EVERY,
             probed_at: now,
             partition_count: 0,
@@ -234,7 +235,8 @@ impl Reader {
     }
 
     fn next_id_check(&self) -> Instant {
-        self.id_check_at.max(self.id_checked_at + IDS_HOLD_FOR * u32::from(self.is_trickle))
+        let is_trickle = (1..TRICKLE_BYTES).contains(&self.taken);
+        self.id_check_at.max(self.id_checked_at + IDS_HOLD_FOR * u32::from(is_trickle))
     }
 
     /// Asks the questions that are due.
@@ -250,7 +252,7 @@ impl Reader {
             }
         }
         if has_work && self.id_check.is_empty() && now >= self.next_id_check() {
-            (self.id_checked_at, self.id_check_at) = (now, now + IDS_HOLD_FOR / 2);
+            (self.id_checked_at, self.id_check_at, self.taken) = (now, now + IDS_HOLD_FOR / 2, 0);
             let brokers = self.brokers.clone();
             self.id_check.spawn(async move { brokers.topics().await });
         }
@@ -418,7 +420,7 @@ impl Reader {
         }
         let count = messages.len();
         drop(messages);
-        self.is_trickle = bytes + count * 32 < TRICKLE_BYTES;
+        self.taken += bytes + count * 32;
         for ((partition, Cursor { feed, sent, .. }), trouble) in ended {
             self.fetcher.stop(&partition);
             match trouble {

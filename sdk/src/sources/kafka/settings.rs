@@ -10,6 +10,7 @@ use crate::source::kit::redact;
 use crate::{Error, ErrorKind, Remedy, Result};
 
 const UNPACK_LIMIT: &str = "receive.message.max.bytes";
+const RECONNECT_PAUSE: &str = "reconnect.backoff.ms";
 
 /// Settings that the user may change.
 const DEFAULTS: [(&str, &str); 9] = [
@@ -131,7 +132,16 @@ impl Settings {
         // The library wants room in a fetch for a message, whose limit is otherwise a producer's.
         let [fetch, message] =
             [bytes, bytes.clamp(1000, 1_000_000)].map(|bytes| bytes.max(1000).to_string());
-        self.config_with(None, &[("fetch.max.bytes", &fetch), ("message.max.bytes", &message)])
+        // A new client waits for half of this before it turns to a leader, and each size takes one.
+        let pause = self.number(RECONNECT_PAUSE).unwrap_or(22).to_string();
+        self.config_with(
+            None,
+            &[
+                ("fetch.max.bytes", &fetch),
+                ("message.max.bytes", &message),
+                (RECONNECT_PAUSE, &pause),
+            ],
+        )
     }
 
     fn number(&self, key: &str) -> Option<u64> {
