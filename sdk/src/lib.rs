@@ -13,6 +13,7 @@
 
 pub mod conformance;
 mod consumer;
+mod disk;
 mod errors;
 #[cfg(feature = "kafka")]
 mod kafka_client;
@@ -24,7 +25,9 @@ pub mod sink;
 pub mod sinks;
 pub mod source;
 pub mod sources;
+pub mod spool;
 mod telemetry;
+mod threads;
 pub mod units;
 
 pub use consumer::{
@@ -32,7 +35,7 @@ pub use consumer::{
     IntoIter, Monitor, OnExpired, OwnedRecord, Records, SplitProgress, Start, Until, Workers,
 };
 pub use leftoff_store::*;
-pub use pipeline::{Pipeline, PipelineHandle};
+pub use pipeline::{Job, Pipeline, PipelineHandle, PipelineHealth, Pipelines};
 pub use record::{Iter, Record};
 pub use sink::Sink;
 pub use source::Source;

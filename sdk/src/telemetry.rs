@@ -5,7 +5,7 @@ use std::time::Duration;
 use metrics::{Counter, Gauge, Histogram, Unit};
 
 use crate::record::Slice;
-use crate::{Checkpoint, Event, Position, SplitId};
+use crate::{Checkpoint, Error, Event, Position, SplitId};
 
 pub(crate) struct Meters {
     source: String,
@@ -120,6 +120,13 @@ fn distance(from: &Position, to: &Position) -> u64 {
     to.offset().zip(from.offset()).map_or(0, |(to, from)| to.saturating_sub(from))
 }
 
+/// Logs an error with its way out, and `then` after its summary.
+pub(crate) fn log_error(source: &str, error: &Error, then: &str) {
+    // A subscriber can downcast the field, to word the remedies in its own way.
+    let whole: &(dyn std::error::Error + 'static) = error;
+    tracing::error!(source, error = whole, hint = error.hint(), "{}{then}", error.summary());
+}
+
 pub(crate) fn report(source: &str, meters: &Meters, event: &Event) {
     match event {
         Event::Batch(_) => {}
@@ -149,11 +156,7 @@ pub(crate) fn report(source: &str, meters: &Meters, event: &Event) {
             meters.possible_gaps.increment(1);
             tracing::warn!(source, ?split, "possible gap at {at}: {reason}");
         }
-        Event::Held { error } => {
-            // A subscriber can downcast the field, to word the remedies in its own way.
-            let whole: &(dyn std::error::Error + 'static) = error;
-            tracing::error!(source, error = whole, hint = error.hint(), "{}", error.summary());
-        }
+        Event::Held { error } => log_error(source, error, ""),
         Event::MonitorFailed { consecutive, error } => {
             tracing::warn!(source, consecutive, "a check failed: {}", error.summary());
         }

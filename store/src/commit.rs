@@ -9,7 +9,8 @@ use crate::model::{AckedRanges, Author, Edit, Listing, SplitRow, check_url, ids}
 use crate::plan::who;
 use crate::tables::{SourceRows, SplitChanges};
 use crate::{
-    AckedRange, Checkpoint, Error, HistoryKind, Inherit, Lease, Next, Result, SplitId, limits,
+    AckedRange, Checkpoint, Error, HistoryKind, Inherit, Lease, Next, Result, SourceStore, SplitId,
+    limits,
 };
 
 /// Changes to one source that take effect together or not at all, in the order given.
@@ -53,6 +54,8 @@ enum Step {
     Seekable(bool),
     Started,
     Heartbeat,
+    /// With the number of its open store.
+    Elsewhere(usize, Arc<str>, Box<Commit>),
 }
 
 impl Commit {
@@ -286,9 +289,35 @@ impl Commit {
         self.step(Step::Heartbeat)
     }
 
+    /// Carries a commit to another `source` of the same store, so that both take effect or neither.
+    ///
+    /// ```
+    /// use leftoff_store::{Commit, Store};
+    ///
+    /// let store = Store::in_memory()?;
+    /// let (orders, totals) = (store.source("orders")?, store.source("totals")?);
+    /// orders.commit(Commit::new().put("last", "7").and_in(&totals, Commit::new().put("sum", "9")))?;
+    /// assert_eq!(totals.get("sum")?, Some(b"9".to_vec()));
+    /// # Ok::<(), leftoff_store::Error>(())
+    /// ```
+    pub fn and_in(mut self, source: &SourceStore, commit: Self) -> Self {
+        if commit.is_empty() {
+            return self;
+        }
+        self.state_bytes = self.state_bytes.saturating_add(commit.state_bytes);
+        self.step(Step::Elsewhere(source.shared.number, source.name.clone(), Box::new(commit)))
+    }
+
     /// Checks what can be checked before queueing.
     pub(crate) fn check(&self, store: usize, source: &str) -> Result<()> {
         limits::check("the state of a commit", self.state_bytes, limits::COMMIT_STATE_BYTES)?;
+        self.others.iter().try_for_each(|(_, step)| match step {
+            Step::Elsewhere(owner, name, commit) if *owner == store => commit.check(store, name),
+            Step::Elsewhere(_, name, _) => {
+                Err(Error::invalid(format!("the source {name:?} is not from this open store")))
+            }
+            _ => Ok(()),
+        })?;
         let others = self.others.iter().filter_map(|(_, step)| match step {
             Step::Acked(cell, _) | Step::Finish(cell) | Step::Skip(cell, ..) => Some(cell),
             _ => None,
@@ -366,6 +395,7 @@ impl Runner<'_, '_> {
             Step::Seekable(seeks) => tables.update_source(source, |info| info.cannot_seek = !seeks),
             Step::Started => tables.update_source(source, |info| info.started = true),
             Step::Heartbeat => tables.put(keys::heartbeat(source), &now_ms),
+            Step::Elsewhere(_, source, commit) => commit.run(self.transaction, &source),
         }
     }
 

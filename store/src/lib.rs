@@ -38,6 +38,7 @@ mod remedy;
 mod sim;
 mod snapshot;
 mod source;
+pub mod spooled;
 mod store;
 mod tables;
 mod upgrade;

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::RangeBounds;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use crate::disk::keys;
 use crate::engine::{Cell, Shared, Transaction};
@@ -75,6 +76,22 @@ impl SourceStore {
         commit.check(self.shared.number, &self.name)?;
         let name = self.name.clone();
         self.shared.commit(move |transaction| commit.run(transaction, &name))
+    }
+
+    /// Proves that the store can be written. If another source has done so within `lately`, that
+    /// counts, so many idle sources cost one write.
+    ///
+    /// # Errors
+    /// As [`commit`](Self::commit).
+    pub fn heartbeat(&self, lately: Duration) -> Result<()> {
+        let mut last = self.shared.heartbeat.lock();
+        if last.as_ref().is_some_and(|(name, at)| *name != self.name && at.elapsed() < lately) {
+            return Ok(());
+        }
+        *last = None;
+        self.commit(Commit::new().heartbeat())?;
+        *last = Some((self.name.clone(), Instant::now()));
+        Ok(())
     }
 
     /// Records that `parent` splits into `children`. See [`Commit::lineage`].

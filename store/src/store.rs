@@ -179,6 +179,12 @@ impl Store {
         Ok(SourceStore { shared: self.shared.clone(), name: name.into() })
     }
 
+    /// Sets what the control socket answers to [`Admin::report`](crate::Admin::report). `report` must
+    /// not block, nor hold a handle of this store, which would then never close.
+    pub fn report_with(&self, report: impl Fn() -> Option<String> + Send + Sync + 'static) {
+        *self.shared.report.lock() = Some(Arc::new(report));
+    }
+
     /// The whole store as it is now. Commits go on meanwhile, and it does not see them.
     pub fn snapshot(&self) -> Result<Snapshot> {
         Ok(Snapshot::new(self.shared.freeze()?, self.shared.clone()))

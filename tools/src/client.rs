@@ -2,34 +2,40 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use leftoff::sources::UrlOptions;
 use leftoff::{Error, Result};
 use tokio::runtime::{Builder, Runtime};
 
+use crate::remedy::spelled;
+
 const MOST_FILE_BYTES: u64 = 1 << 20;
+pub(crate) const BYTE_ORDER_MARK: char = '\u{feff}';
 
 /// `-X` and `-F`, as kcat takes them. They are checked here and not by clap, whose errors would
 /// repeat a password.
 #[derive(Default, clap::Args)]
 pub(crate) struct ClientSettings {
     /// A setting for the source's client, such as security.protocol=ssl. Never stored
-    #[arg(short = 'X', value_name = "KEY=VALUE")]
+    #[arg(short = 'X', long = "setting", value_name = "KEY=VALUE")]
     settings: Vec<String>,
 
     /// A file of client settings, one KEY=VALUE a line. -X wins over it
-    #[arg(short = 'F', value_name = "FILE")]
+    #[arg(short = 'F', long = "settings", value_name = "FILE")]
     settings_file: Option<PathBuf>,
 }
 
 impl ClientSettings {
     /// The file's settings and then those of `-X`. The last one given for a key wins.
     pub fn options(&self) -> Result<UrlOptions> {
-        let pairs =
-            settings(self.settings_file.as_deref(), &self.settings, ["-F", "-X"])?.into_iter();
+        let pairs = self.pairs()?.into_iter();
         Ok(pairs.fold(UrlOptions::new(), |options, (key, value)| options.set(key, value)))
+    }
+
+    pub fn pairs(&self) -> Result<Vec<(String, String)>> {
+        settings(self.settings_file.as_deref(), &self.settings, ["-F", "-X"])
     }
 }
 
@@ -39,7 +45,8 @@ pub(crate) fn settings(
     flags: &[String],
     names: [&str; 2],
 ) -> Result<Vec<(String, String)>> {
-    let text = file.map(read).transpose()?.unwrap_or_default();
+    let text =
+        file.map(|file| read_text(file, "the settings file")).transpose()?.unwrap_or_default();
     Ok(pairs(&text, flags, names)?
         .into_iter()
         .map(|(key, value)| (key.into(), value.into()))
@@ -51,7 +58,7 @@ fn pairs<'a>(
     flags: &'a [String],
     [file_flag, flag]: [&str; 2],
 ) -> Result<Vec<(&'a str, &'a str)>> {
-    let mut pairs = Vec::new();
+    let (mut pairs, file_flag, flag) = (Vec::new(), spelled(file_flag), spelled(flag));
     let mut add = |setting: &'a str, place: fmt::Arguments<'_>| {
         let (key, value) = pair(setting).ok_or_else(|| {
             Error::invalid(format!("{place} is not KEY=VALUE"))
@@ -61,7 +68,7 @@ fn pairs<'a>(
         pairs.push((key, value));
         Ok::<_, Error>(())
     };
-    for (number, line) in (1..).zip(file.trim_start_matches('\u{feff}').lines()) {
+    for (number, line) in (1..).zip(file.trim_start_matches(BYTE_ORDER_MARK).lines()) {
         if !(line.trim().is_empty() || line.trim_start().starts_with('#')) {
             add(line, format_args!("line {number} of the {file_flag} file"))?;
         }
@@ -79,16 +86,19 @@ fn pair(setting: &str) -> Option<(&str, &str)> {
     (!key.is_empty() && key.chars().all(in_key)).then_some((key, value.trim()))
 }
 
-fn read(path: &Path) -> Result<String> {
+/// Reads a small file that a person has written. `what` says what it is, for an error.
+pub(crate) fn read_text(path: &Path, what: &str) -> Result<String> {
     let (shown, mut text) = (path.display(), String::new());
     let read =
         File::open(path).and_then(|file| file.take(MOST_FILE_BYTES + 1).read_to_string(&mut text));
     match read {
         Ok(bytes) if bytes as u64 <= MOST_FILE_BYTES => Ok(text),
-        Ok(_) => Err(Error::invalid(format!("the settings file {shown} is over 1 MiB"))),
-        Err(cause) => {
-            Err(Error::invalid(format!("can't read the settings file {shown}")).with_cause(cause))
+        Ok(_) => Err(Error::invalid(format!("{what} {shown} is over 1 MiB"))),
+        Err(cause) if cause.kind() == io::ErrorKind::InvalidData => {
+            Err(Error::invalid(format!("{what} {shown} is not UTF-8 text, or is over 1 MiB"))
+                .with_hint("save it as UTF-8, not as UTF-16 or in a code page"))
         }
+        Err(cause) => Err(Error::invalid(format!("can't read {what} {shown}")).with_cause(cause)),
     }
 }
 

@@ -3,6 +3,7 @@
 pub(crate) const LEFTOFF: &str = "\
 Examples:
   leftoff ingest 'logs/*.log' --name app --out app.jsonl
+  leftoff run leftoff.toml
   leftoff status app --lag
   leftoff reset app --all-splits --to-earliest --execute
 
@@ -29,6 +30,7 @@ Examples:
   leftoff ingest kafka://broker:9093/orders --name orders -F client.properties
   leftoff ingest 'logs/*.log' --name app --out 'dir:archive?compress=zstd&keep=10GiB' --follow
   leftoff ingest 'logs/*.log' --name app --out kafka://hub:9092/edge-logs --follow
+  leftoff ingest 'pods/*/*/*.log' --container --name pods --spool 2GiB --out kafka://hub:9092/pods --follow
   leftoff ingest 'logs/*.log' --name app --out 'sqlite:logs.db?table=app'
   leftoff ingest 'logs/*.log' --name app --exec 'curl -fsS --data-binary @- https://hub/in'
   leftoff ingest 'gen:?splits=2&records=5' --name demo --format raw
@@ -43,10 +45,29 @@ Other URLs, each with the cargo feature of its name:
   pulsar://host:6650/tenant/namespace/topic
   s3://bucket/prefix";
 
+pub(crate) const RUN: &str = "\
+Examples:
+  leftoff run /etc/leftoff/leftoff.toml
+  leftoff run leftoff.toml --check
+  leftoff run leftoff.toml --once
+
+A config file, whose paths are relative to itself:
+  store = \"state\"
+  listen = \"127.0.0.1:9464\"
+
+  [pipeline.app]
+  url = \"logs/*.log\"
+  multiline = '^\\d{4}-'
+  spool = \"2GiB\"
+  out = \"kafka://hub:9092/edge-logs\"
+
+Each long flag of `leftoff ingest` is a pipeline's key. SIGHUP reads the file again.";
+
 pub(crate) const STATUS: &str = "\
 Examples:
   leftoff status
   leftoff status orders --lag --watch
+  leftoff status --max-lag 5m
   leftoff status --json";
 
 pub(crate) const LINEAGE: &str = "\

@@ -5,7 +5,9 @@ mod allocator;
 mod bar;
 mod client;
 mod commands;
+mod health;
 mod help;
+mod job;
 mod locate;
 mod logging;
 mod natural;
@@ -13,6 +15,7 @@ mod output;
 mod parse;
 mod preview;
 mod remedy;
+mod service;
 mod table;
 
 use std::path::PathBuf;
@@ -44,13 +47,16 @@ pub fn main() -> ExitCode {
     let matches = Arguments::command().get_matches();
     let Arguments { store, verbosity, command } =
         Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    if matches.value_source("store") == Some(ValueSource::CommandLine) {
+    let store_source = matches.value_source("store");
+    if store_source == Some(ValueSource::CommandLine)
+        && !matches!(command, commands::Command::Run(_))
+    {
         remedy::suggest_store(&store);
     }
     let given = |id| matches.subcommand()?.1.try_get_one::<String>(id).ok()?;
     given("name").or(given("source")).inspect(|source| remedy::suggest_source(source));
     verbosity.install();
-    match command.run(&store) {
+    match command.run(&store, store_source) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => output::report(&error),
     }

@@ -65,6 +65,9 @@ impl Lines {
         event.record(&mut fields);
         let Fields { message, others, source, error, hint } = fields;
         let mut message = remedy::with_flags(&message);
+        if let Some(source) = source.as_ref().filter(|_| remedy::is_in_config()) {
+            message = format!("{source}: {message}");
+        }
         if !others.is_empty() {
             let _ = write!(message, " ({})", others.join(", "));
         }
@@ -117,8 +120,7 @@ impl Visit for Fields {
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
         match field.name() {
             "message" => self.message = format!("{value:?}"),
-            // A command reads one source, which its user has just named.
-            "source" => {}
+            "source" => self.source = Some(format!("{value:?}")),
             name => self.others.push(format!("{name}={value:?}")),
         }
     }

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 
 use std::process::ExitCode;
 
-use leftoff::{Error, ErrorKind, Result};
+use leftoff::{Error, ErrorKind, PipelineHandle, Result};
 use tracing::Level;
 
 use crate::remedy;
@@ -65,6 +65,15 @@ pub(crate) fn is_closed_pipe(error: &Error) -> bool {
 /// An error that has been logged already, and now only decides the exit code.
 pub(crate) fn shown(error: Error) -> Error {
     error.with_cause(Shown)
+}
+
+/// What a source holds was logged when it was found.
+pub(crate) fn shown_if_held(error: Error, pipeline: &PipelineHandle) -> Error {
+    if pipeline.consumer().is_some_and(|consumer| consumer.is_held(&error)) {
+        shown(error)
+    } else {
+        error
+    }
 }
 
 pub(crate) fn was_shown(error: &Error) -> bool {

@@ -3,6 +3,7 @@
 
 use std::path::Path;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use leftoff::{Error, ErrorKind, Remedy, ResetTo, SplitId};
 
@@ -10,21 +11,24 @@ use crate::output::plain;
 
 static STORE_FLAG: OnceLock<String> = OnceLock::new();
 static SOURCE: OnceLock<String> = OnceLock::new();
+static IS_IN_CONFIG: AtomicBool = AtomicBool::new(false);
 
 /// The most splits that a suggested command gives up.
 const MOST_SPLITS: usize = 10;
 
 /// Each option that a library's text may name, as "the option `NAME`", and its flag.
-const FLAGS: [(&str, &str); 15] = [
+const FLAGS: [(&str, &str); 17] = [
     ("allow_skip", "--allow-skip"),
     ("also", "a second path"),
     ("complete", "--complete"),
+    ("container", "--container"),
     ("edited", "--edited"),
     ("exclude", "--exclude"),
     ("format", "--format"),
     ("group", "--group"),
     ("last_read", "--last-read"),
     ("mirror_to", "--mirror-to"),
+    ("multiline", "--multiline"),
     ("on_expired", "--on-expired"),
     ("replace", "--replace"),
     ("set", "-X"),
@@ -43,6 +47,45 @@ pub(crate) fn suggest_source(source: &str) {
     SOURCE.get_or_init(|| source.into());
 }
 
+/// From now on, settings are worded as the keys of a config file, and logs name their pipeline.
+pub(crate) fn suggest_keys() {
+    IS_IN_CONFIG.store(true, Ordering::Relaxed);
+}
+
+pub(crate) fn is_in_config() -> bool {
+    IS_IN_CONFIG.load(Ordering::Relaxed)
+}
+
+/// One of `ingest`'s flags as the user gives it: as it is, or as a key.
+pub(crate) fn spelled(flag: &str) -> String {
+    match flag.strip_prefix('-').filter(|_| is_in_config()) {
+        None => flag.into(),
+        Some(_) => format!("`{}`", key_of(flag)),
+    }
+}
+
+fn key_of(flag: &str) -> &str {
+    match flag {
+        "-X" => "setting",
+        "-F" => "settings",
+        "--metrics" => "listen",
+        flag => flag.trim_start_matches('-'),
+    }
+}
+
+/// How to give a pipeline a flag with its value.
+fn with_option(name: &str, value: &str) -> String {
+    match is_in_config() {
+        true => format!(
+            "add {} = {} to the pipeline, and reload",
+            key_of(name),
+            serde_json::json!(value)
+        ),
+        false if name == "-X" => format!("leftoff ingest … -X {value}"),
+        false => format!("leftoff ingest … {}", flag(name, value)),
+    }
+}
+
 /// The start of a command line that is aimed at the store in use.
 pub(crate) fn command(verb: &str) -> String {
     match STORE_FLAG.get() {
@@ -53,7 +96,8 @@ pub(crate) fn command(verb: &str) -> String {
 
 /// A library's text, with a flag in place of each option that it names.
 pub(crate) fn with_flags(text: &str) -> String {
-    let reword = |text: String, (name, flag)| text.replace(&format!("the option `{name}`"), flag);
+    let reword =
+        |text: String, (name, flag)| text.replace(&format!("the option `{name}`"), &spelled(flag));
     if text.contains("the option `") {
         FLAGS.into_iter().fold(text.into(), reword)
     } else {
@@ -109,7 +153,7 @@ impl Wording<'_> {
             ),
             Remedy::AcceptGaps => (
                 if self.error.remedies().len() > 1 { "always" } else { "record the gap and go on" },
-                "leftoff ingest … --on-expired earliest".into(),
+                with_option("--on-expired", "earliest"),
             ),
             Remedy::SkipRejected => (
                 if self.error.remedies().len() > 1 {
@@ -117,7 +161,7 @@ impl Wording<'_> {
                 } else {
                     "record the skip and go on"
                 },
-                "leftoff ingest … --on-rejected skip".into(),
+                with_option("--on-rejected", "skip"),
             ),
             Remedy::Replay => {
                 ("replay the source", self.change("reset", "--all-splits --to-earliest"))
@@ -133,11 +177,9 @@ impl Wording<'_> {
                 ("move the group back", format!("{dump} | {reset}"))
             }
             Remedy::RaiseLimit { setting, .. } => {
-                ("raise the limit", format!("leftoff ingest … {}", setting_flag(setting)))
+                ("raise the limit", with_option("-X", &placeholder(setting)))
             }
-            Remedy::Exclude { glob } => {
-                ("leave it out", format!("leftoff ingest … {}", flag("--exclude", glob)))
-            }
+            Remedy::Exclude { glob } => ("leave it out", with_option("--exclude", glob)),
             Remedy::Salvage => (
                 "save what is still good",
                 format!(
@@ -147,10 +189,14 @@ impl Wording<'_> {
             ),
             Remedy::ReadHistory => ("see what was changed", command("history")),
             Remedy::Configure { settings } => {
-                let flags = Vec::from_iter(settings.iter().map(|key| setting_flag(key)));
+                let flags = Vec::from_iter(
+                    settings.iter().map(|key| format!("{} {}", spelled("-X"), placeholder(key))),
+                );
                 return (format!("give {}", flags.join(" ")), None);
             }
-            Remedy::UseAnotherName => return ("read it under another --name".into(), None),
+            Remedy::UseAnotherName if !is_in_config() => {
+                return ("read it under another --name".into(), None);
+            }
             _ => return (remedy.to_string(), None),
         };
         (label.into(), Some(command))
@@ -195,7 +241,7 @@ fn split_flags(splits: &[SplitId]) -> String {
     Vec::from_iter(splits.iter().map(|split| flag("--split", split))).join(" ")
 }
 
-fn setting_flag(key: &str) -> String {
+fn placeholder(key: &str) -> String {
     let value = match key.rsplit('.').next() {
         Some("location" | "creds") => "FILE",
         Some("bytes") => "BYTES",
@@ -203,7 +249,7 @@ fn setting_flag(key: &str) -> String {
         Some("password" | "token" | "nkey") => "SECRET",
         _ => "VALUE",
     };
-    format!("-X {}={value}", word(key))
+    format!("{}={value}", word(key))
 }
 
 /// A value that starts with a dash would be taken for a flag, unless it is joined to its own.

@@ -62,6 +62,11 @@ impl Batch {
         self.records.slice().load().bytes
     }
 
+    /// The checkpoint before it.
+    pub(crate) fn start(&self) -> &Checkpoint {
+        &self.ack.receipt.from
+    }
+
     /// See [`Ack::ack`].
     pub fn ack(self) {
         self.into_ack().ack();

@@ -266,6 +266,15 @@ impl ConsumerBuilder {
         BlockingConsumer::start(self)
     }
 
+    /// The consumer of this one's spool. It has the same patience, and ends when `spool` says.
+    pub(crate) fn for_spool(&self, name: &str, spool: impl Source) -> Self {
+        let mut second = Self::new(&self.store, name, AnySource::new(spool));
+        second.settings.auto_reset = self.settings.auto_reset;
+        // A commit is what frees space.
+        let second = second.commit_interval(Duration::from_millis(100));
+        second.monitor(self.monitor.clone()).stop_at_end(true)
+    }
+
     pub(crate) fn follows(&self) -> bool {
         !self.stop_at_end.unwrap_or(self.settings.until.is_some())
     }

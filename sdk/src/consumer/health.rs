@@ -37,7 +37,8 @@ impl Health {
 }
 
 /// What a consumer is doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum HealthState {
     /// It has yet to learn its splits.
@@ -52,6 +53,7 @@ pub enum HealthState {
     /// [waited long](crate::Monitor::stall_after) for the application.
     Stalled,
     /// The source is out of reach, and is being tried again.
+    #[serde(rename = "cut off")]
     CutOff,
     /// It has failed, or was stopped or closed.
     Stopped,

@@ -1,25 +1,25 @@
-//! A source and a sink under one name.
+//! A source and a sink under one name, and sets of those.
 
+mod health;
+mod leg;
 mod origin;
 mod place;
+mod restarts;
+mod running;
+mod set;
 
 use std::fmt;
 use std::path::Path;
-use std::sync::atomic::Ordering;
-use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
 
-use tokio::sync::{oneshot, watch};
-
+pub use self::health::{PipelineHandle, PipelineHealth};
 use self::origin::Origin;
-use crate::consumer::driver::threads::guarded;
-use crate::sink::pump::{Map, Outage, Parts, Pump, Shared, stopped};
-use crate::sink::{Context, Guarantee, Recovered};
+use self::running::Stopper;
+pub use self::set::{Job, Pipelines};
+use crate::sink::mapped::Map;
+use crate::sink::{Description, Guarantee};
 use crate::source::Capabilities;
 use crate::sources::NewRecord;
-use crate::{
-    Consumer, ConsumerBuilder, Error, ErrorKind, Handle, Record, Result, Sink, Source, Store,
-};
+use crate::{Consumer, ConsumerBuilder, Record, Result, Sink, Source, Store};
 
 /// Moves a source's records into a [sink](crate::sinks), from the checkpoints in a store.
 ///
@@ -41,7 +41,9 @@ pub struct Pipeline {
     name: String,
     source: Capabilities,
     consumer: ConsumerBuilder,
-    sink: Box<dyn Sink>,
+    /// `None` while a leg has it.
+    sink: Option<Box<dyn Sink>>,
+    spool: Option<u64>,
     map: Option<Map>,
     skips_rejected: bool,
     handle: PipelineHandle,
@@ -55,10 +57,11 @@ impl Pipeline {
             name: name.into(),
             source: source.capabilities(),
             consumer: Consumer::builder(store, name, source),
-            sink: Box::new(sink),
+            sink: Some(Box::new(sink)),
+            spool: None,
             map: None,
             skips_rejected: false,
-            handle: PipelineHandle { shared: Arc::default(), consumer: Arc::default() },
+            handle: PipelineHandle::new(name),
         }
     }
 
@@ -87,18 +90,58 @@ impl Pipeline {
         Self { map: Some(Box::new(change)), ..self }
     }
 
-    /// Whether to pass over a record that the sink [rejects](ErrorKind::Rejected), with an entry in
+    /// Whether to pass over a record that the sink [rejects](crate::ErrorKind::Rejected), with an entry in
     /// the history. By default it stops the run.
     pub fn skip_rejected(self, skips_rejected: bool) -> Self {
         Self { skips_rejected, ..self }
     }
 
+    /// Puts a [spool](crate::spool) of this size before the sink, in the store's directory. The source
+    /// is then read while the sink is out of reach, until the spool is full. Without this, a spool that
+    /// an earlier run has left is delivered first.
+    ///
+    /// ```no_run
+    /// # #[cfg(all(feature = "file", feature = "kafka"))]
+    /// # async fn run(store: leftoff::Store, stop: impl Future) -> leftoff::Result<u64> {
+    /// use leftoff::{Pipeline, sinks::Kafka, sources::Files};
+    ///
+    /// let (logs, hub) = (Files::new("logs/*.log"), Kafka::new("hub:9092", "edge-logs"));
+    /// Pipeline::new(&store, "app", logs, hub).spool(2 << 30).run(stop).await
+    /// # }
+    /// ```
+    pub fn spool(self, bytes: u64) -> Self {
+        Self { spool: Some(bytes), ..self }
+    }
+
+    /// Does the check that a run does of its [spool](Self::spool), for a caller that must know earlier.
+    ///
+    /// # Errors
+    /// The size is under 4 KiB, or the source is a member of a group.
+    pub fn check_spool(source: &Capabilities, bytes: u64) -> Result<()> {
+        running::check_spool(bytes, source)
+    }
+
+    /// Finds whether a pipeline's sink would be in the way of the `others`, each given by its name.
+    ///
+    /// # Errors
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if one of them writes to the same file, or
+    /// would read it.
+    pub fn check_beside<'a>(
+        sink: &Description,
+        others: impl IntoIterator<Item = (&'a str, &'a Capabilities, &'a Description)>,
+    ) -> Result<()> {
+        others
+            .into_iter()
+            .try_for_each(|(name, source, other)| place::check_beside(sink, name, source, other))
+    }
+
     /// The weaker of the source's guarantee and the sink's.
     pub fn guarantee(&self) -> Guarantee {
-        match self.source.is_seekable() && !self.source.server_assigned {
-            true => self.sink.describe().guarantee,
-            false => Guarantee::AtLeastOnce,
-        }
+        let sink = self
+            .sink
+            .as_ref()
+            .filter(|_| self.source.is_seekable() && !self.source.server_assigned);
+        sink.map_or(Guarantee::AtLeastOnce, |sink| sink.describe().guarantee)
     }
 
     /// A handle to watch the run through.
@@ -135,132 +178,17 @@ impl Pipeline {
     ///
     /// # Errors
     /// Those of the consumer, and those of the sink that trying again can't mend. It is
-    /// [`ErrorKind::InvalidInput`] if the sink's files are among the store's or would be read by the
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the sink's files are among the store's or would be read by the
     /// source, or if a first start with no [start](ConsumerBuilder::start_at) finds them filled
     /// from the same source already.
     pub async fn run(self, stop: impl Future) -> Result<u64> {
-        let ((ask, asked), (done, mut is_done)) = (watch::channel(None), oneshot::channel());
-        let (ask, handle, name) = (StopOnDrop(ask), self.handle(), self.name.clone());
-        let run = move || done.send(guarded("the sink", || pollster::block_on(self.drive(asked))));
-        let spawned = std::thread::Builder::new().name("leftoff-sink".into()).spawn(run);
-        spawned.map_err(|cause| Error::io("can't start the sink's thread", cause))?;
-        let result = tokio::select! {
-            result = &mut is_done => result,
-            _ = stop => {
-                drop(ask);
-                is_done.await
-            }
-        };
-        let result = result.map_err(|_| Error::new(ErrorKind::Panicked, "the sink panicked"))?;
-        let named = |error: Error| {
-            if error.source_name().is_some() { error } else { error.with_source_name(name) }
-        };
-        result.map(|()| handle.records()).map_err(named)
-    }
-
-    async fn drive(self, stop: watch::Receiver<Option<Instant>>) -> Result<()> {
-        let Self { store, name, source, consumer, mut sink, map, skips_rejected, handle } = self;
-        let (mut context, description) =
-            (Context::new(store.source(&name)?, stop), sink.describe());
-        (context.follows, context.give_up_after) = (consumer.follows(), consumer.longest_outage());
-        let (stored, origin) = (context.store().info()?, Origin::of(&source, &description));
-        stored.iter().try_for_each(|stored| source.check_binding(stored))?;
-        place::check(store.path(), &source, &description)?;
-        // A remote sink's recovery finds all that its probe would, and that may be costly.
-        if !description.files.is_empty() {
-            sink.probe()
-                .or_else(|error| if error.kind().is_transient() { Ok(()) } else { Err(error) })?;
-        }
-        if !(consumer.has_start() || stored.is_some_and(|stored| stored.is_started())) {
-            origin.iter().try_for_each(Origin::check_unfilled)?;
-        }
-
-        let mut outage = Outage::default();
-        let Some(recovered) = first_recovery(&mut sink, &context, &mut outage).await? else {
-            return Ok(());
-        };
-        #[cfg(any(feature = "file", feature = "kafka", feature = "sqlite"))]
-        crate::sinks::close_interrupted_runs(&context)?;
-
-        let kept = match &recovered {
-            Recovered::InSink(kept) if source.is_seekable() => Some(kept.clone()),
-            _ => None,
-        };
-        let mut consumer = tokio::select! {
-            biased;
-            () = stopped(&context) => return Ok(()),
-            started = consumer.for_pipeline(kept, outage.check()).start() => started?,
-        };
-        handle.consumer.get_or_init(|| consumer.handle());
-        let on_filled = Box::new(move || origin.iter().for_each(|o| o.note(&name, store.path())));
-        let (shared, is_seekable) = (handle.shared, source.is_seekable());
-        let parts =
-            Parts { sink, context, shared, outage, map, skips_rejected, is_seekable, on_filled };
-        let pumped = Pump::new(parts, consumer.handle(), &recovered).run(&mut consumer).await;
-        let is_minor =
-            |error: &Error| error.kind() == ErrorKind::Closed || consumer.handle().is_held(error);
-        match pumped {
-            Err(error) if is_minor(&error) => consumer.close().await.and(Err(error)),
-            pumped => pumped.and(consumer.close().await),
-        }
-    }
-}
-
-/// Waits out an outage. Gives `None` if the stop comes first.
-async fn first_recovery(
-    sink: &mut impl Sink,
-    context: &Context,
-    outage: &mut Outage,
-) -> Result<Option<Recovered>> {
-    while !context.is_stopped_for(Duration::ZERO) {
-        let began = Instant::now();
-        match sink.recover(context) {
-            Err(error) if error.kind() != ErrorKind::Unreachable => return Err(error),
-            Err(_) if context.is_stopped_for(Duration::ZERO) => {}
-            Err(error) => outage.bear(error, began, context).await?,
-            Ok(recovered) => {
-                outage.end();
-                return Ok(Some(recovered));
-            }
-        }
-    }
-    Ok(None)
-}
-
-struct StopOnDrop(watch::Sender<Option<Instant>>);
-
-impl Drop for StopOnDrop {
-    fn drop(&mut self) {
-        self.0.send_replace(Some(Instant::now()));
+        let ((stopper, stopped), handle) = (Stopper::new(), self.handle());
+        stopper.during(self.drive(stopped, None), stop).await.map(|()| handle.records())
     }
 }
 
 impl fmt::Debug for Pipeline {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Pipeline").field("name", &self.name).finish_non_exhaustive()
-    }
-}
-
-/// A pipeline's run, for other tasks. Cheap to clone, and it answers after the run too.
-#[derive(Clone, Debug)]
-pub struct PipelineHandle {
-    shared: Arc<Shared>,
-    consumer: Arc<OnceLock<Handle>>,
-}
-
-impl PipelineHandle {
-    /// The records delivered so far.
-    pub fn records(&self) -> u64 {
-        self.shared.records.load(Ordering::Relaxed)
-    }
-
-    /// The consumer, once the sink has recovered and the source has started.
-    pub fn consumer(&self) -> Option<&Handle> {
-        self.consumer.get()
-    }
-
-    /// Has the sink [look at its destination](Sink::check) now, as after its file was rotated.
-    pub fn check_sink(&self) {
-        self.shared.check_now.notify_one();
     }
 }

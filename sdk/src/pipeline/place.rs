@@ -1,7 +1,8 @@
 //! Where a sink's files may not be.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use crate::disk::{Disk, OsDisk};
 use crate::paths::resolve;
 use crate::sink::Description;
 use crate::source::Capabilities;
@@ -23,6 +24,38 @@ pub(super) fn check(store: &Path, source: &Capabilities, sink: &Description) -> 
         }
     }
     Ok(())
+}
+
+pub(super) fn check_beside(
+    sink: &Description,
+    name: &str,
+    source: &Capabilities,
+    other: &Description,
+) -> Result<()> {
+    let Some((path, part)) = &sink.filled else { return Ok(()) };
+    let shown = path.display();
+    // Two tables may share a database.
+    let is_shared = |(other, its_part): &(PathBuf, String)| {
+        is_same_file(path, other) && (part == its_part || part.is_empty() || its_part.is_empty())
+    };
+    if other.filled.as_ref().is_some_and(is_shared) {
+        return Err(Error::invalid(format!("{shown} is the output of the pipeline {name:?} too"))
+            .with_hint("give each pipeline an output of its own, or read both inputs in one"));
+    }
+    for file in &sink.files {
+        if would_read(source, file)? {
+            return Err(Error::invalid(format!("{shown} is an input of the pipeline {name:?}")).with_hint(
+                "write where that path or glob does not match, or leave the output out of it with \
+                 the option `exclude`",
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn is_same_file(path: &Path, other: &Path) -> bool {
+    let node = |path: &Path| OsDisk.node(path).ok().flatten();
+    resolve(path) == resolve(other) || node(path).is_some_and(|ours| Some(ours) == node(other))
 }
 
 #[cfg(feature = "file")]

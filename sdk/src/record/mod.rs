@@ -6,7 +6,7 @@ use std::fmt;
 use std::ops::Range;
 
 pub(crate) use self::slice::{Load, Pinned, Slice};
-use crate::{Checkpoint, Position, Timestamp};
+use crate::{Checkpoint, Position, SplitId, Timestamp};
 
 /// Where some bytes lie in a chunk's buffer.
 #[derive(Clone, Copy)]
@@ -47,6 +47,17 @@ pub struct Chunk {
     headers: Vec<(Span, Option<Span>)>,
     /// Each detail with the first record that it holds for.
     details: Vec<(usize, Span)>,
+    relayed: Option<Box<Relayed>>,
+}
+
+/// Where a spool's chunk came from. Its records keep their own positions, and the consumer counts
+/// them by their numbers in the spool.
+pub(crate) struct Relayed {
+    pub split: SplitId,
+    /// The number of its first record.
+    pub first: u64,
+    /// The split's checkpoint after its last.
+    pub end: Checkpoint,
 }
 
 /// The record just pushed, to add its key, time and headers to.
@@ -137,6 +148,14 @@ impl Chunk {
         Iter { chunk: self, range: 0..self.len() }
     }
 
+    pub(crate) fn relay(&mut self, relayed: Relayed) {
+        self.relayed = Some(Box::new(relayed));
+    }
+
+    pub(crate) fn relayed(&self) -> Option<&Relayed> {
+        self.relayed.as_deref()
+    }
+
     /// What it costs to hold, spare capacity included.
     pub(crate) fn memory_bytes(&self) -> usize {
         size_of::<Self>()
@@ -194,7 +213,11 @@ pub struct Iter<'a> {
     range: Range<usize>,
 }
 
-impl Iter<'_> {
+impl<'a> Iter<'a> {
+    pub(crate) fn relayed(&self) -> Option<&'a Relayed> {
+        self.chunk.relayed()
+    }
+
     /// No more than its first `count` records.
     pub(crate) fn first(mut self, count: usize) -> Self {
         self.range.end = self.range.end.min(self.range.start.saturating_add(count));
@@ -290,11 +313,24 @@ impl<'a> Record<'a> {
 
     /// The checkpoint after it, in the log and phase of its chunk's `end`.
     pub(crate) fn checkpoint_after(&self, end: &Checkpoint) -> Checkpoint {
-        end.moved_to(self.next_position()).with_detail(self.detail())
+        match self.chunk.relayed() {
+            Some(relayed) => end.moved_to(Position::Offset(self.after_relay(relayed).0)),
+            None => end.moved_to(self.next_position()).with_detail(self.detail()),
+        }
+    }
+
+    /// The number after it in the spool, and the checkpoint after it in its own split.
+    pub(crate) fn after_relay(&self, Relayed { first, end, .. }: &Relayed) -> (u64, Checkpoint) {
+        let checkpoint = match self.index + 1 == self.chunk.len() {
+            true => end.clone(),
+            false => end.moved_to(self.next_position()).with_detail(self.detail()),
+        };
+        (first + self.index as u64 + 1, checkpoint)
     }
 
     /// The detail of that checkpoint.
-    fn detail(&self) -> &'a [u8] {
+    #[inline]
+    pub(crate) fn detail(&self) -> &'a [u8] {
         let details = &self.chunk.details;
         let detail = details[..details.partition_point(|(from, _)| *from <= self.index)].last();
         detail.map_or(&[], |(_, span)| self.chunk.slice(*span))

@@ -8,17 +8,35 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use crate::{HistoryKind, Result, SourceStore, Watch};
+use crate::spool::Spool;
+use crate::{Checkpoint, HistoryKind, Result, SourceStore, Split, Watch};
 
 /// The store, and what a sink that waits needs to know. Cheap to clone.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Context {
     store: SourceStore,
     /// When the stop was asked for.
     pub(crate) stop: watch::Receiver<Option<Instant>>,
     pub(crate) follows: bool,
     pub(crate) give_up_after: Option<Duration>,
+    /// The spool that the records come from.
+    pub(crate) spool: Option<Arc<Spool>>,
+    /// The batch that `write` is given some of.
+    pub(crate) batch: Option<Offered>,
     stamp: Arc<CachedStamp>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Offered {
+    pub from: Checkpoint,
+    pub next: Checkpoint,
+    pub records: usize,
+}
+
+impl std::fmt::Debug for Context {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Context").field("store", &self.store).finish_non_exhaustive()
+    }
 }
 
 #[derive(Debug)]
@@ -35,12 +53,37 @@ impl Context {
         let flag = is_disturbed.clone();
         let _watch = store.watch(move |_| flag.store(true, Ordering::SeqCst));
         let stamp = Arc::new(CachedStamp { stamp: Mutex::default(), is_disturbed, _watch });
-        Self { store, stop, follows: true, give_up_after: None, stamp }
+        Self { store, stop, follows: true, give_up_after: None, spool: None, batch: None, stamp }
     }
 
     /// The source's part of the store, whose state is the sink's to read and write.
     pub fn store(&self) -> &SourceStore {
         &self.store
+    }
+
+    /// A split with the checkpoint that was last delivered. Behind a spool, the [store](Self::store)'s
+    /// own is further on.
+    pub fn split(&self, id: &str) -> Result<Option<Split>> {
+        self.spool.as_ref().map_or_else(|| self.store.find(id), |spool| spool.split(id))
+    }
+
+    /// Gives the store the last commit of another sink, together with `state`.
+    #[cfg(feature = "sqlite")]
+    pub(crate) fn take_over(
+        &self,
+        kept: super::Checkpoints,
+        mut state: crate::Commit,
+    ) -> Result<()> {
+        if let Some(spool) = &self.spool {
+            return spool.take_over(kept).and_then(|()| self.store.commit(state));
+        }
+        for (split, checkpoint) in kept {
+            if self.store.find(&split)?.is_some_and(|stored| stored.resets() <= checkpoint.resets())
+            {
+                state = state.resume(split, checkpoint, "the sink's checkpoint won");
+            }
+        }
+        self.store.commit(state)
     }
 
     /// Whether the run goes on past the source's end.
@@ -91,6 +134,10 @@ impl Stamp {
             Result::<_>::Ok(if is_restore { Some(entry.id()) } else { newest })
         })?;
         Ok(Self { store: store.id(), restore })
+    }
+
+    pub(crate) fn is_restored(&self) -> bool {
+        self.restore.is_some()
     }
 
     /// Whether it was made in this store, and the source has not been restored since.

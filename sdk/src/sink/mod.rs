@@ -8,6 +8,7 @@ pub mod conformance;
 mod context;
 mod description;
 mod format;
+pub(crate) mod mapped;
 mod pacer;
 mod parcel;
 pub(crate) mod pump;
@@ -15,6 +16,7 @@ pub(crate) mod pump;
 use std::collections::BTreeMap;
 use std::fmt;
 
+pub(crate) use self::context::Offered;
 pub use self::context::{Context, Stamp};
 pub use self::description::{Description, Guarantee, Pace};
 pub use self::format::{Format, Formatter, ValueAs, append_headers};
@@ -25,7 +27,7 @@ pub type Checkpoints = BTreeMap<SplitId, Checkpoint>;
 
 /// Where a pipeline's records go.
 ///
-/// All calls come from one thread of leftoff's own, and may block. First comes `recover`, then
+/// Its calls come one at a time, on threads of leftoff's own, and may block. First comes `recover`, then
 /// rounds of `write`, `prepare` and `publish`, and last `close`. Exactly once takes one of two ways:
 ///
 /// | way | `prepare` | `recover` |
@@ -106,6 +108,12 @@ pub trait Sink: Send + 'static {
     /// Takes records from the front of `records`, and says how many. Fewer than all means that it
     /// is full: the rest come again after the next `prepare`, and then it must take at least one.
     fn write(&mut self, context: &Context, split: &SplitId, records: Iter<'_>) -> Result<usize>;
+
+    /// Whether it has no room for now, which a commit would not change. It then gets no `write`, and
+    /// is asked again after each `check`.
+    fn is_full(&self) -> bool {
+        false
+    }
 
     /// Makes all that it took since the last `prepare` durable. `checkpoints` are those after these
     /// records, and a sink that keeps them may get some with no record at all.
@@ -189,6 +197,10 @@ impl<S: Sink + ?Sized> Sink for Box<S> {
 
     fn write(&mut self, context: &Context, split: &SplitId, records: Iter<'_>) -> Result<usize> {
         (**self).write(context, split, records)
+    }
+
+    fn is_full(&self) -> bool {
+        (**self).is_full()
     }
 
     fn prepare(&mut self, context: &Context, checkpoints: &Checkpoints) -> Result<Prepared> {

@@ -9,14 +9,25 @@ pub(super) struct Parcel {
     acks: Vec<Ack>,
     pub records: u64,
     pub checkpoints: Checkpoints,
-    /// The first record's split, its position and the one after it.
-    first: Option<(SplitId, Position, Position)>,
+    first: Option<First>,
+}
+
+/// Where a parcel's first record is.
+#[derive(Clone)]
+struct First {
+    split: SplitId,
+    at: Position,
+    /// The split and the position of a reset that passes it. Those of a spool are its own.
+    skip: (SplitId, Position),
 }
 
 impl Parcel {
     pub fn add(&mut self, batch: Batch) {
         if let Some(record) = batch.get(0).filter(|_| self.first.is_none()) {
-            self.first = Some((batch.split().clone(), record.position(), record.next_position()));
+            let split = batch.iter().relayed().map_or(batch.split(), |from| &from.split).clone();
+            let next = record.checkpoint_after(batch.checkpoint()).position().clone();
+            self.first =
+                Some(First { split, at: record.position(), skip: (batch.split().clone(), next) });
         }
         self.records += batch.len() as u64;
         self.checkpoints.insert(batch.split().clone(), batch.checkpoint().clone());
@@ -47,13 +58,23 @@ impl Parcel {
         }
     }
 
+    /// Why its only record is skipped, for the history, which has only the number of one in a spool.
+    pub fn reason(&self, rejection: &Error) -> String {
+        match self.first.as_ref().filter(|first| first.split != first.skip.0) {
+            Some(First { split, at, .. }) => format!("{split} at {at}: {}", rejection.summary()),
+            None => rejection.summary(),
+        }
+    }
+
     /// The error that names its only record as the one that the sink has rejected.
     pub fn blame(&self, rejection: &Error, is_seekable: bool) -> Error {
-        let Some((split, at, next)) = self.first.clone() else { return rejection.clone() };
+        let Some(First { split, at, skip: (reset, next) }) = self.first.clone() else {
+            return rejection.clone();
+        };
         let (name, why) = (split.escape_debug(), rejection.summary());
         let message = format!("the output rejects the record of {name} at {at}: {why}");
         let error = Error::new(ErrorKind::Rejected, message).with_way_out_of(rejection);
-        let skip = is_seekable.then(|| Remedy::reset(&split, ResetTo::Position(next)));
+        let skip = is_seekable.then(|| Remedy::reset(reset, ResetTo::Position(next)));
         let remedies = skip.into_iter().chain([Remedy::SkipRejected]);
         remedies.fold(error.with_split(split).with_position(at), Error::with_remedy)
     }

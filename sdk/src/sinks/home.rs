@@ -6,8 +6,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::disk::Disk;
 use crate::Error;
+use crate::disk::Disk;
 
 /// The store's folder, when some state was written.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -14,8 +14,6 @@ mod command;
 #[cfg(feature = "file")]
 mod dir;
 #[cfg(feature = "file")]
-mod disk;
-#[cfg(feature = "file")]
 mod file;
 #[cfg(feature = "file")]
 mod home;
@@ -51,7 +49,7 @@ pub use self::{
 #[cfg(any(feature = "file", feature = "kafka", feature = "sqlite"))]
 pub(crate) fn close_interrupted_runs(context: &crate::sink::Context) -> crate::Result<()> {
     #[cfg(feature = "file")]
-    file::close_interrupted_runs(&disk::OsDisk, context.store(), None)?;
+    file::close_interrupted_runs(&crate::disk::OsDisk, context.store(), None)?;
     #[cfg(feature = "file")]
     dir::close_interrupted_run(context)?;
     #[cfg(feature = "sqlite")]

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::time::Duration;
 
 use super::Generator;
 use crate::source::AnySource;
@@ -18,6 +19,9 @@ pub struct UrlOptions {
     pub(super) mirror_to: Option<String>,
     pub(super) complete: bool,
     pub(super) follow: bool,
+    pub(super) multiline: Option<String>,
+    pub(super) multiline_wait: Option<Duration>,
+    pub(super) container: bool,
     pub(super) more_paths: Vec<PathBuf>,
     pub(super) exclusions: Vec<PathBuf>,
     pub(super) outputs: Vec<PathBuf>,
@@ -48,6 +52,21 @@ impl UrlOptions {
     /// Says that files are finished, so that a last line needs no newline.
     pub fn complete(self, complete: bool) -> Self {
         Self { complete, ..self }
+    }
+
+    /// Joins the lines of files into records. A line that matches this regular expression starts one.
+    pub fn multiline(self, first_line: impl Into<String>) -> Self {
+        Self { multiline: Some(first_line.into()), ..self }
+    }
+
+    /// How long the last of those records waits for another line.
+    pub fn multiline_wait(self, wait: Duration) -> Self {
+        Self { multiline_wait: Some(wait), ..self }
+    }
+
+    /// Says that files are the logs of containers.
+    pub fn container(self, container: bool) -> Self {
+        Self { container, ..self }
     }
 
     /// Adds a path or a glob to those that files are read from.
@@ -81,6 +100,8 @@ impl UrlOptions {
             ("group", self.group.is_some()),
             ("mirror_to", self.mirror_to.is_some()),
             ("complete", self.complete),
+            ("multiline", self.multiline.is_some() || self.multiline_wait.is_some()),
+            ("container", self.container),
             ("exclude", !self.exclusions.is_empty()),
             ("also", !self.more_paths.is_empty()),
         ];
@@ -116,6 +137,8 @@ impl fmt::Debug for UrlOptions {
             .field("group", &self.group)
             .field("mirror_to", &self.mirror_to)
             .field("complete", &self.complete)
+            .field("multiline", &(&self.multiline, self.multiline_wait))
+            .field("container", &self.container)
             .field("follow", &self.follow)
             .field("more_paths", &self.more_paths)
             .field("exclusions", &self.exclusions)

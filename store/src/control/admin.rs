@@ -143,6 +143,22 @@ impl Admin {
         }
     }
 
+    /// What the store's holder [says of itself](Store::report_with), if it is running and says anything.
+    ///
+    /// # Errors
+    /// As [`snapshot`](Self::snapshot).
+    pub fn report(&self) -> Result<Option<String>> {
+        match self.reach(|| self.lock_to_read())? {
+            Reached::Directly(_) => Ok(None),
+            Reached::Holder(client) => client.report(),
+        }
+    }
+
+    /// The store's directory, as it was given.
+    pub fn path(&self) -> &Path {
+        &self.dir
+    }
+
     fn lock_to_read(&self) -> Result<Directory> {
         let directory = Directory::lock(Arc::new(OsDisk), &self.dir, Access::Read)?;
         if directory.has_store()? { Ok(directory) } else { Err(files::no_store(&self.dir)) }

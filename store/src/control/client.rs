@@ -53,6 +53,18 @@ impl Client {
         })
     }
 
+    pub fn report(&self) -> Result<Option<String>> {
+        let report = self.call(Request::Report, |response| match response {
+            Response::Row(row) => Some(row.map(|row| String::from_utf8_lossy(row).into())),
+            _ => None,
+        });
+        match report {
+            // The holder is of an earlier release.
+            Err(error) if error.kind() == ErrorKind::InvalidInput => Ok(None),
+            report => report,
+        }
+    }
+
     pub fn apply(&self, plan: &Plan) -> Result<Plan> {
         let mut done = plan.clone();
         let applied = self.call(Request::Apply(plan.guarded().to_wire()), |response| {

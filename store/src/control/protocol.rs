@@ -41,6 +41,8 @@ pub(super) enum Request<'a> {
         reason: &'a str,
     },
     Id,
+    /// Answered with a row.
+    Report,
 }
 
 #[derive(Encode, BorrowDecode)]

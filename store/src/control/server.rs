@@ -117,6 +117,11 @@ impl Session {
         Ok(match protocol::decode(request).ok_or_else(garbled)? {
             Request::Hello => protocol::encode(Response::Done),
             Request::Id => protocol::encode(Response::Id(&self.store()?.id())),
+            Request::Report => {
+                let report = self.store()?.shared.report.lock().clone();
+                let report = report.and_then(|report| report());
+                protocol::encode(Response::Row(report.as_deref().map(str::as_bytes)))
+            }
             Request::Snapshot => {
                 self.snapshot = Some(self.store()?.shared.freeze()?);
                 protocol::encode(Response::Done)

@@ -7,6 +7,7 @@ use super::field::{Bytes, Count};
 use super::record::{Record, Tally, VERSION};
 use super::{Format, Progress, offsets};
 use crate::disk::keys;
+use crate::spooled::Delivered;
 use crate::tables::Rows;
 use crate::{Error, HistoryEntry, Result, Snapshot, SourceInfo};
 
@@ -44,7 +45,8 @@ impl DumpOptions {
 
 impl Snapshot {
     /// Writes the store as it was at this moment, and returns the number of splits written. The
-    /// same content always gives the same bytes.
+    /// same content always gives the same bytes. Records that wait in a [spool](crate::spooled)
+    /// count as unread.
     ///
     /// # Errors
     /// [`NotFound`](crate::ErrorKind::NotFound) for an unknown source, and
@@ -54,12 +56,14 @@ impl Snapshot {
         options.sources.iter().try_for_each(|name| self.source(name).map(drop))?;
         let mut sources = self.sources()?;
         sources.retain(|info| options.sources.is_empty() || options.sources.contains(&info.name));
+        sources.retain(|info| !info.is_spool());
+        let rows = &Delivered::of(self.rows(), &sources)?;
         let mut out = BufWriter::with_capacity(64 << 10, out);
         let splits = match options.format {
-            Format::Native => native(self.rows(), &sources, &mut out, options)?,
+            Format::Native => native(rows, &sources, &mut out, options)?,
             format => {
-                offsets::write(self.rows(), &sources, format, &mut io::sink(), &Progress(None))?;
-                offsets::write(self.rows(), &sources, format, &mut out, &options.progress)?
+                offsets::write(rows, &sources, format, &mut io::sink(), &Progress(None))?;
+                offsets::write(rows, &sources, format, &mut out, &options.progress)?
             }
         };
         out.flush().map_err(unwritable)?;

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
@@ -17,6 +18,8 @@ use crate::{Error, ErrorKind, Result, SplitId};
 
 pub(crate) type Watcher = dyn Fn(&[SplitId]) + Send + Sync;
 
+type Report = dyn Fn() -> Option<String> + Send + Sync;
+
 /// What every handle of an open store shares.
 pub(crate) struct Shared {
     pub id: [u8; 16],
@@ -24,6 +27,10 @@ pub(crate) struct Shared {
     /// Tells this open store from any other in the process.
     pub number: usize,
     pub server: Mutex<Option<Server>>,
+    /// What the holder says of itself through the control socket.
+    pub report: Mutex<Option<Arc<Report>>>,
+    /// The source that last wrote a heartbeat, and when.
+    pub heartbeat: Mutex<Option<(Arc<str>, Instant)>>,
     engine: Mutex<Engine>,
     queue: Mutex<Queue>,
     watchers: Mutex<Vec<(String, Weak<Watcher>)>>,
@@ -90,9 +97,10 @@ impl Shared {
         static OPENED: AtomicUsize = AtomicUsize::new(0);
         let path = directory.path().to_owned();
         let (engine, id) = Engine::open(directory)?;
-        let (server, queue, watchers) = Default::default();
+        let (server, report, heartbeat, queue, watchers) = Default::default();
         let number = OPENED.fetch_add(1, Ordering::Relaxed);
-        Ok(Arc::new(Self { id, path, number, server, engine: Mutex::new(engine), queue, watchers }))
+        let engine = Mutex::new(engine);
+        Ok(Arc::new(Self { id, path, number, server, report, heartbeat, engine, queue, watchers }))
     }
 
     /// Runs `change` after all that were queued before it, and returns once it is durable.

@@ -158,7 +158,7 @@ impl Edit<'_> {
         }
     }
 
-    fn reposition(&mut self, id: &SplitId, next: Next, resets: u64) -> Result<()> {
+    pub fn reposition(&mut self, id: &SplitId, next: Next, resets: u64) -> Result<()> {
         id.check()?;
         next.checkpoint.check()?;
         let mut row = self.get(id)?.unwrap_or_else(|| SplitRow::root(None));

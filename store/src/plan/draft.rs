@@ -78,7 +78,9 @@ impl Change {
                 Ok(Draft { state, info, ..draft })
             }
             Action::Forget { source } => {
-                let info = InfoChange::Removed(require_source(rows, source)?);
+                let info = require_source(rows, source)?;
+                crate::spooled::check_is_drained(rows, &info)?;
+                let info = InfoChange::Removed(info);
                 let draft = draft(source, &mut |edit| {
                     rows.splits(source).try_for_each(|split| edit.set(&split?.id, None))
                 })?;

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::path::Path;
 
+use leftoff::spooled::name_for;
 use leftoff::{Admin, HistoryEntry, HistoryKind, Result, SplitChange};
 use serde::Serialize;
 
@@ -60,7 +61,10 @@ impl History {
         let mut entries = Vec::new();
         for entry in snapshot.history() {
             let entry = entry?;
-            if self.source.as_ref().is_some_and(|source| source != entry.source()) {
+            let is_of = |source: &String| {
+                [source, &name_for(source)].iter().any(|name| *name == entry.source())
+            };
+            if !self.source.as_ref().is_none_or(is_of) {
                 continue;
             }
             let mut changes = snapshot.changes(&entry).collect::<Result<Vec<_>>>()?;

@@ -8,11 +8,13 @@ mod lineage;
 mod manual;
 mod reset;
 mod restore;
+mod run;
 mod status;
 mod verify;
 
 use std::path::Path;
 
+use clap::parser::ValueSource;
 use leftoff::Result;
 
 use crate::help;
@@ -22,6 +24,9 @@ pub(crate) enum Command {
     /// Read a source from its checkpoints, and write each record out
     #[command(after_help = help::INGEST)]
     Ingest(Box<ingest::Ingest>),
+    /// Run the pipelines of a config file, in one process and on one store
+    #[command(after_help = help::RUN)]
+    Run(run::Run),
     /// Show what each split reads next
     #[command(after_help = help::STATUS)]
     Status(status::Status),
@@ -55,7 +60,7 @@ pub(crate) enum Command {
     /// Bring back a dump, or bring in another system's offsets
     #[command(after_help = help::RESTORE)]
     Restore(restore::Restore),
-    /// Check every checksum and the lineage's rules
+    /// Check every checksum, the lineage's rules and the spools
     #[command(after_help = help::VERIFY)]
     Verify,
     /// Write a shell's completions
@@ -67,9 +72,11 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    pub fn run(self, store: &Path) -> Result<()> {
+    /// `given` says where the store's path came from.
+    pub fn run(self, store: &Path, given: Option<ValueSource>) -> Result<()> {
         match self {
             Self::Ingest(command) => command.run(store),
+            Self::Run(command) => command.run(store, given),
             Self::Status(command) => command.run(store),
             Self::Lineage(command) => command.run(store),
             Self::History(command) => command.run(store),

@@ -12,7 +12,7 @@ use leftoff::{Admin, Change, Error, Position, Result, SplitId, Timestamp};
 
 use crate::locate::Locator;
 use crate::output::{plain, say};
-use crate::preview::{Execution, Remarks};
+use crate::preview::{Execution, Remarks, count};
 use crate::{client, parse};
 
 #[derive(Debug, clap::Args)]
@@ -205,10 +205,19 @@ impl Reset {
         }
         let decision = request.decide(&stored, &survey)?;
         let change = Change::reset(source, decision.reset().clone());
-        let plan = snapshot.plan(change.clone())?;
+        let (plan, is_spool) =
+            (snapshot.plan(change.clone())?, snapshot.source(source)?.is_spool());
+        let spooled =
+            leftoff::spool::level(&admin, &snapshot, source)?.map_or(0, |level| level.records);
         drop(snapshot);
 
-        if let Some(why) = survey.failure() {
+        if spooled > 0 {
+            say(format_args!(
+                "The spool has {}, which are delivered first.",
+                count(spooled, "record")
+            ));
+        }
+        if let Some(why) = survey.failure().filter(|_| !is_spool) {
             say(format_args!("The positions were not checked: {}.", plain(&why.summary())));
         }
         let remarks = Remarks { source, decision: &decision, stored: &stored };

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use leftoff::{Admin, Result};
+use leftoff::spooled::name_for;
+use leftoff::{Admin, Error, ErrorKind, Result, spool};
 
 use crate::output::{self, plain};
 
@@ -16,12 +17,25 @@ pub(super) fn run(store: &Path) -> Result<()> {
         let first = problems[0].clone();
         problems.extend(losses.into_iter().filter(|loss| *loss != first));
     }
+    let (spooled, damage) =
+        if problems.is_empty() { spool::verify(&admin)? } else { <_>::default() };
+    problems.extend(damage.iter().map(ToString::to_string));
     let printed = output::print(|out| {
         if problems.is_empty() {
             let (rows, splits) = (verdict.rows(), verdict.splits());
-            return writeln!(out, "ok: {rows} rows checked, {splits} of them splits");
+            let spooled = if spooled > 0 {
+                format!(", and {spooled} spooled records")
+            } else {
+                String::new()
+            };
+            return writeln!(out, "ok: {rows} rows checked, {splits} of them splits{spooled}");
         }
         problems.iter().try_for_each(|problem| writeln!(out, "{}", plain(problem)))
     });
-    verdict.into_result().and(printed)
+    verdict.into_result()?;
+    damage.first().map_or(printed, |first| {
+        Err(Error::new(ErrorKind::Damaged, "a spool is damaged; the checkpoints are sound")
+            .with_source_name(name_for(&first.source))
+            .with_hint("its pipeline delivers the records before the damage, and stops there with the command that skips it"))
+    })
 }

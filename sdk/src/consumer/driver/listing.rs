@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Hub;
-use super::threads::guarded_source;
 use crate::consumer::machine::{Input, Listing, Settings};
 use crate::source::{AnySource, Known, Source, SplitInfo, Target, within};
+use crate::threads::guarded_future;
 use crate::{Checkpoint, Error, ErrorKind, Position, Result, SplitId, Start};
 
 /// A source that takes longer to list or locate is taken to be out of reach.
@@ -17,7 +17,7 @@ pub(super) async fn list(hub: Arc<Hub>, source: AnySource, start: Start) {
     let input = match hub.with_storage(|storage| storage.known()).await {
         Ok((known, is_started)) => {
             let start = Some(&start).filter(|_| !is_started);
-            match guarded_source(ask(&hub.settings, &source, known, start)).await {
+            match guarded_future("the source", ask(&hub.settings, &source, known, start)).await {
                 Ok(listing) => Input::Listed(Box::new(listing)),
                 Err(error) => Input::ListingFailed { error, by_source: true },
             }

@@ -8,7 +8,6 @@ mod filter;
 mod listing;
 mod recording;
 mod storage;
-pub(crate) mod threads;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::pin::Pin;
@@ -23,13 +22,12 @@ use tokio::time;
 
 pub(crate) use self::filter::Filter;
 pub(super) use self::storage::Storage;
-pub(super) use self::threads::guarded;
-use self::threads::{Threads, guarded_source};
 use super::machine::{self, Call, Delivery, Effects, Input, Machine, Request, Settings};
 use super::monitor::SinkCheck;
 use crate::record::{Pinned, Slice};
 use crate::source::{AnySource, Chunk, Link, Source};
-use crate::{Checkpoint, Result, SourceStore, SplitId, Start, errors};
+use crate::threads::{Threads, guarded, guarded_future, unblock};
+use crate::{Checkpoint, Result, SourceStore, SplitId, Start};
 
 /// How long `start` waits for the source's first answer before it goes on offline.
 const FIRST_ANSWER: Duration = Duration::from_secs(15);
@@ -187,10 +185,11 @@ impl Hub {
 
     fn perform(self: &Arc<Self>, request: Request) {
         let hub = self.clone();
-        self.threads.control.spawn_blocking(move || {
+        drop(unblock("a call of the store", async move {
             let answer = hub.on_storage(|storage| storage.perform(request));
             hub.step(Input::Answer(answer));
-        });
+            Ok(())
+        }));
     }
 
     fn on_storage<T>(&self, work: impl FnOnce(&mut Storage) -> Result<T>) -> Result<T> {
@@ -205,8 +204,7 @@ impl Hub {
         work: impl FnOnce(&mut Storage) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let hub = self.clone();
-        let task = self.threads.control.spawn_blocking(move || hub.on_storage(work));
-        task.await.unwrap_or_else(|cause| Err(errors::died("a call of the store", cause)))
+        unblock("a call of the store", async move { hub.on_storage(work) }).await
     }
 
     fn start_tasks(self: &Arc<Self>, effects: &Effects) {
@@ -219,16 +217,18 @@ impl Hub {
         if let Some(run) = effects.read {
             let (hub, source) = (self.clone(), tasks.source.clone());
             tasks.reading = Some(self.threads.sources.spawn(async move {
-                let result = guarded_source(source.read(Link { hub: hub.clone(), run })).await;
+                let result =
+                    guarded_future("the source", source.read(Link { hub: hub.clone(), run })).await;
                 hub.step(Input::ReadEnded(result));
             }));
         }
         if let Some(SinkCheck(check)) = tasks.sink_check.clone().filter(|_| effects.check_sink) {
             let hub = self.clone();
-            self.threads.control.spawn_blocking(move || {
+            drop(unblock("the check of the sink", async move {
                 let checked = guarded("the check of the sink", || Ok(check()));
                 hub.step(checked.map_or_else(Input::Fail, Input::SinkChecked));
-            });
+                Ok(())
+            }));
         }
     }
 

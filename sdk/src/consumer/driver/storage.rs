@@ -96,7 +96,7 @@ impl Storage {
                 self.store.commit(commit).map(|()| Answer::Written)
             }
             Task::Heartbeat => {
-                self.store.commit(Commit::new().heartbeat()).map(|()| Answer::Written)
+                self.store.heartbeat(self.settings.schedule.interval / 2).map(|()| Answer::Written)
             }
             Task::Renew(leases) => self.renew(&leases).map(Answer::Renewed),
             Task::Record(recording) => self.record(*recording).map(Answer::Recorded),

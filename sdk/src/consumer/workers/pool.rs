@@ -11,8 +11,9 @@ use tokio::time::sleep_until;
 
 use super::Workers;
 use super::keys::{Keys, Turn};
-use crate::consumer::driver::{Hub, guarded};
+use crate::consumer::driver::Hub;
 use crate::consumer::machine::{Input, Machine, Standing};
+use crate::threads::guarded;
 use crate::{Ack, Batch, Consumer, Error, ErrorKind, OwnedRecord, Result, SplitId, errors};
 
 /// A record that has been taken from the consumer.

@@ -43,9 +43,9 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use self::struck::{Blow, Plan, Step, Struck};
-use super::pump::sleep_until;
 use super::{Guarantee, Sink};
 use crate::sources::{NewRecord, Scripted};
+use crate::threads::sleep_until;
 use crate::{Pipeline, Position, Reset, Result, Split, Store};
 
 const NAME: &str = "conformance";

@@ -132,6 +132,10 @@ impl<S: Sink> Sink for Struck<S> {
         self.plan.around("write", || self.sink.write(context, split, records))
     }
 
+    fn is_full(&self) -> bool {
+        self.sink.is_full()
+    }
+
     fn prepare(&mut self, context: &Context, checkpoints: &Checkpoints) -> Result<Prepared> {
         let prepared = self.plan.around("prepare", || self.sink.prepare(context, checkpoints))?;
         let plan = self.plan.clone();

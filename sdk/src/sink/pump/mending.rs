@@ -5,11 +5,10 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-
-use super::{Pump, Way, sleep_until, stopped};
+use super::{Pump, Watched, Way, stopped};
 use crate::sink::parcel::Parcel;
 use crate::sink::{Checkpoints, Context, Recovered};
+use crate::threads::sleep_until;
 use crate::{Batch, Error, ErrorKind, Result};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -18,21 +17,33 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const FAILURE_LASTS: Duration = Duration::from_secs(30);
 
 /// A sink's failures since its last commit.
-#[derive(Default)]
 pub(crate) struct Outage {
+    source: String,
     since: Option<Instant>,
     pause: Duration,
     is_logged: bool,
-    /// The last failure that the monitor counts.
-    counted: Arc<Mutex<Option<(Instant, Error)>>>,
+    watched: Arc<Watched>,
 }
 
 impl Outage {
+    pub fn new(source: &str, watched: Arc<Watched>) -> Self {
+        *watched.failure.lock() = None;
+        Self {
+            source: source.into(),
+            since: None,
+            pause: Duration::ZERO,
+            is_logged: false,
+            watched,
+        }
+    }
+
     /// For [`Monitor::check_sink`](crate::Monitor::check_sink).
     pub fn check(&self) -> impl Fn() -> Result<()> + Send + Sync + 'static {
-        let counted = self.counted.clone();
-        move || match &*counted.lock() {
-            Some((at, error)) if at.elapsed() < FAILURE_LASTS => Err(error.clone()),
+        let watched = self.watched.clone();
+        move || match &*watched.failure.lock() {
+            Some((at, error)) if error.kind() == ErrorKind::Io && at.elapsed() < FAILURE_LASTS => {
+                Err(error.clone())
+            }
             _ => Ok(()),
         }
     }
@@ -40,18 +51,20 @@ impl Outage {
     /// Pauses after a transient failure of a call that `began` then, or gives up on it.
     pub async fn bear(&mut self, error: Error, began: Instant, context: &Context) -> Result<()> {
         let lasted = self.since.get_or_insert(began).elapsed();
-        match error.kind() {
-            ErrorKind::Unreachable if context.give_up_after.is_some_and(|most| lasted >= most) => {
-                return Err(error);
-            }
-            ErrorKind::Io => *self.counted.lock() = Some((Instant::now(), error.clone())),
-            _ => {}
+        if error.kind() == ErrorKind::Unreachable
+            && context.give_up_after.is_some_and(|most| lasted >= most)
+        {
+            return Err(error);
+        }
+        // A full disk fails the store too, and the monitor's count must not start again for that.
+        if error.kind() != ErrorKind::OutcomeUnknown {
+            *self.watched.failure.lock() = Some((Instant::now(), error.clone()));
         }
         // The consumer logs and counts the store's own failures.
         if error.kind() != ErrorKind::OutcomeUnknown
             && !std::mem::replace(&mut self.is_logged, true)
         {
-            tracing::warn!("{}; trying again", error.summary());
+            tracing::warn!(source = self.source, "{}; trying again", error.summary());
         }
         self.pause = (self.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
         tokio::select! {
@@ -62,9 +75,17 @@ impl Outage {
 
     pub fn end(&mut self) {
         if std::mem::take(&mut self.is_logged) {
-            tracing::info!("the output can be written again");
+            tracing::info!(source = self.source, "the output can be written again");
         }
-        (self.since, self.pause, *self.counted.lock()) = (None, Duration::ZERO, None);
+        (self.since, self.pause, *self.watched.failure.lock()) = (None, Duration::ZERO, None);
+    }
+
+    /// With nothing to write, no commit shows that an outage is over.
+    pub(super) fn end_if_quiet(&mut self) {
+        let failed_at = self.watched.failure.lock().as_ref().map(|(at, _)| *at);
+        if failed_at.is_some_and(|at| at.elapsed() > self.pause + FAILURE_LASTS / 3) {
+            self.end();
+        }
     }
 }
 
@@ -118,8 +139,8 @@ impl Pump {
                 if !self.parts.skips_rejected {
                     return Err(blamed);
                 }
-                tracing::warn!("{blamed}; skipping it");
-                failed.skip(&error.summary());
+                tracing::warn!(source = self.parts.outage.source, "{blamed}; skipping it");
+                failed.skip(&failed.reason(&error));
                 self.pacer.committed(u64::MAX);
             }
             _ if !kind.is_transient() => return Err(error),
@@ -137,7 +158,7 @@ impl Pump {
 
     /// `doubted` is a failed commit that may have taken effect.
     fn recover(&mut self, doubted: &mut Option<Parcel>) -> Result<()> {
-        let recovered = self.parts.sink.recover(&self.parts.context)?;
+        let recovered = self.parts.call(|sink, context| sink.recover(context))?;
         if let Some(parcel) = doubted.as_ref()
             && self.has_landed(&parcel.checkpoints, &recovered)?
         {
@@ -152,7 +173,7 @@ impl Pump {
             let found = match recovered {
                 Recovered::InSink(kept) => kept.get(split).cloned(),
                 Recovered::InStore => {
-                    let stored = self.parts.context.store().find(split)?;
+                    let stored = self.parts.context.split(split)?;
                     stored.and_then(|split| split.checkpoint().cloned())
                 }
             };

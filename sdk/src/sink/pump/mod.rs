@@ -1,53 +1,45 @@
 //! From a consumer to a sink. One commit at most is under way, on other threads, while the sink
 //! takes the next batches on this one. [`mending`] says what follows a failure.
 //!
-//! It runs on a thread with no runtime, so that a sink may block, or use a runtime of its own.
+//! It runs on threads with no runtime, so that a sink may block, or use a runtime of its own.
 
 mod mending;
+mod watched;
 
 use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use tokio::sync::Notify;
-
 pub(crate) use self::mending::Outage;
+pub(crate) use self::watched::Watched;
 use super::pacer::Pacer;
 use super::parcel::Parcel;
-use super::{Context, Guarantee, Prepared, Recovered, Sink};
-use crate::consumer::driver::threads::Threads;
-use crate::errors::died;
-use crate::source::Chunk;
-use crate::sources::NewRecord;
-use crate::{Batch, Consumer, Error, ErrorKind, Event, Handle, Record, Result};
+use super::{Context, Guarantee, Offered, Prepared, Recovered, Sink};
+use crate::threads::{sleep_until, unblock};
+use crate::{Batch, Consumer, Error, ErrorKind, Event, Handle, Result};
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 
-pub(crate) type Map = Box<dyn FnMut(Record<'_>) -> Result<NewRecord> + Send>;
-
 /// A commit that is under way. It gives back what it has not used of its parcel.
-type Flight = Pin<Box<dyn Future<Output = (Parcel, Result<()>)>>>;
-
-/// What other threads see of a pump.
-#[derive(Debug, Default)]
-pub(crate) struct Shared {
-    /// The records that are delivered.
-    pub records: AtomicU64,
-    pub check_now: Notify,
-}
+type Flight = Pin<Box<dyn Future<Output = (Parcel, Result<()>)> + Send>>;
 
 pub(crate) struct Parts {
     pub sink: Box<dyn Sink>,
     pub context: Context,
-    pub shared: Arc<Shared>,
+    pub watched: Arc<Watched>,
     pub outage: Outage,
-    pub map: Option<Map>,
     pub skips_rejected: bool,
     pub is_seekable: bool,
     /// Called after each commit that has records.
-    pub on_filled: Box<dyn FnMut()>,
+    pub on_filled: Box<dyn FnMut() + Send>,
+}
+
+impl Parts {
+    fn call<T>(&mut self, call: impl FnOnce(&mut dyn Sink, &Context) -> T) -> T {
+        self.watched.call(|| call(&mut *self.sink, &self.context))
+    }
 }
 
 /// How a sink's records become delivered.
@@ -126,7 +118,7 @@ impl Pump {
         self.rest.take().into_iter().for_each(Batch::nack);
         let mut closed = self.flush().await;
         if closed.is_ok() && !self.is_broken {
-            closed = self.parts.sink.close(&self.parts.context);
+            closed = self.parts.call(|sink, context| sink.close(context));
         }
         self.end.take().unwrap_or(Ok(())).and(closed)
     }
@@ -141,7 +133,7 @@ impl Pump {
             return self.check(now);
         }
         self.is_draining &= !self.is_settled();
-        let is_reading = self.end.is_none() && !self.is_draining;
+        let is_reading = self.end.is_none() && !self.is_draining && !self.parts.sink.is_full();
         if !is_reading {
             self.pacer.hurry();
         }
@@ -158,10 +150,10 @@ impl Pump {
                 self.flight = None;
                 self.end_commit(parcel, result)?;
                 self.flush().await?;
-                return self.parts.sink.publish(&self.parts.context);
+                return self.parts.call(|sink, context| sink.publish(context));
             }
             () = stopped(&parts.context), if end.is_none() => self.end = Some(Ok(())),
-            () = parts.shared.check_now.notified() => self.check_at = now,
+            () = parts.watched.check_now.notified() => self.check_at = now,
             Some(batch) = async { rest.take() }, if has_room => return self.offer(batch),
             event = consumer.next_event(), if has_room => return self.handle(event),
             slept = sleep_until(wake_at) => slept?,
@@ -174,7 +166,10 @@ impl Pump {
     }
 
     fn check(&mut self, now: Instant) -> Result<()> {
-        self.parts.sink.check(&self.parts.context)?;
+        self.parts.call(|sink, context| sink.check(context))?;
+        if self.is_settled() {
+            self.parts.outage.end_if_quiet();
+        }
         self.check_at = Instant::now() + CHECK_EVERY;
         let ripe = self.lingering.partition_point(|(at, _)| *at <= now);
         Vec::from_iter(self.lingering.drain(..ripe)).into_iter().for_each(|(_, p)| self.deliver(p));
@@ -212,14 +207,10 @@ impl Pump {
     }
 
     fn write(&mut self, batch: &Batch, count: usize) -> Result<usize> {
-        let (Parts { sink, context, map, .. }, records) =
-            (&mut self.parts, batch.iter().first(count));
-        let Some(map) = map else { return sink.write(context, batch.split(), records) };
-        let mut changed = Chunk::new();
-        for record in records {
-            map(record)?.push_to(&mut changed, record.position(), record.next_position());
-        }
-        sink.write(context, batch.split(), changed.iter())
+        let (from, next) = (batch.start().clone(), batch.checkpoint().clone());
+        self.parts.context.batch = Some(Offered { from, next, records: batch.len() });
+        self.parts
+            .call(|sink, context| sink.write(context, batch.split(), batch.iter().first(count)))
     }
 
     async fn start_commit(&mut self) -> Result<()> {
@@ -230,11 +221,14 @@ impl Pump {
         }
         self.pacer.let_go();
         let mut parcel = std::mem::take(&mut self.held);
-        let prepared = match self.parts.sink.prepare(&self.parts.context, &parcel.checkpoints) {
-            Ok(prepared) => prepared,
-            Err(error) => return self.end_commit(parcel, Err(error)),
-        };
-        let (way, consumer) = (self.way, self.consumer.clone());
+        let prepared =
+            match self.parts.call(|sink, context| sink.prepare(context, &parcel.checkpoints)) {
+                Ok(prepared) => prepared,
+                Err(error) => return self.end_commit(parcel, Err(error)),
+            };
+        let (way, consumer, watched) =
+            (self.way, self.consumer.clone(), self.parts.watched.clone());
+        let prepared = Prepared::later(move || watched.call(|| prepared.finish()));
         self.flight = Some(Box::pin(async move {
             let result = commit(prepared, &mut parcel, way, &consumer).await;
             (parcel, result)
@@ -259,7 +253,7 @@ impl Pump {
     fn deliver(&mut self, mut parcel: Parcel) {
         parcel.ack();
         self.owes_flush |= self.way == Way::InSink;
-        self.parts.shared.records.fetch_add(parcel.records, Ordering::Relaxed);
+        self.parts.watched.records.fetch_add(parcel.records, Ordering::Relaxed);
         if parcel.records > 0 {
             (self.parts.on_filled)();
         }
@@ -280,8 +274,7 @@ async fn commit(
     way: Way,
     consumer: &Handle,
 ) -> Result<()> {
-    let work = Threads::get()?.control.spawn_blocking(|| prepared.finish());
-    let state = work.await.map_err(|cause| died("the sink", cause))??;
+    let state = unblock("the sink", async { prepared.finish() }).await?;
     match way {
         Way::InStore => consumer.commit(parcel.take_acks(), state).await,
         _ if state.is_empty() => Ok(()),
@@ -291,13 +284,4 @@ async fn commit(
 
 pub(crate) async fn stopped(context: &Context) {
     let _ = context.stop.clone().wait_for(Option::is_some).await;
-}
-
-pub(crate) async fn sleep_until(time: Instant) -> Result<()> {
-    let sleep = {
-        let _timers = Threads::get()?.control.enter();
-        tokio::time::sleep_until(time.into())
-    };
-    sleep.await;
-    Ok(())
 }

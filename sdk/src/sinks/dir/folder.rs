@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use super::Compression;
 use super::names::{Name, Stage};
-use crate::sinks::disk::{self, Appending, Disk, OpenFile};
+use crate::disk::{self, Appending, Disk, OpenFile};
 
 /// A folder that this process has locked.
 #[derive(Clone)]

@@ -18,10 +18,10 @@ use serde::{Deserialize, Serialize};
 use self::folder::Folder;
 use self::names::{Name, Stage};
 use self::recovery::{KEY, State, settle};
-use super::disk::{self, Disk, OpenFile, OsDisk, failed, folder_of};
 use super::file::{COMMIT_BYTES, WRITE_BYTES, may_write, unwritable};
 use super::home::{Relation, StoreFolder};
 use super::state;
+use crate::disk::{self, Disk, OpenFile, OsDisk, failed, folder_of};
 use crate::paths::resolve;
 use crate::sink::{
     Checkpoints, Context, Description, Format, Formatter, Guarantee, Prepared, Recovered,

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::Commit;
+use crate::disk::Identity;
 use crate::sink::Stamp;
-use crate::sinks::disk::Identity;
 use crate::sinks::home::StoreFolder;
 
 /// The mark's key in the source's application state. A run is open for as long as it is there.

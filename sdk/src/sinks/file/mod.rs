@@ -20,8 +20,8 @@ use self::mark::Mark;
 #[cfg(test)]
 pub(super) use self::recovery::LAST_CUT;
 pub(super) use self::recovery::close_interrupted_runs;
-use super::disk::{self, Disk, OpenFile, OsDisk, failed, folder_of};
 use super::home::StoreFolder;
+use crate::disk::{self, Disk, OpenFile, OsDisk, failed, folder_of};
 use crate::paths::resolve;
 use crate::sink::{Checkpoints, Context, Description, Formatter, Guarantee, Prepared, Recovered};
 use crate::{Commit, Error, ErrorKind, Iter, Remedy, Result, Sink, SplitId};

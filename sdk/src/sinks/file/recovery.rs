@@ -16,7 +16,7 @@ use std::io;
 use std::path::Path;
 
 use super::mark::{self, Mark};
-use crate::sinks::disk::{self, Appending, Disk, OpenFile, folder_of};
+use crate::disk::{self, Appending, Disk, OpenFile, folder_of};
 use crate::sinks::home::Relation;
 use crate::{Commit, Error, Result, SourceStore};
 

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::sink::{Checkpoints, Stamp};
+use crate::sink::{Checkpoints, Context, Stamp};
 use crate::sinks::state;
 use crate::{Commit, Result, SourceStore, Split};
 
@@ -65,10 +65,10 @@ impl State {
     }
 
     /// Its checkpoints, less those that the store has passed while it had another sink.
-    pub fn not_behind(&self, store: &SourceStore) -> Result<Checkpoints> {
+    pub fn not_behind(&self, context: &Context) -> Result<Checkpoints> {
         let mut checkpoints = Checkpoints::new();
         for (split, checkpoint) in &self.checkpoints {
-            let stored = store.find(split)?;
+            let stored = context.split(split)?;
             if stored.iter().filter_map(Split::checkpoint).all(|at| checkpoint.may_follow(at)) {
                 checkpoints.insert(split.clone(), checkpoint.clone());
             }
@@ -76,10 +76,10 @@ impl State {
         Ok(checkpoints)
     }
 
-    pub fn is_ahead_of(&self, store: &SourceStore) -> Result<bool> {
-        self.not_behind(store)?.iter().try_fold(false, |is_ahead, (split, checkpoint)| {
+    pub fn is_ahead_of(&self, context: &Context) -> Result<bool> {
+        self.not_behind(context)?.iter().try_fold(false, |is_ahead, (split, checkpoint)| {
             let differs = |stored: Split| stored.position() != Some(checkpoint.position());
-            Ok(is_ahead || store.find(split)?.is_some_and(differs))
+            Ok(is_ahead || context.split(split)?.is_some_and(differs))
         })
     }
 

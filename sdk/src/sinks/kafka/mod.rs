@@ -152,7 +152,7 @@ impl Kafka {
         self.check_is_ours(&finding)?;
         // Nothing has expired in the midst of a first transaction.
         let is_first = self.has_worked && state.done.is_none();
-        if finding == Finding::CantTell && !is_first && state.is_ahead_of(context.store())? {
+        if finding == Finding::CantTell && !is_first && state.is_ahead_of(context)? {
             tracing::warn!(
                 "Kafka has no number for the last transaction to {}, so that is sent again; if it \
                  had committed and its number has expired, its records repeat",
@@ -168,7 +168,7 @@ impl Kafka {
             context.store().commit(state.to_commit())?;
         }
         self.link = Some(Link { client, group, partitions: state.partitions, has_sent: false });
-        self.state.insert(state).not_behind(context.store())
+        self.state.insert(state).not_behind(context)
     }
 
     fn check_is_ours(&self, finding: &Finding) -> Result<()> {
@@ -297,7 +297,7 @@ fn send_slowly<'a>(
 /// Only a sink for that topic, with its settings, could ask the brokers.
 pub(super) fn warn_of_interrupted_run(context: &Context) -> Result<()> {
     if let Some(state) = State::load(context.store())?
-        && state.is_ahead_of(context.store())?
+        && state.is_ahead_of(context)?
         && state.intent.is_some()
     {
         let topic = state.topic;

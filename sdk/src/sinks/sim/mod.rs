@@ -9,7 +9,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::disk::{Disk, Identity, ListedFile, Node, OpenFile};
+use crate::disk::{Disk, Identity, ListedFile, Node, OpenFile, Space};
 use crate::internals::sim::{SimDisk, SimFile};
 use crate::internals::{self, Access, DiskFile};
 
@@ -29,6 +29,18 @@ impl Disk for SimDisk {
     fn open(&self, path: &Path, mode: Option<u32>) -> io::Result<Arc<dyn OpenFile>> {
         let is_new = mode.is_some() && !internals::Disk::exists(self, path)?;
         Ok(Arc::new(self.open_file(path, if is_new { Access::Create } else { Access::Write })?))
+    }
+
+    fn open_unlocked(&self, path: &Path, create: bool) -> io::Result<Arc<dyn OpenFile>> {
+        Disk::open(self, path, create.then_some(0))
+    }
+
+    fn open_to_read(&self, path: &Path) -> io::Result<Arc<dyn OpenFile>> {
+        Ok(Arc::new(self.open_file(path, Access::Read)?))
+    }
+
+    fn space(&self, _: &Path) -> io::Result<Space> {
+        Ok(Space { total: u64::MAX, free: u64::MAX })
     }
 
     fn node(&self, path: &Path) -> io::Result<Option<Node>> {
@@ -51,7 +63,17 @@ impl Disk for SimDisk {
                 bytes: file.size()?,
             })
         };
-        SimDisk::list(self, folder)?.iter().map(listed).collect()
+        match SimDisk::list(self, folder) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            // A folder has no size.
+            paths => paths?
+                .iter()
+                .map(listed)
+                .filter(|file: &io::Result<_>| {
+                    !file.as_ref().is_err_and(|cause| cause.kind() == io::ErrorKind::InvalidInput)
+                })
+                .collect(),
+        }
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {

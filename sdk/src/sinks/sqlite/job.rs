@@ -94,13 +94,8 @@ pub(in crate::sinks) fn close_interrupted_run(context: &Context) -> Result<()> {
     // Any further commits are those of a copy of this store.
     let is_ahead = kept.commits == job.commits + 1;
     let commits = job.commits + i64::from(is_ahead);
-    let mut commit = Job { is_open: false, commits, ..job }.to_commit();
-    for (split, checkpoint) in kept.after(commits - 1).into_iter().filter(|_| is_ahead) {
-        if store.find(&split)?.is_some_and(|stored| stored.resets() <= checkpoint.resets()) {
-            commit = commit.resume(split, checkpoint, "the sink's checkpoint won");
-        }
-    }
-    store.commit(commit)
+    let kept = if is_ahead { kept.after(commits - 1) } else { Checkpoints::new() };
+    context.take_over(kept, Job { is_open: false, commits, ..job }.to_commit())
 }
 
 #[cfg(test)]

@@ -193,12 +193,12 @@ impl Sink for Sqlite {
 
     fn prepare(&mut self, context: &Context, checkpoints: &Checkpoints) -> Result<Prepared> {
         let (open, rows) = (self.opened()?, std::mem::take(&mut self.rows));
-        let (checkpoints, store) = (checkpoints.clone(), context.store().clone());
+        let (checkpoints, context) = (checkpoints.clone(), context.clone());
         let (mut intent, splits) = (self.note_commits(true), self.splits.clone());
         for split in checkpoints.keys().filter(|split| splits.lock().insert((*split).clone())) {
-            intent = store.find(split)?.iter().fold(intent, job::note_start);
+            intent = context.split(split)?.iter().fold(intent, job::note_start);
         }
-        store.commit(intent)?;
+        context.store().commit(intent)?;
         self.is_job_stored = true;
         Ok(Prepared::later(move || {
             let open = &mut *open.lock();
@@ -208,7 +208,7 @@ impl Sink for Sqlite {
                 std::thread::sleep(TURN_OF_OTHERS.saturating_sub(open.last_commit.elapsed()));
                 open.turn_began = Instant::now();
             }
-            let ended = open.table.commit(&rows, &checkpoints, &store)?;
+            let ended = open.table.commit(&rows, &checkpoints, &context)?;
             open.last_commit = Instant::now();
             ended.iter().for_each(|split| _ = splits.lock().remove(split));
             Ok(ended.iter().fold(Commit::new(), job::forget_start))

@@ -10,10 +10,10 @@ use rusqlite::{
     Connection, ErrorCode, OpenFlags, OptionalExtension, Statement, TransactionBehavior, params,
 };
 
-use crate::sink::{Checkpoints, append_headers};
+use crate::sink::{Checkpoints, Context, append_headers};
 use crate::sinks::state;
 use crate::source::Chunk;
-use crate::{Checkpoint, Error, ErrorKind, Position, Record, Result, SourceStore, SplitId, Status};
+use crate::{Checkpoint, Error, ErrorKind, Position, Record, Result, SplitId, Status};
 
 const COLUMNS: &str = r#"rowid, split, "offset", "key", value, timestamp, headers"#;
 /// One statement for many rows is about twice as fast as one for each.
@@ -175,7 +175,7 @@ impl Table {
         &mut self,
         rows: &[(SplitId, Chunk)],
         checkpoints: &Checkpoints,
-        store: &SourceStore,
+        context: &Context,
     ) -> Result<Vec<SplitId>> {
         self.check_in_place()?;
         self.until_tidy = self.until_tidy.saturating_sub(checkpoints.len());
@@ -184,7 +184,7 @@ impl Table {
             let kept = self.kept()?.after(0);
             self.until_tidy = TIDY_EVERY + kept.len();
             for split in kept.into_keys() {
-                if store.find(&split)?.is_none_or(|found| found.status() == Status::Deleted) {
+                if context.split(&split)?.is_none_or(|found| found.status() == Status::Deleted) {
                     ended.push(split);
                 }
             }

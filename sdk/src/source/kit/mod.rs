@@ -7,6 +7,7 @@
 //! | bind a name to what it reads | [`after_hosts`], with [`bound_to`](super::Capabilities::bound_to) |
 //! | tell a refusal from an outage | [`Peer`] |
 //! | dial, with or without TLS | `Peer::connect` and `Tls`, with the cargo feature `net` |
+//! | do work that blocks, with no thread of its own | [`unblock`], [`sleep_until`] |
 //! | try again by itself | [`backoff`] |
 //!
 //! ```
@@ -41,6 +42,7 @@ pub use self::{
     tls::{Tls, Trust},
 };
 pub use crate::errors::died;
+pub use crate::threads::{sleep_until, unblock};
 
 /// The pause after so many failures in a row: from 50 ms, doubling up to 5 s, with some jitter.
 pub fn backoff(failures: u32) -> Duration {

@@ -1,12 +1,15 @@
-//! The thread that gives a [`Tracker`] the time, and passes its effects on.
+//! The task that gives a [`Tracker`] the time, and passes its effects on.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::oneshot;
 
 use super::os::{Os, now};
 use super::tracker::{Effect, FeedEffect, Progress, Run, Stored, Tracker};
 use super::{Map, Settings};
+use crate::source::kit::sleep_until;
 use crate::source::{Command, Feed, Link, SplitInfo, Target};
 use crate::{Checkpoint, Position, Result, SplitId};
 
@@ -16,8 +19,6 @@ const IDLE_PER_LOOK: u32 = 10;
 const BETWEEN_TRIES: Duration = Duration::from_millis(20);
 /// How long a first listing waits for a log to hold still. One that does not is listed later.
 const LISTING_PATIENCE: Duration = Duration::from_millis(1500);
-/// The longest that the thread sleeps before it sees that `read` was dropped.
-const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
 pub(super) struct Driver {
     tracker: Tracker<Os>,
@@ -57,6 +58,13 @@ impl Driver {
         splits.iter().map(|id| self.tracker.locate(id, at)).collect()
     }
 
+    fn begin_run(&mut self, link: &Link) -> u64 {
+        (self.is_reading, self.runs) = (true, self.runs + 1);
+        self.tracker
+            .begin_run(Run { source_name: link.source_name(), is_bounded: link.is_bounded() });
+        self.runs
+    }
+
     fn look(&mut self) {
         let began = Instant::now();
         self.tracker.look(now());
@@ -73,39 +81,68 @@ impl Driver {
     }
 }
 
-/// Feeds the consumer until it closes, or `is_wanted` says that nobody waits for this any more.
-pub(super) fn read(driver: &Mutex<Driver>, link: &Link, is_wanted: impl Fn() -> bool) {
+/// Feeds the consumer until it closes, or the sender of `unwanted` is dropped.
+pub(super) async fn read(
+    driver: Arc<Mutex<Driver>>,
+    link: Link,
+    mut unwanted: oneshot::Receiver<()>,
+) -> Result<()> {
+    let (mut feeds, mut command) = (Map::default(), None);
+    let run = driver.lock().begin_run(&link);
+    let ended = loop {
+        let Some((progress, pause)) = work(&driver, run, &link, &mut feeds, command.take()) else {
+            break Ok(());
+        };
+        tokio::select! {
+            biased;
+            _ = &mut unwanted => break Ok(()),
+            next = link.command() => command = Some(next),
+            () = link.room(), if progress == Progress::Stalled => {}
+            slept = sleep_until(Instant::now() + pause) => if slept.is_err() { break slept },
+        }
+    };
     let mut driver = driver.lock();
-    let mut feeds = Map::default();
-    let run = driver.runs + 1;
-    (driver.is_reading, driver.runs) = (true, run);
-    driver
-        .tracker
-        .begin_run(Run { source_name: link.source_name(), is_bounded: link.is_bounded() });
-    while driver.runs == run && is_wanted() && obey(&mut driver.tracker, link, &mut feeds) {
+    if driver.runs == run {
+        driver.is_reading = false;
+        driver.tracker.end_run();
+    }
+    ended
+}
+
+/// Does all that can be done without waiting. Returns what stops it and the time to the next look,
+/// or `None` if the run is over.
+fn work(
+    driver: &Mutex<Driver>,
+    run: u64,
+    link: &Link,
+    feeds: &mut Map<SplitId, Feed>,
+    mut command: Option<Command>,
+) -> Option<(Progress, Duration)> {
+    let mut driver = driver.lock();
+    while driver.runs == run && obey(&mut driver.tracker, link, feeds, command.take()) {
         if driver.until_look().is_zero() {
             driver.look();
         }
         let progress = driver.tracker.step(link.has_room(), now());
         while let Some(effect) = driver.tracker.next_effect() {
-            pass_on(effect, link, &mut feeds);
+            pass_on(effect, link, feeds);
         }
-        let sleep = driver.until_look().min(LONGEST_SLEEP);
         match progress {
             Progress::Made => MutexGuard::bump(&mut driver),
-            Progress::Stalled => MutexGuard::unlocked(&mut driver, || link.block_for_room(sleep)),
-            Progress::Idle => MutexGuard::unlocked(&mut driver, || link.block_for_command(sleep)),
+            _ => return Some((progress, driver.until_look())),
         }
     }
-    if driver.runs == run {
-        driver.is_reading = false;
-        driver.tracker.end_run();
-    }
+    None
 }
 
 /// Takes the commands that there are. False once one says to close.
-fn obey(tracker: &mut Tracker<Os>, link: &Link, feeds: &mut Map<SplitId, Feed>) -> bool {
-    while let Some(command) = link.try_command() {
+fn obey(
+    tracker: &mut Tracker<Os>,
+    link: &Link,
+    feeds: &mut Map<SplitId, Feed>,
+    first: Option<Command>,
+) -> bool {
+    for command in first.into_iter().chain(std::iter::from_fn(|| link.try_command())) {
         match command {
             Command::Start(feed) => match tracker.start_feed(feed.split(), feed.start(), now()) {
                 Ok(()) => drop(feeds.insert(feed.split().clone(), feed)),
@@ -114,6 +151,9 @@ fn obey(tracker: &mut Tracker<Os>, link: &Link, feeds: &mut Map<SplitId, Feed>) 
             Command::Stop(split) => {
                 feeds.remove(&split);
                 tracker.stop_feed(&split, now());
+            }
+            Command::Durable(stored) => {
+                stored.iter().for_each(|(id, at)| tracker.note_durable(id, at))
             }
             Command::Close => return false,
             _ => {}

@@ -15,6 +15,8 @@ use super::print::{HEAD_BYTES, Print};
 use crate::{Checkpoint, Error, Position, Result, SplitId};
 
 const VERSION: u8 = 2;
+/// The length of its detail. What `join` keeps comes after that.
+pub(super) const DETAIL_BYTES: usize = 66;
 /// The most digests in each of a mark's lists.
 pub(super) const MOST_DIGESTS: usize = 8;
 
@@ -314,11 +316,11 @@ fn print(start: u64, len: u64, hash: u64) -> Option<Print> {
     is_sane.then_some(Print { start, len: len as usize, hash })
 }
 
-fn put(bytes: &mut Vec<u8>, numbers: &[u64]) {
+pub(super) fn put(bytes: &mut Vec<u8>, numbers: &[u64]) {
     bytes.extend(numbers.iter().flat_map(|number| number.to_le_bytes()));
 }
 
-fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u64; N]> {
+pub(super) fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u64; N]> {
     let (numbers, _) = bytes.split_off(..8 * N)?.as_chunks();
     Some(std::array::from_fn(|at| u64::from_le_bytes(numbers[at])))
 }

@@ -2,7 +2,8 @@
 //!
 //! - `matcher` says which file is which split, and `tracker` what to look at and read next.
 //! - `scan` finds files, `table` holds them open, and `sample` says what is in one.
-//! - `text` and `cursor` read a file. `mark` is what the store keeps of it.
+//! - `text` and `cursor` read a file, and `join` makes one record of several lines. `mark` is what the
+//!   store keeps of it.
 //! - All of those reach files through `disk` alone, and are given the time. `os` and `driver` add
 //!   the real ones and a thread. `sim` adds simulated ones, and an oracle.
 
@@ -10,6 +11,7 @@ mod cursor;
 mod disk;
 mod driver;
 mod inquiry;
+mod join;
 mod mark;
 mod matcher;
 mod name;
@@ -36,6 +38,7 @@ use parking_lot::Mutex;
 
 use self::disk::{Disk, Kind};
 use self::driver::Driver;
+use self::join::Joining;
 use self::name::log_of;
 use self::os::Os;
 use self::pattern::Selection;
@@ -44,6 +47,7 @@ use self::tracker::{Stored, Tracker};
 use super::UrlOptions;
 use super::lines::LineSettings;
 use crate::paths::resolve;
+use crate::source::kit::unblock;
 use crate::source::{Capabilities, Known, Link, Source, SplitInfo, Target};
 use crate::{Checkpoint, Error, ErrorKind, Result, Split, SplitId};
 
@@ -92,6 +96,7 @@ struct Now {
 pub struct Files {
     selection: Selection,
     settings: Settings,
+    joining: Joining,
     /// The first call that was given something wrong.
     mistake: Option<Error>,
     driver: OnceLock<Arc<Mutex<Driver>>>,
@@ -126,8 +131,8 @@ impl Files {
     }
 
     fn of_nothing() -> Self {
-        let (selection, settings, mistake, driver) = Default::default();
-        Self { selection, settings, mistake, driver }
+        let (selection, settings, joining, mistake, driver) = Default::default();
+        Self { selection, settings, joining, mistake, driver }
     }
 
     fn try_with(mut self, change: impl FnOnce(&mut Self) -> Result<()>) -> Self {
@@ -187,6 +192,31 @@ impl Files {
         self.with(|files| files.settings.lines.max_line_bytes = max_line_bytes)
     }
 
+    /// Joins lines into records, as for stack traces. A line that matches this regular expression
+    /// starts a record, and the others continue it after a `\n`. A record has the size limit of a line.
+    ///
+    /// A file's last record is held until the next one starts, the file is
+    /// [complete](Self::complete) or rotated away, or a followed one has [waited](Self::multiline_wait).
+    ///
+    /// ```
+    /// let logs = leftoff::sources::Files::new("logs/*.log").multiline(r"^\d{4}-");
+    /// ```
+    pub fn multiline(self, first_line: impl AsRef<str>) -> Self {
+        self.try_with(|files| files.joining.set_pattern(first_line.as_ref()))
+    }
+
+    /// How long the last record of a followed file waits for another line. 2 seconds by default.
+    pub fn multiline_wait(self, wait: Duration) -> Self {
+        self.with(|files| files.joining.wait = wait)
+    }
+
+    /// Reads the logs of containers, in CRI's format or Docker's `json-file`. The pieces of a long line
+    /// are joined for each stream. A record is the message, with its time and the header `stream`. A
+    /// line in neither format passes as it is. It combines with [`multiline`](Self::multiline).
+    pub fn container(self, is_container: bool) -> Self {
+        self.with(|files| files.joining.is_container = is_container)
+    }
+
     /// How often to look for new lines and files, from a millisecond to an hour. 100 ms by default,
     /// and longer where there are so many files that looking would take over a tenth of the time.
     pub fn poll_interval(self, interval: Duration) -> Self {
@@ -231,7 +261,10 @@ impl Files {
     /// # Errors
     /// [`ErrorKind::InvalidInput`] for an option or a setting that files don't have.
     pub fn from_url(url: &str, options: &UrlOptions) -> Result<Self> {
-        options.allow_only("files", &["set", "complete", "exclude", "also"])?;
+        options.allow_only(
+            "files",
+            &["set", "complete", "exclude", "also", "multiline", "container"],
+        )?;
         let mut files = match url.strip_prefix("file:") {
             Some(url) => {
                 Self::of_nothing().try_with(|files| files.selection.add_url(&Os::new(), url))
@@ -254,7 +287,12 @@ impl Files {
                 }
             };
         }
-        let files = files.complete(options.complete).wait_for_matches(options.follow);
+        files = options.multiline.iter().fold(files, Self::multiline);
+        files = options.multiline_wait.into_iter().fold(files, Self::multiline_wait);
+        let files = files
+            .container(options.container)
+            .complete(options.complete)
+            .wait_for_matches(options.follow);
         files.driver()?;
         Ok(files)
     }
@@ -268,7 +306,8 @@ impl Files {
         let new = || {
             let (selection, here) = (Arc::new(self.selection.clone()), std::env::current_dir());
             let here = here.unwrap_or_else(|_| "/".into());
-            let tracker = Tracker::new(Arc::new(Os::new()), selection, self.settings, here);
+            let (disk, joining) = (Arc::new(Os::new()), self.joining.clone());
+            let tracker = Tracker::new(disk, selection, self.settings, joining, here);
             Arc::new(Mutex::new(Driver::new(tracker, &self.settings)))
         };
         Ok(self.driver.get_or_init(new).clone())
@@ -279,17 +318,22 @@ impl Files {
         work: impl FnOnce(&mut Driver) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let driver = self.driver()?;
-        let done = tokio::task::spawn_blocking(move || work(&mut driver.lock())).await;
-        done.unwrap_or_else(|cause| Err(crate::errors::died("a look at the files", cause)))
+        unblock("a look at the files", async move { work(&mut driver.lock()) }).await
     }
 }
 
 impl Source for Files {
     fn capabilities(&self) -> Capabilities {
         let capabilities =
-            Capabilities::new().identity_may_change().reports_holds().fixed_positions();
+            Capabilities::new().identity_may_change().reports_holds().lists_in_pages();
+        let capabilities = capabilities.keep_tombstones(KEPT_TOMBSTONES);
+        // Where a joined record ends may depend on when its lines were read.
+        let capabilities = match self.joining.is_on() {
+            true => capabilities.wants_durable(),
+            false => capabilities.fixed_positions(),
+        };
         let capabilities =
-            capabilities.without_times().lists_in_pages().keep_tombstones(KEPT_TOMBSTONES);
+            if self.joining.is_container { capabilities } else { capabilities.without_times() };
         match self.selection.url().filter(|_| self.mistake.is_none()) {
             Some(url) => capabilities.with_url(url),
             None => capabilities,
@@ -313,23 +357,16 @@ impl Source for Files {
     }
 
     async fn read(&self, link: Link) -> Result<()> {
-        let (driver, (done, result)) = (self.driver()?, tokio::sync::oneshot::channel());
-        let read = move || {
-            driver::read(&driver, &link, || !done.is_closed());
-            done.send(())
-        };
-        std::thread::Builder::new()
-            .name("leftoff-files".into())
-            .spawn(read)
-            .map_err(|cause| Error::io("the thread that reads files can't be started", cause))?;
-        result.await.map_err(|_| Error::new(ErrorKind::Panicked, "the reader of files panicked"))
+        let (driver, (_wanted, unwanted)) = (self.driver()?, tokio::sync::oneshot::channel());
+        unblock("the reader of files", driver::read(driver, link, unwanted)).await
     }
 }
 
 impl Clone for Files {
     fn clone(&self) -> Self {
         let (selection, mistake) = (self.selection.clone(), self.mistake.clone());
-        Self { selection, settings: self.settings, mistake, driver: OnceLock::new() }
+        let (settings, joining) = (self.settings, self.joining.clone());
+        Self { selection, settings, joining, mistake, driver: OnceLock::new() }
     }
 }
 

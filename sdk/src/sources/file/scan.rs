@@ -13,8 +13,8 @@ use super::pattern::{Glob, Part, Selection};
 use super::{Map, Set};
 
 /// What a store's folder holds. The first is in every store.
-const STORE_FILES: [&str; 5] =
-    ["state.redb", "journal", "control.sock", "last-cut", "last-cut.tmp"];
+const STORE_FILES: [&str; 6] =
+    ["state.redb", "journal", "control.sock", "last-cut", "last-cut.tmp", crate::spool::FOLDER];
 
 /// A regular file, under one of its names.
 #[derive(Clone, Debug, PartialEq, Eq)]

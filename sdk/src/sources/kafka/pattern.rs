@@ -1,6 +1,6 @@
 //! Which topics a pattern matches, and what a listing says of those that have come and gone.
 
-use regex_lite::{Regex, RegexBuilder};
+use regex::bytes::{Regex, RegexBuilder};
 
 use super::brokers::Topics;
 use super::place::{self, Partition};
@@ -30,7 +30,8 @@ impl Pattern {
 
     /// Kafka keeps its own state in topics whose names start with two underscores.
     pub fn matches(&self, topic: &str) -> bool {
-        !topic.starts_with("__") && self.regex.as_ref().is_ok_and(|regex| regex.is_match(topic))
+        !topic.starts_with("__")
+            && self.regex.as_ref().is_ok_and(|regex| regex.is_match(topic.as_bytes()))
     }
 }
 
@@ -41,7 +42,9 @@ fn compile(text: &str) -> Result<Regex> {
             format!("a topic pattern has 1 to {LONGEST_PATTERN_BYTES} bytes, not {bytes}");
         return Err(Error::invalid(message));
     }
-    let build = |text: &str| RegexBuilder::new(text).size_limit(LARGEST_PROGRAM_BYTES).build();
+    let build = |text: &str| {
+        RegexBuilder::new(text).unicode(false).size_limit(LARGEST_PROGRAM_BYTES).build()
+    };
     // It is built alone first, since `a)|(b` would be valid between the anchors and escape them.
     build(text).and_then(|_| build(&format!("^(?:{text})$"))).map_err(|cause| {
         Error::invalid(format!("the topic pattern {text:?} is not valid"))

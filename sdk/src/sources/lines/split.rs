@@ -28,8 +28,18 @@ pub(crate) struct TooLong {
 impl TooLong {
     /// Its error, with the remedy that passes over the line if the source has one.
     pub fn in_text(&self, name: impl std::fmt::Display, skip: Option<Remedy>) -> Error {
+        self.error("line", name, skip)
+    }
+
+    /// The same for a record of joined lines.
+    #[cfg(feature = "file")]
+    pub fn of_record(&self, name: impl std::fmt::Display, skip: Remedy) -> Error {
+        self.error("joined record", name, Some(skip))
+    }
+
+    fn error(&self, what: &str, name: impl std::fmt::Display, skip: Option<Remedy>) -> Error {
         let Self { offset, limit } = *self;
-        let message = format!("the line at byte {offset} of {name} is longer than {limit} bytes");
+        let message = format!("the {what} at byte {offset} of {name} is longer than {limit} bytes");
         let set_to = (limit != LineSettings::default().max_line_bytes).then_some(limit as u64);
         let raise = Remedy::RaiseLimit { setting: MAX_LINE_SETTING.into(), set_to };
         let error = Error::invalid(message).with_position(Position::Offset(offset));

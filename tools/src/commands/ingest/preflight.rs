@@ -3,51 +3,44 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use leftoff::source::kit::unblock;
 use leftoff::source::{AnySource, Known, Target};
-use leftoff::{Error, ErrorKind, Pipeline, Result, Sink, Source, Start, limits};
+use leftoff::{Error, ErrorKind, Pipeline, Result, Sink, Source, Start};
 use tokio::time;
 
-use super::{GIVE_UP_AFTER, blocking};
+use crate::job::{GIVE_UP_AFTER, JobFlags};
 
 /// How long `--follow` waits for a first answer before it starts offline.
 const OFFLINE_AFTER: Duration = Duration::from_secs(5);
 const PAUSE: Duration = Duration::from_millis(500);
 
-pub(super) fn check_name(name: &str) -> Result<()> {
-    match name.len() {
-        1..=limits::SOURCE_NAME_BYTES => Ok(()),
-        _ => Err(Error::invalid(format!("--name takes 1 to {} bytes", limits::SOURCE_NAME_BYTES))),
-    }
-}
-
-/// Gives the sink back, unless it is bad input, or stays out of reach of a run that does not follow.
+/// Fails if the sink is bad input, or stays out of reach of a run that can't start without it.
 pub(super) async fn ask_sink(
     store: &Path,
+    job: &JobFlags,
     source: &AnySource,
     mut sink: Box<dyn Sink>,
-    has_start: bool,
-    follow: bool,
-) -> Result<Box<dyn Sink>> {
+) -> Result<()> {
     let (store, source, began) = (store.to_owned(), source.clone(), Instant::now());
-    blocking(move || {
+    let (has_start, is_needed) = (job.start.is_some(), !job.follow && job.spool.is_none());
+    let asked = unblock("the sink", async move {
         loop {
             match Pipeline::probe(&store, &source, &mut sink, has_start) {
                 Err(error) if !error.kind().is_transient() => return Err(error),
-                Err(error) if !follow && began.elapsed() >= GIVE_UP_AFTER => return Err(error),
-                Err(_) if !follow => std::thread::sleep(PAUSE),
-                _ => return Ok(sink),
+                Err(error) if is_needed && began.elapsed() >= GIVE_UP_AFTER => return Err(error),
+                Err(_) if is_needed => std::thread::sleep(PAUSE),
+                _ => return Ok(()),
             }
         }
-    })
-    .await
+    });
+    match job.spool {
+        Some(_) => time::timeout(OFFLINE_AFTER, asked).await.unwrap_or(Ok(())),
+        None => asked.await,
+    }
 }
 
 /// Asks the source what a first start will, so that a missing topic leaves no new store behind.
 pub(super) async fn ask_source(source: &AnySource, start: &Start, follow: bool) -> Result<()> {
-    if !source.capabilities().is_seekable() && *start != Start::Earliest {
-        let message = "this source can't seek, so it takes no --start";
-        return Err(Error::new(ErrorKind::Unsupported, message));
-    }
     let patience = if follow { OFFLINE_AFTER } else { GIVE_UP_AFTER };
     let mut outage = None;
     let answer = time::timeout(patience, async {

@@ -3,6 +3,8 @@
 
 use fastrand::Rng;
 
+use super::script::Script;
+
 #[derive(Clone, Debug)]
 pub(super) struct History {
     pub setup: Setup,
@@ -18,6 +20,8 @@ pub(super) struct Setup {
     /// The header that every file starts with has this many lines of 100 bytes.
     pub header_lines: usize,
     pub logs: Vec<Habits>,
+    /// How the writers make records of several lines, if they do.
+    pub script: Option<Script>,
 }
 
 /// How one log is written and rotated.
@@ -225,6 +229,7 @@ impl History {
             descriptors: pick(rng, &[999, 999, 999, 999, 999, 999, 999, 2]),
             header_lines: pick(rng, &[0, 0, 0, 1, 1, 45]),
             logs: (0..pick(rng, &[1, 1, 1, 2])).map(|_| Habits::random(rng)).collect(),
+            script: None,
         };
         // A short file that gets both an unrelated name and another inode is another file.
         for log in setup
@@ -246,6 +251,36 @@ impl History {
             random_step(rng, kind, setup.logs.len(), is_racy)
         });
         Self { steps: steps.collect(), setup }
+    }
+
+    /// One whose writers make records of several lines, and in which nothing excuses a loss: every
+    /// rotated file can be traced, and stays until its records are delivered.
+    pub fn joined(seed: u64) -> Self {
+        let (Self { mut setup, mut steps }, rng) = (Self::random(seed), &mut Rng::with_seed(!seed));
+        setup.script = Some(Script::random(rng));
+        setup.glob = pick(rng, &["/logs/?.log", "/logs/?.log*", "/links/*"]);
+        (setup.header_lines, setup.has_births, setup.descriptors) = (0, true, 999);
+        for log in &mut setup.logs {
+            log.naming = pick(rng, &[Naming::Numbers, Naming::Dates, Naming::DatesWithin]);
+            log.packing = log.packing.map(|packing| Packing { is_delayed: true, ..packing });
+            (log.writer, log.folder) = (Writer::Appends, Folder::Same);
+            (log.keeps, log.rotated_before) = (99, 0);
+        }
+        steps.retain_mut(|step| match step {
+            // A copy may cut a line in two, or miss one, and no reader could mend that.
+            Step::World { act: Act::Rotate { ops }, log, .. } if setup.logs[*log].copies => {
+                (*ops = u8::MAX, true).1
+            }
+            Step::World { act: Act::Write { half, .. }, log, .. } => {
+                (*half &= !setup.logs[*log].copies, true).1
+            }
+            Step::World { act, .. } => {
+                matches!(act, Act::Rotate { .. } | Act::Proceed { .. } | Act::Reopen)
+            }
+            Step::Reset { .. } | Step::CutPower { .. } | Step::SetClock { .. } => false,
+            _ => true,
+        });
+        Self { setup, steps }
     }
 }
 

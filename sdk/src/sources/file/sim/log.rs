@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::fs::{Fs, NodeId};
 use super::history::{Act, Folder, Habits, Mirror, Naming, Writer};
 use super::ledger::{Ledger, SAME_LINE};
+use super::script::RecordWriter;
 use crate::sources::lines::pack;
 
 const DAYS: [&str; 7] = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];
@@ -39,6 +40,8 @@ pub(super) struct Log {
     pub habits: Habits,
     pub path: String,
     pub ledger: Ledger,
+    /// Takes the ledger's place where records have several lines.
+    pub writer: Option<RecordWriter>,
     name: char,
     header: Vec<u8>,
     /// The writer's file and offset, and the rest of the line that it is in.
@@ -65,6 +68,7 @@ impl Log {
             habits,
             path: format!("/logs/{name}.log"),
             ledger: Ledger::new(name, habits, header_lines),
+            writer: None,
             name,
             header: header.collect(),
             file: None,
@@ -143,6 +147,14 @@ impl Log {
         }
     }
 
+    /// Writes the rest of every record that is begun.
+    pub fn end_records(&mut self, fs: &mut Fs) {
+        self.write(0, 0, false, fs);
+        while self.writer.as_mut().is_some_and(RecordWriter::winds_down) {
+            self.write(1, 0, false, fs);
+        }
+    }
+
     pub fn is_mid_line(&self) -> bool {
         !self.rest_of_line.is_empty()
     }
@@ -210,6 +222,15 @@ impl Log {
             return;
         }
         let mut bytes = std::mem::take(&mut self.rest_of_line);
+        if let Some(writer) = &mut self.writer {
+            (0..lines).for_each(|_| bytes.extend(writer.next_line()));
+            if half {
+                let mut line = writer.next_line();
+                self.rest_of_line = line.split_off(line.len() / 2);
+                bytes.extend(line);
+            }
+            return self.put(&bytes, fs);
+        }
         if std::mem::take(&mut self.needs_header) {
             bytes.extend(&self.header);
             self.ledger.note_header();

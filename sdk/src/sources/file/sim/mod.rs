@@ -1,7 +1,8 @@
 //! The real source on a simulated machine, beside an oracle that knows every line.
 //!
 //! `history` says what happens, `log` and `world` do it on the file system of `fs`, `reader` plays
-//! the consumer and the store, `ledger` takes notes, and `oracle` judges. A history that fails
+//! the consumer and the store, `ledger` takes notes, and `oracle` judges. Where records
+//! have several lines, `script` writes and judges them. A history that fails
 //! is shrunk and printed.
 //!
 //! `LEFTOFF_SIM_HISTORIES` says how many to run, and `LEFTOFF_SIM_SEED` from which seed on. It
@@ -13,6 +14,7 @@ mod ledger;
 mod log;
 mod oracle;
 mod reader;
+mod script;
 mod world;
 
 use std::collections::BTreeSet;
@@ -102,7 +104,10 @@ impl<'a> Simulation<'a> {
                 world.fs.wall_ns =
                     world.fs.wall_ns.saturating_add_signed(i64::from(seconds) * 1_000_000_000);
             }
-            Step::Wait { ms } => self.world().pass(Duration::from_millis(ms.into())),
+            Step::Wait { ms } => {
+                self.before_pause(ms > 100);
+                self.world().pass(Duration::from_millis(ms.into()));
+            }
             Step::CutPower { keeps } => {
                 self.kill();
                 let World { logs, fs, .. } = &mut *self.world();
@@ -124,6 +129,13 @@ impl<'a> Simulation<'a> {
             Step::Drain => self.drain()?,
         }
         Ok(())
+    }
+
+    /// A container's line may take any time, but a stack trace ends once its file is quiet.
+    fn before_pause(&mut self, is_long: bool) {
+        if is_long && self.setup.script.is_some_and(|script| script.is_multiline) {
+            self.world().end_records();
+        }
     }
 
     fn kill(&mut self) {
@@ -187,6 +199,7 @@ impl<'a> Simulation<'a> {
     }
 
     fn run_once(&mut self) -> Check {
+        self.before_pause(true);
         self.kill();
         self.reader.start(true)?;
         for round in 0..MOST_ROUNDS {
@@ -201,6 +214,7 @@ impl<'a> Simulation<'a> {
 
     fn drain(&mut self) -> Check {
         self.world().settle();
+        self.world().end_records();
         self.start()?;
         // Each pause outlasts one of the reader's waits. A file out of sight takes the longest.
         let has_far = self.setup.logs.iter().any(|log| !log.is_traceable());
@@ -213,6 +227,9 @@ impl<'a> Simulation<'a> {
                     _ => self.round(Duration::from_millis(400))?,
                 }
             }
+        }
+        if self.setup.script.is_some() {
+            return self.check_records();
         }
         // A file that a longer copy has replaced is let go of.
         if self.world().logs.iter().any(|log| log.ledger.was_mirrored()) {
@@ -231,6 +248,16 @@ impl<'a> Simulation<'a> {
                 .check_at_rest(reachable, on_disk, is_mid_line)
                 .map_err(|why| format!("{}: {why}", log.path))
         })
+    }
+
+    /// All that was written has come, and no position stays behind for a record that has.
+    fn check_records(&mut self) -> Check {
+        self.world()
+            .logs
+            .iter()
+            .flat_map(|log| &log.writer)
+            .try_for_each(|writer| writer.check_at_rest())?;
+        self.reader.check_positions()
     }
 
     /// For each log, the lines of the files that are `wanted`. A file with no name has an empty path.
@@ -276,8 +303,8 @@ fn shrink(mut history: History) -> History {
     }
 }
 
-fn report(seed: u64) -> String {
-    let history = shrink(History::random(seed));
+fn report(seed: u64, history: History) -> String {
+    let history = shrink(history);
 
     let mut simulation = Simulation::new(&history.setup);
     simulation.reader.trace = Some(Vec::new());
@@ -293,8 +320,18 @@ fn report(seed: u64) -> String {
 
 #[test]
 fn no_history_loses_repeats_or_reorders_a_line() {
+    check_many(History::random, 1500);
+}
+
+#[test]
+fn no_history_cuts_loses_or_repeats_a_joined_record() {
+    check_many(History::joined, 600);
+}
+
+fn check_many(history: fn(u64) -> History, usual_count: u64) {
     let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
-    let (first, count) = (setting("LEFTOFF_SIM_SEED", 0), setting("LEFTOFF_SIM_HISTORIES", 1500));
+    let (first, count) =
+        (setting("LEFTOFF_SIM_SEED", 0), setting("LEFTOFF_SIM_HISTORIES", usual_count));
     let (next, failures) = (AtomicU64::new(first), Mutex::new(Vec::new()));
     let work = || {
         while failures.lock().len() < setting("LEFTOFF_SIM_FAILURES", 1) as usize {
@@ -302,8 +339,8 @@ fn no_history_loses_repeats_or_reorders_a_line() {
             if seed >= first + count {
                 break;
             }
-            if check(&History::random(seed)).is_err() {
-                let report = report(seed);
+            if check(&history(seed)).is_err() {
+                let report = report(seed, history(seed));
                 failures.lock().push(report);
             }
         }

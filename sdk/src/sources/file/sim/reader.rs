@@ -6,8 +6,11 @@ use std::sync::Arc;
 
 use super::history::{Folder, Setup};
 use super::oracle::Check;
+use super::script::Script;
 use super::world::SimDisk;
 use crate::source::Target;
+use crate::sources::file::join::Joining;
+use crate::sources::file::mark::Mark;
 use crate::sources::file::pattern::Selection;
 use crate::sources::file::tracker::{Effect, FeedEffect, Progress, Run, Stored, Tracker};
 use crate::sources::file::{Now, Settings};
@@ -18,10 +21,13 @@ const MOST_UNACKED: usize = 30;
 
 /// What committing an item does, besides moving the checkpoint.
 enum Item {
-    Record(Vec<u8>),
+    /// With its `stream` header.
+    Record(Vec<u8>, Option<Vec<u8>>),
     Progress,
     PossibleGap,
-    End { is_expiry: bool },
+    End {
+        is_expiry: bool,
+    },
 }
 
 /// All that is lost when the reader is killed.
@@ -38,6 +44,7 @@ struct Process {
 pub(super) struct Reader {
     disk: SimDisk,
     selection: Arc<Selection>,
+    joining: Joining,
     store: Stored,
     names: BTreeSet<SplitId>,
     process: Option<Process>,
@@ -51,7 +58,8 @@ impl Reader {
         let is_named = setup.logs.iter().any(|log| log.folder == Folder::Named);
         selection.rotated_to.extend(is_named.then(|| "/far".into()));
         let (store, names, process, trace) = Default::default();
-        Self { disk, selection: Arc::new(selection), store, names, process, trace }
+        let joining = setup.script.map(Script::joining).unwrap_or_default();
+        Self { disk, selection: Arc::new(selection), joining, store, names, process, trace }
     }
 
     pub fn now(&self) -> Now {
@@ -72,8 +80,13 @@ impl Reader {
 
     pub fn start(&mut self, is_bounded: bool) -> Check {
         let settings = Settings { waits_for_matches: true, ..Settings::default() };
-        let tracker =
-            Tracker::new(Arc::new(self.disk.clone()), self.selection.clone(), settings, "/".into());
+        let tracker = Tracker::new(
+            Arc::new(self.disk.clone()),
+            self.selection.clone(),
+            settings,
+            self.joining.clone(),
+            "/".into(),
+        );
         let (unacked, lanes, feeds) = Default::default();
         self.process = Some(Process {
             tracker,
@@ -188,7 +201,8 @@ impl Reader {
                         } else {
                             record.checkpoint_after(&next)
                         };
-                        push(Item::Record(record.value().unwrap().into()), Some(after));
+                        let stream = record.headers().find_map(|(_, value)| value.map(Vec::from));
+                        push(Item::Record(record.value().unwrap().into(), stream), Some(after));
                     }
                     chunk.is_empty().then(|| push(Item::Progress, Some(next)));
                 }
@@ -215,7 +229,7 @@ impl Reader {
         let Some(process) = &mut self.process else { return Ok(()) };
         let (mut blocked, mut world) = (BTreeSet::new(), self.disk.0.lock());
         for (id, item, next) in std::mem::take(&mut process.unacked) {
-            if blocked.contains(&id) || (records == 0 && matches!(item, Item::Record(_))) {
+            if blocked.contains(&id) || (records == 0 && matches!(item, Item::Record(..))) {
                 blocked.insert(id.clone());
                 process.unacked.push_back((id, item, next));
                 continue;
@@ -230,15 +244,31 @@ impl Reader {
             }
 
             *stored = next.or(stored.take());
+            stored.iter().for_each(|stored| process.tracker.note_durable(&id, stored));
             let of_split = super::log_of(&id);
             match item {
-                Item::Record(record) => {
+                Item::Record(record, stream) if world.logs[of_split].writer.is_some() => {
+                    records -= 1;
+                    world.logs[of_split]
+                        .writer
+                        .as_mut()
+                        .unwrap()
+                        .give(&record, stream.as_deref())?;
+                }
+                Item::End { is_expiry: true } if world.logs[of_split].writer.is_some() => {
+                    return Err(format!("{id} has expired"));
+                }
+                Item::Record(record, _) => {
                     records -= 1;
                     let log = super::ledger::number_of(&record).map_or(of_split, |(log, _)| log);
                     world.logs[log].ledger.give(&id, &record)?;
                 }
                 Item::Progress => {}
-                Item::PossibleGap => world.logs[of_split].ledger.note_gap(false),
+                Item::PossibleGap => {
+                    let log = &mut world.logs[of_split];
+                    log.ledger.note_gap(false);
+                    log.writer.iter_mut().for_each(|writer| writer.has_gap = true);
+                }
                 Item::End { is_expiry } => {
                     *status = Status::Deleted;
                     process.lanes.remove(&id);
@@ -278,6 +308,15 @@ impl Reader {
         self.store.splits.insert(id.clone(), (Status::Active, start));
         self.disk.0.lock().logs.iter_mut().for_each(|log| log.ledger.note_reset(&id));
         self.start_feed(&id)
+    }
+
+    /// Checks that the store has each split at the end of its file.
+    pub fn check_positions(&self) -> Check {
+        self.store.splits.iter().try_for_each(|(id, (_, stored))| {
+            let mark = Mark::of(id, stored.as_ref(), "/".as_ref()).unwrap();
+            let is_behind = mark.offset < mark.seen.end();
+            if is_behind { Err(format!("{id} stays at {}", mark.offset)) } else { Ok(()) }
+        })
     }
 
     pub fn is_idle(&self) -> bool {

@@ -12,6 +12,7 @@ use rustix::io::Errno;
 use super::fs::{FOLDERS, Fs, NodeId};
 use super::history::{Act, Setup};
 use super::log::Log;
+use super::script::RecordWriter;
 use crate::sources::file::disk::{Disk, Listed, Stamp};
 
 pub(super) struct World {
@@ -27,7 +28,10 @@ impl World {
     pub fn new(setup: &Setup) -> Self {
         let mut fs = Fs::new(setup.has_births, setup.reuses_inodes);
         let log = |(name, habits): (char, &_)| Log::new(name, *habits, setup.header_lines, &mut fs);
-        let logs = ('a'..).zip(&setup.logs).map(log).collect();
+        let mut logs: Vec<Log> = ('a'..).zip(&setup.logs).map(log).collect();
+        for (number, log) in (0..).zip(&mut logs) {
+            log.writer = setup.script.map(|script| RecordWriter::new(script, number));
+        }
         Self { fs, logs, pending: VecDeque::new(), descriptors: setup.descriptors, calls: 0 }
     }
 
@@ -47,6 +51,14 @@ impl World {
     pub fn settle(&mut self) {
         self.act_now();
         self.logs.iter_mut().for_each(|log| log.finish(&mut self.fs));
+    }
+
+    /// Has the writers pause only between records, as the reader's waits take for granted.
+    pub fn end_records(&mut self) {
+        if self.logs.iter().any(|log| log.writer.is_some()) {
+            self.settle();
+            self.logs.iter_mut().for_each(|log| log.end_records(&mut self.fs));
+        }
     }
 
     fn before_call(&mut self) {

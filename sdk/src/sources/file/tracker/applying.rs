@@ -75,6 +75,8 @@ impl<D: Disk> Tracker<D> {
             || found.outcome.copies.values().flatten().any(is_provisional)
             || found.is_unsettled.contains(&true);
         if is_whole {
+            let moving = found.logs.iter().zip(&found.is_unsettled).filter(|(_, moves)| **moves);
+            self.moving = moving.map(|((log, _), _)| log.clone()).collect();
             let awaited = found.logs.iter().zip(awaited).filter(|(_, is_awaited)| *is_awaited);
             let mut awaited = Set::from_iter(awaited.map(|((log, _), _)| log.clone()));
             awaited.retain(|log| self.awaited.as_ref().is_none_or(|before| before.contains(log)));

@@ -26,7 +26,7 @@ impl<D: Disk> Tracker<D> {
     /// Takes in what the store holds. A look should come between this and [`list`](Self::list).
     pub fn take_stored(&mut self, stored: &Stored, now: Now) -> Result<()> {
         if self.run.is_none() {
-            (self.tracks, self.keys, self.awaited) = Default::default();
+            (self.tracks, self.keys, self.by_log, self.awaited) = Default::default();
             self.is_undecided = true;
         }
 
@@ -44,7 +44,10 @@ impl<D: Disk> Tracker<D> {
                 track.committed = Some(*offset);
             }
             match track {
-                None => drop(self.load(id, mark()?, state, now)),
+                None => {
+                    let key = self.load(id, mark()?, state, now);
+                    self.note_for_joining(key, checkpoint.as_ref());
+                }
                 // What was known before the listing began may be out of date for these.
                 Some(track) if track.has_feed || track.state == state => {}
                 Some(Track { state: State::Ended | State::CaughtUp, .. })
@@ -57,6 +60,9 @@ impl<D: Disk> Tracker<D> {
                     (track.state, track.flaw) = (state, None);
                     self.is_undecided |= track.place != Place::Gone || state != State::Over;
                     self.troubles.are_stale = true;
+                    if track.joined.is_some() {
+                        self.work_out_loans(self.keys[id]);
+                    }
                 }
             }
         }
@@ -66,6 +72,10 @@ impl<D: Disk> Tracker<D> {
             self.tracks
                 .retain(|_, track| track.has_feed || track.state == State::New || is_stored(track));
             self.keys.retain(|_, key| self.tracks.contains_key(key));
+            self.by_log.retain(|_, keys| {
+                keys.retain(|key| self.tracks.contains_key(key));
+                !keys.is_empty()
+            });
         }
         self.round.renew(false);
         Ok(())

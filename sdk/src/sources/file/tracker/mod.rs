@@ -3,7 +3,8 @@
 //! - `listing` keeps the tracks in step with the store, and names new splits.
 //! - `looking` finds the files, `consulting` asks the matcher about them, and `applying` acts on its
 //!   verdicts. `holding` keeps the descriptors.
-//! - `reading` takes the tracks in rounds, and `trouble` words what holds one up.
+//! - `reading` takes the tracks in rounds, and `trouble` words what holds one up. `joining` comes
+//!   between the lines and the consumer, where a record may have several.
 //!
 //! Invariants:
 //!
@@ -18,13 +19,14 @@
 mod applying;
 mod consulting;
 mod holding;
+mod joining;
 mod listing;
 mod looking;
 mod reading;
 mod track;
 mod trouble;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,6 +37,7 @@ use self::reading::Round;
 use self::track::{Key, Place, State, Track};
 use self::trouble::Troubles;
 use super::disk::Disk;
+use super::join::Joining;
 use super::mark::Mark;
 use super::pattern::Selection;
 use super::table::Table;
@@ -73,11 +76,16 @@ pub(super) struct Tracker<D: Disk> {
     disk: Arc<D>,
     selection: Arc<Selection>,
     settings: Settings,
+    joining: Arc<Joining>,
     working_folder: PathBuf,
     table: Table<D>,
     /// Oldest first.
     tracks: BTreeMap<Key, Track>,
     keys: Map<SplitId, Key>,
+    /// Kept only if lines are joined. It may name tracks that have gone, or have left that log.
+    by_log: Map<Arc<Path>, BTreeSet<Key>>,
+    /// The logs that the last look could not settle.
+    moving: Set<Arc<Path>>,
     serial: u64,
     run: Option<Run>,
     has_listed: bool,
@@ -97,6 +105,7 @@ impl<D: Disk> Tracker<D> {
         disk: Arc<D>,
         selection: Arc<Selection>,
         settings: Settings,
+        joining: Joining,
         working_folder: PathBuf,
     ) -> Self {
         Self {
@@ -104,6 +113,9 @@ impl<D: Disk> Tracker<D> {
             disk,
             selection,
             settings,
+            joining: Arc::new(Joining { most_bytes: settings.lines.max_line_bytes, ..joining }),
+            by_log: Map::default(),
+            moving: Set::default(),
             working_folder,
             tracks: BTreeMap::new(),
             keys: Map::default(),
@@ -155,15 +167,18 @@ impl<D: Disk> Tracker<D> {
 
     /// Takes a feed that starts at `checkpoint`.
     pub fn start_feed(&mut self, id: &SplitId, checkpoint: &Checkpoint, now: Now) -> Result<()> {
-        let mark = Mark::of(id, Some(checkpoint), &self.working_folder)?;
+        let mut mark = Mark::of(id, Some(checkpoint), &self.working_folder)?;
         let key = match self.keys.get(id) {
             Some(key) => *key,
             None => self.load(id, mark.clone(), State::Active, now),
         };
+        let stored_offset = mark.offset;
+        mark.offset = self.restart_joining(key, checkpoint).unwrap_or(stored_offset);
         let Some(track) = self.tracks.get_mut(&key) else { return Ok(()) };
         // What comes after a feed that went back must wait for it again.
         let has_moved = track.restart(mark);
         track.is_behind = true;
+        track.is_told &= track.mark.offset == stored_offset;
         self.round.renew(has_moved);
         self.is_undecided |= track.proven_version.is_none();
         let end = FeedEffect::SetEnd(track.mark.seen.end().max(track.mark.offset));
@@ -186,6 +201,7 @@ impl<D: Disk> Tracker<D> {
         let key = (track.mark.identity.generation, self.serial);
         self.keys.extend(track.id.clone().map(|id| (id, key)));
         self.tracks.insert(key, track);
+        self.note_for_joining(key, None);
         key
     }
 

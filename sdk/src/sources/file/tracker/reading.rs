@@ -8,9 +8,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::joining::Standstill;
 use super::track::{Flaw, Key, Place, State};
 use super::trouble::{describe_gap, unfinished_end};
 use super::{Effect, FeedEffect, Tracker};
+use crate::Checkpoint;
 use crate::source::Chunk;
 use crate::sources::file::cursor::{Cursor, Step};
 use crate::sources::file::disk::{Disk, FileId};
@@ -150,8 +152,10 @@ impl<D: Disk> Tracker<D> {
         if track.flaw.is_some() {
             return self.rest(key);
         }
-        if !(is_cut || has_half_line) {
-            return self.rest_after_lines(key, is_all_allowed);
+        let is_final = has_ended && !is_cut;
+        let standstill = Standstill { has_ended: is_final, has_half_line: is_cut || has_half_line };
+        if !standstill.has_half_line {
+            return self.rest_after_lines(key, is_all_allowed, &standstill);
         }
         // Its writer may not have heard of the rotation yet, or its packing may not be done.
         if is_retired && !is_quiet {
@@ -165,11 +169,14 @@ impl<D: Disk> Tracker<D> {
             self.effects.push_back(Effect::Notice(notice));
             self.tracks.entry(key).and_modify(|track| track.has_notice = true);
         }
-        self.rest_after_lines(key, is_all_allowed)
+        self.rest_after_lines(key, is_all_allowed, &standstill)
     }
 
     /// Rests a track that has sent the lines up to its limit, which may have been all of them.
-    fn rest_after_lines(&mut self, key: Key, were_all: bool) -> Turn {
+    fn rest_after_lines(&mut self, key: Key, were_all: bool, standstill: &Standstill) -> Turn {
+        if were_all && !self.rest_joined(key, standstill) {
+            return Turn::Done;
+        }
         let turn = self.rest(key);
         let is_followed = !self.is_bounded();
         let track = self.tracks.get_mut(&key).filter(|_| were_all && is_followed);
@@ -208,8 +215,8 @@ impl<D: Disk> Tracker<D> {
         match step {
             Step::Lines(mut chunk, check) => {
                 track.advance(check);
-
-                if !chunk.is_empty() {
+                let is_joined = track.joined.is_some();
+                if !(chunk.is_empty() || is_joined) {
                     chunk.detail_for_all(&track.mark.detail());
                 }
                 if sample.is_packed
@@ -220,21 +227,13 @@ impl<D: Disk> Tracker<D> {
                 }
                 let end = sample.is_packed.then(|| FeedEffect::SetEnd(track.mark.seen.end()));
                 self.tell(key, end);
-                self.send(key, chunk);
+                if is_joined {
+                    self.send_joined(key, &chunk, now.steady);
+                } else {
+                    self.send(key, chunk);
+                }
             }
-            Step::Hole(end) => {
-                track.advance(Print::at(end));
-                let shown = self.selection.shown(&track.mark.identity.path);
-                let how = format!("{} has only zeros from byte {offset} to {end}", shown.display());
-                let next = Self::durable_checkpoint(&mut self.table, track);
-                self.tell(
-                    key,
-                    Some(match offset {
-                        0 => FeedEffect::Send(Chunk::new(), next),
-                        _ => FeedEffect::PossibleGap(how, next),
-                    }),
-                );
-            }
+            Step::Hole(end) => self.pass_hole(key, offset, end),
             Step::Seeking => {}
             Step::Passing(passed) => track.passed = passed,
             Step::End(Some(Ending::Damaged(how))) => return self.hold(key, Flaw::Damaged(how)),
@@ -268,6 +267,10 @@ impl<D: Disk> Tracker<D> {
     fn rest(&mut self, key: Key) -> Turn {
         self.report_troubles();
         self.send_gap(key);
+        if let Some(track) = self.tracks.get_mut(&key) {
+            let is_dry = track.mark.has_unread() && track.limit > track.mark.offset;
+            track.joined.iter_mut().for_each(|joined| joined.is_dry = is_dry);
+        }
         if !self.tracks[&key].is_told {
             self.send(key, Chunk::new());
         }
@@ -291,6 +294,11 @@ impl<D: Disk> Tracker<D> {
 
     /// Ends the feed of a file that is gone.
     fn end(&mut self, key: Key) -> Turn {
+        if !self.leave_joined(key) {
+            let has_open =
+                self.tracks[&key].joined.as_ref().is_some_and(|joined| joined.has_open());
+            return if has_open { Turn::Done } else { self.rest(key) };
+        }
         let Some(track) = self.tracks.get_mut(&key) else { return Turn::Done };
         let mark = &mut track.mark;
         let has_lost_lines = mark.has_unread() && !(mark.is_blank() && mark.offset == 0);
@@ -304,17 +312,43 @@ impl<D: Disk> Tracker<D> {
     }
 
     fn send_gap(&mut self, key: Key) {
+        if self.tracks.get(&key).is_some_and(|track| track.mark.gap.is_some()) {
+            self.end_records(key, |_, _| true);
+        }
         let Some(track) = self.tracks.get_mut(&key) else { return };
         let Some(gap) = track.mark.gap.take() else { return };
         let how = describe_gap(gap, &self.selection.shown(&track.mark.identity.log));
         (track.sent_gap, track.mark.gaps_sent) = (Some(gap), (track.mark.gaps_sent + 1) % 4);
-        let next = Self::durable_checkpoint(&mut self.table, track);
-        self.tell(key, Some(FeedEffect::PossibleGap(how, next)));
+        self.send_possible_gap(key, how);
     }
 
-    fn send(&mut self, key: Key, chunk: Chunk) {
-        let next =
-            self.tracks.get_mut(&key).map(|track| Self::durable_checkpoint(&mut self.table, track));
+    fn send_possible_gap(&mut self, key: Key, how: String) {
+        let next = self.checkpoint_of(key);
+        self.tell(key, next.map(|next| FeedEffect::PossibleGap(how, next)));
+    }
+
+    fn checkpoint_of(&mut self, key: Key) -> Option<Checkpoint> {
+        let of_mark = Self::durable_checkpoint(&mut self.table, self.tracks.get_mut(&key)?);
+        Some(self.joined_checkpoint(key, of_mark))
+    }
+
+    /// No record is joined across a hole, unless that only starts the file.
+    fn pass_hole(&mut self, key: Key, offset: u64, end: u64) {
+        match offset {
+            0 if self.joining.is_on() => self.take_over(key, &Chunk::new()),
+            _ => self.end_records(key, |_, _| true),
+        }
+        let Some(track) = self.tracks.get_mut(&key).filter(|track| track.flaw.is_none()) else {
+            return;
+        };
+        track.advance(Print::at(end));
+        let shown = self.selection.shown(&track.mark.identity.path);
+        let how = format!("{} has only zeros from byte {offset} to {end}", shown.display());
+        if offset == 0 { self.send(key, Chunk::new()) } else { self.send_possible_gap(key, how) }
+    }
+
+    pub(super) fn send(&mut self, key: Key, chunk: Chunk) {
+        let next = self.checkpoint_of(key);
         self.tell(key, next.map(|next| FeedEffect::Send(chunk, next)));
     }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::SplitId;
 use crate::sources::file::disk::{FileId, Inode, Stamp};
+use crate::sources::file::join::{Joined, LongRecord};
 use crate::sources::file::mark::{Gap, Identity, Mark};
 use crate::sources::file::matcher::Standing;
 use crate::sources::file::print::Print;
@@ -58,6 +59,7 @@ pub(super) enum Search {
 /// What keeps a split from going on.
 pub(super) enum Flaw {
     TooLong(TooLong),
+    LongRecord(LongRecord),
     Damaged(String),
 }
 
@@ -106,6 +108,8 @@ pub(super) struct Track {
     pub has_notice: bool,
     /// The last possible gap that was sent, in case a feed starts before it.
     pub sent_gap: Option<Gap>,
+    /// Its unfinished records, if lines are joined.
+    pub joined: Option<Box<Joined<Key>>>,
 }
 
 impl Track {
@@ -135,7 +139,7 @@ impl Track {
             flaw: None,
             has_notice: false,
             sent_gap: None,
-
+            joined: None,
             mark,
         }
     }

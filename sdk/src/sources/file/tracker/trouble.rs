@@ -9,6 +9,7 @@ use super::track::{Flaw, Place, State, Track};
 use super::{Effect, Tracker};
 
 use crate::sources::file::disk::{Disk, FileId, Kind};
+use crate::sources::file::join::LongRecord;
 use crate::sources::file::mark::{Gap, Identity};
 use crate::sources::file::pattern::Selection;
 use crate::sources::file::scan::{Logs, Scan};
@@ -211,6 +212,11 @@ impl<D: Disk> Tracker<D> {
                 let within = ResetTo::Position(Position::Offset(offset + *limit as u64));
                 line.in_text(shown.display(), Some(Remedy::reset(id, within)))
             }
+            Flaw::LongRecord(LongRecord { start, end }) => {
+                let after = Remedy::reset(id, ResetTo::Position(Position::Offset(*end)));
+                let long = TooLong { offset: *start, limit: self.joining.most_bytes };
+                long.of_record(shown.display(), after)
+            }
             Flaw::Damaged(how) => {
                 let (shown, offset) = (shown.display(), track.mark.offset);
                 let message = format!("{shown} can't be unpacked past byte {offset}: {how}");
@@ -304,6 +310,14 @@ pub(super) fn unfinished_end(shown: &Path, is_packed: bool) -> String {
              (the option `complete` reads it now)"
         ),
     }
+}
+
+pub(super) fn unfinished_record(shown: &Path) -> String {
+    format!(
+        "the last record of {} may go on, so it is held until the next one starts \
+         (the option `complete` reads it now)",
+        shown.display()
+    )
 }
 
 pub(super) fn describe_gap(gap: Gap, log: &Path) -> String {

@@ -1,4 +1,4 @@
-//! The recorder behind `--metrics`.
+//! The recorder behind `/metrics`.
 //!
 //! The exporter keeps a series for good, or drops it when it is idle, which a quiet split is too.
 //! So the series of a split's lags are kept here, each for as long as the consumer holds its handle.
@@ -14,6 +14,8 @@ use metrics_exporter_prometheus::PrometheusRecorder;
 use metrics_exporter_prometheus::formatting::{write_help_line, write_type_line};
 use parking_lot::Mutex;
 
+use crate::health::escaped;
+
 const LAGS: [&str; 2] = ["leftoff_lag", "leftoff_lag_seconds"];
 
 #[derive(Default)]
@@ -27,14 +29,15 @@ fn which_lag(name: &str) -> Option<usize> {
     LAGS.iter().position(|lag| *lag == name)
 }
 
+#[derive(Clone)]
 pub(super) struct Figures {
-    exporter: PrometheusRecorder,
-    lags: Mutex<[Lag; LAGS.len()]>,
+    exporter: Arc<PrometheusRecorder>,
+    lags: Arc<Mutex<[Lag; LAGS.len()]>>,
 }
 
 impl Figures {
     pub fn new(exporter: PrometheusRecorder) -> Self {
-        Self { exporter, lags: Mutex::default() }
+        Self { exporter: Arc::new(exporter), lags: Arc::default() }
     }
 
     /// Frees what would otherwise pile up while nobody scrapes.
@@ -67,7 +70,6 @@ impl Figures {
 }
 
 fn labels(key: &Key) -> String {
-    let escaped = |text: &str| text.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");
     let labels =
         key.labels().map(|label| format!("{}=\"{}\"", label.key(), escaped(label.value())));
     Vec::from_iter(labels).join(",")

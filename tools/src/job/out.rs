@@ -12,7 +12,7 @@ use leftoff::{Result, Sink, sink, units};
 use crate::client;
 
 #[derive(clap::Args)]
-pub(super) struct Out {
+pub(crate) struct Out {
     /// Write each record exactly once to FILE, dir:PATH, kafka://host:9092/topic or sqlite:PATH
     /// [default: stdout, at least once]
     #[arg(long, value_name = "FILE|URL")]
@@ -90,12 +90,22 @@ fn batch_size(text: &str) -> Result<BatchSize, String> {
 }
 
 impl Out {
+    pub fn settings(&self) -> Result<Vec<(String, String)>> {
+        let names = ["--out-settings", "--out-setting"];
+        client::settings(self.out_settings.as_deref(), &self.out_setting, names)
+    }
+
+    pub fn is_stdout(&self) -> bool {
+        self.exec.is_none()
+            && self.out.as_deref().is_none_or(|out| out == "-" || out == "/dev/stdout")
+    }
+
     /// Makes nothing.
     pub fn sink(&self) -> Result<Box<dyn Sink>> {
-        let names = ["--out-settings", "--out-setting"];
-        let settings = client::settings(self.out_settings.as_deref(), &self.out_setting, names)?;
-        let mut options =
-            settings.into_iter().fold(UrlOptions::new(), |all, (key, value)| all.set(key, value));
+        let mut options = self
+            .settings()?
+            .into_iter()
+            .fold(UrlOptions::new(), |all, (key, value)| all.set(key, value));
         if let Some(format) = self.format {
             options = options.format(match format {
                 Format::Jsonl => sink::Format::Jsonl,

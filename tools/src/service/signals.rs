@@ -11,10 +11,10 @@ use tokio::sync::watch;
 const SLOWEST_STOP: Duration = Duration::from_secs(30);
 
 /// The request to stop. A second signal means no more than the first: `timeout` sends two.
-pub(super) struct Stop(watch::Receiver<bool>);
+pub(crate) struct Stop(watch::Receiver<bool>);
 
 /// SIGHUP, which from now on no longer ends the process.
-pub(super) fn hangups() -> Result<unix::Signal> {
+pub(crate) fn hangups() -> Result<unix::Signal> {
     catch(Signal::HUP)
 }
 

@@ -1,19 +1,23 @@
 //! The threads that all of a process's consumers share. None of them is the application's.
 
+mod pool;
+
 use std::any::Any;
 use std::panic::AssertUnwindSafe;
 use std::sync::OnceLock;
+use std::time::Instant;
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
+use tokio::sync::oneshot;
 
 use crate::{Error, ErrorKind, Result};
 
 /// Two runtimes, so that a source that blocks its thread holds up no commit and no check.
 pub(crate) struct Threads {
     pub sources: Runtime,
-    /// One thread keeps time, and the store is called on blocking ones.
+    /// One thread, which keeps time. The store and the sinks are called on the [pool]'s.
     pub control: Runtime,
 }
 
@@ -36,6 +40,7 @@ impl Threads {
                 .build();
             built.map_err(|cause| Error::io("can't start the consumer's threads", cause))
         };
+        pool::start().map_err(|cause| Error::io("can't start the consumer's threads", cause))?;
         let sources = runtime("leftoff-source", workers)?;
         match runtime("leftoff-control", 1) {
             Ok(control) => Ok(THREADS.get_or_init(|| Self { sources, control })),
@@ -48,16 +53,47 @@ impl Threads {
     }
 }
 
+/// Starts `work`, which may block, on threads that all of leftoff shares. It has one only while it is
+/// polled, and no runtime. It goes on if the result is dropped, and a panic is an error that names
+/// `what`.
+pub fn unblock<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+    what: &'static str,
+    work: F,
+) -> impl Future<Output = Result<T>> + Send + use<T, F> {
+    let started = Threads::get().map(|threads| {
+        let (done, result) = oneshot::channel();
+        let task = async move { drop(done.send(guarded_future(what, work).await)) };
+        let (first_poll, task) = async_task::spawn(task, |task| pool::schedule(task, threads));
+        task.detach();
+        first_poll.schedule();
+        result
+    });
+    async move { started?.await.unwrap_or_else(|_| Err(panicked(what, &()))) }
+}
+
+/// Sleeps on leftoff's own timer, so that the caller needs none.
+pub async fn sleep_until(time: Instant) -> Result<()> {
+    let sleep = {
+        let _timers = Threads::get()?.control.enter();
+        tokio::time::sleep_until(time.into())
+    };
+    sleep.await;
+    Ok(())
+}
+
 /// Turns a panic into an error, which would otherwise be a silent stall.
 pub(crate) fn guarded<T>(what: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
     std::panic::catch_unwind(AssertUnwindSafe(work))
         .unwrap_or_else(|cause| Err(panicked(what, &*cause)))
 }
 
-/// As [`guarded`], for a call of the source.
-pub(super) async fn guarded_source<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
+/// As [`guarded`], for a future.
+pub(crate) async fn guarded_future<T>(
+    what: &str,
+    call: impl Future<Output = Result<T>>,
+) -> Result<T> {
     let outcome = AssertUnwindSafe(call).catch_unwind().await;
-    outcome.unwrap_or_else(|cause| Err(panicked("the source", &*cause)))
+    outcome.unwrap_or_else(|cause| Err(panicked(what, &*cause)))
 }
 
 fn panicked(what: &str, cause: &(dyn Any + Send)) -> Error {

@@ -1,5 +1,6 @@
-//! The file system as the file and folder sinks need it, so that a test can put a failing disk
-//! behind them.
+//! The file system as the sinks and the spool need it, so that a test can put a failing disk behind
+//! them.
+#![cfg_attr(not(feature = "file"), expect(dead_code, reason = "the spool needs only a part"))]
 
 use std::any::Any;
 use std::ffi::OsString;
@@ -25,7 +26,7 @@ const PIECE_BYTES: u64 = 256 << 10;
 /// What tells a file from others in its folder, whatever its name. The device's number is left
 /// out, since a reboot can change it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Identity {
+pub(crate) struct Identity {
     pub inode: u64,
     /// When it was made, in nanoseconds, where that is kept: inode numbers are reused.
     pub born: Option<u64>,
@@ -35,21 +36,33 @@ pub(super) struct Identity {
 
 /// What tells a file or a folder from all others until the next reboot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Node {
+pub(crate) struct Node {
     pub device: u64,
     pub inode: u64,
 }
 
-pub(super) struct ListedFile {
+pub(crate) struct ListedFile {
     pub name: OsString,
     pub inode: u64,
     pub bytes: u64,
 }
 
-pub(super) trait Disk: Send + Sync {
+/// In bytes.
+pub(crate) struct Space {
+    pub total: u64,
+    /// What any user may take.
+    pub free: u64,
+}
+
+pub(crate) trait Disk: Send + Sync {
     /// Opens a regular file and locks it. Another's lock is [`io::ErrorKind::WouldBlock`].
     /// With a `mode`, a missing file is made.
     fn open(&self, path: &Path, mode: Option<u32>) -> io::Result<Arc<dyn OpenFile>>;
+    /// Opens a file in a folder that only this process writes to.
+    fn open_unlocked(&self, path: &Path, create: bool) -> io::Result<Arc<dyn OpenFile>>;
+    fn open_to_read(&self, path: &Path) -> io::Result<Arc<dyn OpenFile>>;
+    /// Of the file system that `path` is on.
+    fn space(&self, path: &Path) -> io::Result<Space>;
     /// What is at `path`, following links.
     fn node(&self, path: &Path) -> io::Result<Option<Node>>;
     /// A folder's regular files, or none if there is no such folder.
@@ -62,7 +75,7 @@ pub(super) trait Disk: Send + Sync {
     fn sync_folder(&self, folder: &Path) -> io::Result<()>;
 }
 
-pub(super) trait OpenFile: Send + Sync {
+pub(crate) trait OpenFile: Send + Sync {
     fn identity(&self) -> io::Result<Identity>;
     fn node(&self) -> io::Result<Node>;
     /// Gives the file a new [`Identity::run`] if it can, and makes that and its content durable.
@@ -80,22 +93,22 @@ pub(super) trait OpenFile: Send + Sync {
 }
 
 /// The bytes of a file just before `length`. Their checksum shows a file that was rewritten.
-pub(super) fn ending(file: &dyn OpenFile, length: u64) -> io::Result<Vec<u8>> {
+pub(crate) fn ending(file: &dyn OpenFile, length: u64) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; length.min(ENDING_BYTES) as usize];
     file.read_at(length - bytes.len() as u64, &mut bytes).map(|()| bytes)
 }
 
-pub(super) fn ending_checksum(file: &dyn OpenFile, length: u64) -> io::Result<u32> {
+pub(crate) fn ending_checksum(file: &dyn OpenFile, length: u64) -> io::Result<u32> {
     ending(file, length).map(|bytes| crc32fast::hash(&bytes))
 }
 
 /// Whether a file still has the `length` bytes whose ending had this checksum.
-pub(super) fn still_has(file: &dyn OpenFile, length: u64, checksum: u32) -> io::Result<bool> {
+pub(crate) fn still_has(file: &dyn OpenFile, length: u64, checksum: u32) -> io::Result<bool> {
     Ok(file.length()? >= length && ending_checksum(file, length)? == checksum)
 }
 
 /// Copies a file from `start` to its end.
-pub(super) fn copy(file: &dyn OpenFile, start: u64, to: &mut dyn Write) -> io::Result<()> {
+pub(crate) fn copy(file: &dyn OpenFile, start: u64, to: &mut dyn Write) -> io::Result<()> {
     let (end, mut bytes) = (file.length()?, Vec::new());
     (start..end).step_by(PIECE_BYTES as usize).try_for_each(|at| {
         bytes.resize((end - at).min(PIECE_BYTES) as usize, 0);
@@ -103,7 +116,7 @@ pub(super) fn copy(file: &dyn OpenFile, start: u64, to: &mut dyn Write) -> io::R
     })
 }
 
-pub(super) struct Appending<'a>(pub &'a dyn OpenFile);
+pub(crate) struct Appending<'a>(pub &'a dyn OpenFile);
 
 impl Write for Appending<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
@@ -115,11 +128,11 @@ impl Write for Appending<'_> {
     }
 }
 
-pub(super) fn folder_of(path: &Path) -> &Path {
+pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().unwrap_or(path)
 }
 
-pub(super) fn failed(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Error {
+pub(crate) fn failed(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |cause| match cause.kind() {
         io::ErrorKind::WouldBlock => {
             Error::new(ErrorKind::Held, format!("{} is locked by another process", path.display()))
@@ -130,7 +143,7 @@ pub(super) fn failed(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Error
 }
 
 /// The machine's own file system.
-pub(super) struct OsDisk;
+pub(crate) struct OsDisk;
 
 fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     use io::ErrorKind::{NotADirectory, NotFound};
@@ -152,6 +165,23 @@ impl Disk for OsDisk {
         let file = options.mode(mode.unwrap_or(0)).open(path)?;
         file.try_lock()?;
         Ok(Arc::new(file))
+    }
+
+    fn open_unlocked(&self, path: &Path, create: bool) -> io::Result<Arc<dyn OpenFile>> {
+        Ok(Arc::new(File::options().append(true).create(create).mode(0o600).open(path)?))
+    }
+
+    fn open_to_read(&self, path: &Path) -> io::Result<Arc<dyn OpenFile>> {
+        Ok(Arc::new(File::open(path)?))
+    }
+
+    fn space(&self, path: &Path) -> io::Result<Space> {
+        let found = rustix::fs::statvfs(path)?;
+        // Some file systems give no figures.
+        let bytes = |blocks: u64| {
+            if found.f_blocks == 0 { u64::MAX } else { blocks.saturating_mul(found.f_frsize) }
+        };
+        Ok(Space { total: bytes(found.f_blocks), free: bytes(found.f_bavail) })
     }
 
     fn node(&self, path: &Path) -> io::Result<Option<Node>> {

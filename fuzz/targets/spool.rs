@@ -1,0 +1,4 @@
+//! Frames of a spool.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = leftoff::spool::fuzz(input));

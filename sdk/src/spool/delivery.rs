@@ -1,0 +1,220 @@
+//! The user's sink, as the second half of a pipeline drives it.
+//!
+//! The sink gets each record with its own split and position, and keeps its state under the
+//! pipeline's name. So a spool can come and go between two runs. A sink that keeps checkpoints gets
+//! the spool's among those of the splits.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use parking_lot::Mutex;
+
+use super::segments::End;
+use super::{Keeper, Spool, key_of, put_waypoint};
+use crate::sink::{Checkpoints, Context, Description, Prepared, Recovered};
+use crate::spooled::{SPLIT, WAYPOINTS, Waypoint};
+use crate::{Checkpoint, Commit, Error, Iter, Phase, Record, Result, Sink, SplitId, Status};
+
+/// For each split that the sink had more of than the store knew when the spool began to read it:
+/// the sink's checkpoint. The records before that are in the spool a second time.
+const AHEAD: &str = "ahead/";
+
+pub(crate) struct Delivery {
+    spool: Arc<Spool>,
+    /// The pipeline takes it back if the spool retires.
+    sink: Arc<Mutex<Box<dyn Sink>>>,
+    /// The spool goes out of use once it is drained.
+    retires: bool,
+    keeps_checkpoints: bool,
+    ahead: Checkpoints,
+    /// After the records that were written since the last `prepare`.
+    written: BTreeMap<SplitId, Waypoint>,
+}
+
+impl Delivery {
+    pub fn new(spool: Arc<Spool>, sink: Arc<Mutex<Box<dyn Sink>>>, retires: bool) -> Self {
+        let (keeps_checkpoints, ahead, written) = Default::default();
+        Self { spool, sink, retires, keeps_checkpoints, ahead, written }
+    }
+
+    /// Leaves the sink as a run with no spool would have.
+    fn retire(&mut self, context: &Context) -> Result<()> {
+        let (spool, mut commit) = (&self.spool, Commit::new());
+        for (split, checkpoint) in spool.ahead()? {
+            let stored = spool.source.find(&split)?;
+            if stored
+                .as_ref()
+                .and_then(|split| split.checkpoint())
+                .is_some_and(|at| is_past(&checkpoint, at))
+            {
+                commit = commit.resume(split, checkpoint, "the sink's checkpoint won");
+            }
+        }
+        spool.source.commit(commit)?;
+        if self.keeps_checkpoints {
+            // A split may have moved on since its last record, and the sink's checkpoint would win.
+            let active =
+                spool.source.splits()?.into_iter().filter(|s| s.status() == Status::Active);
+            let all =
+                active.filter_map(|split| Some((split.id().clone(), split.checkpoint()?.clone())));
+            let state = self.sink.lock().prepare(context, &all.collect())?.finish()?;
+            spool.source.commit(state)?;
+            self.sink.lock().publish(context)?;
+        }
+        let end = End { is_retired: true, ..spool.state.lock().end.clone() };
+        spool.release(end.next)?;
+        spool.own.commit(end.to_commit().remove_prefix(WAYPOINTS).remove_prefix(AHEAD))?;
+        spool.state.lock().end = end;
+        Ok(())
+    }
+}
+
+/// Whether `checkpoint` is further on in the same reading of a log.
+fn is_past(checkpoint: &Checkpoint, other: &Checkpoint) -> bool {
+    is_comparable(checkpoint, other) && checkpoint.position() > other.position()
+}
+
+/// A snapshot that is taken again may give other rows at the same positions.
+fn is_comparable(checkpoint: &Checkpoint, other: &Checkpoint) -> bool {
+    checkpoint.resets() == other.resets()
+        && [checkpoint, other].iter().all(|at| at.phase() == Phase::Streaming)
+}
+
+impl Spool {
+    fn ahead(&self) -> Result<Checkpoints> {
+        let rows = self.own.scan(AHEAD)?.into_iter();
+        Ok(rows.flat_map(|(_, json)| serde_json::from_slice(&json)).collect())
+    }
+
+    /// Takes in the checkpoints that a sink has kept. Returns the spool's, if that one counts.
+    fn adopt(&self, mut kept: Checkpoints) -> Result<Option<Checkpoint>> {
+        let (delivered, mut own, mut source) =
+            (self.stored_position()?, Commit::new(), Commit::new());
+        let is_ours = |at: &Checkpoint| at.identity() == self.folder.id.to_le_bytes();
+        let position = kept.remove(SPLIT).filter(is_ours);
+        let number = position.as_ref().and_then(|at| at.position().offset());
+        // A sink can't be past what was committed, but for one that a copy of this store has written to.
+        let newest =
+            if self.has_sent.load(Ordering::Relaxed) { u64::MAX } else { self.next_at_open };
+        if let Some(record) = number.filter(|number| *number >= delivered && *number <= newest) {
+            for (split, checkpoint) in kept.into_iter().filter(|_| record > delivered) {
+                let waypoint = Waypoint { split, record, checkpoint, until: 0 };
+                own = put_waypoint(own, Keeper::Delivery, &waypoint);
+            }
+            return self.own.commit(own).map(|()| position);
+        }
+        let is_seekable = self.source.info()?.is_none_or(|info| info.is_seekable());
+        for (split, checkpoint) in kept.into_iter().filter(|_| is_seekable) {
+            let stored = self.split(&split)?;
+            match stored.as_ref().and_then(|split| split.checkpoint()) {
+                // The destination has gone back, past what the spool still has.
+                Some(stored)
+                    if is_past(stored, &checkpoint) && number.is_some_and(|n| n < delivered) =>
+                {
+                    source = source.resume(split, checkpoint, "the sink's checkpoint won");
+                }
+                Some(stored) if !is_past(&checkpoint, stored) => {}
+                _ => {
+                    let json = serde_json::to_vec(&(&split, &checkpoint)).unwrap_or_default();
+                    own = own.put(key_of(AHEAD, &split), json);
+                }
+            }
+        }
+        self.source.commit(source.and_in(&self.own, own)).map(|()| None)
+    }
+
+    /// As [`Self::adopt`], for the last commit of another sink, before the second half starts.
+    #[cfg(feature = "sqlite")]
+    pub(crate) fn take_over(&self, kept: Checkpoints) -> Result<()> {
+        let position = self.adopt(kept)?;
+        let resume = |at| Commit::new().resume(SPLIT, at, "the sink's checkpoint won");
+        self.own.commit(position.map(resume).unwrap_or_default())
+    }
+}
+
+impl Sink for Delivery {
+    fn describe(&self) -> Description {
+        self.sink.lock().describe()
+    }
+
+    fn recover(&mut self, context: &Context) -> Result<Recovered> {
+        self.written.clear();
+        let Recovered::InSink(kept) = self.sink.lock().recover(context)? else {
+            return Ok(Recovered::InStore);
+        };
+        self.keeps_checkpoints = true;
+        let position = self.spool.adopt(kept)?;
+        Ok(Recovered::InSink(position.map(|at| (SPLIT.into(), at)).into_iter().collect()))
+    }
+
+    fn write(&mut self, context: &Context, _: &SplitId, records: Iter<'_>) -> Result<usize> {
+        let relayed =
+            records.relayed().ok_or_else(|| Error::invalid("a record is not from the spool"))?;
+        let (split, mut fresh) = (&relayed.split, records.clone());
+        self.spool.has_sent.store(true, Ordering::Relaxed);
+        // A restored store may give a name to another log than the first store did.
+        let is_same_log = |ahead: &&Checkpoint| {
+            is_comparable(ahead, &relayed.end)
+                && (ahead.identity() == relayed.end.identity()
+                    || context.stamp().is_ok_and(|stamp| !stamp.is_restored()))
+        };
+        let ahead = self.ahead.get(split).filter(is_same_log);
+        let is_there =
+            |record: &Record<'_>| ahead.is_some_and(|at| record.position() < *at.position());
+        let passed = records.clone().take_while(is_there).count();
+        fresh.by_ref().take(passed).for_each(drop);
+        let offered = fresh.len();
+        let taken = match offered {
+            0 => 0,
+            _ => self.sink.lock().write(context, split, fresh.clone())?.min(offered),
+        };
+        if let Some(last) = taken.checked_sub(1).and_then(|last| fresh.nth(last)) {
+            let (record, checkpoint) = last.after_relay(relayed);
+            self.written.insert(
+                split.clone(),
+                Waypoint { split: split.clone(), record, checkpoint, until: 0 },
+            );
+        }
+        Ok(passed + taken)
+    }
+
+    fn is_full(&self) -> bool {
+        self.sink.lock().is_full()
+    }
+
+    fn prepare(&mut self, context: &Context, in_spool: &Checkpoints) -> Result<Prepared> {
+        let (mut checkpoints, mut own) = (in_spool.clone(), Commit::new());
+        // What has to linger may yet turn out not to be delivered, and a dump must not pass over it.
+        let is_final = self.describe().pace.linger.is_zero();
+        for (split, waypoint) in std::mem::take(&mut self.written) {
+            if is_final {
+                own = put_waypoint(own, Keeper::Delivery, &waypoint);
+            }
+            if self.ahead.contains_key(&split) {
+                own = own.remove(key_of(AHEAD, &split));
+            }
+            checkpoints.insert(split, waypoint.checkpoint);
+        }
+        let (prepared, source) =
+            (self.sink.lock().prepare(context, &checkpoints)?, self.spool.source.clone());
+        Ok(Prepared::later(move || Ok(own.and_in(&source, prepared.finish()?))))
+    }
+
+    fn publish(&mut self, context: &Context) -> Result<()> {
+        self.sink.lock().publish(context)
+    }
+
+    fn check(&mut self, context: &Context) -> Result<()> {
+        self.ahead = self.spool.ahead()?;
+        self.sink.lock().check(context)
+    }
+
+    fn close(&mut self, context: &Context) -> Result<()> {
+        let next = self.spool.state.lock().end.next;
+        match self.retires && self.spool.stored_position()? == next {
+            true => self.retire(context),
+            false => self.sink.lock().close(context),
+        }
+    }
+}
