@@ -4,6 +4,7 @@
 mod broker;
 mod commits;
 mod files;
+mod gateway;
 mod kafka;
 mod measure;
 mod outputs;
@@ -27,11 +28,12 @@ const SUITES: &[(&str, Suite)] = &[
     ("workers", workers::run),
     ("log", files::large_log),
     ("outputs", outputs::run),
+    ("gateway", gateway::run),
     ("growth", files::growth),
 ];
 
 fn main() -> Result<ExitCode> {
-    if std::env::args().nth(1).is_some_and(|word| word == tool::INGEST) {
+    if std::env::args().nth(1).is_some_and(|word| [tool::INGEST, tool::RUN].contains(&&*word)) {
         return Ok(leftoff_cli::main());
     }
     compare().map(|()| ExitCode::SUCCESS)

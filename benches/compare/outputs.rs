@@ -15,12 +15,12 @@ use crate::broker::Broker;
 use crate::measure::{cost, ensure, figure, take_turns};
 use crate::{Result, tool};
 
-const LINES: u64 = 1_000_000;
+pub const LINES: u64 = 1_000_000;
 const LINE_BYTES: usize = 128;
 const STALL: Duration = Duration::from_secs(15);
 
 /// Lines like a web server's, which zstd packs to about a quarter.
-fn write_log(path: &Path) -> Result {
+pub fn write_log(path: &Path) -> Result {
     let (mut log, mut rng) = (BufWriter::new(File::create(path)?), fastrand::Rng::with_seed(1));
     for line in 0..LINES {
         let (second, route) =

@@ -6,8 +6,9 @@ use std::process::{Command, Stdio};
 use crate::Result;
 use crate::measure::ensure;
 
-/// The first argument that makes this binary the command.
+/// The first arguments that make this binary the command.
 pub const INGEST: &str = "ingest";
+pub const RUN: &str = "run";
 
 /// `leftoff ingest URL --format raw`, with a store in `dir`.
 pub fn ingest(dir: &Path, url: &str) -> Result<Command> {

@@ -71,7 +71,10 @@ impl Meters {
             commit_time: metrics::histogram!("leftoff_commit_seconds", "source" => label()),
             offsets_passed: 0,
         };
-        meters.possible_gaps.increment(0);
+        // An alert on a rise needs the series to be there before it.
+        [&meters.possible_gaps, &meters.skipped, &meters.expired]
+            .iter()
+            .for_each(|c| c.increment(0));
         meters.held(0);
         meters.consecutive_errors("store", 0);
         meters.consecutive_errors("source", 0);

@@ -25,6 +25,7 @@ mod pubsub;
 #[cfg(feature = "pulsar")]
 mod pulsar;
 mod readme;
+mod run;
 #[cfg(feature = "s3")]
 mod s3;
 mod wording;

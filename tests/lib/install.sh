@@ -131,6 +131,21 @@ need_peers() {
     need bzip2 has bzip2
     need python3 has python3
     need sqlite3 has sqlite3
+    need_promtool
+}
+
+# It is taken out of Debian's package, since installing that would start a server.
+need_promtool() {
+    local unpacked
+    has promtool && return
+    cached unpacked promtool prometheus deb_fill prometheus
+    PATH=$unpacked/usr/bin:$PATH
+}
+
+deb_fill() {
+    (cd "$2" && { apt-get download "$1" || { apt-get update -qq && apt-get download "$1"; }; })
+    dpkg-deb --extract "$2"/*.deb "$2"
+    rm "$2"/*.deb
 }
 
 has_header() { cc -E -x c - <<<"#include <$1>"; }

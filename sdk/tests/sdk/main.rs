@@ -19,6 +19,7 @@ mod puppet;
 mod remedies;
 mod reset_targets;
 mod scripted;
+mod sets;
 mod sinks;
 mod stalled_checks;
 mod starting;

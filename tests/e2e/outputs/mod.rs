@@ -7,7 +7,7 @@ mod file;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod pipes;
-mod readers;
+pub(crate) mod readers;
 mod sqlite;
 pub(crate) mod troubles;
 

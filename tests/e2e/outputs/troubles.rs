@@ -94,12 +94,14 @@ impl<F: Feed> Job<F> {
         }
     }
 
-    /// Most kills come while records flow, and the rest during start-up and recovery.
+    /// Most kills come while records flow, and the rest during start-up and recovery. A spool comes
+    /// and goes between the runs.
     fn kill_again_and_again(&mut self) {
         let (kills, mut rng) =
             (std::env::var("LEFTOFF_KILLS").map_or(4, |n| n.parse().unwrap()), rng());
         for _ in 0..kills {
-            let mut running = self.start(&["--follow"]);
+            let spool = ["--spool", "64KiB"].into_iter().take(if rng.bool() { 2 } else { 0 });
+            let mut running = self.start(&Vec::from_iter(spool.chain(["--follow"])));
             if rng.u8(..4) > 0 {
                 self.await_commit(&mut running);
             }

@@ -5,6 +5,8 @@ mod conformance;
 mod events;
 mod ingest;
 mod logins;
+#[cfg(feature = "kafka")]
+mod outage;
 mod outputs;
 mod proxies;
 mod publications;

@@ -55,6 +55,10 @@ impl Joining {
         self.starts.is_some() || self.is_container
     }
 
+    fn streams(&self) -> usize {
+        if self.is_container { STREAMS } else { 1 }
+    }
+
     pub fn set_pattern(&mut self, pattern: &str) -> Result<()> {
         if !(1..=LONGEST_PATTERN_BYTES).contains(&pattern.len()) {
             return Err(Error::invalid(format!(
@@ -204,7 +208,7 @@ impl<K: Copy> Joined<K> {
     }
 
     /// Passes over what later splits have delivered, and returns where to read from.
-    pub fn skip_settled(&mut self) -> u64 {
+    pub fn skip_settled(&mut self, how: &Joining) -> u64 {
         self.close_passed_claims();
         for stream in &mut self.streams {
             for Claim { start, end, from, .. } in
@@ -215,7 +219,8 @@ impl<K: Copy> Joined<K> {
                 }
             }
         }
-        self.read = self.streams.iter().map(|stream| stream.done).fold(u64::MAX, u64::min);
+        self.read =
+            self.streams[..how.streams()].iter().map(|stream| stream.done).fold(u64::MAX, u64::min);
         self.read
     }
 
@@ -273,7 +278,7 @@ impl<K: Copy> Joined<K> {
     /// The position, and the rest of what its checkpoint keeps.
     pub fn checkpoint(&mut self, how: &Joining) -> (u64, Kept) {
         self.close_passed_claims();
-        let used = if how.is_container { STREAMS } else { 1 };
+        let used = how.streams();
         let next: [u64; STREAMS] =
             std::array::from_fn(|at| self.next_of(&self.streams[at.min(used - 1)]));
         self.floor = next.into_iter().fold(u64::MAX, u64::min);

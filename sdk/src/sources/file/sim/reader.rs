@@ -209,6 +209,8 @@ impl Reader {
                 FeedEffect::PossibleGap(how, next) => {
                     note(format!("has a possible gap: {how}"));
                     push(Item::PossibleGap, Some(next));
+                    let writer = &mut self.disk.0.lock().logs[super::log_of(&id)].writer;
+                    writer.iter_mut().for_each(|writer| writer.has_gap = true);
                 }
                 FeedEffect::SetEnd(_) | FeedEffect::AtEnd => {}
                 FeedEffect::CaughtUp => drop(process.feeds.remove(&id)),
@@ -264,11 +266,7 @@ impl Reader {
                     world.logs[log].ledger.give(&id, &record)?;
                 }
                 Item::Progress => {}
-                Item::PossibleGap => {
-                    let log = &mut world.logs[of_split];
-                    log.ledger.note_gap(false);
-                    log.writer.iter_mut().for_each(|writer| writer.has_gap = true);
-                }
+                Item::PossibleGap => world.logs[of_split].ledger.note_gap(false),
                 Item::End { is_expiry } => {
                     *status = Status::Deleted;
                     process.lanes.remove(&id);

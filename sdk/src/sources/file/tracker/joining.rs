@@ -49,7 +49,7 @@ impl<D: Disk> Tracker<D> {
         self.note_for_joining(key, Some(start));
         self.joined(key)?;
         self.work_out_loans(key);
-        self.joined(key).map(Joined::skip_settled)
+        Some(self.tracks.get_mut(&key)?.joined.as_mut()?.skip_settled(&self.joining))
     }
 
     /// Takes note that the store has a checkpoint, which may let an older split move on.
