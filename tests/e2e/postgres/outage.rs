@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use leftoff_tests::kafka::Cluster;
 use leftoff_tests::{Tool, rng};
 use rdkafka::Message;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::rig::{Db, ITEMS, ids, parse};
 use crate::file::rig::{append, rotate};
@@ -136,5 +136,10 @@ fn three_pipelines_lose_and_repeat_nothing_through_an_outage_with_kills_and_relo
     );
     assert!(app.into_iter().eq(numbers.clone().map(trace)));
     assert!(ids(&parse(&orders)).into_iter().eq(numbers.map(|number| number as u64 + 1)));
-    assert_eq!(ok(&tool, "history --json").json(), json!([]));
+    // A file that goes just before a kill can't be told from one that went during the stop.
+    let history = ok(&tool, "history --json").json();
+    assert!(
+        history.as_array().unwrap().iter().all(|entry| entry["kind"] == "possible-gap"),
+        "{history}"
+    );
 }
