@@ -120,8 +120,7 @@ impl RecordWriter {
         self.expected
             .iter()
             .flatten()
-            .filter(|_| !self.has_gap)
-            .next()
+            .find(|_| !self.has_gap)
             .map_or(Ok(()), |lost| Err(format!("{lost:?} is lost")))
     }
 }

@@ -262,19 +262,20 @@ impl<D: Disk> Tracker<D> {
         if successor.is_some_and(|(_, is_coming)| is_coming) {
             return false;
         }
-        let is_calm = !(self.is_bounded()
-            || file.has_half_line
-            || self.moving.contains(&track.mark.identity.log));
+        // The next file of a log in motion may have lines that no look has settled.
+        let is_moving = self.moving.contains(&track.mark.identity.log) && !self.settings.complete;
+        let has_ended = file.has_ended && !is_moving;
+        let is_calm = !(self.is_bounded() || file.has_half_line || is_moving);
         let (is_complete, wait, looked_at) =
             (self.settings.complete, self.joining.wait, self.looked_at);
         self.end_records(key, |_, open| match open.is_mid_line() {
             _ if open.is_too_long() => true,
             // Its other pieces may come in a file that is not there yet.
             true => {
-                is_complete || (file.has_ended && successor.is_some_and(|(has_begun, _)| has_begun))
+                is_complete || (has_ended && successor.is_some_and(|(has_begun, _)| has_begun))
             }
             false => {
-                file.has_ended || (is_calm && looked_at >= open.touched_at().saturating_add(wait))
+                has_ended || (is_calm && looked_at >= open.touched_at().saturating_add(wait))
             }
         });
         let is_bounded = self.is_bounded();

@@ -178,6 +178,10 @@ impl<D: Disk> Tracker<D> {
             return Turn::Done;
         }
         let turn = self.rest(key);
+        if let Some(joined) = self.tracks.get_mut(&key).and_then(|track| track.joined.as_mut()) {
+            // Lines past this round's limit come in the next round.
+            joined.is_dry &= were_all;
+        }
         let is_followed = !self.is_bounded();
         let track = self.tracks.get_mut(&key).filter(|_| were_all && is_followed);
         if track.is_some_and(|track| std::mem::take(&mut track.is_behind)) {
