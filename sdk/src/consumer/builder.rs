@@ -298,6 +298,11 @@ impl ConsumerBuilder {
         kept.into_iter().fold(self.acked_ranges(false), Self::resume_from)
     }
 
+    pub(crate) fn with_handover(mut self, handover: crate::source::Handover) -> Self {
+        self.settings.handover = Some(handover);
+        self
+    }
+
     fn check(&self) -> Result<()> {
         let Capabilities { seekable, server_assigned, .. } = self.settings.capabilities;
         self.settings

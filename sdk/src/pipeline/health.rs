@@ -143,7 +143,7 @@ impl PipelineHandle {
             state: worst.state,
             cause: error.as_ref().map(Error::summary),
             error,
-            last_commit: output.consumer.as_ref().and_then(Health::last_commit),
+            last_commit: *self.output().pump.delivered_at.lock(),
             lag_seconds: spooled.max(unread).map(|lag: Duration| lag.as_secs()),
             lag: splits.filter_map(|split| split.lag()).reduce(u64::saturating_add),
             records: self.records(),

@@ -9,6 +9,10 @@ use crate::source::Capabilities;
 use crate::{Error, Result};
 
 pub(super) fn check(store: &Path, source: &Capabilities, sink: &Description) -> Result<()> {
+    if let Some(url) = sink.topic.as_deref().filter(|url| reads_topic(source, url)) {
+        return Err(Error::invalid(format!("{url} is also an input, so it would grow for ever"))
+            .with_hint("write to another topic"));
+    }
     for file in &sink.files {
         let shown = sink.filled.as_ref().map_or(file, |(path, _)| path).display();
         if resolve(file).starts_with(resolve(store)) {
@@ -51,6 +55,13 @@ pub(super) fn check_beside(
         }
     }
     Ok(())
+}
+
+fn reads_topic(source: &Capabilities, url: &str) -> bool {
+    let read = source.url().and_then(|url| url.split('?').next()?.rsplit_once('/'));
+    read.zip(url.rsplit_once('/')).is_some_and(|((server, topics), (same, topic))| {
+        server == same && topics.split(',').any(|read| read == topic)
+    })
 }
 
 fn is_same_file(path: &Path, other: &Path) -> bool {

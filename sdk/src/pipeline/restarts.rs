@@ -9,6 +9,7 @@ use tokio::sync::{Notify, watch};
 use super::leg::Window;
 use super::running::{Stop, stopped};
 use super::{Job, Pipeline, PipelineHandle};
+use crate::source::Handover;
 use crate::spooled::name_for;
 use crate::threads::{sleep_until, unblock};
 use crate::{Error, ErrorKind, Result, Store, telemetry};
@@ -24,11 +25,15 @@ pub(super) struct Restarts {
     /// Changes whenever the set is given its jobs.
     pub reloads: watch::Receiver<()>,
     pub pause: Arc<Mutex<Duration>>,
+    pub handover: Handover,
 }
 
 /// Whether time alone may mend it: a disk or an uplink comes back, a topic is made, a lock is let go.
 fn may_pass(error: &Error) -> bool {
-    error.kind().exit_code() == 1 || matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Held)
+    error.kind().exit_code() == 1
+        || matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Held)
+        || (error.kind() == ErrorKind::InvalidInput
+            && std::error::Error::source(error).is_some_and(|cause| cause.is::<std::io::Error>()))
 }
 
 /// The pause after a run that `lasted` so long, and that came after a pause of `last`.
@@ -44,6 +49,7 @@ impl Restarts {
     pub async fn make(&self) -> Result<Pipeline> {
         let (job, store) = (self.job.clone(), self.store.clone());
         let pipeline = unblock("making the pipeline", async move { job.make(&store) }).await?;
+        let pipeline = pipeline.consumer(|consumer| consumer.with_handover(self.handover.clone()));
         Ok(Pipeline { handle: self.handle.clone(), ..pipeline })
     }
 

@@ -168,12 +168,12 @@ impl Pipeline {
         self.spool.into_iter().try_for_each(|bytes| check_spool(bytes, source))?;
         stored.iter().try_for_each(|stored| source.check_binding(stored))?;
         place::check(store.path(), source, &description)?;
-        // A remote sink's recovery finds all that its probe would, and that may be costly.
-        if !description.files.is_empty() {
-            sink.probe()
-                .or_else(|error| if error.kind().is_transient() { Ok(()) } else { Err(error) })?;
+        let is_started = stored.is_some_and(|stored| stored.is_started());
+        // Behind a spool that is in use, a bad output must not keep the source from being read.
+        if !(is_started && self.spool.is_some()) {
+            crate::sink::probe_if_local(sink)?;
         }
-        if !(consumer.has_start() || stored.is_some_and(|stored| stored.is_started())) {
+        if !(consumer.has_start() || is_started) {
             Origin::of(source, &description).iter().try_for_each(Origin::check_unfilled)?;
         }
         Ok(())

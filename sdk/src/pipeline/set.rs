@@ -13,6 +13,7 @@ use tokio::sync::watch;
 use super::restarts::Restarts;
 use super::running::{Stop, Stopper};
 use super::{Pipeline, PipelineHandle, PipelineHealth};
+use crate::source::Handover;
 use crate::{Admin, Error, Result, Store};
 
 type Make = dyn Fn(&Store) -> Result<Pipeline> + Send + Sync;
@@ -122,6 +123,14 @@ impl Pipelines {
             members.insert(job.name.clone(), same.unwrap_or((job, handle)));
         }
         drop(members);
+        for (name, (_, handle)) in before {
+            let spooled = handle.health().spool.map_or(0, |level| level.records);
+            if spooled > 0 {
+                tracing::warn!(
+                    "{name:?} is left out with {spooled} records in its spool, which wait for its return"
+                );
+            }
+        }
         self.reloads.send_replace(());
     }
 
@@ -157,8 +166,10 @@ impl Pipelines {
         let (mut stop, mut reloads) = (std::pin::pin!(stop), self.reloads.subscribe());
         let (mut running, mut runs) =
             (BTreeMap::<String, (PipelineHandle, Stopper)>::new(), FuturesUnordered::new());
+        let mut handovers = BTreeMap::<String, Handover>::new();
         loop {
             let members = self.members.lock().clone();
+            handovers.retain(|name, _| members.contains_key(name));
             for (name, (handle, stopper)) in &running {
                 if !members.get(name).is_some_and(|(_, wanted)| wanted.is(handle)) {
                     stopper.stop();
@@ -168,7 +179,8 @@ impl Pipelines {
                 // One that replaces another starts when that has stopped.
                 running.entry(name.clone()).or_insert_with(|| {
                     let (stopper, stop) = Stopper::new();
-                    let restarts = self.restarts(job, handle.clone());
+                    let handover = handovers.entry(name.clone()).or_default().clone();
+                    let restarts = Restarts { handover, ..self.restarts(job, handle.clone()) };
                     runs.push(async move { (keep_running(restarts, stop).await, name).1 });
                     (handle, stopper)
                 });
@@ -200,7 +212,14 @@ impl Pipelines {
 
     fn restarts(&self, job: Job, handle: PipelineHandle) -> Restarts {
         let (store, reloads) = (self.store.clone(), self.reloads.subscribe());
-        Restarts { job, store, handle, reloads, pause: Arc::default() }
+        Restarts {
+            job,
+            store,
+            handle,
+            reloads,
+            pause: Arc::default(),
+            handover: Handover::default(),
+        }
     }
 }
 

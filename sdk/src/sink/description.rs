@@ -49,12 +49,14 @@ pub struct Description {
     pub files: Vec<PathBuf>,
     /// See [`fills`](Self::fills).
     pub filled: Option<(PathBuf, String)>,
+    /// The URL of the topic that it writes to, as a source would name it.
+    pub topic: Option<String>,
 }
 
 impl Description {
     /// A sink at the default pace, with no local files.
     pub fn new(guarantee: Guarantee) -> Self {
-        Self { guarantee, pace: Pace::default(), files: Vec::new(), filled: None }
+        Self { guarantee, pace: Pace::default(), files: Vec::new(), filled: None, topic: None }
     }
 
     /// Changes the pace.

@@ -131,7 +131,8 @@ pub trait Sink: Send + 'static {
         Ok(())
     }
 
-    /// Ends a run. All that it took is committed or taken back, and the store knows that.
+    /// Ends a run. All that it took is committed or taken back, and the store knows that. Where a
+    /// spool has been drained and goes out of use, `recover` then starts another run.
     fn close(&mut self, _context: &Context) -> Result<()> {
         Ok(())
     }
@@ -218,4 +219,12 @@ impl<S: Sink + ?Sized> Sink for Box<S> {
     fn close(&mut self, context: &Context) -> Result<()> {
         (**self).close(context)
     }
+}
+
+/// A remote sink's recovery finds all that its probe would, and that may be costly.
+pub(crate) fn probe_if_local(sink: &mut dyn Sink) -> Result<()> {
+    if sink.describe().files.is_empty() {
+        return Ok(());
+    }
+    sink.probe().or_else(|error| if error.kind().is_transient() { Ok(()) } else { Err(error) })
 }

@@ -320,6 +320,7 @@ pub struct Known {
     splits: Vec<Split>,
     dropped: u64,
     url: Option<String>,
+    pub(crate) handover: Option<super::Handover>,
 }
 
 impl Known {
@@ -348,6 +349,11 @@ impl Known {
         self.url.as_deref()
     }
 
+    /// Where to leave things for the next run, if this is a pipeline of a set.
+    pub fn handover(&self) -> Option<&super::Handover> {
+        self.handover.as_ref()
+    }
+
     /// One split.
     pub fn get(&self, id: &str) -> Option<&Split> {
         let found = self.splits.binary_search_by(|split| split.id().as_str().cmp(id));
@@ -371,6 +377,6 @@ impl FromIterator<Split> for Known {
     fn from_iter<I: IntoIterator<Item = Split>>(splits: I) -> Self {
         let mut splits = Vec::from_iter(splits);
         splits.sort_by(|a, b| a.id().cmp(b.id()));
-        Self { splits, dropped: 0, url: None }
+        Self { splits, ..Self::default() }
     }
 }

@@ -8,6 +8,7 @@
 mod any;
 mod backlog;
 mod feed;
+mod handover;
 mod info;
 pub mod kit;
 mod link;
@@ -17,6 +18,7 @@ use std::time::Duration;
 pub use any::AnySource;
 pub use backlog::Backlog;
 pub use feed::Feed;
+pub use handover::Handover;
 pub(crate) use info::Presence;
 pub use info::{Capabilities, Known, SplitInfo, Target};
 pub use link::{Command, Link};

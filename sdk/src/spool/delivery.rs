@@ -26,6 +26,7 @@ pub(crate) struct Delivery {
     sink: Arc<Mutex<Box<dyn Sink>>>,
     /// The spool goes out of use once it is drained.
     retires: bool,
+    is_probed: bool,
     keeps_checkpoints: bool,
     ahead: Checkpoints,
     /// After the records that were written since the last `prepare`.
@@ -35,7 +36,7 @@ pub(crate) struct Delivery {
 impl Delivery {
     pub fn new(spool: Arc<Spool>, sink: Arc<Mutex<Box<dyn Sink>>>, retires: bool) -> Self {
         let (keeps_checkpoints, ahead, written) = Default::default();
-        Self { spool, sink, retires, keeps_checkpoints, ahead, written }
+        Self { spool, sink, retires, is_probed: false, keeps_checkpoints, ahead, written }
     }
 
     /// Leaves the sink as a run with no spool would have.
@@ -140,6 +141,10 @@ impl Sink for Delivery {
 
     fn recover(&mut self, context: &Context) -> Result<Recovered> {
         self.written.clear();
+        if !self.is_probed {
+            crate::sink::probe_if_local(&mut **self.sink.lock())?;
+            self.is_probed = true;
+        }
         let Recovered::InSink(kept) = self.sink.lock().recover(context)? else {
             return Ok(Recovered::InStore);
         };
@@ -212,9 +217,9 @@ impl Sink for Delivery {
 
     fn close(&mut self, context: &Context) -> Result<()> {
         let next = self.spool.state.lock().end.next;
-        match self.retires && self.spool.stored_position()? == next {
-            true => self.retire(context),
-            false => self.sink.lock().close(context),
+        if self.retires && self.spool.stored_position()? == next {
+            self.retire(context)?;
         }
+        self.sink.lock().close(context)
     }
 }

@@ -214,7 +214,8 @@ impl Sink for Writer {
                 true => batch.next.clone(),
                 false => last.checkpoint_after(&batch.next),
             };
-            let since = oldest.timestamp().unwrap_or_else(Timestamp::now);
+            // A time in the future would hide the lag.
+            let since = oldest.timestamp().into_iter().fold(Timestamp::now(), Timestamp::min);
             frame.finish(self.spool.folder.id, number, since.as_millisecond(), &end);
         }
         let added = (self.unwritten.len() - before) as u64;
@@ -266,6 +267,11 @@ impl Sink for Writer {
         self.prepared = Some(end);
         Ok(Prepared::later(move || {
             file.sync().map_err(spool.failed("sync"))?;
+            if file.is_deleted().map_err(spool.failed("look at"))? {
+                return Err(spool.failed("write to")(io::Error::other(
+                    "its last file was deleted",
+                )));
+            }
             if is_new {
                 spool.folder.disk.sync_folder(&spool.folder.path).map_err(spool.failed("sync"))?;
             }

@@ -121,3 +121,35 @@ fn promtool_takes_the_metrics_and_the_alert_rules_and_each_rule_has_its_series()
         assert!(metrics.contains(&format!("\n{name}{{")), "no {name} in {metrics}")
     });
 }
+
+#[test]
+fn pipelines_that_were_killed_together_recover_without_taking_each_others_locks() {
+    let names = ["a", "b", "c", "d", "e", "f"];
+    let tool = configured(&names.map(copying).concat());
+    for round in 1..=6 {
+        let text = "line\n".repeat(round);
+        names.iter().for_each(|name| append(&tool, &format!("{name}.log"), "line\n"));
+        let mut running = start(&tool);
+        names
+            .iter()
+            .for_each(|name| await_text(&tool, &mut running, &format!("{name}.out"), &text));
+        assert!(!running.stderr().contains("locked"), "{}", running.stderr());
+        running.kill();
+    }
+}
+
+#[test]
+fn max_lag_is_exit_1_for_a_pipeline_that_has_never_reached_its_output() {
+    let tool = configured("[pipeline.a]\nurl = 'a.log'\nout = 'kafka://127.0.0.1:1/x'");
+    tool.write("a.log", "line\n");
+    let mut running = start(&tool);
+    await_health(&mut running, 503, |_| true);
+    assert_eq!(tool.run(["status", "--max-lag", "1s"]).code, Some(1));
+}
+
+#[test]
+fn a_topic_is_refused_as_its_own_output() {
+    let tool =
+        configured("[pipeline.a]\nurl = 'kafka://127.0.0.1:1/x,y'\nout = 'kafka://127.0.0.1:1/y'");
+    assert!(once(&tool).stderr.contains("also an input"));
+}

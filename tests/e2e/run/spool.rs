@@ -213,3 +213,59 @@ fn a_database_that_is_ahead_of_a_restored_dump_gets_no_row_twice() {
         "60|60\n"
     );
 }
+
+#[test]
+fn a_reload_keeps_the_deleted_logs_that_a_full_spool_holds_open() {
+    let tool = configured(&format!("{GATED}spool = '8KiB'"));
+    tool.write("a.log", padded(0..2000, 100));
+    let mut running = start(&tool);
+    await_health(&mut running, 503, |one| one["spool"]["is_full"] == true);
+    for first in [2000, 4000] {
+        rotate(&tool, "a.log", 2);
+        append(&tool, "a.log", padded(first..first + 2000, 100));
+        let lag = (first + 1800) * 100;
+        await_health(&mut running, 503, |one| one["lag"].as_u64() > Some(lag as u64));
+        remove(&tool, "a.log.1");
+    }
+    configure(&tool, &format!("{GATED}spool = '1GiB'"));
+    assert!(reload(&mut running));
+    await_health(&mut running, 503, |one| one["spool"]["records"] == 6000);
+    tool.write("up", "");
+    await_text(&tool, &mut running, "a.out", &padded(0..6000, 100));
+}
+
+#[test]
+fn each_output_goes_on_exactly_in_the_run_that_drains_a_spool_which_was_taken_away() {
+    for (out, read) in [("o", "cat o"), ("dir:d", "cat d/*")] {
+        let tool = with_spooled(&lines("a", 0..5), "1MiB");
+        append(&tool, "a.log", lines("a", 5..10));
+        let output = run(&tool, &format!("ingest a.log --name a --format raw --out {out}"));
+        assert!(!output.stderr.contains("locked"), "{}", output.stderr);
+        assert_eq!(sh(&tool, read), lines("a", 0..10));
+    }
+}
+
+#[test]
+fn an_output_whose_folder_has_gone_stops_neither_its_source_nor_another_pipeline() {
+    let away = "[pipeline.b]\nurl = 'b.log'\nout = 'm/b.out'\nformat = 'raw'\nspool = '1MiB'\n";
+    let tool = configured(&(copying("a") + away));
+    ["a.log", "b.log"].into_iter().for_each(|log| tool.write(log, lines("a", 0..2)));
+    sh(&tool, "mkdir m");
+    once(&tool);
+    sh(&tool, "mv m unmounted");
+    ["a.log", "b.log"].into_iter().for_each(|log| append(&tool, log, lines("a", 2..4)));
+    let mut running = start(&tool);
+    await_text(&tool, &mut running, "a.out", &lines("a", 0..4));
+    await_health(&mut running, 503, |one| one["name"] == "a" || one["spool"]["records"] == 2);
+    assert!(reload(&mut running));
+    sh(&tool, "mv unmounted m");
+    await_text(&tool, &mut running, "m/b.out", &lines("a", 0..4));
+}
+
+#[test]
+fn a_time_in_the_future_hides_no_lag_and_a_failing_output_has_no_last_commit() {
+    let tool = configured(&format!("{GATED}spool = '1MiB'\ncontainer = true"));
+    tool.write("a.log", "2999-01-01T00:00:00Z stdout F early\n");
+    let health = await_health(&mut start(&tool), 503, |one| one["lag_seconds"].as_u64() > Some(0));
+    assert!(health[0]["last_commit"].is_null());
+}

@@ -241,6 +241,13 @@ impl Status {
     }
 
     fn too_far_behind(&self, Looks { sources, running }: &Looks) -> Option<Error> {
+        let is_stored = |name: &str| sources.iter().any(|look| look.info.name() == name);
+        let mut unknown =
+            running.pipelines.iter().filter(|one| !one.is_healthy() && !is_stored(&one.name));
+        if let Some(one) = unknown.next().filter(|_| self.max_lag.is_some()) {
+            let message = format!("{:?} is {}, and has read nothing yet", one.name, one.state);
+            return Some(Error::new(ErrorKind::Stalled, message));
+        }
         let lags = sources.iter().map(|look| (look.time_behind(running), look.info.name()));
         let (lag, name) =
             lags.max().filter(|(lag, _)| self.max_lag.is_some_and(|most| *lag > most))?;

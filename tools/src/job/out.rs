@@ -27,7 +27,7 @@ pub(crate) struct Out {
     out_settings: Option<PathBuf>,
 
     /// Run this shell command for each batch, with the records on its stdin, at least once
-    #[arg(long, value_name = "COMMAND", conflicts_with = "out")]
+    #[arg(long, value_name = "COMMAND", conflicts_with = "out", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     exec: Option<String>,
 
     /// The most in one batch of --exec: a number of records, or a size with a unit [default: 8MiB]

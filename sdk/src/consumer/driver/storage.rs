@@ -85,7 +85,9 @@ impl Storage {
     /// The source's splits, and whether its start policy has been applied.
     pub fn known(&self) -> Result<(Known, bool)> {
         let is_started = self.store.info()?.is_some_and(|info| info.is_started());
-        Ok((Known::of(&self.store)?, is_started))
+        let mut known = Known::of(&self.store)?;
+        known.handover.clone_from(&self.settings.handover);
+        Ok((known, is_started))
     }
 
     pub fn perform(&mut self, Request { retired, task }: Request) -> Result<Answer> {

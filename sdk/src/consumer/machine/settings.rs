@@ -29,6 +29,7 @@ pub(crate) struct Settings {
     /// From 0 to 1. It shortens every back-off, so that machines that lost the same server don't
     /// come back in step.
     pub jitter: f64,
+    pub handover: Option<crate::source::Handover>,
 }
 
 impl Settings {
@@ -36,6 +37,7 @@ impl Settings {
         Self {
             name: name.into(),
             capabilities,
+            handover: None,
             bounded: false,
             until: None,
             auto_reset: false,

@@ -255,6 +255,7 @@ impl Pump {
         self.owes_flush |= self.way == Way::InSink;
         self.parts.watched.records.fetch_add(parcel.records, Ordering::Relaxed);
         if parcel.records > 0 {
+            *self.parts.watched.delivered_at.lock() = Some(crate::Timestamp::now());
             (self.parts.on_filled)();
         }
     }

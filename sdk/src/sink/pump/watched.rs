@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, Timestamp};
 
 /// A sink that has been in one call for this long counts as stalled.
 const SLOWEST_CALL: Duration = Duration::from_secs(10);
@@ -16,6 +16,7 @@ const SLOWEST_CALL: Duration = Duration::from_secs(10);
 pub(crate) struct Watched {
     /// The records that are delivered.
     pub records: AtomicU64,
+    pub delivered_at: Mutex<Option<Timestamp>>,
     pub check_now: Arc<Notify>,
     /// The sink's last failure, while it is being tried again.
     pub failure: Mutex<Option<(Instant, Error)>>,

@@ -394,6 +394,7 @@ impl Sink for Dir {
             state.is_open = false;
             context.store().commit(state.to_commit())?;
         }
+        self.folder = None;
         Ok(())
     }
 }

@@ -20,6 +20,7 @@ use self::mark::Mark;
 #[cfg(test)]
 pub(super) use self::recovery::LAST_CUT;
 pub(super) use self::recovery::close_interrupted_runs;
+use self::recovery::{Live, between_recoveries};
 use super::home::StoreFolder;
 use crate::disk::{self, Disk, OpenFile, OsDisk, failed, folder_of};
 use crate::paths::resolve;
@@ -42,6 +43,8 @@ pub struct File {
     pub(super) disk: Arc<dyn Disk>,
     unwritten: Vec<u8>,
     open: Option<Open>,
+    /// After `open`, so that the file is unlocked first.
+    live: Option<Live>,
 }
 
 struct Open {
@@ -67,7 +70,7 @@ impl File {
     pub fn new(path: impl AsRef<Path>) -> Self {
         let path = std::path::absolute(&path).unwrap_or_else(|_| path.as_ref().into());
         let (formatter, unwritten, open) = Default::default();
-        Self { path, formatter, disk: Arc::new(OsDisk), unwritten, open }
+        Self { path, formatter, disk: Arc::new(OsDisk), unwritten, open, live: None }
     }
 
     /// How to write a record.
@@ -196,19 +199,24 @@ impl Sink for File {
 
     fn probe(&mut self) -> Result<()> {
         let path = resolve(&self.path);
-        let probed = match self.disk.open(&path, None) {
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => may_write(folder_of(&path)),
-            Ok(file) if is_database(&*file) => {
-                return Err(Error::invalid(format!("{} is an SQLite database", path.display()))
-                    .with_hint("to write rows to it, put sqlite: before its name"));
+        let probed = between_recoveries(|| {
+            match self.disk.open(&path, None).map(|file| is_database(&*file)) {
+                Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
+                    may_write(folder_of(&path)).map(|()| false)
+                }
+                opened => opened,
             }
-            opened => opened.map(drop),
-        };
-        probed.map_err(|cause| unwritable(&path, cause))
+        });
+        if probed.map_err(|cause| unwritable(&path, cause))? {
+            return Err(Error::invalid(format!("{} is an SQLite database", path.display()))
+                .with_hint("to write rows to it, put sqlite: before its name"));
+        }
+        Ok(())
     }
 
     fn recover(&mut self, context: &Context) -> Result<Recovered> {
         self.unwritten.clear();
+        self.live.get_or_insert_with(|| Live::new(context.store()));
         if !self.cut_back(context)? {
             self.open = None;
             close_interrupted_runs(&*self.disk, context.store(), Some(&resolve(&self.path)))?;

@@ -13,7 +13,10 @@
 //! The mark goes last, so a recovery that is interrupted is simply done again.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use parking_lot::Mutex;
 
 use super::mark::{self, Mark};
 use crate::disk::{self, Appending, Disk, OpenFile, folder_of};
@@ -23,6 +26,37 @@ use crate::{Commit, Error, Result, SourceStore};
 /// The copy of the last tail that was cut, in the store's directory.
 pub(in crate::sinks) const LAST_CUT: &str = "last-cut";
 
+/// The store and the source of each file sink that has recovered in this process. A recovery holds it
+/// throughout, since the sources of a store share `last-cut`, and would take each other's locks for a run's.
+static LIVE: Mutex<Vec<(PathBuf, String)>> = Mutex::new(Vec::new());
+/// A probe by another process holds a file's lock for a moment.
+const LOCK_PAUSES: [Duration; 3] = [Duration::from_millis(20); 3];
+
+/// While it exists, no other source's recovery touches this source's mark or file.
+pub(super) struct Live((PathBuf, String));
+
+impl Live {
+    pub fn new(source: &SourceStore) -> Self {
+        let live = (source.store().path().to_owned(), source.name().to_owned());
+        LIVE.lock().push(live.clone());
+        Self(live)
+    }
+}
+
+impl Drop for Live {
+    fn drop(&mut self) {
+        let mut all = LIVE.lock();
+        let at = all.iter().position(|live| *live == self.0);
+        at.map(|at| all.swap_remove(at));
+    }
+}
+
+/// Runs `work` while no recovery in this process holds a file's lock.
+pub(super) fn between_recoveries<T>(work: impl FnOnce() -> T) -> T {
+    let _turn = LIVE.lock();
+    work()
+}
+
 /// Closes the open run of `own`, and of each other source of its store that is not running, since
 /// two may take turns at one file. `out` is the file that this run is about to write to.
 pub(in crate::sinks) fn close_interrupted_runs(
@@ -30,19 +64,37 @@ pub(in crate::sinks) fn close_interrupted_runs(
     own: &SourceStore,
     out: Option<&Path>,
 ) -> Result<()> {
-    // The sources of a store share `last-cut`, and would take each other's locks for a run's.
-    static ONE_AT_A_TIME: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
-    let (_turn, store) = (ONE_AT_A_TIME.lock(), own.store());
+    let (live, store) = (LIVE.lock(), own.store());
+    let is_live = |name: &str| live.iter().any(|(path, live)| path == store.path() && live == name);
     let sources = store.snapshot()?.sources()?;
     for name in sources.iter().map(|source| source.name()) {
+        let is_own = name == own.name();
+        if !is_own && is_live(name) {
+            continue;
+        }
         let source = store.source(name)?;
         let Some(stored) = source.get(mark::KEY)? else { continue };
         match Mark::decode(&stored) {
             Some(mark) if mark.stamp.holds_in(&source)? => {
                 let recovery = Recovery { disk, mark: &mark, store: store.path(), out };
-                match recovery.run().map_err(|cause| cant_cut(&mark, cause))? {
+                let mut outcome = recovery.run();
+                for pause in LOCK_PAUSES.into_iter().filter(|_| is_own) {
+                    if matches!(outcome, Ok(Outcome::Locked)) {
+                        std::thread::sleep(pause);
+                        outcome = recovery.run();
+                    }
+                }
+                match outcome.map_err(|cause| cant_cut(&mark, cause))? {
                     Outcome::Closed => {}
-                    Outcome::Locked if name != own.name() => continue,
+                    Outcome::Stuck(cause) if is_own => return Err(cant_cut(&mark, cause)),
+                    Outcome::Stuck(cause) => {
+                        tracing::warn!(
+                            "{name:?} was interrupted: {}",
+                            cant_cut(&mark, cause).summary()
+                        );
+                        continue;
+                    }
+                    Outcome::Locked if !is_own => continue,
                     Outcome::Locked => recovery.leave("is now locked"),
                     Outcome::Refused(error) => return Err(error),
                 }
@@ -65,6 +117,8 @@ enum Outcome {
     Closed,
     Locked,
     Refused(Error),
+    /// It can't be cut, and is not the file that this run writes to.
+    Stuck(io::Error),
 }
 
 struct Recovery<'a> {
@@ -103,10 +157,20 @@ impl Recovery<'_> {
             (Some(Relation::Copy), false) => {
                 self.leave("belongs to the store that this is a copy of")
             }
-            (Some(Relation::Same), _) | (_, false) => self.cut_original(has_cut_copy)?,
+            (Some(Relation::Same), _) | (_, false) => match self.cut_original(has_cut_copy) {
+                Err(cause) if cause.kind() != io::ErrorKind::WouldBlock && !self.is_out()? => {
+                    return Ok(Outcome::Stuck(cause));
+                }
+                cut => cut?,
+            },
             (_, true) => {}
         }
         Ok(Outcome::Closed)
+    }
+
+    fn is_out(&self) -> io::Result<bool> {
+        let node = self.out.map(|out| self.disk.node(out)).transpose()?.flatten();
+        Ok(node.is_some_and(|node| node.inode == self.mark.file.inode))
     }
 
     /// A file that only starts as the original does may be anyone's. So it must bear the run's

@@ -311,7 +311,10 @@ pub(super) fn warn_of_interrupted_run(context: &Context) -> Result<()> {
 impl Sink for Kafka {
     fn describe(&self) -> Description {
         // The client's queue bounds memory, and a transaction costs several round trips.
-        Description::new(self.settings.guarantee).paced(|pace| {
+        let mut description = Description::new(self.settings.guarantee);
+        description.topic =
+            Some(format!("kafka://{}/{}", self.settings.brokers, self.settings.topic));
+        description.paced(|pace| {
             (pace.bytes, pace.longest) = (usize::MAX, Duration::from_millis(500));
         })
     }

@@ -10,7 +10,7 @@ use super::os::{Os, now};
 use super::tracker::{Effect, FeedEffect, Progress, Run, Stored, Tracker};
 use super::{Map, Settings};
 use crate::source::kit::sleep_until;
-use crate::source::{Command, Feed, Link, SplitInfo, Target};
+use crate::source::{Command, Feed, Handover, Link, SplitInfo, Target};
 use crate::{Checkpoint, Position, Result, SplitId};
 
 /// However many files there are, looking at them takes one part in this many of the time.
@@ -26,6 +26,8 @@ pub(super) struct Driver {
     /// When the last look ended, and how long it took.
     looked: (Instant, Duration),
     is_reading: bool,
+    /// It is in a [`Handover`], where the next driver finds it.
+    has_heir: bool,
     /// Counts the calls of `read`, as one that was dropped may outlast the start of the next.
     runs: u64,
 }
@@ -33,7 +35,14 @@ pub(super) struct Driver {
 impl Driver {
     pub fn new(tracker: Tracker<Os>, settings: &Settings) -> Self {
         let looked = (Instant::now(), Duration::ZERO);
-        Self { tracker, poll_interval: settings.poll_interval, looked, is_reading: false, runs: 0 }
+        Self {
+            tracker,
+            poll_interval: settings.poll_interval,
+            looked,
+            is_reading: false,
+            has_heir: false,
+            runs: 0,
+        }
     }
 
     pub fn list(&mut self, stored: &Stored) -> Result<Vec<SplitInfo>> {
@@ -81,6 +90,19 @@ impl Driver {
     }
 }
 
+/// Takes the open files of the driver that this one replaces, and leaves its own for the next.
+pub(super) fn hand_over(driver: &Arc<Mutex<Driver>>, handover: &Handover) {
+    let earlier = handover.swap(driver.clone()).filter(|earlier| !Arc::ptr_eq(earlier, driver));
+    let mut driver = driver.lock();
+    driver.has_heir = true;
+    if let Some(earlier) = earlier {
+        let mut earlier = earlier.lock();
+        // Its reader may not have heard of the stop yet.
+        earlier.runs += 1;
+        driver.tracker.inherit(&mut earlier.tracker, now());
+    }
+}
+
 /// Feeds the consumer until it closes, or the sender of `unwanted` is dropped.
 pub(super) async fn read(
     driver: Arc<Mutex<Driver>>,
@@ -104,7 +126,8 @@ pub(super) async fn read(
     let mut driver = driver.lock();
     if driver.runs == run {
         driver.is_reading = false;
-        driver.tracker.end_run();
+        let has_heir = driver.has_heir;
+        driver.tracker.end_run(has_heir);
     }
     ended
 }

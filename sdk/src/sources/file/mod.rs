@@ -344,7 +344,12 @@ impl Source for Files {
         let row =
             |split: &Split| (split.id().clone(), (split.status(), split.checkpoint().cloned()));
         let stored = Stored { splits: known.iter().map(row).collect(), dropped: known.dropped() };
-        self.blocking(move |driver| driver.list(&stored)).await
+        let (driver, handover) = (self.driver()?, known.handover().cloned());
+        let list = async move {
+            handover.inspect(|handover| driver::hand_over(&driver, handover));
+            driver.lock().list(&stored)
+        };
+        unblock("a look at the files", list).await
     }
 
     async fn locate(&self, splits: &[SplitId], at: Target) -> Result<Vec<Option<Checkpoint>>> {

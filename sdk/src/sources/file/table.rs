@@ -137,6 +137,14 @@ impl<D: Disk> Table<D> {
         self.files.insert(stamp.id(), file);
     }
 
+    /// Takes over the files of another table, with their descriptors.
+    pub fn inherit(&mut self, earlier: &mut Self) {
+        (self.files, self.versions) = (std::mem::take(&mut earlier.files), earlier.versions);
+        for file in self.files.values_mut().filter(|_| self.settings != earlier.settings) {
+            (file.sample, file.is_stale) = (None, true);
+        }
+    }
+
     /// Asks for a file's stamp again, through its descriptor if it has one. False if it is gone.
     pub fn restat(&mut self, id: &FileId, now: Now) -> bool {
         let stamp = self.live_stamp(id);

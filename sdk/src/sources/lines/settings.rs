@@ -10,7 +10,7 @@ const ENCODING_SETTING: &str = "encoding";
 /// The highest limit that may be set. Such a line still fits a chunk once it is UTF-8.
 const HIGHEST_MAX_LINE_BYTES: usize = 256 << 20;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct LineSettings {
     /// The longest line, in bytes as it was written.
     pub max_line_bytes: usize,

@@ -21,6 +21,7 @@ pub(super) struct Config {
     /// With its line.
     pub listen: Option<(SocketAddr, usize)>,
     pub jobs: Vec<Job>,
+    pub versions: Vec<u64>,
 }
 
 pub(super) struct Loader {
@@ -30,6 +31,15 @@ pub(super) struct Loader {
     /// The store if the file names none, and whether it wins even then.
     store: (PathBuf, bool),
     follows: bool,
+}
+
+/// The pipelines whose output may be out of order, as when its disk is not mounted. That is no mistake
+/// in the file, so each of them fails alone.
+pub(super) enum Excuse {
+    None,
+    /// Those that have run on this store.
+    Started,
+    Unchanged(Vec<u64>),
 }
 
 /// A pipeline that has passed its own checks.
@@ -67,7 +77,7 @@ impl Loader {
         Error::invalid(message).with_way_out_of(error)
     }
 
-    pub fn load(&self) -> Result<Config> {
+    pub fn load(&self, excuse: &Excuse) -> Result<Config> {
         let text = read_text(&self.file, "the config")?;
         let located = |(line, error)| self.at(line, &error);
         let text = text.trim_start_matches(BYTE_ORDER_MARK);
@@ -93,7 +103,8 @@ impl Loader {
             stored => stored?,
         };
 
-        let checked = document.pipelines.into_iter().map(|section| check(section, &store, &stored));
+        let checked =
+            document.pipelines.into_iter().map(|section| check(section, &store, &stored, excuse));
         let checked = checked.collect::<Located<Vec<_>>>().map_err(located)?;
         (0..checked.len()).rev().try_for_each(|at| check_beside(&checked, at)).map_err(located)?;
         let may_create =
@@ -105,7 +116,14 @@ impl Loader {
             });
             job.version(version)
         };
-        Ok(Config { store, may_create, listen, jobs: checked.into_iter().map(job).collect() })
+        let versions = checked.iter().map(|one| one.version).collect();
+        Ok(Config {
+            store,
+            may_create,
+            listen,
+            versions,
+            jobs: checked.into_iter().map(job).collect(),
+        })
     }
 
     /// Refuses what a reload can't change.
@@ -150,7 +168,12 @@ impl Section {
     }
 }
 
-fn check(section: Section, store: &Path, stored: &[SourceInfo]) -> Located<Checked> {
+fn check(
+    section: Section,
+    store: &Path,
+    stored: &[SourceInfo],
+    excuse: &Excuse,
+) -> Located<Checked> {
     let (flags, mut hasher) = (&section.flags, DefaultHasher::new());
     let (of_sink, of_source) =
         (|e| section.locate(e, &["out", "exec"]), |e| section.locate(e, &["url"]));
@@ -164,8 +187,14 @@ fn check(section: Section, store: &Path, stored: &[SourceInfo]) -> Located<Check
         .iter()
         .try_for_each(|info| source.capabilities().check_binding(info))
         .map_err(of_source)?;
-    if !sink.describe().files.is_empty() {
-        let has_start = flags.start.is_some() || stored.is_some_and(SourceInfo::is_started);
+    let is_started = stored.is_some_and(SourceInfo::is_started);
+    let is_excused = match excuse {
+        Excuse::None => false,
+        Excuse::Started => is_started,
+        Excuse::Unchanged(versions) => versions.contains(&hasher.finish()),
+    };
+    if !(sink.describe().files.is_empty() || (is_excused && sink.probe().is_err())) {
+        let has_start = flags.start.is_some() || is_started;
         match Pipeline::probe(store, &source, &mut sink, has_start) {
             // The running pipeline has it, or the pipeline will wait for it.
             Err(error) if error.kind() == ErrorKind::Held || error.kind().is_transient() => {}

@@ -139,6 +139,10 @@ impl Reader<'_> {
                     Vec::new()
                 }
                 (_, Some(ArgAction::Append)) => self.many(key, value).map_err(at)?,
+                _ if value.get_ref().is_bool() => {
+                    return Err(at(Error::invalid(format!("`{key}` is not a switch"))
+                        .with_hint("give it a value, or leave it out")));
+                }
                 _ => vec![self.one(key, value).map_err(at)?],
             };
             arguments.extend(values.into_iter().map(|value| format!("--{key}={value}")));
@@ -322,6 +326,8 @@ mod tests {
             ("spool = 'hunter2'", 3, "64MiB"),
             ("complete = 'hunter2'", 3, "true or false"),
             ("out = ['hunter2']", 3, "one value"),
+            ("out = false", 3, "not a switch"),
+            ("exec = ''", 3, "needs a value"),
             ("out = 'a'\nexec = 'hunter2'", 4, "can't go with"),
             ("multiline-wait = '1s'", 1, "needs `multiline`"),
             ("listen = 'hunter2'", 3, "at the top"),

@@ -9,10 +9,10 @@ use std::sync::Arc;
 
 use clap::parser::ValueSource;
 use leftoff::source::kit::unblock;
-use leftoff::{Error, Pipelines, Result};
+use leftoff::{Admin, Error, Pipelines, Result};
 use tokio::signal::unix::Signal;
 
-use self::config::{Config, Loader};
+use self::config::{Config, Excuse, Loader};
 use super::ingest::conclude;
 use crate::preview::count;
 use crate::service::http::Server;
@@ -38,14 +38,17 @@ impl Run {
         remedy::suggest_keys();
         let loader = Arc::new(Loader::enter(&self.file, store, given, self.once)?);
         if self.check {
-            let config = loader.load()?;
+            let config = loader.load(&Excuse::None)?;
+            if !config.may_create {
+                Admin::new(&config.store).report()?;
+            }
             let pipelines = count(config.jobs.len() as u64, "pipeline");
             return output::print(|out| writeln!(out, "ok: {pipelines}"));
         }
         service::block_on(async {
             let (stop, hangups) = (Stop::on_signal()?, signals::hangups()?);
             let start = async {
-                let config = load(&loader).await?;
+                let config = load(&loader, Excuse::Started).await?;
                 let server = match config.listen {
                     Some((address, line)) => {
                         Some(Server::start(address).await.map_err(|e| loader.at(line, &e))?)
@@ -81,9 +84,9 @@ impl Run {
     }
 }
 
-async fn load(loader: &Arc<Loader>) -> Result<Config> {
+async fn load(loader: &Arc<Loader>, excuse: Excuse) -> Result<Config> {
     let loader = loader.clone();
-    unblock("reading the config", async move { loader.load() }).await
+    unblock("reading the config", async move { loader.load(&excuse) }).await
 }
 
 async fn follow(pipelines: &Pipelines, stop: impl Future) -> Result<()> {
@@ -113,16 +116,18 @@ async fn once(pipelines: &Pipelines, stop: impl Future) -> Result<()> {
 async fn on_hangups(
     mut hangups: Signal,
     pipelines: Pipelines,
-    reloads: Option<(Arc<Loader>, Config)>,
+    mut reloads: Option<(Arc<Loader>, Config)>,
 ) {
     while hangups.recv().await.is_some() {
         pipelines.check_sinks();
         systemd::reloading();
-        if let Some((loader, first)) = &reloads {
-            match load(loader).await.and_then(|config| loader.check_may_follow(first, config)) {
-                Ok(Config { jobs, .. }) => {
-                    let count = count(jobs.len() as u64, "pipeline");
-                    pipelines.set(jobs);
+        if let Some((loader, running)) = &mut reloads {
+            let next = load(loader, Excuse::Unchanged(running.versions.clone())).await;
+            match next.and_then(|next| loader.check_may_follow(running, next)) {
+                Ok(next) => {
+                    let count = count(next.jobs.len() as u64, "pipeline");
+                    pipelines.set(next.jobs.clone());
+                    *running = next;
                     tracing::info!("reloaded: {count}");
                 }
                 Err(error) => {

@@ -1,7 +1,11 @@
 //! What systemd is told. With no `NOTIFY_SOCKET`, nothing is.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use leftoff::Pipelines;
 use sd_notify::NotifyState;
+
+static IS_STOPPING: AtomicBool = AtomicBool::new(false);
 
 fn tell(states: &[NotifyState<'_>]) {
     if let Err(cause) = sd_notify::notify(states) {
@@ -10,7 +14,9 @@ fn tell(states: &[NotifyState<'_>]) {
 }
 
 pub(super) fn ready() {
-    tell(&[NotifyState::Ready]);
+    if !IS_STOPPING.load(Ordering::Relaxed) {
+        tell(&[NotifyState::Ready]);
+    }
 }
 
 pub(super) fn reloading() {
@@ -19,6 +25,7 @@ pub(super) fn reloading() {
 }
 
 pub(super) fn stopping() {
+    IS_STOPPING.store(true, Ordering::Relaxed);
     tell(&[NotifyState::Stopping]);
 }
 

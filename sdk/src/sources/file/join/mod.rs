@@ -51,6 +51,11 @@ impl Default for Joining {
 }
 
 impl Joining {
+    pub fn is_like(&self, other: &Self) -> bool {
+        let pattern = |how: &Self| how.starts.as_ref().map(|pattern| pattern.as_str().to_owned());
+        (pattern(self), self.is_container) == (pattern(other), other.is_container)
+    }
+
     pub fn is_on(&self) -> bool {
         self.starts.is_some() || self.is_container
     }

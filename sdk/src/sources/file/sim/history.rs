@@ -115,6 +115,8 @@ pub(super) enum Step {
         split: u8,
     },
     Kill,
+    /// A new reader takes the open files of the one that it replaces.
+    Reload,
     Start,
     /// A whole run that stops at the end.
     RunOnce,
@@ -251,6 +253,14 @@ impl History {
             random_step(rng, kind, setup.logs.len(), is_racy)
         });
         Self { steps: steps.collect(), setup }
+    }
+
+    /// One in which the reader is replaced in its process, and not killed.
+    pub fn reloaded(seed: u64) -> Self {
+        let mut history = Self::random(seed);
+        let stops = history.steps.iter_mut().filter(|step| matches!(step, Step::Kill | Step::Nack));
+        stops.for_each(|step| *step = Step::Reload);
+        history
     }
 
     /// One whose writers make records of several lines, and in which nothing excuses a loss: every

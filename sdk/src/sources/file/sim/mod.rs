@@ -124,6 +124,11 @@ impl<'a> Simulation<'a> {
             Step::Nack => self.reader.nack()?,
             Step::Reset { split } => self.reader.reset(split)?,
             Step::Kill => self.kill(),
+            Step::Reload if self.reader.is_up() => {
+                self.world().logs.iter_mut().for_each(|log| log.ledger.note_blindness());
+                self.reader.start(false)?
+            }
+            Step::Reload => {}
             Step::Start => self.start()?,
             Step::RunOnce => self.run_once()?,
             Step::Drain => self.drain()?,
@@ -326,6 +331,11 @@ fn no_history_loses_repeats_or_reorders_a_line() {
 #[test]
 fn no_history_cuts_loses_or_repeats_a_joined_record() {
     check_many(History::joined, 600);
+}
+
+#[test]
+fn no_history_loses_a_held_file_at_a_reload() {
+    check_many(History::reloaded, 500);
 }
 
 fn check_many(history: fn(u64) -> History, usual_count: u64) {

@@ -80,13 +80,16 @@ impl Reader {
 
     pub fn start(&mut self, is_bounded: bool) -> Check {
         let settings = Settings { waits_for_matches: true, ..Settings::default() };
-        let tracker = Tracker::new(
+        let mut tracker = Tracker::new(
             Arc::new(self.disk.clone()),
             self.selection.clone(),
             settings,
             self.joining.clone(),
             "/".into(),
         );
+        if let Some(mut earlier) = self.process.take() {
+            tracker.inherit(&mut earlier.tracker, self.now());
+        }
         let (unacked, lanes, feeds) = Default::default();
         self.process = Some(Process {
             tracker,

@@ -1,6 +1,7 @@
 //! Which files are held open, and when each is let go of.
 
 use std::cmp::Reverse;
+use std::mem::take;
 
 use super::Tracker;
 use super::consulting::Findings;
@@ -18,6 +19,23 @@ const MOVED_WAITS: u32 = 60;
 impl<D: Disk> Tracker<D> {
     pub(super) fn owned_files(&self) -> Set<FileId> {
         self.tracks.values().filter_map(|track| track.file).collect()
+    }
+
+    /// Goes on from an earlier tracker of the same splits, with its open files and all that it has
+    /// seen, but with this one's globs and settings. It comes before the first listing.
+    pub fn inherit(&mut self, earlier: &mut Self, now: Now) {
+        let Some(run) = earlier.run.take() else { return };
+        self.table.inherit(&mut earlier.table);
+        (self.run, self.serial) = (Some(run), earlier.serial);
+        (self.keys, self.by_log) = (take(&mut earlier.keys), take(&mut earlier.by_log));
+        let joins_alike = self.joining.is_like(&earlier.joining);
+        for (key, mut track) in take(&mut earlier.tracks) {
+            (track.has_feed, track.unfed_since, track.flaw) = (false, now.steady, None);
+            track.joined.take_if(|_| !joins_alike);
+            self.select(&mut track);
+            self.tracks.insert(key, track);
+            self.note_for_joining(key, None);
+        }
     }
 
     /// Whether a track's file has no name left, and is not expected to get more lines.

@@ -271,12 +271,8 @@ impl<D: Disk> Tracker<D> {
         self.end_records(key, |_, open| match open.is_mid_line() {
             _ if open.is_too_long() => true,
             // Its other pieces may come in a file that is not there yet.
-            true => {
-                is_complete || (has_ended && successor.is_some_and(|(has_begun, _)| has_begun))
-            }
-            false => {
-                has_ended || (is_calm && looked_at >= open.touched_at().saturating_add(wait))
-            }
+            true => is_complete || (has_ended && successor.is_some_and(|(has_begun, _)| has_begun)),
+            false => has_ended || (is_calm && looked_at >= open.touched_at().saturating_add(wait)),
         });
         let is_bounded = self.is_bounded();
         if let Some(track) =

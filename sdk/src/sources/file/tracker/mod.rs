@@ -140,10 +140,12 @@ impl<D: Disk> Tracker<D> {
         self.report_troubles();
     }
 
-    /// Lets go of every file.
-    pub fn end_run(&mut self) {
-        self.run = None;
-        self.table.files.clear();
+    /// Lets go of every file, unless another tracker [may take them](Self::inherit).
+    pub fn end_run(&mut self, has_heir: bool) {
+        if self.is_bounded() || !has_heir {
+            self.run = None;
+            self.table.files.clear();
+        }
         (self.is_undecided, self.round) = (true, Round::default());
     }
 
