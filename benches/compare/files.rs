@@ -94,7 +94,13 @@ pub fn growth(dir: &Path) -> Result {
             "  {label:<18} {first:>7.2} {first_ten:>7.2} {ratio:>6.1} {again:>9.2} {again_ten:>7.2} {again_ratio:>6.1}"
         );
     }
-    Ok(())
+    let input = tempfile::tempdir_in(dir)?;
+    let mut command = tool::ingest(input.path(), &files(input.path(), 50_000)?.0)?;
+    crate::kafka::watch_memory(
+        "MiB for 50000 files",
+        command.arg("--out").arg(input.path().join("out")),
+        Duration::MAX,
+    )
 }
 
 /// The median seconds of a first run, and of a second that finds nothing new.

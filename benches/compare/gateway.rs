@@ -2,12 +2,12 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
 use leftoff::{Admin, PipelineHealth, Pipelines};
 
-use crate::measure::{cost, ensure, figure, take_turns};
+use crate::measure::{cost, cpu_time, ensure, figure, take_turns};
 use crate::outputs::{LINES, write_log};
 use crate::{Result, tool};
 
@@ -18,13 +18,24 @@ impl Run {
     /// Runs these pipelines in `dir`.
     pub fn start(dir: &Path, pipelines: &str) -> Result<Self> {
         fs::write(dir.join("leftoff.toml"), format!("store = 'store'\n{pipelines}"))?;
-        let mut command = Command::new(std::env::current_exe()?);
+        let mut command = tool::command()?;
         command.args([tool::RUN, "-q"]).arg(dir.join("leftoff.toml")).stdin(Stdio::null());
         Ok(Self(command.spawn()?))
     }
 
     pub fn figure(&self, file: &str, label: &str) -> Result<u64> {
         figure(&format!("/proc/{}/{file}", self.0.id()), label)
+    }
+
+    pub fn cpu(&self) -> Result<Duration> {
+        cpu_time(&self.0.id().to_string())
+    }
+
+    /// The percentage that it takes during the next stretch of time.
+    pub fn share_of_a_core(&self, time: Duration) -> Result<f64> {
+        let before = self.cpu()?;
+        std::thread::sleep(time);
+        Ok(100.0 * (self.cpu()? - before).div_duration_f64(time))
     }
 }
 

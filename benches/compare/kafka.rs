@@ -15,6 +15,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use crate::broker::{Broker, RECORD_BYTES};
+use crate::gateway::Run;
 use crate::measure::{Cost, cost, ensure, figure, take_turns};
 use crate::stores::sum_of_offsets;
 use crate::{Result, tool};
@@ -101,6 +102,24 @@ async fn sdk_consumer(broker: &Broker, dir: &Path) -> Result<u64> {
     Ok(bytes)
 }
 
+pub fn quiet_partitions(dir: &Path) -> Result {
+    const QUIET: i32 = 3000;
+    let broker = Broker::start()?;
+    broker.fill("quiet", QUIET, 0)?;
+    let mut kcat = Command::new("kcat");
+    kcat.args(["-C", "-q", "-t", "quiet", "-b", &broker.address]);
+    let mut ingest = tool::ingest(dir, &broker.url("quiet"))?;
+    ingest.args(["-q", "--follow", "--out"]).arg(dir.join("out"));
+    println!("\n{QUIET} quiet partitions");
+    for (name, mut command) in [("kcat -C", kcat), ("ingest --follow", ingest)] {
+        let mut run = Run(command.spawn()?);
+        std::thread::sleep(Duration::from_secs(15));
+        println!("  {name:<22} {:.2}% of a core", run.share_of_a_core(Duration::from_secs(30))?);
+        ensure(run.0.try_wait()?.is_none(), "it has stopped")?;
+    }
+    Ok(())
+}
+
 pub fn memory(dir: &Path) -> Result {
     const WIDE: i32 = 1000;
     const STALL: Duration = Duration::from_secs(20);
@@ -118,7 +137,7 @@ pub fn memory(dir: &Path) -> Result {
     watch_memory("stdout never read", command.stdout(Stdio::piped()), STALL)
 }
 
-fn watch_memory(label: &str, command: &mut Command, longest: Duration) -> Result {
+pub fn watch_memory(label: &str, command: &mut Command, longest: Duration) -> Result {
     let (mut child, started) = (command.arg("--quiet").spawn()?, Instant::now());
     let (status, mut peaks_kib) = (format!("/proc/{}/status", child.id()), Vec::new());
     while child.try_wait()?.is_none() && started.elapsed() < longest {

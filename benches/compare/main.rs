@@ -9,8 +9,10 @@ mod kafka;
 mod measure;
 mod outputs;
 mod reopen;
+mod rsyslog;
 mod stores;
 mod tool;
+mod waiting;
 mod workers;
 
 use std::path::Path;
@@ -29,6 +31,8 @@ const SUITES: &[(&str, Suite)] = &[
     ("log", files::large_log),
     ("outputs", outputs::run),
     ("gateway", gateway::run),
+    ("waiting", waiting::run),
+    ("partitions", kafka::quiet_partitions),
     ("growth", files::growth),
 ];
 

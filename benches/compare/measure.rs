@@ -25,11 +25,11 @@ impl AddAssign for Cost {
 
 pub fn cost(work: impl FnOnce() -> Result) -> Result<Cost> {
     let written = || figure("/proc/self/io", "write_bytes:");
-    let (before, cpu_before, started) = (written()?, cpu_time()?, Instant::now());
+    let (before, cpu_before, started) = (written()?, cpu_time("self")?, Instant::now());
     work()?;
     Ok(Cost {
         time: started.elapsed(),
-        cpu: cpu_time()? - cpu_before,
+        cpu: cpu_time("self")? - cpu_before,
         written_bytes: written()? - before,
     })
 }
@@ -80,9 +80,9 @@ pub fn take_turns(dir: &Path, records: u64, turns: &[Turn<'_>]) -> Result {
     Ok(())
 }
 
-/// The user and system time of this process and of the children that it has waited for.
-fn cpu_time() -> Result<Duration> {
-    let stat = std::fs::read_to_string("/proc/self/stat")?;
+/// The user and system time of a process and of the children that it has waited for.
+pub fn cpu_time(process: &str) -> Result<Duration> {
+    let stat = std::fs::read_to_string(format!("/proc/{process}/stat"))?;
     let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
     let ticks =
         fields.skip(11).take(4).map(str::parse::<u64>).sum::<std::result::Result<u64, _>>()?;

@@ -10,6 +10,12 @@ use crate::measure::ensure;
 pub const INGEST: &str = "ingest";
 pub const RUN: &str = "run";
 
+/// `LEFTOFF_BENCH_TOOL` names another build of it.
+pub fn command() -> Result<Command> {
+    let own = std::env::current_exe()?.into();
+    Ok(Command::new(std::env::var_os("LEFTOFF_BENCH_TOOL").unwrap_or(own)))
+}
+
 /// `leftoff ingest URL --format raw`, with a store in `dir`.
 pub fn ingest(dir: &Path, url: &str) -> Result<Command> {
     let mut command = ingest_as_is(dir, url)?;
@@ -19,7 +25,7 @@ pub fn ingest(dir: &Path, url: &str) -> Result<Command> {
 
 /// The same in the output's default format.
 pub fn ingest_as_is(dir: &Path, url: &str) -> Result<Command> {
-    let mut command = Command::new(std::env::current_exe()?);
+    let mut command = command()?;
     command.args([INGEST, url, "--name", "bench", "--store"]);
     command.arg(dir.join("store")).stdin(Stdio::null());
     Ok(command)

@@ -1,4 +1,6 @@
 //! Frames of a spool.
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = leftoff::spool::fuzz(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    leftoff::spool::fuzz(input);
+});

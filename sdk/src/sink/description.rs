@@ -20,7 +20,8 @@ pub struct Pace {
     pub records: u64,
     /// They took about this much memory. 8 MiB by default.
     pub bytes: usize,
-    /// None has come for this long. 50 ms by default.
+    /// None has come for this long, or for up to three times as long after a batch of several. If this is
+    /// less than `longest`, the first batch after such a silence is committed at once. 50 ms by default.
     pub idle: Duration,
     /// The oldest has waited this long. 250 ms by default.
     pub longest: Duration,

@@ -153,7 +153,7 @@ fn field(name: &str, bytes: Option<&[u8]>, value_as: ValueAs, out: &mut Vec<u8>)
     out.extend_from_slice(b",\"");
     out.extend_from_slice(name.as_bytes());
     let Some(bytes) = bytes else { return out.extend_from_slice(b"\":null") };
-    match (std::str::from_utf8(bytes), value_as) {
+    match (simdutf8::basic::from_utf8(bytes), value_as) {
         (Ok(text), ValueAs::Text) => {
             out.extend_from_slice(b"\":");
             string(text, out);
@@ -179,15 +179,14 @@ fn field(name: &str, bytes: Option<&[u8]>, value_as: ValueAs, out: &mut Vec<u8>)
     }
 }
 
+/// The vector code first makes room for six times the text, which a small machine may not have.
+const LONGEST_AT_ONCE: usize = 64 << 10;
+
 fn string(text: &str, out: &mut Vec<u8>) {
-    // With no early exit the compiler checks many bytes at once.
-    let needs_escape = |byte: u8| (byte < b' ') | (byte == b'"') | (byte == b'\\');
-    if text.bytes().fold(false, |any, byte| any | needs_escape(byte)) {
-        return drop(serde_json::to_writer(out, text));
+    match text.len() {
+        ..LONGEST_AT_ONCE => json_escape_simd::escape_into(text, out),
+        _ => drop(serde_json::to_writer(out, text)),
     }
-    out.push(b'"');
-    out.extend_from_slice(text.as_bytes());
-    out.push(b'"');
 }
 
 #[cfg(test)]
@@ -231,6 +230,21 @@ mod tests {
             json!({"split": SPLIT, "offset": "1", "value": ""}),
         ];
         assert_eq!(Vec::from_iter(found), expected);
+    }
+
+    #[test]
+    fn text_is_escaped_as_serde_json_does_at_any_length_and_place() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let signs = Vec::from_iter(('\0'..='\u{a0}').chain(['é', '\u{2028}', '🦀']));
+        for length in (0..300).chain([LONGEST_AT_ONCE]) {
+            for odds in [1, 40] {
+                let mut sign =
+                    || if rng.u8(..odds) == 0 { signs[rng.usize(..signs.len())] } else { 'a' };
+                let (text, mut out) = (String::from_iter((0..length).map(|_| sign())), Vec::new());
+                string(&text, &mut out);
+                assert_eq!(out, serde_json::to_vec(&text).unwrap());
+            }
+        }
     }
 
     #[test]

@@ -10,11 +10,16 @@ use super::Pace;
 
 /// The most acks in one commit.
 const MOST_BATCHES: usize = 10_000;
+/// A busy source may gather its records for a moment. So the silence that counts as idle grows with
+/// the last batch's records, up to this many times.
+const MOST_IDLES: u64 = 3;
 
 pub(super) struct Pacer {
     pace: Pace,
     /// What the sink has taken since the last commit began.
     held: Option<Held>,
+    /// When the source counts as idle, if no more comes.
+    idle_at: Option<Instant>,
     most_records: u64,
     suspects: u64,
 }
@@ -24,14 +29,19 @@ struct Held {
     records: u64,
     bytes: usize,
     since: Instant,
-    last: Instant,
     is_wanted: bool,
     is_sink_full: bool,
 }
 
 impl Pacer {
-    pub fn new(pace: Pace) -> Self {
-        Self { pace, held: None, most_records: u64::MAX, suspects: 0 }
+    pub fn new(pace: Pace, now: Instant) -> Self {
+        Self {
+            pace,
+            held: None,
+            idle_at: now.checked_add(pace.idle),
+            most_records: u64::MAX,
+            suspects: 0,
+        }
     }
 
     /// How many more records the next commit may take.
@@ -46,19 +56,25 @@ impl Pacer {
     }
 
     pub fn took(&mut self, now: Instant, records: u64, bytes: usize, is_sink_full: bool) {
+        let was_idle =
+            self.pace.idle < self.pace.longest && self.idle_at.is_some_and(|at| at <= now);
+        let idle = self.pace.idle.saturating_mul(records.clamp(1, MOST_IDLES) as u32);
+        // Progress with no record makes no source busy.
+        if records > 0 || !was_idle {
+            self.idle_at = now.checked_add(idle);
+        }
         let held = self.held.get_or_insert(Held {
             batches: 0,
             records: 0,
             bytes: 0,
             since: now,
-            last: now,
-            is_wanted: false,
+            is_wanted: was_idle,
             is_sink_full,
         });
         held.batches += 1;
         held.records += records;
         held.bytes += bytes;
-        (held.last, held.is_sink_full) = (now, is_sink_full);
+        held.is_sink_full = is_sink_full;
     }
 
     /// Something waits for the acks of what is held.
@@ -72,8 +88,7 @@ impl Pacer {
         if held.is_wanted || self.room() == 0 {
             return Some(held.since);
         }
-        let times =
-            [held.last.checked_add(self.pace.idle), held.since.checked_add(self.pace.longest)];
+        let times = [self.idle_at, held.since.checked_add(self.pace.longest)];
         times.into_iter().flatten().min()
     }
 
@@ -106,7 +121,7 @@ mod tests {
     #[test]
     fn a_bad_record_among_a_million_is_alone_in_a_commit_within_about_twenty_tries() {
         for bad in [0, 1, 499_999, 500_000, 765_432, 999_999] {
-            let (mut pacer, mut next) = (Pacer::new(Pace::default()), 0);
+            let (mut pacer, mut next) = (Pacer::new(Pace::default(), Instant::now()), 0);
             pacer.suspect(1_000_000);
             let tries = (1..).find(|_| {
                 let records = pacer.room();
@@ -125,15 +140,28 @@ mod tests {
 
     #[test]
     fn commits_grow_back_once_the_suspects_are_through() {
-        let mut pacer = Pacer::new(Pace::default());
+        let mut pacer = Pacer::new(Pace::default(), Instant::now());
         pacer.suspect(1);
         (0..60).for_each(|_| pacer.committed(pacer.room()));
         assert!(pacer.room() > 100_000);
     }
 
     #[test]
+    fn the_first_batch_after_a_quiet_spell_is_due_at_once_and_those_of_a_busy_source_are_not() {
+        let start = Instant::now();
+        let (mut pacer, at) =
+            (Pacer::new(Pace::default(), start), |ms| start + Duration::from_millis(ms));
+        for (ms, records, due) in [(60, 1, 60), (120, 10, 120), (220, 10, 370), (400, 1, 400)] {
+            pacer.took(at(ms), records, 1, false);
+            assert_eq!(pacer.due(), Some(at(due)));
+            pacer.let_go();
+        }
+    }
+
+    #[test]
     fn a_commit_is_due_when_idle_or_old_or_full_or_wanted() {
-        let (mut pacer, start) = (Pacer::new(Pace::default()), Instant::now());
+        let start = Instant::now();
+        let mut pacer = Pacer::new(Pace::default(), start);
         let at = |ms| start + Duration::from_millis(ms);
         assert_eq!(pacer.due(), None);
         pacer.took(at(0), 1, 1, false);

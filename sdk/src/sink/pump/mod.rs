@@ -91,7 +91,7 @@ impl Pump {
             consumer,
             way,
             linger: if way == Way::AtLeastOnce { description.pace.linger } else { Duration::ZERO },
-            pacer: Pacer::new(description.pace),
+            pacer: Pacer::new(description.pace, Instant::now()),
             held: Parcel::default(),
             rest: None,
             flight: None,

@@ -12,6 +12,7 @@ mod recovery;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fmt, io};
 
 use rustix::fs::Access;
@@ -30,6 +31,8 @@ use crate::{Commit, Error, ErrorKind, Iter, Remedy, Result, Sink, SplitId};
 /// Enough to make a system call cheap, and little enough to stay in the processor's cache.
 pub(super) const WRITE_BYTES: usize = 256 << 10;
 pub(super) const COMMIT_BYTES: usize = 64 << 20;
+/// Each commit writes a block of the file again and one of the journal, which wears a flash card.
+const COMMIT_WITHIN: Duration = Duration::from_millis(500);
 
 /// Appends each record to one file, exactly once.
 ///
@@ -194,7 +197,10 @@ impl File {
 impl Sink for File {
     fn describe(&self) -> Description {
         let description = Description::new(Guarantee::ExactlyOnce);
-        description.paced(|pace| pace.bytes = COMMIT_BYTES).writes(&self.path).fills(&self.path, "")
+        description
+            .paced(|pace| (pace.bytes, pace.longest) = (COMMIT_BYTES, COMMIT_WITHIN))
+            .writes(&self.path)
+            .fills(&self.path, "")
     }
 
     fn probe(&mut self) -> Result<()> {

@@ -6,25 +6,24 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::oneshot;
 
+use super::events::Watcher;
 use super::os::{Os, now};
+use super::schedule::{Look, Schedule};
 use super::tracker::{Effect, FeedEffect, Progress, Run, Stored, Tracker};
 use super::{Map, Settings};
 use crate::source::kit::sleep_until;
 use crate::source::{Command, Feed, Handover, Link, SplitInfo, Target};
 use crate::{Checkpoint, Position, Result, SplitId};
 
-/// However many files there are, looking at them takes one part in this many of the time.
-const IDLE_PER_LOOK: u32 = 10;
-/// The pause after a look that left something undecided.
-const BETWEEN_TRIES: Duration = Duration::from_millis(20);
 /// How long a first listing waits for a log to hold still. One that does not is listed later.
 const LISTING_PATIENCE: Duration = Duration::from_millis(1500);
 
 pub(super) struct Driver {
     tracker: Tracker<Os>,
-    poll_interval: Duration,
-    /// When the last look ended, and how long it took.
-    looked: (Instant, Duration),
+    schedule: Schedule,
+    watcher: Watcher,
+    /// It is reading, and not just to the end.
+    follows: bool,
     is_reading: bool,
     /// It is in a [`Handover`], where the next driver finds it.
     has_heir: bool,
@@ -34,28 +33,25 @@ pub(super) struct Driver {
 
 impl Driver {
     pub fn new(tracker: Tracker<Os>, settings: &Settings) -> Self {
-        let looked = (Instant::now(), Duration::ZERO);
-        Self {
-            tracker,
-            poll_interval: settings.poll_interval,
-            looked,
-            is_reading: false,
-            has_heir: false,
-            runs: 0,
-        }
+        let schedule = Schedule::new(settings.poll_interval, now().steady);
+        let (watcher, follows, is_reading, has_heir, runs) = Default::default();
+        Self { tracker, schedule, watcher, follows, is_reading, has_heir, runs }
     }
 
     pub fn list(&mut self, stored: &Stored) -> Result<Vec<SplitInfo>> {
         let began = Instant::now();
         self.tracker.take_stored(stored, now())?;
-        if !self.is_reading || self.until_look().is_zero() {
-            self.look();
+        if self.is_reading {
+            self.look_if_due()
+        } else {
+            self.look()
         }
         while !self.is_reading && self.tracker.awaits_a_log() && began.elapsed() < LISTING_PATIENCE
         {
             std::thread::sleep(self.until_look());
             self.look();
         }
+        self.watcher.inbox.has_news.notify_one();
         self.tracker.list(stored)
     }
 
@@ -63,30 +59,52 @@ impl Driver {
         // The end of a file that is being read is where it is now.
         if self.is_reading && *at == Target::Latest {
             self.look();
+            self.watcher.inbox.has_news.notify_one();
         }
         splits.iter().map(|id| self.tracker.locate(id, at)).collect()
     }
 
     fn begin_run(&mut self, link: &Link) -> u64 {
         (self.is_reading, self.runs) = (true, self.runs + 1);
+        self.follows = !link.is_bounded();
+        self.watch();
         self.tracker
             .begin_run(Run { source_name: link.source_name(), is_bounded: link.is_bounded() });
         self.runs
     }
 
+    fn end_run(&mut self) {
+        (self.is_reading, self.follows, self.schedule.is_watched) = (false, false, false);
+        self.watcher.stop();
+        self.tracker.end_run(self.has_heir);
+    }
+
     fn look(&mut self) {
-        let began = Instant::now();
-        self.tracker.look(now());
-        self.looked = (Instant::now(), began.elapsed());
+        self.make(Look::Everything { has_writes: false });
+    }
+
+    fn look_if_due(&mut self) {
+        let (mut hints, is_undecided) =
+            (self.watcher.inbox.hints.lock(), self.tracker.wants_look());
+        let look = self.schedule.take(&mut hints, is_undecided, now().steady);
+        drop(hints);
+        look.into_iter().for_each(|look| self.make(look));
+    }
+
+    fn make(&mut self, look: Look) {
+        if self.schedule.make(look, &mut self.tracker, now) {
+            self.watch();
+        }
+    }
+
+    fn watch(&mut self) {
+        self.schedule.is_watched =
+            self.follows && self.watcher.watch(self.tracker.folders(), self.tracker.named_files());
     }
 
     fn until_look(&self) -> Duration {
-        let (ended, took) = self.looked;
-        let pause = match self.tracker.wants_look() {
-            true => self.poll_interval.min(BETWEEN_TRIES).max(took),
-            false => self.poll_interval.max(took * IDLE_PER_LOOK),
-        };
-        pause.saturating_sub(ended.elapsed())
+        let due = self.schedule.due(&self.watcher.inbox.hints.lock(), self.tracker.wants_look());
+        due.saturating_sub(now().steady)
     }
 }
 
@@ -111,6 +129,7 @@ pub(super) async fn read(
 ) -> Result<()> {
     let (mut feeds, mut command) = (Map::default(), None);
     let run = driver.lock().begin_run(&link);
+    let inbox = driver.lock().watcher.inbox.clone();
     let ended = loop {
         let Some((progress, pause)) = work(&driver, run, &link, &mut feeds, command.take()) else {
             break Ok(());
@@ -120,14 +139,13 @@ pub(super) async fn read(
             _ = &mut unwanted => break Ok(()),
             next = link.command() => command = Some(next),
             () = link.room(), if progress == Progress::Stalled => {}
+            () = inbox.has_news.notified() => {}
             slept = sleep_until(Instant::now() + pause) => if slept.is_err() { break slept },
         }
     };
     let mut driver = driver.lock();
     if driver.runs == run {
-        driver.is_reading = false;
-        let has_heir = driver.has_heir;
-        driver.tracker.end_run(has_heir);
+        driver.end_run();
     }
     ended
 }
@@ -143,15 +161,17 @@ fn work(
 ) -> Option<(Progress, Duration)> {
     let mut driver = driver.lock();
     while driver.runs == run && obey(&mut driver.tracker, link, feeds, command.take()) {
-        if driver.until_look().is_zero() {
-            driver.look();
-        }
+        driver.look_if_due();
         let progress = driver.tracker.step(link.has_room(), now());
         while let Some(effect) = driver.tracker.next_effect() {
             pass_on(effect, link, feeds);
         }
         match progress {
             Progress::Made => MutexGuard::bump(&mut driver),
+            Progress::Idle if driver.schedule.is_watched => {
+                driver.schedule.wait_ends = driver.tracker.next_wait();
+                return Some((progress, driver.until_look()));
+            }
             _ => return Some((progress, driver.until_look())),
         }
     }

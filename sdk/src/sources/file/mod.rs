@@ -1,15 +1,16 @@
 //! Lines from the files that globs match.
 //!
-//! - `matcher` says which file is which split, and `tracker` what to look at and read next.
+//! - `matcher` says which file is which split, `tracker` what to read next, and `schedule` when to look.
 //! - `scan` finds files, `table` holds them open, and `sample` says what is in one.
 //! - `text` and `cursor` read a file, and `join` makes one record of several lines. `mark` is what the
 //!   store keeps of it.
-//! - All of those reach files through `disk` alone, and are given the time. `os` and `driver` add
-//!   the real ones and a thread. `sim` adds simulated ones, and an oracle.
+//! - All of those reach files through `disk` alone, and are given the time. `os`, `events` and
+//!   `driver` add the real ones and a thread. `sim` adds simulated ones, and an oracle.
 
 mod cursor;
 mod disk;
 mod driver;
+mod events;
 mod inquiry;
 mod join;
 mod mark;
@@ -20,6 +21,7 @@ mod pattern;
 mod print;
 mod sample;
 mod scan;
+mod schedule;
 #[cfg(test)]
 mod sim;
 mod table;
@@ -217,8 +219,9 @@ impl Files {
         self.with(|files| files.joining.is_container = is_container)
     }
 
-    /// How often to look for new lines and files, from a millisecond to an hour. 100 ms by default,
-    /// and longer where there are so many files that looking would take over a tenth of the time.
+    /// How often to look at files that are busy or give no events, from a millisecond to an hour. 100 ms
+    /// by default, and longer where looking would take over a tenth of the time. A line that comes after
+    /// half of this in silence is read at once.
     pub fn poll_interval(self, interval: Duration) -> Self {
         let interval = interval.clamp(Duration::from_millis(1), Duration::from_secs(3600));
         self.with(|files| files.settings.poll_interval = interval)

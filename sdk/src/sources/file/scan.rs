@@ -126,6 +126,10 @@ impl<'a, D: Disk> Scan<'a, D> {
         }
     }
 
+    pub fn folders(&self) -> Vec<PathBuf> {
+        self.listings.keys().map(PathBuf::from).collect()
+    }
+
     pub fn has(&self, id: &FileId) -> bool {
         self.by_id.contains_key(id)
     }

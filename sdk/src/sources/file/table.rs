@@ -87,6 +87,11 @@ impl<D: Disk> File<D> {
         now.saturating_sub(self.changed.0) + self.changed.1
     }
 
+    /// When it will have been quiet for so long.
+    pub fn quiet_at(&self, wait: Duration) -> Duration {
+        self.changed.0.saturating_add(wait.saturating_sub(self.changed.1))
+    }
+
     /// Stands in for the digest of a file that can't be read.
     pub fn digest_of_stamp(&self) -> u64 {
         xxh3_64_with_seed(&self.stamp.bytes.to_le_bytes(), self.stamp.written_ns)

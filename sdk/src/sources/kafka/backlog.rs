@@ -34,7 +34,7 @@ pub(super) async fn find(
         let (settings, deadline) = (&brokers.settings, Instant::now() + PATIENCE);
         let failed = |failure| settings.error("start fetching", &failure);
         let mut fetcher =
-            Fetcher::open(settings.fetcher_config(SMALLEST_FETCH)?).map_err(failed)?;
+            Fetcher::open(settings.fetcher_config(SMALLEST_FETCH, 0)?).map_err(failed)?;
         fetcher
             .start(wanted.iter().map(|(partition, next)| Entry::new(partition, *next)).collect())
             .map_err(failed)?;

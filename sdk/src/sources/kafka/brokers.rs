@@ -41,6 +41,7 @@ struct State {
     /// The settings are known to work, so a failed login or a missing topic may pass.
     has_listed: bool,
     missing_since: Option<Instant>,
+    partition_count: usize,
     /// As of the last listing, the topics that only the pattern names, deleted ones among them.
     matched: Vec<String>,
     awaits_listing: bool,
@@ -210,7 +211,13 @@ impl Brokers {
         }
         let mut state = self.state.lock();
         (state.has_listed, state.missing_since) = (true, None);
+        state.partition_count = topics.partitions.len();
         Ok(topics)
+    }
+
+    /// As of the last answer.
+    pub fn partition_count(&self) -> u32 {
+        self.state.lock().partition_count.try_into().unwrap_or(u32::MAX)
     }
 
     fn missing(&self, topic: &str) -> Error {

@@ -38,6 +38,8 @@ const QUIET: Duration = Duration::from_millis(25);
 const TRICKLE_BYTES: usize = 8 << 10;
 /// How often the ends are read, which also finds new partitions and outages.
 const PROBE_EVERY: Duration = Duration::from_secs(2);
+/// With many partitions a probe is costly, so it is rarer. A broken connection still brings one at once.
+const PROBE_PER_PARTITION: Duration = Duration::from_millis(3);
 /// A probe that is this late counts as an outage, without waiting for it to fail.
 const SLOW_PROBE: Duration = Duration::from_secs(4);
 /// The longest sleep. Timers of the group, and its need to be polled, rely on it.
@@ -107,8 +109,10 @@ struct Probe {
     ends: Offsets,
 }
 
-fn open_fetcher(Brokers { settings, .. }: &Brokers, throttle: &Throttle) -> Result<Fetcher> {
-    Fetcher::open(settings.fetcher_config(throttle.fetch_bytes)?)
+fn open_fetcher(brokers: &Brokers, throttle: &Throttle, link: &Link) -> Result<Fetcher> {
+    let (settings, followed) =
+        (&brokers.settings, if link.is_bounded() { 0 } else { brokers.partition_count() });
+    Fetcher::open(settings.fetcher_config(throttle.fetch_bytes, followed)?)
         .map_err(|failure| settings.bad_setting(&failure))
 }
 
@@ -117,7 +121,7 @@ impl Reader {
         let (settings, now) = (&brokers.settings, Instant::now());
         let throttle = Throttle::new(settings.largest_fetch());
         Ok(Self {
-            fetcher: open_fetcher(&brokers, &throttle)?,
+            fetcher: open_fetcher(&brokers, &throttle, &link)?,
             throttle,
             group: Group::new(&brokers, &link)?,
             waiting: HashMap::new(),
@@ -261,7 +265,9 @@ impl Reader {
             self.link.unreachable(self.brokers.unreachable("find offsets", None));
         }
         if self.probe.is_empty() && now >= self.probe_at {
-            (self.probed_at, self.probe_at) = (now, now + PROBE_EVERY);
+            let pause = PROBE_PER_PARTITION * self.brokers.partition_count().min(10_000);
+            let pause = if self.is_out_of_reach { PROBE_EVERY } else { pause.max(PROBE_EVERY) };
+            (self.probed_at, self.probe_at) = (now, now + pause);
             let brokers = self.brokers.clone();
             let partitions = Vec::from_iter(self.reading.keys().cloned());
             self.probe.spawn(async move {
@@ -440,7 +446,7 @@ impl Reader {
             }
         }
         if self.throttle.took(count, bytes, self.fetcher.messages.len(), self.fetcher.received()) {
-            self.fetcher = open_fetcher(&self.brokers, &self.throttle)?;
+            self.fetcher = open_fetcher(&self.brokers, &self.throttle, &self.link)?;
             let again = |(partition, Cursor { feed, sent, .. })| {
                 (partition, Waiting { feed, at: sent, refused: None })
             };

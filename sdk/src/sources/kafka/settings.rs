@@ -12,6 +12,8 @@ use crate::{Error, ErrorKind, Remedy, Result};
 const UNPACK_LIMIT: &str = "receive.message.max.bytes";
 const RECONNECT_PAUSE: &str = "reconnect.backoff.ms";
 
+const FETCH_WAIT: &str = "fetch.wait.max.ms";
+
 /// Settings that the user may change.
 const DEFAULTS: [(&str, &str); 9] = [
     ("client.id", "leftoff"),
@@ -25,7 +27,7 @@ const DEFAULTS: [(&str, &str); 9] = [
     // The pause of a fetcher whose queue is full. The library's second would starve the reader.
     ("fetch.queue.backoff.ms", "5"),
     // A partition that starts waits for the fetch of those that are idle.
-    ("fetch.wait.max.ms", "100"),
+    (FETCH_WAIT, "100"),
     ("topic.metadata.refresh.interval.ms", "10000"),
     ("reconnect.backoff.max.ms", "2000"),
     ("socket.keepalive.enable", "true"),
@@ -128,15 +130,20 @@ impl Settings {
     }
 
     /// The settings of a client that asks a broker for so many bytes at a time.
-    pub fn fetcher_config(&self, bytes: u64) -> Result<Config> {
+    pub fn fetcher_config(&self, bytes: u64, followed_partitions: u32) -> Result<Config> {
         // The library wants room in a fetch for a message, whose limit is otherwise a producer's.
         let [fetch, message] =
             [bytes, bytes.clamp(1000, 1_000_000)].map(|bytes| bytes.max(1000).to_string());
         // A new client waits for half of this before it turns to a leader, and each size takes one.
         let pause = self.number(RECONNECT_PAUSE).unwrap_or(22).to_string();
+        // Each fetch names every partition, so an idle one must be rare. A record ends the wait at once.
+        let given =
+            self.client.iter().rfind(|(key, _)| key == FETCH_WAIT).map(|(_, ms)| ms.clone());
+        let wait = given.unwrap_or_else(|| followed_partitions.clamp(100, 3000).to_string());
         self.config_with(
             None,
             &[
+                (FETCH_WAIT, &wait),
                 ("fetch.max.bytes", &fetch),
                 ("message.max.bytes", &message),
                 (RECONNECT_PAUSE, &pause),

@@ -126,6 +126,7 @@ impl<M: Message> Relay<M> {
     }
 
     /// From now on, any message that is held may be what the server waits for.
+    #[cfg(feature = "pubsub")]
     pub fn narrow_window(&mut self) {
         self.window = 1;
     }

@@ -16,6 +16,7 @@ pub(super) struct Node {
     /// What it unpacks to, once it is a whole archive.
     pub unpacked: Option<Vec<u8>>,
     pub synced: usize,
+    pub writes: u64,
     /// Descriptors, the writer's included.
     pub opens: usize,
     pub is_named: bool,
@@ -74,6 +75,7 @@ impl Fs {
             bytes: Vec::new(),
             unpacked: None,
             synced: 0,
+            writes: 0,
             opens: 0,
             is_named: true,
             inode: Inode { number, born_ns: if self.has_births { now } else { 0 } },
@@ -110,6 +112,7 @@ impl Fs {
     }
 
     pub fn set_len(&mut self, node: NodeId, len: usize) {
+        self.nodes[node].writes += 1;
         let now = self.tick();
         let node = &mut self.nodes[node];
         node.bytes.resize(len, 0);

@@ -3,6 +3,7 @@
 
 use fastrand::Rng;
 
+use super::events::Fate;
 use super::script::Script;
 
 #[derive(Clone, Debug)]
@@ -22,6 +23,8 @@ pub(super) struct Setup {
     pub logs: Vec<Habits>,
     /// How the writers make records of several lines, if they do.
     pub script: Option<Script>,
+    /// The reader looks when events and its schedule say so.
+    pub has_events: bool,
 }
 
 /// How one log is written and rotated.
@@ -103,6 +106,8 @@ pub(super) enum Step {
     LookAt {
         log: usize,
     },
+    /// The events since the last ones meet this fate, and the reader looks if that is due.
+    Events(Fate),
     List,
     Read {
         steps: u8,
@@ -232,6 +237,7 @@ impl History {
             header_lines: pick(rng, &[0, 0, 0, 1, 1, 45]),
             logs: (0..pick(rng, &[1, 1, 1, 2])).map(|_| Habits::random(rng)).collect(),
             script: None,
+            has_events: false,
         };
         // A short file that gets both an unrelated name and another inode is another file.
         for log in setup
@@ -253,6 +259,23 @@ impl History {
             random_step(rng, kind, setup.logs.len(), is_racy)
         });
         Self { steps: steps.collect(), setup }
+    }
+
+    /// One in which most looks are those that events ask for, with plain or joined records.
+    pub fn watched(seed: u64) -> Self {
+        let rng = &mut Rng::with_seed(!seed ^ 1);
+        let mut history = if rng.u8(..4) == 0 { Self::joined(seed) } else { Self::random(seed) };
+        history.setup.has_events = true;
+        let fates = [Fate::Told, Fate::Told, Fate::Repeated, Fate::Overflowed, Fate::Dropped];
+        let fates = &fates[..rng.usize(1..=5)];
+        for step in &mut history.steps {
+            if matches!(step, Step::LookAt { .. })
+                || (matches!(step, Step::Look) && rng.u8(..4) > 0)
+            {
+                *step = Step::Events(pick(rng, fates));
+            }
+        }
+        history
     }
 
     /// One in which the reader is replaced in its process, and not killed.

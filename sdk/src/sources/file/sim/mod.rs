@@ -1,13 +1,14 @@
 //! The real source on a simulated machine, beside an oracle that knows every line.
 //!
 //! `history` says what happens, `log` and `world` do it on the file system of `fs`, `reader` plays
-//! the consumer and the store, `ledger` takes notes, and `oracle` judges. Where records
+//! the consumer and the store, `events` the kernel's events, `ledger` takes notes, and `oracle` judges. Where records
 //! have several lines, `script` writes and judges them. A history that fails
 //! is shrunk and printed.
 //!
 //! `LEFTOFF_SIM_HISTORIES` says how many to run, and `LEFTOFF_SIM_SEED` from which seed on. It
 //! stops at the first failure, or after `LEFTOFF_SIM_FAILURES`.
 
+mod events;
 mod fs;
 mod history;
 mod ledger;
@@ -25,6 +26,7 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
+use self::events::Fate;
 use self::fs::NodeId;
 use self::history::{Folder, Habits, History, Setup, Step};
 use self::ledger::number_of;
@@ -118,6 +120,7 @@ impl<'a> Simulation<'a> {
                 let path = self.world().logs[log].path.clone();
                 self.reader.look(Some(&path))?;
             }
+            Step::Events(fate) => self.reader.hear(fate)?,
             Step::List => self.reader.list()?,
             Step::Read { steps } => (0..steps).try_for_each(|_| self.reader.read().map(drop))?,
             Step::Ack { records } => self.reader.ack(records)?,
@@ -190,8 +193,14 @@ impl<'a> Simulation<'a> {
 
     /// One turn of the reader's loop, with an output that takes everything.
     fn round(&mut self, pause: Duration) -> Check {
-        self.world().pass(pause);
-        self.look()?;
+        if self.setup.has_events {
+            self.reader.hear(Fate::Told)?;
+            self.world().pass(pause.max(Duration::from_millis(200)));
+            self.reader.hear(Fate::Told)?;
+        } else {
+            self.world().pass(pause);
+            self.look()?;
+        }
         self.reader.list()?;
         for _ in 0..100_000 {
             let has_more = self.reader.read()?;
@@ -336,6 +345,11 @@ fn no_history_cuts_loses_or_repeats_a_joined_record() {
 #[test]
 fn no_history_loses_a_held_file_at_a_reload() {
     check_many(History::reloaded, 500);
+}
+
+#[test]
+fn no_history_suffers_from_late_lost_or_repeated_events() {
+    check_many(History::watched, 1000);
 }
 
 fn check_many(history: fn(u64) -> History, usual_count: u64) {

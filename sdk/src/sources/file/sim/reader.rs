@@ -3,7 +3,9 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
+use super::events::{Events, Fate};
 use super::history::{Folder, Setup};
 use super::oracle::Check;
 use super::script::Script;
@@ -12,6 +14,7 @@ use crate::source::Target;
 use crate::sources::file::join::Joining;
 use crate::sources::file::mark::Mark;
 use crate::sources::file::pattern::Selection;
+use crate::sources::file::schedule::{Hints, Schedule};
 use crate::sources::file::tracker::{Effect, FeedEffect, Progress, Run, Stored, Tracker};
 use crate::sources::file::{Now, Settings};
 use crate::{Checkpoint, SplitId, Status};
@@ -33,6 +36,9 @@ enum Item {
 /// All that is lost when the reader is killed.
 struct Process {
     tracker: Tracker<SimDisk>,
+    schedule: Schedule,
+    hints: Hints,
+    events: Events,
     unacked: VecDeque<(SplitId, Item, Option<Checkpoint>)>,
     /// The splits that are leased, and those of them that are being fed.
     lanes: BTreeSet<SplitId>,
@@ -91,8 +97,14 @@ impl Reader {
             tracker.inherit(&mut earlier.tracker, self.now());
         }
         let (unacked, lanes, feeds) = Default::default();
+        let mut schedule = Schedule::new(settings.poll_interval, self.now().steady);
+        // Only once an event is dropped may anything rest on the slow look.
+        (schedule.is_watched, schedule.slow_interval) = (!is_bounded, Duration::MAX);
         self.process = Some(Process {
             tracker,
+            schedule,
+            hints: Hints::default(),
+            events: Events::default(),
             unacked,
             lanes,
             feeds,
@@ -164,9 +176,28 @@ impl Reader {
     pub fn look(&mut self, at: Option<&str>) -> Check {
         let now = self.now();
         match (&mut self.process, at) {
-            (Some(process), Some(path)) => process.tracker.look_at(path.as_ref(), now),
+            (Some(process), Some(path)) => process.tracker.look_at_path(path.as_ref(), now),
             (Some(process), None) => process.tracker.look(now),
             (None, _) => {}
+        }
+        self.take_effects()
+    }
+
+    /// Takes the events that there are, and looks if that is due.
+    pub fn hear(&mut self, fate: Fate) -> Check {
+        let (now, disk) = (self.now().steady, self.disk.clone());
+        let Some(Process { tracker, schedule, hints, events, .. }) = &mut self.process else {
+            return Ok(());
+        };
+        for event in events.take(&disk.0.lock().fs, fate) {
+            hints.add(event, now);
+        }
+        if fate == Fate::Dropped {
+            schedule.slow_interval = Duration::from_secs(5);
+        }
+        schedule.wait_ends = tracker.next_wait();
+        if let Some(look) = schedule.take(hints, tracker.wants_look(), now) {
+            schedule.make(look, tracker, || disk.0.lock().fs.now());
         }
         self.take_effects()
     }

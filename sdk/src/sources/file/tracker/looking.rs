@@ -41,16 +41,26 @@ impl<D: Disk> Tracker<D> {
         self.report_troubles();
     }
 
-    /// Looks at the log of one absolute path. If more has happened there than a write, that may
-    /// bear on other logs, so it looks at everything.
-    pub fn look_at(&mut self, path: &Path, now: Now) {
-        let mut files = self.table.files.values().map(|file| &file.entry);
-        let log = files.find(|entry| *entry.path == *path).map(|entry| entry.log.clone());
-        if self.is_undecided || !log.is_some_and(|log| self.look_closely(Some(&log), now)) {
+    /// Looks at the logs of some files. If more has happened there than a write, that may bear on other
+    /// logs, so it looks at everything and returns false.
+    pub fn look_at(&mut self, files: &Set<FileId>, now: Now) -> bool {
+        let log = |id| Some(self.table.files.get(id)?.entry.log.clone());
+        let logs =
+            files.iter().map(log).collect::<Option<Set<_>>>().filter(|logs| !logs.is_empty());
+        let is_enough =
+            !self.is_undecided && logs.is_some_and(|logs| self.look_closely(Some(&logs), now));
+        if !is_enough {
             self.is_undecided = true;
             self.look(now);
         }
         self.round.renew(false);
+        is_enough
+    }
+
+    /// As [`Self::look_at`], for the file that had this absolute path.
+    pub fn look_at_path(&mut self, path: &Path, now: Now) {
+        let file = self.table.files.iter().find(|(_, file)| *file.entry.path == *path);
+        self.look_at(&file.map(|(id, _)| *id).into_iter().collect(), now);
     }
 
     /// The cheap test that ends a look at files that are idle.
@@ -83,6 +93,7 @@ impl<D: Disk> Tracker<D> {
             }
         }
         self.troubles.note_scan(&scan, &selection);
+        self.listed[1] = scan.folders();
         let ids = Vec::from_iter(self.table.files.iter().map(|(id, file)| (*id, file.is_named)));
         ids.iter().any(|(id, is_named)| {
             !(*is_named || self.table.restat(id, now)) || self.table.has_changed(id, now)
@@ -121,10 +132,10 @@ impl<D: Disk> Tracker<D> {
         }
     }
 
-    fn logs_in(&self, scan: &Scan<'_, D>, only: Option<&Path>) -> Logs {
+    fn logs_in(&self, scan: &Scan<'_, D>, only: Option<&Set<Arc<Path>>>) -> Logs {
         let mut logs = Logs::new();
-        if let Some(log) = only {
-            add_log(&mut logs, log);
+        if let Some(only) = only {
+            only.iter().for_each(|log| add_log(&mut logs, log));
             return logs;
         }
         let tracks = self
@@ -136,10 +147,10 @@ impl<D: Disk> Tracker<D> {
         logs
     }
 
-    /// Returns false if it is to look at `only` one log, and that is not enough.
-    fn look_closely(&mut self, only: Option<&Path>, now: Now) -> bool {
+    /// Returns false if it is to look at `only` some logs, and that is not enough.
+    fn look_closely(&mut self, only: Option<&Set<Arc<Path>>>, now: Now) -> bool {
         let (disk, selection) = (self.disk.clone(), self.selection.clone());
-        let is_in = |log: &Path| only.is_none_or(|only| only == log);
+        let is_in = |log: &Path| only.is_none_or(|only| only.contains(log));
         let keys = self.tracks.iter().filter(|(_, track)| is_in(&track.mark.identity.log));
         let keys = Vec::from_iter(keys.map(|(key, _)| *key));
         let mut scan = Scan::new(&*disk, &selection, self.known_logs());
@@ -192,11 +203,14 @@ impl<D: Disk> Tracker<D> {
         if only.is_some() && !self.is_mere_growth(&findings) {
             return false;
         }
+        if only.is_none() {
+            self.listed = [scan.folders(), Vec::new()];
+        }
         self.apply(&mut findings, &scan, only.is_none(), now);
         true
     }
 
-    fn find(&self, scan: &mut Scan<'_, D>, keys: &[Key], only: Option<&Path>) {
+    fn find(&self, scan: &mut Scan<'_, D>, keys: &[Key], only: Option<&Set<Arc<Path>>>) {
         let logs = self.logs_in(scan, only);
         scan.add_generations(&logs);
         scan.add_moved_generations(&logs);

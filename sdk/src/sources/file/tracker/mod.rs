@@ -2,7 +2,7 @@
 //!
 //! - `listing` keeps the tracks in step with the store, and names new splits.
 //! - `looking` finds the files, `consulting` asks the matcher about them, and `applying` acts on its
-//!   verdicts. `holding` keeps the descriptors.
+//!   verdicts. `holding` keeps the descriptors, and `waits` says when time alone calls for a look.
 //! - `reading` takes the tracks in rounds, and `trouble` words what holds one up. `joining` comes
 //!   between the lines and the consumer, where a record may have several.
 //!
@@ -25,6 +25,7 @@ mod looking;
 mod reading;
 mod track;
 mod trouble;
+mod waits;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
@@ -86,6 +87,8 @@ pub(super) struct Tracker<D: Disk> {
     by_log: Map<Arc<Path>, BTreeSet<Key>>,
     /// The logs that the last look could not settle.
     moving: Set<Arc<Path>>,
+    /// The folders that the last close look listed, and those of the last quick one.
+    listed: [Vec<PathBuf>; 2],
     serial: u64,
     run: Option<Run>,
     has_listed: bool,
@@ -119,6 +122,7 @@ impl<D: Disk> Tracker<D> {
             working_folder,
             tracks: BTreeMap::new(),
             keys: Map::default(),
+            listed: Default::default(),
             serial: 0,
             run: None,
             has_listed: false,

@@ -212,7 +212,7 @@ impl<D: Disk> Tracker<D> {
                 self.table.distrust(&id, failed.err());
                 let path = track.mark.identity.path.clone();
                 track.proven_version = None;
-                self.look_at(&path, now);
+                self.look_at_path(&path, now);
                 return Turn::Waiting;
             }
         };
