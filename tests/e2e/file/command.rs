@@ -22,7 +22,7 @@ fn bad_input_is_exit_2_and_makes_no_store() {
         ("app.log", &["-X", "acks=1"], "max.line.bytes"),
         ("app.log", &["-X", "max.line.bytes=0"], "must be from 1"),
         ("app.log", &["-X", "encoding=klingon"], "klingon"),
-        ("app.log", &["kafka://127.0.0.1:1/orders"], "takes one URL"),
+        ("app.log", &["kafka://127.0.0.1:1/orders"], "is one URL"),
         ("app.log", &["--group", "g"], "does not apply"),
         ("app.log", &["--start", "2026-03-01T08:00:00Z"], "no times"),
     ];

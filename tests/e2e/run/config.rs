@@ -64,6 +64,7 @@ fn a_wrong_file_is_exit_2_with_its_line_and_the_way_out_and_makes_nothing() {
         ("[pipeline.b]\nurl = 'ftp://host/b'", 7, "no source for ftp"),
         ("[pipeline.b]\nurl = 'gen:'\ncontainer = true", 8, "`container` does not apply"),
         ("[pipeline.b]\nurl = 'kafka://127.0.0.1:1/t'\ngroup = 'g'\nspool = '1GiB'", 9, "overtake"),
+        ("[pipeline.b]\nurl = 'b.log'\nexec = ''", 8, "is empty"),
         ("[pipeline.a]", 6, "duplicate key"),
         (&many, 2, "the limit is 256"),
     ] {

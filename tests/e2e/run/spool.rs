@@ -236,10 +236,14 @@ fn a_reload_keeps_the_deleted_logs_that_a_full_spool_holds_open() {
 
 #[test]
 fn each_output_goes_on_exactly_in_the_run_that_drains_a_spool_which_was_taken_away() {
-    for (out, read) in [("o", "cat o"), ("dir:d", "cat d/*")] {
+    for (out, read) in [
+        ("o --format raw", "cat o"),
+        ("dir:d --format raw", "cat d/*"),
+        ("sqlite:db", "sqlite3 db 'SELECT value FROM records'"),
+    ] {
         let tool = with_spooled(&lines("a", 0..5), "1MiB");
         append(&tool, "a.log", lines("a", 5..10));
-        let output = run(&tool, &format!("ingest a.log --name a --format raw --out {out}"));
+        let output = run(&tool, &format!("ingest a.log --name a --out {out}")).expect_code(0);
         assert!(!output.stderr.contains("locked"), "{}", output.stderr);
         assert_eq!(sh(&tool, read), lines("a", 0..10));
     }

@@ -27,7 +27,7 @@ pub(crate) struct Out {
     out_settings: Option<PathBuf>,
 
     /// Run this shell command for each batch, with the records on its stdin, at least once
-    #[arg(long, value_name = "COMMAND", conflicts_with = "out", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(long, value_name = "COMMAND", conflicts_with = "out")]
     exec: Option<String>,
 
     /// The most in one batch of --exec: a number of records, or a size with a unit [default: 8MiB]
@@ -93,6 +93,10 @@ impl Out {
     pub fn settings(&self) -> Result<Vec<(String, String)>> {
         let names = ["--out-settings", "--out-setting"];
         client::settings(self.out_settings.as_deref(), &self.out_setting, names)
+    }
+
+    pub fn is_command(&self) -> bool {
+        self.exec.is_some()
     }
 
     pub fn is_stdout(&self) -> bool {

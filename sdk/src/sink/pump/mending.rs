@@ -65,6 +65,8 @@ impl Outage {
             && !std::mem::replace(&mut self.is_logged, true)
         {
             tracing::warn!(source = self.source, "{}; trying again", error.summary());
+        } else {
+            tracing::debug!(source = self.source, "{}; trying again", error.summary());
         }
         self.pause = (self.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
         tokio::select! {

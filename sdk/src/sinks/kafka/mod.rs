@@ -144,7 +144,9 @@ impl Kafka {
         state.partitions = state.partitions.min(client.partitions(Some(context))?);
         if self.is_stored {
             // Before taking the transactions over, which would fence a copy that has gone on.
-            self.check_is_ours(&state.finding(client.number(context, &id, false)?.0))?;
+            // This number may still lack a commit whose markers are on their way, so it can only be ahead.
+            let early = state.finding(client.number(context, &id, false)?.0);
+            (early == Finding::Ahead).then(|| self.check_is_ours(&early)).transpose()?;
         }
         client.init_transactions(Some(context), !self.is_stored && !self.has_worked)?;
         let (number, group) = client.number(context, &id, true)?;

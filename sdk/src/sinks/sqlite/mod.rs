@@ -117,6 +117,11 @@ impl Sqlite {
         if self.is_job_stored { job.to_commit() } else { job.to_first_commit() }
     }
 
+    /// It rolls back what is not committed.
+    fn disconnect(&mut self) {
+        self.commits = self.open.take().map(|open| open.lock().table.commits()).or(self.commits);
+    }
+
     fn opened(&mut self) -> Result<Arc<Mutex<Open>>> {
         if let Some(open) = &self.open {
             return Ok(open.clone());
@@ -164,9 +169,7 @@ impl Sink for Sqlite {
 
     fn recover(&mut self, context: &Context) -> Result<Recovered> {
         self.rows.clear();
-        // Closing rolls back.
-        let was = self.open.take().map(|open| open.lock().table.commits());
-        self.commits = was.or(self.commits);
+        self.disconnect();
         self.probe()?;
         let job = self.job.clone().map_or_else(|| self.find_job(context), Ok)?;
         self.job = Some(job.clone());
@@ -222,7 +225,7 @@ impl Sink for Sqlite {
 
     fn close(&mut self, context: &Context) -> Result<()> {
         let closed = self.note_commits(false);
-        self.open = None;
+        self.disconnect();
         if self.is_job_stored { context.store().commit(closed) } else { Ok(()) }
     }
 }

@@ -193,7 +193,8 @@ fn check(
         Excuse::Started => is_started,
         Excuse::Unchanged(versions) => versions.contains(&hasher.finish()),
     };
-    if !(sink.describe().files.is_empty() || (is_excused && sink.probe().is_err())) {
+    let is_local = flags.out.is_command() || !sink.describe().files.is_empty();
+    if is_local && !(is_excused && !flags.out.is_command() && sink.probe().is_err()) {
         let has_start = flags.start.is_some() || is_started;
         match Pipeline::probe(store, &source, &mut sink, has_start) {
             // The running pipeline has it, or the pipeline will wait for it.

@@ -327,7 +327,6 @@ mod tests {
             ("complete = 'hunter2'", 3, "true or false"),
             ("out = ['hunter2']", 3, "one value"),
             ("out = false", 3, "not a switch"),
-            ("exec = ''", 3, "needs a value"),
             ("out = 'a'\nexec = 'hunter2'", 4, "can't go with"),
             ("multiline-wait = '1s'", 1, "needs `multiline`"),
             ("listen = 'hunter2'", 3, "at the top"),
