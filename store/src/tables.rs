@@ -1,7 +1,7 @@
 //! Typed reads and writes over ordered rows, whether those are in memory, in redb or behind the
 //! control socket.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::{Bound, RangeBounds};
 
 use crate::disk::codec::{self, Stored};
@@ -135,6 +135,17 @@ impl<'r> dyn Rows + 'r {
 
     pub fn splits<'a>(&'a self, source: &str) -> impl Iterator<Item = Result<Split>> + use<'a, 'r> {
         self.named(keys::split(source, "")).map(|row| row.map(|(id, row)| Split { id, row }))
+    }
+
+    /// Every split of a source that has a parent or a child.
+    pub fn in_lineage(&self, source: &str) -> Result<HashSet<SplitId>> {
+        let mut names = HashSet::new();
+        for row in self.walk(keys::children(source)) {
+            if let Some((_, parent, child)) = keys::parse_child(&row?.0) {
+                names.extend([parent.into(), child.into()]);
+            }
+        }
+        Ok(names)
     }
 
     /// How many splits have ever been removed from a source.

@@ -2,15 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
+use std::rc::Rc;
 
 use leftoff::reset::{Decision, Remark};
 use leftoff::sources::Kafka;
-use leftoff::{Admin, Change, Checkpoint, Plan, Position, Result, Split, SplitChange, Status};
-use serde::Serialize;
+use leftoff::{
+    Admin, Change, Checkpoint, Plan, Position, Result, Split, SplitChange, SplitId, Status,
+};
+use serde::ser::SerializeSeq;
+use serde::{Serialize, Serializer};
 
 use crate::output::{self, plain, say};
-use crate::table::Table;
-use crate::{client, natural};
+use crate::{client, natural, table};
 
 /// The flags of every command that plans.
 #[derive(Debug, clap::Args)]
@@ -32,6 +35,17 @@ struct Row<'a> {
     change: Moved<'a>,
     effect: String,
     notes: Vec<String>,
+}
+
+impl Row<'_> {
+    fn cells(mut self) -> [String; 5] {
+        if !self.notes.is_empty() {
+            self.effect = format!("{} ({})", self.effect, self.notes.join("; "));
+        }
+        let [before, after] = self.change.cells();
+        [self.source, self.change.split, &before, &after, self.effect.trim_start()]
+            .map(|cell| plain(cell).into_owned())
+    }
 }
 
 /// A split before and after, as JSON shows it. A null status is the split's absence.
@@ -112,7 +126,7 @@ pub(crate) fn count(number: u64, noun: &str) -> String {
 
 /// The splits that a plan changes, and the keys of state if there are any.
 fn extent(plan: &Plan) -> String {
-    let splits = count(plan.changes().len() as u64, "split");
+    let splits = count(plan.split_changes() as u64, "split");
     match plan.state_changes() {
         0 => splits,
         keys => format!("{splits} and {} of application state", count(keys, "key")),
@@ -135,7 +149,7 @@ impl Execution {
     /// Applies `plan` if told to, and prints it. The snapshot that made it must be gone.
     pub fn conclude(&self, admin: &Admin, plan: Plan, remarks: Option<Remarks<'_>>) -> Result<()> {
         // Applying comes first: a closed pipe ends the command quietly, as if all were done.
-        self.report(if self.execute { admin.apply(&plan)? } else { plan }, remarks)
+        self.report(self.apply(admin, plan)?, remarks)
     }
 
     /// As [`conclude`](Self::conclude), for a change that a member's Kafka group must take too.
@@ -161,8 +175,8 @@ impl Execution {
 
     /// As [`conclude`](Self::conclude), for a plan that forgets `source`, even one with no splits.
     pub fn conclude_forgetting(&self, admin: &Admin, plan: Plan, source: &str) -> Result<()> {
-        let plan = if self.execute { admin.apply(&plan)? } else { plan };
-        let printed = output::print(|out| self.write(out, rows(&plan, None)));
+        let plan = self.apply(admin, plan)?;
+        let printed = output::print(|out| self.write(out, &plan, None));
         let whole = format!("{}, with its URL and {}", plain(source), extent(&plan));
         match plan.history_id() {
             Some(id) => say(format_args!("Forgot {whole}. {}", way_back(id))),
@@ -174,8 +188,12 @@ impl Execution {
         printed
     }
 
+    fn apply(&self, admin: &Admin, plan: Plan) -> Result<Plan> {
+        if self.execute { admin.apply(&plan) } else { Ok(plan) }
+    }
+
     fn report(&self, plan: Plan, remarks: Option<Remarks<'_>>) -> Result<()> {
-        let printed = output::print(|out| self.write(out, rows(&plan, remarks)));
+        let printed = output::print(|out| self.write(out, &plan, remarks));
         if !plan.already_read().is_empty() {
             say("These descendants were already read. They stay where they are, so their \
                  ancestors' records will come after theirs:");
@@ -183,7 +201,7 @@ impl Execution {
             names.sort_by(|a, b| natural::order(a, b));
             names.iter().for_each(|name| say(format_args!("  {}", plain(name))));
         }
-        if plan.keeps_state() && !plan.changes().is_empty() {
+        if plan.keeps_state() && plan.split_changes() > 0 {
             say("This source has application state, which a reset leaves as it is. A count or a \
                  sum kept there takes in replayed records again, and misses skipped ones.");
         }
@@ -191,22 +209,22 @@ impl Execution {
         printed
     }
 
-    fn write(&self, out: &mut dyn Write, rows: Vec<Row<'_>>) -> io::Result<()> {
+    fn write(
+        &self,
+        out: &mut dyn Write,
+        plan: &Plan,
+        remarks: Option<Remarks<'_>>,
+    ) -> io::Result<()> {
+        let lines = Lines::new(plan, remarks);
         if self.json {
-            return output::write_json(out, &rows);
+            return output::write_json(out, &lines);
         }
-        if rows.is_empty() {
+        if lines.order.is_empty() {
             return Ok(());
         }
-        let mut table = Table::new(["SOURCE", "SPLIT", "BEFORE", "AFTER", "EFFECT"]);
-        for Row { source, change, mut effect, notes } in rows {
-            if !notes.is_empty() {
-                effect = format!("{effect} ({})", notes.join("; "));
-            }
-            let [before, after] = change.cells();
-            table.push([source, change.split, &before, &after, effect.trim_start()]);
-        }
-        table.write(out)
+        let header = ["SOURCE", "SPLIT", "BEFORE", "AFTER", "EFFECT"].map(String::from);
+        let rows = lines.order.iter().map(|line| lines.with_row(line, |row| row.cells()));
+        table::write_rows(out, [header].into_iter().chain(rows))
     }
 
     fn sum_up(&self, plan: &Plan, remarks: Option<Remarks<'_>>) {
@@ -218,7 +236,7 @@ impl Execution {
         };
         match plan.history_id() {
             Some(id) => say(format_args!("Changed {extent}. {}", way_back(id))),
-            None if plan.changes().is_empty() && plan.state_changes() == 0 => {
+            None if plan.split_changes() == 0 && plan.state_changes() == 0 => {
                 say("Nothing changed: no split is affected.")
             }
             None if self.execute => say(format_args!("Changed {extent}.")),
@@ -229,37 +247,74 @@ impl Execution {
     }
 }
 
-fn rows<'a>(plan: &'a Plan, remarks: Option<Remarks<'a>>) -> Vec<Row<'a>> {
-    let remarks_on = |split: &str| remarks.map_or(&[][..], |r| r.decision.remarks(split));
-    let notes = |split: &str| Vec::from_iter(remarks_on(split).iter().map(Remark::to_string));
-    let mut rows = Vec::from_iter(plan.changes().iter().map(|change| Row {
-        source: change.source(),
-        change: Moved::of(change),
-        // Offsets of two logs have no distance.
-        effect: match remarks_on(change.split()).contains(&Remark::AcceptsReplaced) {
-            true => "starts anew".into(),
-            false => effect(change),
-        },
-        notes: notes(change.split()),
-    }));
-    if let Some(Remarks { source, decision, stored }) = remarks {
-        // In a group, the reset was decided from the group's positions rather than the store's.
-        for (row, change) in rows.iter_mut().zip(plan.changes()) {
-            let before = stored.get(change.split());
-            if before.and_then(Split::position) != row.change.before {
-                row.change = Moved::new(change.split(), before, change.after());
-                row.effect = "moves the group".into();
-            }
+/// The lines of a plan. There may be millions, so each is made only when it is written.
+struct Lines<'a> {
+    plan: &'a Plan,
+    remarks: Option<Remarks<'a>>,
+    order: Vec<Line>,
+}
+
+struct Line {
+    source: Rc<str>,
+    split: SplitId,
+    /// Its index in the plan. A split that is only remarked on has none.
+    index: Option<usize>,
+}
+
+impl<'a> Lines<'a> {
+    fn new(plan: &'a Plan, remarks: Option<Remarks<'a>>) -> Self {
+        let mut order = Vec::<Line>::with_capacity(plan.split_changes());
+        for (index, change) in (0..).map_while(|index| plan.split_change(index)).enumerate() {
+            let same = order.last().filter(|last| &*last.source == change.source());
+            let source = same.map_or_else(|| change.source().into(), |last| last.source.clone());
+            order.push(Line { source, split: change.split().clone(), index: Some(index) });
         }
-        let changed = BTreeSet::from_iter(plan.changes().iter().map(SplitChange::split));
-        rows.extend(decision.remarked().filter(|(id, _)| !changed.contains(id)).map(|(id, _)| {
-            let change = Moved::new(id, stored.get(id), stored.get(id));
-            Row { source, change, effect: "left as it is".into(), notes: notes(id) }
-        }));
+        if let Some(Remarks { source, decision, .. }) = remarks {
+            let changed = BTreeSet::from_iter(order.iter().map(|line| line.split.clone()));
+            let left = decision.remarked().filter(|(id, _)| !changed.contains(*id));
+            order.extend(left.map(|(id, _)| Line {
+                source: source.into(),
+                split: id.clone(),
+                index: None,
+            }));
+        }
+        order.sort_unstable_by(|a, b| {
+            natural::order(&a.source, &b.source).then_with(|| natural::order(&a.split, &b.split))
+        });
+        Self { plan, remarks, order }
     }
-    rows.sort_by(|a, b| {
-        natural::order(a.source, b.source)
-            .then_with(|| natural::order(a.change.split, b.change.split))
-    });
-    rows
+
+    fn with_row<T>(&self, line: &Line, take: impl FnOnce(Row<'_>) -> T) -> T {
+        let Line { source, split, index } = line;
+        let remarks = self.remarks.map_or(&[][..], |remarks| remarks.decision.remarks(split));
+        let stored = self.remarks.and_then(|remarks| remarks.stored.get(split));
+        let planned = index.and_then(|index| self.plan.split_change(index));
+        let (change, effect) = match &planned {
+            None => (Moved::new(split, stored, stored), "left as it is".into()),
+            // In a group, the reset was decided from the group's positions rather than the store's.
+            Some(change)
+                if self.remarks.is_some()
+                    && stored.and_then(Split::position)
+                        != change.before().and_then(Split::position) =>
+            {
+                (Moved::new(split, stored, change.after()), "moves the group".into())
+            }
+            // Offsets of two logs have no distance.
+            Some(change) if remarks.contains(&Remark::AcceptsReplaced) => {
+                (Moved::of(change), "starts anew".into())
+            }
+            Some(change) => (Moved::of(change), effect(change)),
+        };
+        take(Row { source, change, effect, notes: remarks.iter().map(Remark::to_string).collect() })
+    }
+}
+
+impl Serialize for Lines<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut array = serializer.serialize_seq(Some(self.order.len()))?;
+        for line in &self.order {
+            self.with_row(line, |row| array.serialize_element(&row))?;
+        }
+        array.end()
+    }
 }

@@ -23,19 +23,29 @@ impl Table {
     }
 
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        let width = |column: usize| {
-            let widths = self.rows.iter().filter_map(|row| Some(row.get(column)?.width()));
-            widths.filter(|width| *width <= WIDEST_COLUMN).max().unwrap_or(0)
-        };
-        let widths = Vec::from_iter((0..self.rows[0].len()).map(width));
-        for row in &self.rows {
-            let mut line = String::new();
-            for (cell, width) in row.iter().zip(&widths) {
-                line.push_str(cell);
-                line.extend(std::iter::repeat_n(' ', width.saturating_sub(cell.width()) + 2));
-            }
-            writeln!(out, "{}", line.trim_end())?;
-        }
-        Ok(())
+        write_rows(out, self.rows.iter())
     }
+}
+
+/// Writes rows of plain text, the header first. They are gone through twice, and never all held.
+pub(crate) fn write_rows(
+    out: &mut dyn Write,
+    rows: impl Iterator<Item = impl AsRef<[String]>> + Clone,
+) -> io::Result<()> {
+    let mut widths = Vec::new();
+    for row in rows.clone() {
+        widths.resize(widths.len().max(row.as_ref().len()), 0);
+        for (cell, widest) in row.as_ref().iter().zip(&mut widths) {
+            *widest = Some(cell.width()).filter(|w| *w <= WIDEST_COLUMN).unwrap_or(0).max(*widest);
+        }
+    }
+    for row in rows {
+        let mut line = String::new();
+        for (cell, width) in row.as_ref().iter().zip(&widths) {
+            line.push_str(cell);
+            line.extend(std::iter::repeat_n(' ', width.saturating_sub(cell.width()) + 2));
+        }
+        writeln!(out, "{}", line.trim_end())?;
+    }
+    Ok(())
 }

@@ -7,7 +7,7 @@ use bincode::{BorrowDecode, Encode};
 use crate::disk::codec::{self, Stored, WireCheckpoint, WireSplit, numbered, optional};
 use crate::dump::restore::{WireItem, WireSourcePlan};
 use crate::model::{ids, names};
-use crate::plan::Action;
+use crate::plan::{Action, Changes, SeenResets};
 use crate::{Change, Error, ErrorKind, Inherit, Next, Plan, Reset, SplitChange};
 
 const MAGIC: [u8; 3] = *b"lfo";
@@ -227,7 +227,7 @@ impl Stored for Change {
             }
             Action::Gc { cutoff_ms } => WireAction::Gc { cutoff_ms: *cutoff_ms },
         };
-        let expected = self.expected.iter().map(|(id, resets)| (id.as_str(), *resets)).collect();
+        let expected = self.expected.iter().collect();
         WireChange { action, who: &self.who, reason: &self.reason, expected }
     }
 
@@ -257,7 +257,8 @@ impl Stored for Change {
             }
             WireAction::Gc { cutoff_ms } => Action::Gc { cutoff_ms },
         };
-        let expected = wire.expected.into_iter().map(|(id, resets)| (id.into(), resets)).collect();
+        let mut expected = SeenResets::default();
+        wire.expected.into_iter().for_each(|(id, resets)| expected.push(id, resets));
         Some(Self { action, who: wire.who.into(), reason: wire.reason.into(), expected })
     }
 }
@@ -274,16 +275,17 @@ impl<'a> WireEffects<'a> {
             let rows = [change.before(), change.after()].map(|s| s.map(|s| s.row.to_wire()));
             (change.source(), change.split().as_str(), rows)
         };
-        let changes = plan.changes.iter().map(change).collect();
+        let changes = plan.changes().iter().map(change).collect();
         Self { changes, already_read: names(&plan.already_read) }
     }
 
     /// Replaces what `plan` expected by what was done.
     pub fn update(self, plan: &mut Plan) -> Option<()> {
-        let change = |(source, id, [before, after]): (&str, &str, [_; 2])| {
-            Some(SplitChange::new(source, id.into(), optional(before)?, optional(after)?))
-        };
-        plan.changes = self.changes.into_iter().map(change).collect::<Option<_>>()?;
+        let mut changes = Changes::default();
+        for (source, id, [before, after]) in self.changes {
+            changes.push(source, id, [optional(before)?.as_ref(), optional(after)?.as_ref()]);
+        }
+        plan.changes = changes.into();
         plan.already_read = ids(self.already_read);
         Some(())
     }

@@ -146,16 +146,18 @@ impl Engine {
         })
     }
 
-    /// Makes a change of any size as part of a fold, without holding it in memory.
+    /// Makes a change of any size as part of a fold. It holds in memory only the names of the
+    /// splits that it writes in `watched` sources.
     pub fn commit_bulk<T>(
         &mut self,
         effects: &mut Effects,
+        watched: &[String],
         change: impl FnOnce(&mut dyn RowsMut, i64) -> Result<T>,
     ) -> Result<T> {
         self.with_live(effects, |live, effects| {
             let mut touched = Effects::default();
             let result = live.fold(|writer| {
-                change(&mut transaction::Bulk { writer, touched: &mut touched }, now_ms())
+                change(&mut transaction::Bulk { writer, watched, touched: &mut touched }, now_ms())
             })?;
             live.memory.end_leases_that_differ(effects)?;
             effects.absorb(touched);

@@ -187,17 +187,24 @@ impl Shared {
         source: Option<&str>,
         change: impl FnOnce(&mut dyn RowsMut, i64) -> Result<T>,
     ) -> Result<T> {
-        self.with_engine(|engine, effects| match source {
-            Some(source) if engine.has_lease_in(source) || self.is_watched(source) => {
+        self.with_engine(|engine, effects| match (source, self.watched()) {
+            (Some(source), watched)
+                if engine.has_lease_in(source) || watched.iter().any(|s| s == source) =>
+            {
                 Err(Error::invalid(format!("the source {source:?} is in use"))
                     .with_hint("stop its consumer first; the other sources can go on"))
             }
-            _ => engine.commit_bulk(effects, change),
+            (_, watched) => engine.commit_bulk(effects, &watched, change),
         })
     }
 
-    fn is_watched(&self, source: &str) -> bool {
-        self.watchers.lock().iter().any(|(name, watch)| name == source && watch.strong_count() > 0)
+    fn watched(&self) -> Vec<String> {
+        let watchers = self.watchers.lock();
+        watchers
+            .iter()
+            .filter(|(_, watch)| watch.strong_count() > 0)
+            .map(|(name, _)| name.clone())
+            .collect()
     }
 
     pub fn close(&self) -> Result<()> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::memory::{Memory, Overlay};
 use super::{Cell, Effects};
 use crate::disk::frame::Payload;
-use crate::disk::{Writer, codec};
+use crate::disk::{Writer, codec, keys};
 use crate::model::{AckedRanges, Marks, SplitRow};
 use crate::tables::{Page, Rows, RowsMut};
 use crate::{Checkpoint, Error, ErrorKind, LeaseEnd, Next, Result};
@@ -223,6 +223,7 @@ impl RowsMut for Transaction<'_> {
 /// Writes straight into a fold, noting the splits for the watchers.
 pub(super) struct Bulk<'a, 'w> {
     pub writer: &'a mut Writer<'w>,
+    pub watched: &'a [String],
     pub touched: &'a mut Effects,
 }
 
@@ -238,7 +239,11 @@ impl Rows for Bulk<'_, '_> {
 
 impl RowsMut for Bulk<'_, '_> {
     fn set(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) -> Result<()> {
-        self.touched.note_write(&key);
+        if keys::parse_split(&key)
+            .is_some_and(|(source, _)| self.watched.iter().any(|s| s == source))
+        {
+            self.touched.note_write(&key);
+        }
         self.writer.set(key, value)
     }
 }

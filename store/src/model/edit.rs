@@ -32,6 +32,11 @@ impl<'a> Edit<'a> {
         Self { stored, now_ms, changes, new_children, already_read }
     }
 
+    /// Another draft over the same stored splits, with none of this one's changes.
+    pub fn blank(&self) -> Self {
+        Self::new(self.stored, self.now_ms)
+    }
+
     /// The splits that differ from what is stored, by name.
     pub fn into_changes(mut self) -> BTreeMap<SplitId, Versions> {
         self.changes.retain(|_, (before, after)| before != after);

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Action, Change};
+use super::{Action, Change, Changes};
 use crate::disk::keys;
 use crate::model::{Edit, Graph, RowChange};
 use crate::snapshot::{require_source, require_split};
-use crate::tables::{Rows, SourceRows, SplitChanges};
+use crate::tables::{Rows, SourceRows};
 use crate::{
     Error, ErrorKind, HistoryEntry, HistoryKind, Remedy, Reset, Result, SourceInfo, SplitId, limits,
 };
@@ -21,7 +21,7 @@ type StateChanges = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
 #[derive(Default)]
 pub(super) struct Draft {
     pub source: String,
-    pub splits: SplitChanges,
+    pub splits: Changes,
     pub state: StateChanges,
     pub keeps_state: bool,
     pub info: InfoChange,
@@ -40,7 +40,7 @@ pub(super) enum InfoChange {
 
 impl Draft {
     pub fn is_empty(&self) -> bool {
-        self.splits.is_empty() && self.state.is_empty() && self.info == InfoChange::Stays
+        self.splits.len() == 0 && self.state.is_empty() && self.info == InfoChange::Stays
     }
 }
 
@@ -53,7 +53,8 @@ impl Change {
             let mut edit = Edit::new(&stored, now_ms);
             rule(&mut edit)?;
             let already_read = std::mem::take(&mut edit.already_read);
-            let splits = edit.into_changes();
+            let mut splits = Changes::default();
+            splits.add(source, &edit.into_changes());
             Ok(Draft { source: source.into(), splits, already_read, ..Draft::default() })
         };
         let one: Result<Draft> = match &self.action {
@@ -69,21 +70,28 @@ impl Change {
             Action::Undo { id } => {
                 let entry = require_entry(rows, *id)?;
                 check_undo(rows, &entry)?;
-                let (mut state, mut info) = Default::default();
-                let draft =
-                    draft(&entry.source, &mut |edit| undo(rows, *id, edit, &mut state, &mut info))?;
-                rows.source(&entry.source)?
-                    .unwrap_or_default()
-                    .check_moves(draft.splits.values())?;
-                Ok(Draft { state, info, ..draft })
+                let mut undone = Draft { source: entry.source, ..Draft::default() };
+                let lineage =
+                    draft(&undone.source.clone(), &mut |edit| undo(rows, *id, edit, &mut undone))?;
+                undone.splits.append(lineage.splits);
+                undone.splits.sort_by_name();
+                if let Some(info) = rows.source(&undone.source)?.filter(|info| info.cannot_seek) {
+                    undone
+                        .splits
+                        .chunks()
+                        .try_for_each(|splits| info.check_moves(splits.values()))?;
+                }
+                Ok(Draft { already_read: lineage.already_read, ..undone })
             }
             Action::Forget { source } => {
                 let info = require_source(rows, source)?;
                 crate::spooled::check_is_drained(rows, &info)?;
                 let info = InfoChange::Removed(info);
-                let draft = draft(source, &mut |edit| {
-                    rows.splits(source).try_for_each(|split| edit.set(&split?.id, None))
-                })?;
+                let mut draft = draft(source, &mut |_| Ok(()))?;
+                for split in rows.splits(source) {
+                    let split = split?;
+                    draft.splits.push(source, &split.id, [Some(&split.row), None]);
+                }
                 let state = removals(rows, source, b"").collect::<Result<_>>()?;
                 Ok(Draft { state, info, ..draft })
             }
@@ -113,8 +121,8 @@ impl Change {
     }
 
     fn check_expected(&self, stored: &dyn Graph) -> Result<()> {
-        for (id, resets) in &self.expected {
-            if stored.split(id)?.map_or(0, |row| row.marks.resets) != *resets {
+        for (id, resets) in self.expected.iter() {
+            if stored.split(id)?.map_or(0, |row| row.marks.resets) != resets {
                 let message = format!("{id:?} was reset or restored after this plan was made");
                 let error = Error::new(ErrorKind::StalePlan, message);
                 return Err(error.with_split(id).with_hint("nothing changed; plan again"));
@@ -184,22 +192,30 @@ fn is_blank(rows: &dyn Rows, info: &SourceInfo) -> Result<bool> {
         && rows.state(&info.name, b"").next().transpose()?.is_none())
 }
 
-fn undo(
-    rows: &dyn Rows,
-    id: u64,
-    edit: &mut Edit<'_>,
-    state: &mut StateChanges,
-    info: &mut InfoChange,
-) -> Result<()> {
+/// Puts back the splits that have a parent or a child in `edit`, and all else in `undone`.
+fn undo(rows: &dyn Rows, id: u64, edit: &mut Edit<'_>, undone: &mut Draft) -> Result<()> {
+    let mut in_lineage = rows.in_lineage(&undone.source)?;
+    for change in rows.history_changes(id) {
+        if let RowChange::Split { id, before: Some(row), .. } = change?
+            && (!row.parents.is_empty() || !row.marks.settled)
+        {
+            in_lineage.extend(row.parents.into_iter().chain([id]));
+        }
+    }
     let mut touched = Vec::new();
     for change in rows.history_changes(id) {
         match change? {
-            RowChange::Split { id, before, .. } => {
+            RowChange::Split { id, before, .. } if in_lineage.contains(&id) => {
                 edit.put_back(&id, before)?;
                 touched.push(id);
             }
-            RowChange::State { key, before } => drop(state.insert(key, before)),
-            RowChange::Source { before } => *info = InfoChange::Becomes(before),
+            RowChange::Split { id, before, .. } => {
+                let mut alone = edit.blank();
+                alone.put_back(&id, before)?;
+                undone.splits.add(&undone.source, &alone.into_changes());
+            }
+            RowChange::State { key, before } => drop(undone.state.insert(key, before)),
+            RowChange::Source { before } => undone.info = InfoChange::Becomes(before),
         }
     }
     edit.mend(touched)

@@ -1,10 +1,12 @@
 //! An operator's changes, which are planned first and then applied whole.
 
+mod changes;
 mod draft;
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+pub(crate) use self::changes::{Changes, SeenResets};
 use self::draft::{Draft, InfoChange};
 use crate::disk::keys;
 use crate::history::Note;
@@ -47,7 +49,7 @@ pub struct Change {
     pub(crate) who: String,
     pub(crate) reason: String,
     /// The counts of resets that a plan saw, for the one source that the action changes.
-    pub(crate) expected: Vec<(SplitId, u64)>,
+    pub(crate) expected: SeenResets,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -82,7 +84,7 @@ pub(crate) enum Action {
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub(crate) change: Change,
-    pub(crate) changes: Vec<SplitChange>,
+    pub(crate) changes: Arc<Changes>,
     pub(crate) already_read: Vec<SplitId>,
     pub(crate) state_changes: u64,
     pub(crate) keeps_state: bool,
@@ -91,8 +93,20 @@ pub struct Plan {
 
 impl Plan {
     /// Each split that changes, by source and name: those named, and descendants that follow.
+    ///
+    /// They take about 300 bytes each. [`split_change`](Self::split_change) gives one at a time.
     pub fn changes(&self) -> &[SplitChange] {
-        &self.changes
+        self.changes.all()
+    }
+
+    /// How many splits change.
+    pub fn split_changes(&self) -> usize {
+        self.changes.len()
+    }
+
+    /// The one of [`changes`](Self::changes) at `index`, without the memory for all of them.
+    pub fn split_change(&self, index: usize) -> Option<SplitChange> {
+        self.changes.get(index)
     }
 
     /// Descendants of a reactivated split that were already read. They stay where they are, so
@@ -121,18 +135,19 @@ impl Plan {
 
     /// The change, bound to fail if its splits are reset before it is applied.
     pub(crate) fn guarded(&self) -> Change {
-        let seen = |c: &SplitChange| (c.id.clone(), c.before().map_or(0, |split| split.resets()));
-        let expected = match self.change.action {
-            Action::Gc { .. } => Vec::new(),
-            _ => self.changes.iter().map(seen).collect(),
-        };
+        let mut expected = SeenResets::default();
+        if !matches!(self.change.action, Action::Gc { .. }) {
+            for change in self.changes.iter() {
+                expected.push(&change.id, change.before().map_or(0, |split| split.resets()));
+            }
+        }
         Change { expected, ..self.change.clone() }
     }
 }
 
 impl Change {
     fn new(action: Action, reason: String) -> Self {
-        Self { action, who: who().into(), reason, expected: Vec::new() }
+        Self { action, who: who().into(), reason, expected: SeenResets::default() }
     }
 
     /// Gives splits new positions, and reactivates them. Their unread descendants wait again.
@@ -250,11 +265,11 @@ impl Change {
         for draft in drafts.iter().filter(|draft| !draft.is_empty()) {
             let source = &draft.source;
             tables.update_source(source, |_| {})?;
-            tables.write_splits(source, &draft.splits)?;
+            draft.splits.chunks().try_for_each(|splits| tables.write_splits(source, &splits))?;
             let Some(kind) = kind else { continue };
             let note = Note { source, kind, who: &self.who, reason: &self.reason, now_ms };
             let mut entry = tables.begin_entry(&note)?;
-            tables.add_splits(&mut entry, &draft.splits)?;
+            draft.splits.chunks().try_for_each(|splits| tables.add_splits(&mut entry, &splits))?;
             for (key, value) in &draft.state {
                 let before = tables.rows().read(&keys::state(source, key))?;
                 tables.add_change(&mut entry, &RowChange::State { key: key.clone(), before })?;
@@ -278,16 +293,15 @@ impl Change {
     }
 
     fn into_plan(self, drafts: Vec<Draft>, history_id: Option<u64>) -> Plan {
-        let (changes, already_read, state_changes, keeps_state) = Default::default();
-        let mut plan =
-            Plan { change: self, changes, already_read, state_changes, keeps_state, history_id };
-        for Draft { source, splits, already_read, state, keeps_state, .. } in drafts {
-            let change = |(id, (before, after))| SplitChange::new(&source, id, before, after);
-            plan.changes.extend(splits.into_iter().map(change));
-            plan.already_read.extend(already_read);
-            plan.state_changes += state.len() as u64;
-            plan.keeps_state |= keeps_state;
+        let (mut changes, mut already_read) = (Changes::default(), Vec::new());
+        let (mut state_changes, mut keeps_state) = (0, false);
+        for draft in drafts {
+            changes.append(draft.splits);
+            already_read.extend(draft.already_read);
+            state_changes += draft.state.len() as u64;
+            keeps_state |= draft.keeps_state;
         }
-        plan
+        let (change, changes) = (Self { expected: SeenResets::default(), ..self }, changes.into());
+        Plan { change, changes, already_read, state_changes, keeps_state, history_id }
     }
 }

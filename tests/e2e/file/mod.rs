@@ -4,6 +4,7 @@ mod churn;
 mod command;
 mod conformance;
 mod consumers;
+mod events;
 mod folder;
 mod globs;
 mod held;

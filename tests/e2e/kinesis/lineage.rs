@@ -147,7 +147,9 @@ async fn a_stream_created_again_under_a_running_consumer_is_read_only_after_a_re
     stream.put(5);
     let mut consumer = job.following(stream.source()).start().await.unwrap();
     take(&mut consumer, 5).await.unwrap();
-    stream.create_again(1);
+    // The emulator would be back between two reads, which the service never is.
+    let is_cut_off = || consumer.handle().health().state() == leftoff::HealthState::CutOff;
+    stream.create_again_after(1, || leftoff_tests::wait_until("a read fails", is_cut_off));
     let written = stream.put(20);
     assert_eq!(take(&mut consumer, 1).await.unwrap_err().kind(), ErrorKind::Replaced);
     consumer.close().await.unwrap();

@@ -35,7 +35,7 @@ impl Undo {
         };
         let snapshot = admin.snapshot()?;
         let plan = snapshot.plan(change.clone())?;
-        let member = match plan.changes().first().map(|first| snapshot.source(first.source())) {
+        let member = match plan.split_change(0).map(|first| snapshot.source(first.source())) {
             Some(Ok(info)) => locate::group_member(&info, None, &self.client)?,
             _ => None,
         };
@@ -163,7 +163,7 @@ impl Gc {
     pub fn run(self, store: &Path) -> Result<()> {
         let admin = Admin::new(store);
         let plan = admin.snapshot()?.plan(Change::gc(self.older_than))?;
-        if plan.changes().is_empty() {
+        if plan.split_changes() == 0 {
             say("A tombstone stays while it is younger than that, while its source lists it, and \
                  until its children have inherited.");
         }

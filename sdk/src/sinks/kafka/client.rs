@@ -1,6 +1,6 @@
 //! A producer, waiting for the brokers, and what their errors mean.
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -84,7 +84,7 @@ impl ProducerContext for Reports {
 impl ConsumerContext for Reports {}
 
 pub(super) struct Client {
-    pub producer: BaseProducer<Reports>,
+    pub producer: Arc<BaseProducer<Reports>>,
     reports: Reports,
     /// The brokers have answered in this run, so a refusal is no typing slip.
     has_worked: bool,
@@ -95,7 +95,7 @@ impl Client {
         let reports = Reports { settings: Arc::new(settings.clone()), heard: Arc::default() };
         let producer = config.create_with_context(reports.clone());
         Ok(Self {
-            producer: producer.map_err(|cause| settings.bad_setting(cause))?,
+            producer: Arc::new(producer.map_err(|cause| settings.bad_setting(cause))?),
             reports,
             has_worked,
         })
@@ -157,6 +157,39 @@ impl Client {
         let metadata = consumer.group_metadata();
         hang_up(consumer);
         Ok((number?, metadata))
+    }
+
+    /// Adds `number` to the open transaction, as the group's offset.
+    ///
+    /// librdkafka's call ignores its time limit while the coordinator is down, so it is made on
+    /// another thread, which can be left behind. The next producer fences whatever that still sends.
+    pub fn send_number(
+        &self,
+        context: &Context,
+        group: &Arc<ConsumerGroupMetadata>,
+        number: i64,
+    ) -> Result<()> {
+        let (producer, group) = (self.producer.clone(), group.clone());
+        let topic = self.reports.settings.topic.clone();
+        let ((ask, asked), (answer, answered)) = (mpsc::channel::<Duration>(), mpsc::channel());
+        let send = move |limit| {
+            let mut offsets = TopicPartitionList::new();
+            offsets.add_partition_offset(&topic, 0, Offset::Offset(number))?;
+            producer.send_offsets_to_transaction(&offsets, &group, limit)
+        };
+        std::thread::Builder::new()
+            .name("leftoff-offsets".into())
+            .spawn(move || asked.iter().try_for_each(|limit| answer.send(send(limit))))
+            .map_err(|cause| Error::io("can't start a thread", cause))?;
+        let mut is_asked = false;
+        self.until("commit a transaction", Some(context), |limit| {
+            if !is_asked {
+                let _ = ask.send(limit);
+            }
+            let answer = answered.recv_timeout(limit);
+            is_asked = answer.is_err();
+            answer.unwrap_or(Err(KafkaError::Global(Code::OperationTimedOut)))
+        })
     }
 
     /// Waits until every record that was sent is with the brokers.

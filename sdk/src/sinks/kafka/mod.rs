@@ -5,13 +5,13 @@ mod intent;
 mod settings;
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, Producer};
-use rdkafka::{Offset, TopicPartitionList};
 use xxhash_rust::xxh3::xxh3_64;
 
 use self::client::{Client, hang_up};
@@ -53,7 +53,7 @@ pub struct Kafka {
 struct Link {
     client: Client,
     /// `None` without transactions.
-    group: Option<ConsumerGroupMetadata>,
+    group: Option<Arc<ConsumerGroupMetadata>>,
     partitions: i32,
     has_sent: bool,
 }
@@ -85,7 +85,7 @@ impl Kafka {
         mut self,
         next: impl Fn() -> Result<String> + Send + Sync + 'static,
     ) -> Self {
-        self.settings.tokens = Some(Tokens(std::sync::Arc::new(next)));
+        self.settings.tokens = Some(Tokens(Arc::new(next)));
         self
     }
 
@@ -169,6 +169,7 @@ impl Kafka {
         if was_in_doubt && !self.has_worked {
             context.store().commit(state.to_commit())?;
         }
+        let group = group.map(Arc::new);
         self.link = Some(Link { client, group, partitions: state.partitions, has_sent: false });
         self.state.insert(state).not_behind(context)
     }
@@ -217,11 +218,7 @@ impl Kafka {
         (state.stamp, self.is_stored) = (context.stamp()?, true);
         context.store().commit(state.to_commit())?;
         client.flush(context)?;
-        client.until("commit a transaction", Some(context), |limit| {
-            let mut offsets = TopicPartitionList::new();
-            offsets.add_partition_offset(&state.topic, 0, Offset::Offset(number))?;
-            client.producer.send_offsets_to_transaction(&offsets, group, limit)
-        })?;
+        client.send_number(context, group, number)?;
         client.until("commit a transaction", Some(context), |limit| {
             client.producer.commit_transaction(limit)
         })?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::client::{Page, Refusal, Seek, Summary, back_off};
 use super::cursor::{Cursor, Verdict};
@@ -19,6 +19,8 @@ pub(super) const PACE: Duration = Duration::from_millis(200);
 const SUMMARY_AGE: Duration = Duration::from_secs(10);
 /// A new iterator could be another stream's. Shards that start together share one answer.
 const SUMMARY_AGE_TO_SEEK: Duration = Duration::from_secs(1);
+/// A reader that pauses this long may miss the moment when a stream that is created again is gone.
+const LONG_PAUSE: Duration = Duration::from_secs(2);
 
 enum End {
     Finished,
@@ -160,13 +162,15 @@ async fn wait_for_start_time(stream: &Stream, feed: &Feed) {
 
 impl Reader<'_> {
     async fn run(&mut self, turns: &Semaphore) -> Result<End> {
-        let mut throttled = 0;
+        let (mut throttled, mut read_at) = (0, Instant::now());
         loop {
             // A page lives only during a turn, and none is fetched while there is no room for it.
             let turn = turns.acquire().await;
             self.link.room().await;
             let had_iterator = self.iterator.is_some();
-            let age = if had_iterator { SUMMARY_AGE } else { SUMMARY_AGE_TO_SEEK };
+            let is_unbroken =
+                std::mem::replace(&mut read_at, Instant::now()).elapsed() < LONG_PAUSE;
+            let age = if had_iterator && is_unbroken { SUMMARY_AGE } else { SUMMARY_AGE_TO_SEEK };
             let summary = self.stream.summary(age).await?;
             if let Some(how) = summary.differs_from(&self.origin) {
                 return Ok(End::Replaced(how));

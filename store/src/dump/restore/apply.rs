@@ -214,12 +214,7 @@ impl Pass<'_> {
 
     /// Every split that has a parent or a child, in the store or in the file.
     fn in_lineage(&self, rows: &dyn Rows) -> Result<HashSet<SplitId>> {
-        let mut names = HashSet::new();
-        for row in rows.walk(keys::children(self.source)) {
-            if let Some((_, parent, child)) = keys::parse_child(&row?.0) {
-                names.extend([parent.into(), child.into()]);
-            }
-        }
+        let mut names = rows.in_lineage(self.source)?;
         for Line { key, value, .. } in &self.staged.splits {
             let waits = matches!(value, Wanted::Row(row) if !row.marks.settled);
             if waits || !value.parents().is_empty() {
