@@ -37,7 +37,7 @@ pub fn large_log(dir: &Path) -> Result {
     take_turns(dir, BYTES / LINE_BYTES, &[("copy", &copy), ("ingest --out", &ingest)])
 }
 
-/// Syncs as `ingest --out` does: after 64 MiB or a quarter of a second, and at the end. It waits for
+/// Syncs as `ingest --out` does: after 64 MiB or 750 ms, and at the end. It waits for
 /// each sync, but reads on meanwhile.
 fn copy_with_syncs(from: &Path, to: &Path) -> Result {
     let (mut from, mut to) = (File::open(from)?, File::create(to)?);
@@ -55,7 +55,7 @@ fn copy_with_syncs(from: &Path, to: &Path) -> Result {
     for block in blocks {
         to.write_all(&block)?;
         unsynced_bytes += block.len();
-        if unsynced_bytes >= 64 << 20 || synced.elapsed() >= Duration::from_millis(250) {
+        if unsynced_bytes >= 64 << 20 || synced.elapsed() >= Duration::from_millis(750) {
             to.sync_data()?;
             (unsynced_bytes, synced) = (0, Instant::now());
         }

@@ -58,11 +58,11 @@ pub(crate) enum Standing {
 
 impl Machine {
     pub(super) fn lane_numbered(&mut self, split: &SplitId, number: u64) -> Option<&mut Lane> {
-        self.lanes.get_mut(split).filter(|lane| lane.number == number)
+        self.lanes.get_mut(split).map(Box::as_mut).filter(|lane| lane.number == number)
     }
 
     pub(super) fn lane_of(&self, receipt: &Receipt) -> Option<&Lane> {
-        self.lanes.get(&receipt.split).filter(|lane| lane.number == receipt.lane)
+        self.lanes.get(&receipt.split).map(Box::as_ref).filter(|lane| lane.number == receipt.lane)
     }
 
     /// Whether these records still need handling: those that will come again, or are now

@@ -49,6 +49,8 @@ impl Waits {
             }
         }
         if self.0.back().is_none_or(|last| last.until < until) {
+            // Most of very many splits only ever have one.
+            self.0.reserve_exact(usize::from(self.0.is_empty()));
             self.0.push_back(Wait { until, age, seen: now });
         }
     }

@@ -203,7 +203,7 @@ impl Machine {
         let lane = Lane { lag, ..Lane::new(leased.lease, leased.checkpoint, ranges) };
         let next = lane.sent.position().clone();
         self.tell_durable(&split, lane.durable.clone());
-        self.lanes.insert(split.clone(), lane);
+        self.lanes.insert(split.clone(), Box::new(lane));
         let was_reset = self.was_reset.remove(&split);
         self.announce(match was_reset {
             true => Event::Reset { split: split.clone(), next },

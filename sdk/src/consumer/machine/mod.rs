@@ -64,7 +64,7 @@ pub(crate) struct Machine {
     /// Numbers lanes, leases, feeds and runs, so that a stale one is never taken for the current.
     counter: u64,
 
-    lanes: Map<Lane>,
+    lanes: Map<Box<Lane>>,
     /// How many lanes a bounded run must still wait for.
     busy_lanes: usize,
     lag_alarm: Option<Instant>,

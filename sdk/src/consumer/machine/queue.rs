@@ -148,7 +148,7 @@ impl Machine {
         };
         self.settings.delivers_progress
             && !self.stopped
-            && self.lanes.get(&receipt.split).is_some_and(is_committing)
+            && self.lanes.get(&receipt.split).is_some_and(|lane| is_committing(lane))
     }
 
     pub(super) fn deliver(&mut self) -> Option<Delivery> {

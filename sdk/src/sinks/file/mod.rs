@@ -32,7 +32,7 @@ use crate::{Commit, Error, ErrorKind, Iter, Remedy, Result, Sink, SplitId};
 pub(super) const WRITE_BYTES: usize = 256 << 10;
 pub(super) const COMMIT_BYTES: usize = 64 << 20;
 /// Each commit writes a block of the file again and one of the journal, which wears a flash card.
-const COMMIT_WITHIN: Duration = Duration::from_millis(500);
+const COMMIT_WITHIN: Duration = Duration::from_millis(750);
 
 /// Appends each record to one file, exactly once.
 ///

@@ -6,7 +6,7 @@ use super::disk::{Disk, FileId};
 use super::matcher::Evidence;
 use super::print::Print;
 use super::sample::{Sample, digest};
-use super::table::{File, Table};
+use super::table::Table;
 
 /// How many answers are kept for each file.
 const MOST_ANSWERS: usize = 16;
@@ -39,7 +39,8 @@ impl<'a, D: Disk> Inquiry<'a, D> {
         self.read.dedup();
         let is_shorter = |(file, len): &(usize, u64)| {
             let id = &self.ids[*file];
-            let sampled = self.table.files.get(id).and_then(File::sample).map(|sample| sample.size);
+            let sampled =
+                self.table.files.get(id).and_then(|file| file.sample()).map(|sample| sample.size);
             self.table
                 .live_stamp(id)
                 .is_some_and(|now| now.bytes < *len || Some(now.bytes) == sampled)

@@ -42,7 +42,7 @@ pub(super) struct File<D: Disk> {
     /// All that was sampled is durable.
     pub is_synced: bool,
     /// A packed file that may grow goes on from here, and is not unpacked again.
-    window: Option<Window>,
+    window: Option<Box<Window>>,
     /// Reading failed where sampling may not, so the next sample fails with this.
     fault: Option<io::Error>,
     open: Option<D::File>,
@@ -63,7 +63,7 @@ pub(super) enum Refusal {
 
 pub(super) struct Table<D: Disk> {
     disk: Arc<D>,
-    pub files: Map<FileId, File<D>>,
+    pub files: Map<FileId, Box<File<D>>>,
     settings: LineSettings,
     window: Window,
     versions: u64,
@@ -139,7 +139,7 @@ impl<D: Disk> Table<D> {
             digest: None,
             answers: Vec::new(),
         };
-        self.files.insert(stamp.id(), file);
+        self.files.insert(stamp.id(), Box::new(file));
     }
 
     /// Takes over the files of another table, with their descriptors.
@@ -238,7 +238,7 @@ impl<D: Disk> Table<D> {
 
     /// Whether a file still holds what was sampled, and so held it at every read since.
     pub fn is_intact(&mut self, id: &FileId) -> bool {
-        let Some(sample) = self.files.get(id).and_then(File::sample) else { return true };
+        let Some(sample) = self.files.get(id).and_then(|file| file.sample()) else { return true };
         let guard = sample.guard;
         let head = Some(sample.head).filter(|head| !sample.is_packed && *head != guard);
         let holds = self
@@ -299,7 +299,7 @@ impl<D: Disk> Table<D> {
         let file = self.files.get_mut(id).ok_or(Errno::NOENT)?;
         let is_packed = file.sample().is_some_and(|sample| sample.is_packed);
         let mut own = is_packed.then(|| file.window.take().unwrap_or_default());
-        let result = self.with_text(id, own.as_mut(), read);
+        let result = self.with_text(id, own.as_deref_mut(), read);
         self.files.get_mut(id).into_iter().for_each(|file| file.window = own.take());
         result
     }
@@ -310,7 +310,7 @@ impl<D: Disk> Table<D> {
         own: Option<&mut Window>,
         read: impl FnOnce(&mut Text<'_, D>, &Sample) -> io::Result<T>,
     ) -> io::Result<T> {
-        let sample = self.files.get(id).and_then(File::sample).ok_or(Errno::NOENT)?.clone();
+        let sample = self.files.get(id).and_then(|file| file.sample()).ok_or(Errno::NOENT)?.clone();
         self.with_file(id, |disk, file, shared| {
             let (size, is_packed, window) = (sample.size, sample.is_packed, own.unwrap_or(shared));
             read(&mut Text { disk, file, size, is_packed, window }, &sample)
@@ -355,7 +355,7 @@ impl<D: Disk> Table<D> {
 
     /// How a file's whole text ends, which for a packed one means unpacking it.
     pub fn tail(&mut self, id: &FileId) -> io::Result<Tail> {
-        let sampled = self.files.get(id).and_then(File::sample).ok_or(Errno::NOENT)?;
+        let sampled = self.files.get(id).and_then(|file| file.sample()).ok_or(Errno::NOENT)?;
         if sampled.tail.ending.is_some() {
             return Ok(sampled.tail.clone());
         }

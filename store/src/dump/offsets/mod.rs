@@ -5,8 +5,7 @@ mod node;
 mod table;
 mod write;
 
-use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::io::{BufRead, Read};
 
 pub(super) use self::write::write;
@@ -50,7 +49,8 @@ pub(super) struct Found {
 #[derive(Clone, Debug)]
 pub struct Offsets {
     format: Format,
-    pub(super) splits: BTreeMap<SplitId, Found>,
+    /// In the order of their names.
+    pub(super) splits: Vec<(SplitId, Found)>,
     notes: Vec<String>,
 }
 
@@ -131,7 +131,7 @@ pub(super) fn is_native(start: &[u8]) -> bool {
 /// Takes each format's rows, and refuses those that contradict each other.
 struct Collector<'a> {
     options: &'a ReadOptions,
-    splits: BTreeMap<SplitId, Found>,
+    splits: Vec<(SplitId, Found)>,
     groups: BTreeSet<String>,
     notes: Vec<String>,
 }
@@ -195,21 +195,21 @@ impl Collector<'_> {
         if id.contains(char::REPLACEMENT_CHARACTER) {
             return Err(at_line(line, format!("the name {} is not UTF-8", quoted(&id))));
         }
-        match self.splits.entry(id) {
-            Entry::Vacant(entry) => drop(entry.insert(found)),
-            Entry::Occupied(entry) => {
-                let (id, first) = (quoted(entry.key()), entry.get());
-                if (&first.place, &first.parents) != (&found.place, &found.parents) {
-                    let cause = format!("{id} has another offset on line {}", first.line);
-                    return Err(at_line(line, cause).with_hint("keep the one that is right"));
-                }
-            }
-        }
+        self.splits.push((id, found));
         Ok(())
     }
 
-    fn finish(self, format: Format) -> Result<Offsets> {
-        if self.splits.values().any(|found| found.place.is_some()) {
+    fn finish(mut self, format: Format) -> Result<Offsets> {
+        self.splits.sort_unstable_by(|a, b| (&a.0, a.1.line).cmp(&(&b.0, b.1.line)));
+        self.splits
+            .dedup_by(|a, b| (&a.0, &a.1.place, &a.1.parents) == (&b.0, &b.1.place, &b.1.parents));
+        if let Some([(id, first), (_, second)]) =
+            self.splits.windows(2).find(|pair| pair[0].0 == pair[1].0)
+        {
+            let cause = format!("{} has another offset on line {}", quoted(id), first.line);
+            return Err(at_line(second.line, cause).with_hint("keep the one that is right"));
+        }
+        if self.splits.iter().any(|(_, found)| found.place.is_some()) {
             return Ok(Offsets { format, splits: self.splits, notes: self.notes });
         }
         Err(match &self.options.group {

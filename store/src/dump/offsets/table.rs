@@ -174,7 +174,7 @@ fn is_total(row: &Row<'_>, found: &Collector<'_>) -> bool {
     row.cells.first().is_some_and(|first| {
         ["total", "grandtotal", "sum"].contains(&&*letters(first))
             && !found.groups.contains(first)
-            && !found.splits.keys().any(|id| id.starts_with(&format!("{first}:")))
+            && !found.splits.iter().any(|(id, _)| id.starts_with(&format!("{first}:")))
     })
 }
 

@@ -149,7 +149,13 @@ impl RestoreOptions {
         if offsets.iter().any(|(_, place)| *place == Place::Latest) {
             restore.notes.push(format!("\"latest\" is the first record from {now} on"));
         }
-        for (id, found) in offsets.splits {
+        let mut splits = offsets.splits;
+        splits.reverse();
+        while let Some((id, found)) = splits.pop() {
+            // Gives its memory back as the restore takes more.
+            if splits.len().is_multiple_of(65_536) {
+                splits.shrink_to_fit();
+            }
             let (next, finished) = match found.place {
                 Some(Place::Next(position)) => (Some(position), false),
                 Some(Place::Latest) => (Some(Position::Time(now)), false),

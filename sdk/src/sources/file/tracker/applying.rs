@@ -96,7 +96,7 @@ impl<D: Disk> Tracker<D> {
         let file = |at: usize| &self.table.files[&found.ids[at]];
         let has_no_file = verdict == Verdict::Nowhere;
         if let Some(unmoved) = track.unmoved.take_if(|_| has_no_file) {
-            track.mark.identity = unmoved;
+            track.mark.identity = *unmoved;
             (track.is_selected, track.follows_log) = coverage(&self.selection, &track.mark);
             track.search = Search::Wanted;
             return track.standing() != Standing::Lost;

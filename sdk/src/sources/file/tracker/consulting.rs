@@ -97,7 +97,7 @@ impl<D: Disk> Tracker<D> {
             let has_only_grown = file
                 .is_some_and(|file| Some(file.version) == track.proven_version)
                 && matches!(track.place, Place::In { is_short: false, .. });
-            let sample = file.and_then(File::sample);
+            let sample = file.and_then(|file| file.sample());
             Subject {
                 mark,
                 log,

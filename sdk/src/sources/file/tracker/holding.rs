@@ -104,8 +104,9 @@ impl<D: Disk> Tracker<D> {
             }
         }
         let is_unread = |track: &&Track| track.is_wanted() && track.mark.has_unread();
-        let unread =
-            Vec::from_iter(self.tracks.values().filter(is_unread).filter_map(|track| track.file));
+        let unread = Vec::from_iter(
+            self.tracks.values().map(Box::as_ref).filter(is_unread).filter_map(|track| track.file),
+        );
         let is_closed =
             |id: &&FileId| self.table.files.get(*id).is_some_and(|file| !file.is_open());
         let closed = Vec::from_iter(unread.iter().filter(is_closed).copied());

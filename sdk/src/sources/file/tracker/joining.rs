@@ -69,7 +69,7 @@ impl<D: Disk> Tracker<D> {
         // Newest first, since a record that went on through several files is settled by the last.
         for key in self.generations(of).into_iter().rev() {
             let Some(Track { joined: Some(joined), is_told, state, mark, .. }) =
-                self.tracks.get_mut(&key)
+                self.tracks.get_mut(&key).map(Box::as_mut)
             else {
                 continue;
             };

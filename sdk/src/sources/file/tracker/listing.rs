@@ -37,7 +37,8 @@ impl<D: Disk> Tracker<D> {
                 _ => State::Over,
             };
             let mark = || Mark::of(id, checkpoint.as_ref(), &self.working_folder);
-            let mut track = self.keys.get(id).and_then(|key| self.tracks.get_mut(key));
+            let mut track =
+                self.keys.get(id).and_then(|key| self.tracks.get_mut(key)).map(Box::as_mut);
             if let Some((track, Position::Offset(offset))) =
                 track.as_mut().zip(checkpoint.as_ref().map(Checkpoint::position))
             {
@@ -93,7 +94,8 @@ impl<D: Disk> Tracker<D> {
             let moved = moved.find(|moved| {
                 [&moved.matched, &moved.log].iter().any(|path| self.selection.matches(path))
             });
-            track.unmoved = moved.map(|moved| std::mem::replace(&mut track.mark.identity, moved));
+            track.unmoved =
+                moved.map(|moved| std::mem::replace(&mut track.mark.identity, moved).into());
             self.select(&mut track);
         }
         self.is_undecided = true;

@@ -81,7 +81,7 @@ impl<D: Disk> Tracker<D> {
         let needs_verdict = |track: &Track| {
             self.is_spent(track, now) || (track.place == Place::Unreadable && track.file.is_none())
         };
-        if !is_same || self.tracks.values().any(needs_verdict) {
+        if !is_same || self.tracks.values().any(|track| needs_verdict(track)) {
             return true;
         }
         let over = self.table.files.iter().filter(|(_, file)| self.is_over(file, now));
@@ -167,7 +167,7 @@ impl<D: Disk> Tracker<D> {
                 file.is_open() && file.entry.reach != Reach::Search && !owned.contains(&stamp.id())
             };
             if entry.reach == Reach::Search
-                && self.table.files.get(&stamp.id()).is_some_and(is_held)
+                && self.table.files.get(&stamp.id()).is_some_and(|file| is_held(file))
             {
                 strays.insert(stamp.id());
                 continue;
@@ -214,7 +214,7 @@ impl<D: Disk> Tracker<D> {
         let logs = self.logs_in(scan, only);
         scan.add_generations(&logs);
         scan.add_moved_generations(&logs);
-        let tracks = keys.iter().map(|key| &self.tracks[key]);
+        let tracks = keys.iter().map(|key| &*self.tracks[key]);
         let tracks = tracks.filter(|track| track.standing() != Standing::Lost);
         for track in tracks.clone() {
             let file = track.file.and_then(|id| self.table.files.get(&id));

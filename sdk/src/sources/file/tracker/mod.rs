@@ -80,8 +80,8 @@ pub(super) struct Tracker<D: Disk> {
     joining: Arc<Joining>,
     working_folder: PathBuf,
     table: Table<D>,
-    /// Oldest first.
-    tracks: BTreeMap<Key, Track>,
+    /// Oldest first. Boxed, as half of a map's room is empty.
+    tracks: BTreeMap<Key, Box<Track>>,
     keys: Map<SplitId, Key>,
     /// Kept only if lines are joined. It may name tracks that have gone, or have left that log.
     by_log: Map<Arc<Path>, BTreeSet<Key>>,
@@ -206,7 +206,7 @@ impl<D: Disk> Tracker<D> {
         self.serial += 1;
         let key = (track.mark.identity.generation, self.serial);
         self.keys.extend(track.id.clone().map(|id| (id, key)));
-        self.tracks.insert(key, track);
+        self.tracks.insert(key, Box::new(track));
         self.note_for_joining(key, None);
         key
     }

@@ -69,7 +69,7 @@ pub(super) struct Track {
     pub state: State,
     pub mark: Mark,
     /// The mark's paths were moved to the glob's base in the hope of a copy. These are the stored ones.
-    pub unmoved: Option<Identity>,
+    pub unmoved: Option<Box<Identity>>,
     /// The globs still cover it.
     pub is_selected: bool,
     /// They match its log's own name.

@@ -256,7 +256,7 @@ impl<D: Disk> Tracker<D> {
         if self.settings.waits_for_matches
             || self.troubles.has_match
             || is_held
-            || self.tracks.values().any(is_found)
+            || self.tracks.values().any(|track| is_found(track))
         {
             return Ok(());
         }
