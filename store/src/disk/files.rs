@@ -128,12 +128,12 @@ impl Directory {
         // Every open syncs the directory before it writes, which makes the rename durable.
     }
 
-    /// Opens and checks both files, and hands each frame since the last fold to `replay`.
-    pub fn open(
+    /// Opens and checks both files, and hands the frames since the last fold to `replay`.
+    pub fn open<T>(
         &self,
         access: Access,
-        mut replay: impl FnMut(&dyn Rows, &[u8]) -> Result<()>,
-    ) -> Result<Opened> {
+        replay: impl FnOnce(&dyn Rows, &[journal::Frame<'_>]) -> Result<T>,
+    ) -> Result<(Opened, T)> {
         let file = self.file(JOURNAL, access)?;
         let image = Journal::load(&*file)?;
         // First, so that a newer store is refused by name whatever its `state.redb` looks like.
@@ -147,12 +147,10 @@ impl Directory {
         }
         let database = Database::open(state, access)?;
         let rows = database.read()?;
-        let mut meta = read_meta(&rows)?;
-        for frame in journal::recover(&image, &meta)? {
-            replay(&rows, frame.payload)?;
-            meta.sequence = frame.sequence;
-        }
-        Ok(Opened { database, journal: Journal::new(file, image.len(), meta) })
+        let meta = read_meta(&rows)?;
+        let frames = journal::recover(&image, &meta)?;
+        let replayed = replay(&rows, &frames)?;
+        Ok((Opened { database, journal: Journal::new(file, &image, meta, &frames) }, replayed))
     }
 }
 

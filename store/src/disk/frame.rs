@@ -82,28 +82,46 @@ impl Payload {
     }
 }
 
-/// Calls `apply` with the frame's time and each key and change.
-pub(crate) fn replay(
-    mut payload: &[u8],
-    mut apply: impl FnMut(i64, &[u8], Step<'_>) -> Result<()>,
+fn undecodable() -> Error {
+    Error::damaged("a frame of the journal can't be decoded")
+}
+
+impl<'a> Step<'a> {
+    /// From the bytes that [`changes`] gave.
+    pub fn decode(mut bytes: &'a [u8]) -> Result<Self> {
+        Ok(match codec::take(&mut bytes).ok_or_else(undecodable)? {
+            WireStep::Advance(to) => {
+                Self::Advance(Checkpoint::from_wire(to).ok_or_else(undecodable)?)
+            }
+            WireStep::Put(value) => Self::Set(Some(value)),
+            WireStep::Remove => Self::Set(None),
+        })
+    }
+}
+
+/// Calls `apply` with the frame's time, and each key and the bytes of its [`Step`].
+pub(crate) fn changes<'a>(
+    mut payload: &'a [u8],
+    mut apply: impl FnMut(i64, &[u8], &'a [u8]) -> Result<()>,
 ) -> Result<()> {
-    let undecodable = || Error::damaged("a frame of the journal can't be decoded");
     let time_ms = codec::take(&mut payload).ok_or_else(undecodable)?;
     let mut key = Vec::new();
     while !payload.is_empty() {
-        let (shared, rest, step): (usize, &[u8], WireStep<'_>) = codec::take(&mut payload)
-            .filter(|(n, _, _)| *n <= key.len())
-            .ok_or_else(undecodable)?;
+        let (shared, rest): (usize, &[u8]) =
+            codec::take(&mut payload).filter(|(n, _)| *n <= key.len()).ok_or_else(undecodable)?;
         key.truncate(shared);
         key.extend_from_slice(rest);
-        let step = match step {
-            WireStep::Advance(to) => {
-                Step::Advance(Checkpoint::from_wire(to).ok_or_else(undecodable)?)
-            }
-            WireStep::Put(value) => Step::Set(Some(value)),
-            WireStep::Remove => Step::Set(None),
-        };
-        apply(time_ms, &key, step)?;
+        let step = payload;
+        let _: WireStep<'_> = codec::take(&mut payload).ok_or_else(undecodable)?;
+        apply(time_ms, &key, &step[..step.len() - payload.len()])?;
     }
     Ok(())
+}
+
+/// Calls `apply` with the frame's time and each key and change.
+pub(crate) fn replay(
+    payload: &[u8],
+    mut apply: impl FnMut(i64, &[u8], Step<'_>) -> Result<()>,
+) -> Result<()> {
+    changes(payload, |time_ms, key, step| apply(time_ms, key, Step::decode(step)?))
 }

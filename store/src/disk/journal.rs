@@ -4,9 +4,10 @@
 //! - Block 0 is the header, written once, so its format is the one that the store was made in.
 //! - Each frame starts on a block, so a torn write never touches acknowledged data.
 //! - A frame is written only after the one before it was synced, so only the last can be torn.
-//! - A pass's number and salt are durable in redb before its first frame is written, and are
-//!   never used again after a failure. Nobody can know the salt of a later pass, so neither old
-//!   frames nor application state that looks like a frame can pass for one of that pass.
+//! - A pass's number and salt are durable in redb before its first frame is written. Nobody can
+//!   know the salt of a later pass, so neither old frames nor application state that looks like a
+//!   frame can pass for one of that pass.
+//! - A torn frame ends its pass, so it is never followed by good frames or completed by another.
 
 use std::io;
 
@@ -34,6 +35,8 @@ pub(crate) struct Journal {
     meta: Meta,
     end: usize,
     buffer: Vec<u8>,
+    /// The offset and blocks of a recovered pass's last frame, unless a torn one follows it.
+    last_frame: Option<(usize, Vec<u8>)>,
 }
 
 impl Journal {
@@ -61,9 +64,33 @@ impl Journal {
         Ok(image)
     }
 
-    /// Takes a recovered journal. It has no room until [`Self::restart`] follows a fold.
-    pub fn new(file: Box<dyn DiskFile>, bytes: usize, meta: Meta) -> Self {
-        Self { file, bytes, meta, end: bytes, buffer: Vec::new() }
+    /// Takes a journal in which [`recover`] found `frames`. It has no room until [`Self::resume`],
+    /// or until [`Self::restart`] follows a fold.
+    pub fn new(file: Box<dyn DiskFile>, image: &[u8], meta: Meta, frames: &[Frame<'_>]) -> Self {
+        let is_of_this_pass = |block: &[u8]| head(block).is_some_and(|head| head.0 == meta.pass);
+        let is_untorn =
+            |last: &&Frame<'_>| !image[last.end()..].chunks(BLOCK_BYTES).any(is_of_this_pass);
+        let blocks = |last: &Frame<'_>| (last.offset, image[last.offset..last.end()].to_vec());
+        Self {
+            file,
+            bytes: image.len(),
+            meta: Meta { sequence: frames.last().map_or(meta.sequence, |f| f.sequence), ..meta },
+            end: image.len(),
+            buffer: Vec::new(),
+            last_frame: frames.last().filter(is_untorn).map(blocks),
+        }
+    }
+
+    /// Goes on with the recovered pass, and says whether it could.
+    ///
+    /// A frame proves that the fold and the frames before it were synced. Only the last frame may
+    /// be in the page cache alone, so it is written again. With no frame, nothing is proved.
+    pub fn resume(&mut self) -> io::Result<bool> {
+        let Some((offset, blocks)) = self.last_frame.take() else { return Ok(false) };
+        self.file.write_at(offset as u64, &blocks)?;
+        self.file.sync()?;
+        self.end = offset + blocks.len();
+        Ok(true)
     }
 
     pub fn id(&self) -> [u8; 16] {
@@ -104,7 +131,7 @@ impl Journal {
     /// Starts a pass that a fold has made durable. Its first block gets an empty frame, which the
     /// first commit overwrites: even a pass with no commits shows up an older `state.redb`.
     pub fn restart(&mut self, meta: Meta) -> io::Result<()> {
-        (self.meta, self.end) = (meta, BLOCK_BYTES);
+        (self.meta, self.end, self.last_frame) = (meta, BLOCK_BYTES, None);
         self.write(&[])?;
         // A fold may carry a commit. Without this, losing that fold could go unseen.
         self.file.sync()

@@ -27,9 +27,15 @@ impl Packed {
         (0..self.rows.len()).map(|index| self.row(index))
     }
 
-    /// In the order of their keys. Most are told apart by the 8 bytes after the prefix that all
-    /// share, so those are sorted as a number, which spares a look at each key for each comparison.
+    /// In the order of their keys.
     pub fn sorted(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.order().map(|index| self.row(index))
+    }
+
+    /// The rows' numbers, by key and then by number. Most keys are told apart by the 8 bytes after
+    /// the prefix that all share, so those are sorted as a number, which spares a look at each key
+    /// for each comparison.
+    pub fn order(&self) -> impl Iterator<Item = usize> {
         let keys = || self.iter().map(|(key, _)| key);
         let shared = keys().reduce(|prefix, key| {
             &prefix[..prefix.iter().zip(key).take_while(|(a, b)| a == b).count()]
@@ -40,12 +46,12 @@ impl Packed {
         };
         let mut order = Vec::from_iter(keys().map(head).zip(0..));
         order.sort_unstable_by(|a, b| {
-            a.0.cmp(&b.0).then_with(|| self.row(a.1).0.cmp(self.row(b.1).0))
+            a.0.cmp(&b.0).then_with(|| (self.row(a.1).0, a.1).cmp(&(self.row(b.1).0, b.1)))
         });
-        order.into_iter().map(|(_, index)| self.row(index))
+        order.into_iter().map(|(_, index)| index)
     }
 
-    fn row(&self, index: usize) -> (&[u8], &[u8]) {
+    pub fn row(&self, index: usize) -> (&[u8], &[u8]) {
         let [key, value, end] = self.rows[index];
         (&self.bytes[key..value], &self.bytes[value..end])
     }

@@ -16,6 +16,8 @@ pub(super) struct Memory {
     /// Every cell that is marked unfolded, fenced ones included.
     moved: Vec<Arc<Cell>>,
     unfolded: Unfolded,
+    /// How many of the unfolded rows came from the journal, in a recovery.
+    recovered_rows: usize,
     /// How many of the unfolded rows are removals.
     removed_rows: usize,
     folded: Reader,
@@ -32,6 +34,7 @@ impl Memory {
         Self {
             cells: HashMap::new(),
             moved: Vec::new(),
+            recovered_rows: unfolded.0.len(),
             removed_rows: unfolded.0.values().filter(|value| value.is_none()).count(),
             unfolded,
             folded,
@@ -46,8 +49,9 @@ impl Memory {
         }
     }
 
+    /// At least as many as this pass has moved.
     pub fn moved_splits(&self) -> usize {
-        self.moved.len()
+        self.recovered_rows + self.moved.len()
     }
 
     pub fn removed_rows(&self) -> usize {
@@ -96,7 +100,7 @@ impl Memory {
 
     pub fn folded(&mut self, folded: Reader) {
         self.folded = folded;
-        (self.unfolded, self.removed_rows) = (Unfolded::default(), 0);
+        (self.unfolded, self.recovered_rows, self.removed_rows) = (Unfolded::default(), 0, 0);
         while !self.moved.is_empty() {
             let from = self.moved.len().saturating_sub(64);
             preloaded(&self.moved[from..]).for_each(|cell| cell.state.lock().unfolded = false);

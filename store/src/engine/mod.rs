@@ -24,7 +24,7 @@ pub(crate) use unfolded::{Frozen, Unfolded};
 use self::memory::Memory;
 use self::transaction::Scratch;
 use crate::disk::files::{Directory, Opened, outcome_unknown};
-use crate::disk::{Access, Reader, Writer, keys};
+use crate::disk::{Access, FORMAT, Reader, Writer, keys};
 use crate::tables::{Rows, RowsMut};
 use crate::{Error, ErrorKind, LeaseEnd, Result};
 
@@ -52,7 +52,7 @@ struct Live {
 impl Engine {
     /// Opens the store, and returns its id too.
     pub fn open(directory: Directory) -> Result<(Self, [u8; 16])> {
-        let live = Live::recover(&directory)?;
+        let live = Live::recover(&directory, Live::resume_or_fold)?;
         let id = live.files.journal.id();
         Ok((Self { directory: Some(directory), live: Some(live) }, id))
     }
@@ -72,7 +72,8 @@ impl Engine {
             Some(live) if !live.files.database.has_failed() => live,
             failed => {
                 failed.into_iter().for_each(|live| live.abandon(LeaseEnd::Interrupted, effects));
-                let live = Live::recover(self.directory()?)?;
+                // Only a fold shows that a disk which was full has room again.
+                let live = Live::recover(self.directory()?, Live::fold_and_upgrade)?;
                 tracing::info!("the store has recovered");
                 live
             }
@@ -177,20 +178,16 @@ impl Engine {
 }
 
 impl Live {
-    fn recover(directory: &Directory) -> Result<Self> {
-        let mut unfolded = Unfolded::default();
-        let files = directory.open(Access::Write, |rows, frame| unfolded.replay(rows, frame))?;
+    /// Opens the files, and makes what they show durable with `settle`: it may be in the page
+    /// cache alone.
+    fn recover(directory: &Directory, settle: fn(&mut Self) -> Result<()>) -> Result<Self> {
+        let (files, unfolded) = directory.open(Access::Write, Unfolded::replay)?;
         // The process that made the store may have been killed before it synced the rename.
         directory.sync()?;
         files.database.release()?;
         let memory = Memory::new(unfolded, files.database.read()?);
         let mut live = Self { memory, files, scratch: Scratch::default() };
-        // Even with no frames: what was just read may be in the page cache alone, and a torn
-        // frame must never be followed by good ones of the same pass. The fold records the
-        // current format, so an older store's rows are upgraded in the same commit.
-        let format = live.files.journal.store_format();
-        let upgrade = |writer: &mut Writer<'_>| crate::upgrade::upgrade(writer, format);
-        live.fold(upgrade).map_err(|cause| match cause.kind() {
+        settle(&mut live).map_err(|cause| match cause.kind() {
             ErrorKind::OutcomeUnknown => {
                 let message = format!("can't write the store {}", directory.path().display());
                 let error = Error::new(ErrorKind::Io, message);
@@ -202,6 +199,22 @@ impl Live {
             _ => cause,
         })?;
         Ok(live)
+    }
+
+    /// Goes on with the journal's pass if it can, since a fold may rewrite most of the table.
+    fn resume_or_fold(&mut self) -> Result<()> {
+        let journal = &mut self.files.journal;
+        let failed = |cause| outcome_unknown(journal_failed(cause));
+        match journal.store_format() == FORMAT && journal.resume().map_err(failed)? {
+            true => Ok(()),
+            false => self.fold_and_upgrade(),
+        }
+    }
+
+    /// A fold records the current format, so an older store's rows are upgraded in the same commit.
+    fn fold_and_upgrade(&mut self) -> Result<()> {
+        let format = self.files.journal.store_format();
+        self.fold(|writer| crate::upgrade::upgrade(writer, format))
     }
 
     /// Moves all that is in memory, and then what `also` writes, into redb, and starts a new pass.

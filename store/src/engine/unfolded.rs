@@ -1,11 +1,13 @@
 //! Rows that were written since the last fold, laid over redb's.
 
 use std::collections::BTreeMap;
+use std::mem::take;
 use std::ops::Bound;
 
 use crate::disk::files::{Directory, Opened};
 use crate::disk::frame::{self, Step};
-use crate::disk::{Access, Reader, codec};
+use crate::disk::journal::Frame;
+use crate::disk::{Access, Packed, Reader, codec};
 use crate::model::SplitRow;
 use crate::tables::{Page, Rows};
 use crate::{Error, Next, Result};
@@ -48,10 +50,31 @@ impl Unfolded {
         }
     }
 
-    /// Applies one frame of the journal.
-    pub fn replay(&mut self, folded: &dyn Rows, payload: &[u8]) -> Result<()> {
-        frame::replay(payload, |time_ms, key, step| {
-            let value = match step {
+    /// What the journal's frames did to redb's rows.
+    ///
+    /// The changes are made in the order of their keys, so that redb's pages are read once each.
+    /// Keys are longer here than in a frame, so only so many are sorted at a time.
+    pub fn replay(folded: &dyn Rows, frames: &[Frame<'_>]) -> Result<Self> {
+        const SORTED_BYTES: usize = 4 << 20;
+        let (mut unfolded, mut keys, mut steps) = (Self::default(), Packed::default(), Vec::new());
+        for frame in frames {
+            frame::changes(frame.payload, |time_ms, key, step| {
+                keys.push(key, &[]);
+                steps.push((time_ms, step));
+                if keys.bytes() >= SORTED_BYTES {
+                    unfolded.apply(folded, &take(&mut keys), &take(&mut steps))?;
+                }
+                Ok(())
+            })?;
+        }
+        unfolded.apply(folded, &keys, &steps)?;
+        Ok(unfolded)
+    }
+
+    fn apply(&mut self, folded: &dyn Rows, keys: &Packed, steps: &[(i64, &[u8])]) -> Result<()> {
+        for index in keys.order() {
+            let ((key, _), (time_ms, step)) = (keys.row(index), steps[index]);
+            let value = match Step::decode(step)? {
                 Step::Set(value) => value.map(<[u8]>::to_vec),
                 Step::Advance(next) => {
                     let unknown = || Error::damaged("the journal advances an unknown split");
@@ -66,8 +89,8 @@ impl Unfolded {
                 true => self.0.insert(key.to_vec(), value),
                 false => self.0.remove(key),
             };
-            Ok(())
-        })
+        }
+        Ok(())
     }
 }
 
@@ -91,8 +114,7 @@ impl Frozen {
 
     /// Recovers a store in memory, changing nothing on the disk.
     pub fn open(directory: &Directory) -> Result<Self> {
-        let mut unfolded = Unfolded::default();
-        let files = directory.open(Access::Read, |rows, frame| unfolded.replay(rows, frame))?;
+        let (files, unfolded) = directory.open(Access::Read, Unfolded::replay)?;
         Ok(Self { unfolded, folded: files.database.read()?, _files: Some(files) })
     }
 }

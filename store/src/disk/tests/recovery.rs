@@ -1,9 +1,13 @@
 //! Every row of the table in [`journal::recover`].
 
+use std::path::Path;
+
 use super::{META, formatted};
 use crate::ErrorKind;
 use crate::disk::codec::Meta;
 use crate::disk::journal::{self, BLOCK_BYTES};
+use crate::disk::{Access, Disk};
+use crate::sim::SimDisk;
 
 const EARLIER: Meta = Meta { pass: META.pass - 1, salt: 1, ..META };
 const LATER: Meta = Meta { pass: META.pass + 1, salt: 2, ..META };
@@ -40,6 +44,12 @@ impl Journal {
         assert_eq!(Vec::from_iter(frames.iter().map(|frame| frame.sequence)), sequences);
     }
 
+    fn resumes(&self) -> bool {
+        let file = SimDisk::new(0).open(Path::new("/journal"), Access::Create).unwrap();
+        let frames = journal::recover(&self.0, &META).unwrap();
+        journal::Journal::new(file, &self.0, META, &frames).resume().unwrap()
+    }
+
     #[track_caller]
     fn is_damaged(&self, how: &str) {
         let error = journal::recover(&self.0, &META).unwrap_err();
@@ -54,6 +64,15 @@ fn good_frames_are_replayed_up_to_an_unused_tail() {
     Journal::of(&[42, 43]).recovers(&[42, 43]);
     Journal::of(&[42]).frame(2, &META, 43, 5000).frame(4, &META, 44, 1).recovers(&[42, 43, 44]);
     Journal::of(&[]).frame(1, &META, 42, 7 * BLOCK_BYTES - 28).recovers(&[42]);
+}
+
+#[test]
+fn a_pass_goes_on_only_if_it_has_frames_and_no_torn_one() {
+    assert!(Journal::of(&[42, 43]).resumes());
+    assert!(Journal::of(&[42]).frame(2, &EARLIER, 43, 100).resumes());
+    assert!(!Journal::of(&[]).frame(1, &META, 42, 0).resumes());
+    assert!(!Journal::of(&[42, 43]).flipped(2, 50).resumes());
+    assert!(!Journal::of(&[42, 43, 44]).flipped(2, 0).flipped(3, 50).resumes());
 }
 
 #[test]

@@ -4,6 +4,7 @@
 //! outcome is unknown until the next recovery. What a change should do is worked out on a healthy
 //! copy of the store, and checked there against the change's own promise.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use fastrand::Rng;
@@ -12,6 +13,8 @@ use super::action::{self, Action, Backup, Leases};
 use super::contents::Contents;
 use super::workload::{self, Workload};
 use super::{DIR, Tally, abandon, read_only, run_seeds};
+use crate::disk::files::JOURNAL;
+use crate::disk::journal;
 use crate::sim::{Fault, Image, SimDisk};
 use crate::{Commit, Error, ErrorKind, Result, Snapshot, Store};
 
@@ -41,6 +44,7 @@ const REACHED: &[&str] = &[
     "power cuts",
     "closes",
     "recoveries in place",
+    "recoveries that went on with their pass",
     "failed creations",
     "failed recoveries",
     "unknown outcomes that were whole",
@@ -268,6 +272,9 @@ impl Run {
                     if self.store.is_some() && !moments.is_empty() {
                         self.tally.count("recoveries in place");
                     }
+                    if !moments.is_empty() && self.has_frames(&store) {
+                        self.tally.count("recoveries that went on with their pass");
+                    }
                     return self.settle(store, !moments.is_empty());
                 }
                 Ok(store) => {
@@ -289,6 +296,12 @@ impl Run {
                 }
             }
         }
+    }
+
+    fn has_frames(&self, store: &Store) -> bool {
+        self.disk.mend();
+        let image = self.disk.image().read(Path::new(DIR).join(JOURNAL)).unwrap();
+        journal::good_frames(&image, &workload::meta(store)).next().is_some()
     }
 
     /// What a recovered store shows is final: no later crash may take it back.
