@@ -94,22 +94,30 @@ impl Queue {
 
     /// Each entry's offset is a time in milliseconds, or -2 for the earliest, or -1 for the end.
     pub async fn list_offsets(&self, at: &[Entry], isolation: Isolation) -> Answer<Vec<Entry>> {
-        let queue = self.request(Op::RD_KAFKA_ADMIN_OP_LISTOFFSETS, |client, options, queue| {
-            // SAFETY: the request copies the list.
-            unsafe {
-                let _ = Failure::take(sys::rd_kafka_AdminOptions_set_isolation_level(
-                    options, isolation,
-                ));
-                sys::rd_kafka_ListOffsets(client, Entry::list(at).ptr(), options, queue);
-            }
-        });
+        // librdkafka's work grows with the square of a request's entries.
+        const MOST_ENTRIES: usize = 256;
+        let send = |at: &[Entry]| {
+            self.request(Op::RD_KAFKA_ADMIN_OP_LISTOFFSETS, |client, options, queue| {
+                // SAFETY: the request copies the list.
+                unsafe {
+                    let _ = Failure::take(sys::rd_kafka_AdminOptions_set_isolation_level(
+                        options, isolation,
+                    ));
+                    sys::rd_kafka_ListOffsets(client, Entry::list(at).ptr(), options, queue);
+                }
+            })
+        };
         // SAFETY: the event is this request's result, and owns the rows.
         let read = |event: &Event<'_>| unsafe {
             let infos = array(|n| sys::rd_kafka_ListOffsets_result_infos(event.raw, n));
             let row = |info: &_| sys::rd_kafka_ListOffsetsResultInfo_topic_partition(*info);
-            infos.iter().map(|info| Entry::read(&*row(info))).collect()
+            Vec::from_iter(infos.iter().map(|info| Entry::read(&*row(info))))
         };
-        queue.answer(read).await
+        let mut rows = Vec::new();
+        for queue in Vec::from_iter(at.chunks(MOST_ENTRIES).map(send)) {
+            rows.extend(queue.answer(read).await?);
+        }
+        Ok(rows)
     }
 
     /// What a group has committed, once no transaction is about to change it.
