@@ -145,14 +145,19 @@ async fn a_new_stream_is_not_hidden_by_the_finished_shards_of_the_old_one() {
 async fn a_stream_created_again_under_a_running_consumer_is_read_only_after_a_reset() {
     let (mut stream, job) = (Stream::new(1), Job::new());
     stream.put(5);
-    let mut consumer = job.following(stream.source()).start().await.unwrap();
+    // The emulator can be back between two quick reads, which the service never is.
+    let slow = stream.source().poll_interval(std::time::Duration::from_secs(4));
+    let mut consumer = job.following(slow).start().await.unwrap();
     take(&mut consumer, 5).await.unwrap();
-    // The emulator would be back between two reads, which the service never is.
-    let is_cut_off = || consumer.handle().health().state() == leftoff::HealthState::CutOff;
-    stream.create_again_after(1, || leftoff_tests::wait_until("a read fails", is_cut_off));
+    let is_idle = || consumer.handle().health().state() == leftoff::HealthState::Idle;
+    leftoff_tests::wait_until("it reads slowly", is_idle);
+    stream.create_again(1);
     let written = stream.put(20);
-    assert_eq!(take(&mut consumer, 1).await.unwrap_err().kind(), ErrorKind::Replaced);
+    // A read may come while the stream is gone.
+    let kind = take(&mut consumer, 1).await.unwrap_err().kind();
+    assert!(matches!(kind, ErrorKind::Replaced | ErrorKind::NotFound), "{kind:?}");
     consumer.close().await.unwrap();
+    assert_eq!(job.read_all(&stream).await.unwrap_err().kind(), ErrorKind::Replaced);
 
     let source = stream.source();
     source.list(&Known::from_iter(job.splits().splits().unwrap())).await.unwrap();

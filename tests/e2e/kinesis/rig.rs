@@ -61,13 +61,8 @@ impl Stream {
     }
 
     pub fn create_again(&self, shards: usize) {
-        self.create_again_after(shards, || {});
-    }
-
-    pub fn create_again_after(&self, shards: usize, while_gone: impl FnOnce()) {
         self.call("DeleteStream", json!({}));
         wait_until("the stream is gone", || self.status().is_null());
-        while_gone();
         self.change("CreateStream", json!({"ShardCount": shards}));
     }
 
