@@ -171,9 +171,10 @@ impl Running {
     #[track_caller]
     pub fn wait(mut self) -> Output {
         let what = format!("`{}` ends", self.line);
-        let code = wait_for(&what, || self.child.try_wait().expect("ask after the child")).code();
+        let status = wait_for(&what, || self.child.try_wait().expect("ask after the child"));
         self.reported = true;
-        Output { code, stdout: self.stdout(), stderr: self.stderr(), line: self.line.clone() }
+        let line = format!("`{}` ended with {status}", self.line);
+        Output { code: status.code(), stdout: self.stdout(), stderr: self.stderr(), line }
     }
 
     /// Sends SIGTERM, and waits for the process to end.
@@ -245,10 +246,7 @@ impl Output {
 
 impl fmt::Display for Output {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.code {
-            Some(code) => writeln!(f, "`{}` exited with {code}", self.line)?,
-            None => writeln!(f, "`{}` was ended by a signal", self.line)?,
-        }
+        writeln!(f, "{}", self.line)?;
         write!(f, "--- stdout\n{}\n--- stderr\n{}", tail(&self.stdout), tail(&self.stderr))
     }
 }

@@ -6,6 +6,14 @@ pub(crate) use self::token::{TOKEN_KEYS, Tokens};
 use crate::source::kit::Address;
 use crate::{Error, Remedy, Result};
 
+/// Must come before any client is made.
+///
+/// Left to start itself, OpenSSL frees its state when the process exits. A client that is still
+/// hanging up then crashes, even with no TLS, as it draws its random numbers there.
+pub(crate) fn start_openssl() {
+    openssl_sys::init();
+}
+
 // The list is not repeated in an error, as it may hold a login.
 pub(crate) fn check_brokers(brokers: &str) -> Result<()> {
     if brokers.contains('@') {

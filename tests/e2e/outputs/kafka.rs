@@ -70,6 +70,26 @@ fn files_reach_kafka_exactly_once_through_troubles() {
     into_kafka(Logs::new());
 }
 
+/// A client that is still hanging up would otherwise crash about one run in 2,000.
+#[test]
+fn openssl_is_still_usable_while_the_process_exits() {
+    const PROBE: &str = r#"
+        #include <openssl/crypto.h>
+        #include <stdio.h>
+        __attribute__((destructor)) static void probe(void) {
+            fputs(OPENSSL_init_crypto(0, NULL) ? "usable\n" : "freed\n", stderr);
+        }"#;
+    let (tool, topic) = (tool(), Kafka::shared().topic(1));
+    tool.write("probe.c", PROBE);
+    tool.write("a.log", "one\n");
+    sh(&tool, "cc -shared -fPIC probe.c -o probe.so -lcrypto");
+    let url = format!("kafka://{}/{}", Kafka::shared().bootstrap(), topic.name());
+    let probe = tool.path("probe.so");
+    let tool = tool.env("LD_PRELOAD", probe);
+    tool.ok(["ingest", "a.log", "--name", "to", "--out", &url]).expect_stderr("usable");
+    tool.ok(["ingest", &url, "--name", "from", "--out", "out"]).expect_stderr("usable");
+}
+
 struct NewTopic(Topic, Guarantee);
 
 impl Fixture for NewTopic {

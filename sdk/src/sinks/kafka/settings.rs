@@ -85,6 +85,7 @@ impl Settings {
 
     /// The settings of any client, with no transactions.
     pub fn config(&self) -> ClientConfig {
+        crate::kafka_client::start_openssl();
         let given = self.client.iter().map(|(key, value)| (&key[..], &value[..]));
         let mut settings = Vec::from(DEFAULTS);
         let is_idempotent = self.guarantee == Guarantee::ExactlyOnce

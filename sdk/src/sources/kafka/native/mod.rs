@@ -58,6 +58,7 @@ pub(super) struct Config(*mut sys::rd_kafka_conf_t, pub Option<Tokens>);
 impl Config {
     /// A later setting wins over an earlier one.
     pub fn new<'a>(settings: impl Iterator<Item = (&'a str, &'a str)>) -> Result<Self, Failure> {
+        crate::kafka_client::start_openssl();
         // SAFETY: it takes nothing, and never returns null.
         let config = Self(unsafe { sys::rd_kafka_conf_new() }, None);
         for (key, value) in settings {
