@@ -62,8 +62,18 @@ pub fn unblock<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static
 ) -> impl Future<Output = Result<T>> + Send + use<T, F> {
     let started = Threads::get().map(|threads| {
         let (done, result) = oneshot::channel();
-        let task = async move { drop(done.send(guarded_future(what, work).await)) };
-        let (first_poll, task) = async_task::spawn(task, |task| pool::schedule(task, threads));
+        let alive = std::sync::Arc::new(());
+        let name = std::sync::Arc::downgrade(&alive);
+        let schedule = move |runnable, info: async_task::ScheduleInfo| {
+            let turn = pool::Turn { runnable, task: name.clone() };
+            pool::schedule(turn, info.woken_while_running, threads);
+        };
+        let task = async move {
+            let result = guarded_future(what, work).await;
+            drop(alive);
+            drop(done.send(result));
+        };
+        let (first_poll, task) = async_task::spawn(task, async_task::WithInfo(schedule));
         task.detach();
         first_poll.schedule();
         result

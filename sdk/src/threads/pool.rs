@@ -3,9 +3,13 @@
 //!
 //! A burst of short tasks is worked off by a few threads. More are started only when the queue stops
 //! moving, and they leave when they have nothing to do.
+//!
+//! A task goes back to the thread that last ran it, if that is idle. Allocators keep freed memory
+//! for each thread, so a reader that moved about would leave a queue's worth with every one.
 
 use std::collections::VecDeque;
 use std::io;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use async_task::Runnable;
@@ -24,17 +28,31 @@ const SETTLES_IN: Duration = Duration::from_secs(2);
 static POOL: Mutex<Pool> = Mutex::new(Pool {
     queue: VecDeque::new(),
     threads: 0,
-    idle: 0,
+    idle: Vec::new(),
     taken: 0,
     grew_at: None,
     is_watched: false,
 });
-static HAS_WORK: Condvar = Condvar::new();
+
+/// One poll of a task.
+pub(super) struct Turn {
+    pub runnable: Runnable,
+    /// Names the task, and lives as long as it does.
+    pub task: Weak<()>,
+}
+
+/// Where an idle thread waits for a turn.
+#[derive(Default)]
+struct Seat {
+    turn: Mutex<Option<Turn>>,
+    has_turn: Condvar,
+}
 
 struct Pool {
-    queue: VecDeque<(Runnable, Instant)>,
+    queue: VecDeque<(Turn, Instant)>,
     threads: usize,
-    idle: usize,
+    /// Each with the task that it ran last.
+    idle: Vec<(Arc<Seat>, Weak<()>)>,
     taken: u64,
     grew_at: Option<Instant>,
     is_watched: bool,
@@ -54,15 +72,25 @@ pub(super) fn start() -> io::Result<()> {
     if pool.threads == 0 { pool.grow() } else { Ok(()) }
 }
 
-pub(super) fn schedule(task: Runnable, threads: &Threads) {
+/// `is_leaving` says that this thread has just polled the task, and will look at the queue next.
+pub(super) fn schedule(turn: Turn, is_leaving: bool, threads: &Threads) {
     let mut pool = POOL.lock();
-    pool.queue.push_back((task, Instant::now()));
-    let has_taker =
-        pool.queue.len() <= pool.idle || (pool.threads < KEPT_THREADS && pool.grow().is_ok());
-    let needs_watch = !has_taker && !std::mem::replace(&mut pool.is_watched, true);
-    drop(pool);
-    HAS_WORK.notify_one();
-    if needs_watch {
+    let lasts = || pool.idle.iter().map(|(_, last)| last);
+    let own = lasts().position(|last| last.ptr_eq(&turn.task));
+    let best = own.or_else(|| lasts().position(|last| last.strong_count() == 0));
+    if is_leaving || (best.is_none() && pool.threads < KEPT_THREADS && pool.grow().is_ok()) {
+        return pool.queue.push_back((turn, Instant::now()));
+    }
+    if !pool.idle.is_empty() {
+        let (seat, _) = pool.idle.remove(best.unwrap_or(0));
+        *seat.turn.lock() = Some(turn);
+        drop(pool);
+        seat.has_turn.notify_one();
+        return;
+    }
+    pool.queue.push_back((turn, Instant::now()));
+    if !std::mem::replace(&mut pool.is_watched, true) {
+        drop(pool);
         threads.control.spawn(watch());
     }
 }
@@ -76,7 +104,7 @@ async fn watch() {
             pool.is_watched = false;
             return;
         };
-        if pool.idle == 0 && (pool.taken == taken || since.elapsed() >= LONGEST_WAIT) {
+        if pool.idle.is_empty() && (pool.taken == taken || since.elapsed() >= LONGEST_WAIT) {
             // It is tried again at the next look.
             let _ = pool.grow();
         }
@@ -84,25 +112,29 @@ async fn watch() {
 }
 
 fn work() {
+    let (seat, mut last) = (Arc::<Seat>::default(), Weak::new());
     let mut pool = POOL.lock();
     loop {
-        if let Some((task, _)) = pool.queue.pop_front() {
-            pool.taken += 1;
-            MutexGuard::unlocked(&mut pool, || task.run());
+        let handed = seat.turn.lock().take();
+        let queued = || pool.queue.pop_front().map(|(turn, _)| turn).inspect(|_| pool.taken += 1);
+        if let Some(Turn { runnable, task }) = handed.or_else(queued) {
+            last = task;
+            MutexGuard::unlocked(&mut pool, || runnable.run());
             continue;
         }
         let is_extra = pool.threads > KEPT_THREADS;
-        if is_extra && pool.idle >= 2 && pool.grew_at.is_some_and(|at| at.elapsed() >= SETTLES_IN) {
+        let has_settled = pool.grew_at.is_some_and(|at| at.elapsed() >= SETTLES_IN);
+        if is_extra && pool.idle.len() >= 2 && has_settled {
             pool.threads -= 1;
             return;
         }
-        pool.idle += 1;
+        pool.idle.push((seat.clone(), last.clone()));
         if is_extra {
-            HAS_WORK.wait_for(&mut pool, SETTLES_IN);
+            seat.has_turn.wait_for(&mut pool, SETTLES_IN);
         } else {
-            HAS_WORK.wait(&mut pool);
+            seat.has_turn.wait(&mut pool);
         }
-        pool.idle -= 1;
+        pool.idle.retain(|(other, _)| !Arc::ptr_eq(other, &seat));
     }
 }
 
