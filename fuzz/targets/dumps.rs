@@ -3,7 +3,7 @@
 
 use leftoff_store::ErrorKind;
 use leftoff_store::dump::{DumpOptions, RestoreOptions};
-use leftoff_store::internals::sim::fuzz;
+use leftoff_store::sim::fuzz;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((choice, file)) = input.split_last() else { return };

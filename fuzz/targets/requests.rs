@@ -1,6 +1,6 @@
 //! Requests on the control socket.
 #![no_main]
 
-use leftoff_store::internals::sim::fuzz;
+use leftoff_store::sim::fuzz;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| fuzz::requests(input));

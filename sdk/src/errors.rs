@@ -68,3 +68,10 @@ pub(crate) fn expiry(
     let how = format!("the source now {held} ({count}records expired)");
     error(how, Remedy::reset(split, ResetTo::Earliest)).with_available(earliest, end)
 }
+
+/// Logs an error with its way out, and `then` after its summary.
+pub(crate) fn log_error(source: &str, error: &Error, then: &str) {
+    // A subscriber can downcast the field, to word the remedies in its own way.
+    let whole: &(dyn std::error::Error + 'static) = error;
+    tracing::error!(source, error = whole, hint = error.hint(), "{}{then}", error.summary());
+}

@@ -11,7 +11,7 @@
 //! All of `leftoff-store` is re-exported here. To read something else, write a [`source`], and to
 //! write somewhere else, a [`sink`].
 
-pub mod conformance;
+mod backoff;
 mod consumer;
 mod disk;
 mod errors;
@@ -26,16 +26,15 @@ pub mod sinks;
 pub mod source;
 pub mod sources;
 pub mod spool;
-mod telemetry;
 mod threads;
 pub mod units;
 
 pub use consumer::{
     Ack, Batch, BlockingConsumer, Consumer, ConsumerBuilder, Event, Handle, Health, HealthState,
-    IntoIter, Monitor, OnExpired, OwnedRecord, Records, SplitProgress, Start, Until, Workers,
+    IntoIter, Monitor, OnExpired, OwnedRecord, Records, SplitProgress, Start, Workers,
 };
 pub use leftoff_store::*;
 pub use pipeline::{Job, Pipeline, PipelineHandle, PipelineHealth, Pipelines};
 pub use record::{Iter, Record};
 pub use sink::Sink;
-pub use source::Source;
+pub use source::{Source, Until, conformance};

@@ -5,12 +5,11 @@ use std::sync::Arc;
 use crate::disk::keys;
 use crate::engine::{Cell, Transaction};
 use crate::history::Note;
+use crate::history::who;
 use crate::model::{AckedRanges, Author, Edit, Listing, SplitRow, check_url, ids};
-use crate::plan::who;
 use crate::tables::{SourceRows, SplitChanges};
 use crate::{
-    AckedRange, Checkpoint, Error, HistoryKind, Inherit, Lease, Next, Result, SourceStore, SplitId,
-    limits,
+    AckedRange, Checkpoint, Error, HistoryKind, Inherit, Lease, Next, Result, SplitId, limits,
 };
 
 /// Changes to one source that take effect together or not at all, in the order given.
@@ -196,7 +195,6 @@ impl Commit {
 
     /// As [`delete`](Self::delete), for a split that left the source before it was read to its
     /// end. The history shows a gap.
-    #[doc(hidden)]
     pub fn expire(self, split: impl Into<SplitId>, reason: impl Into<String>) -> Self {
         self.step(Step::Delete(vec![split.into()], HistoryKind::Gap, reason.into()))
     }
@@ -208,7 +206,6 @@ impl Commit {
 
     /// Advances past records that the source no longer has, and says so in the history. It counts
     /// as a reset, but the lease goes on.
-    #[doc(hidden)]
     pub fn gap(self, lease: &Lease, next: Checkpoint, reason: impl Into<String>) -> Self {
         self.step(Step::Skip(lease.cell.clone(), next, HistoryKind::Gap, reason.into()))
     }
@@ -265,47 +262,33 @@ impl Commit {
     }
 
     /// Records where the source is read from. The URL must hold no secret.
-    #[doc(hidden)]
     pub fn url(self, url: impl Into<String>) -> Self {
         self.step(Step::Url(url.into()))
     }
 
     /// Records whether the source reads from its positions. If it doesn't, they only count records,
     /// so a reset is refused, and so is an undo or a restore that would move one.
-    #[doc(hidden)]
     pub fn seekable(self, seekable: bool) -> Self {
         self.step(Step::Seekable(seekable))
     }
 
     /// Records that the source's start policy has been applied.
-    #[doc(hidden)]
     pub fn started(self) -> Self {
         self.step(Step::Started)
     }
 
     /// Writes the current time, which proves that the store can be written.
-    #[doc(hidden)]
     pub fn heartbeat(self) -> Self {
         self.step(Step::Heartbeat)
     }
 
-    /// Carries a commit to another `source` of the same store, so that both take effect or neither.
-    ///
-    /// ```
-    /// use leftoff_store::{Commit, Store};
-    ///
-    /// let store = Store::in_memory()?;
-    /// let (orders, totals) = (store.source("orders")?, store.source("totals")?);
-    /// orders.commit(Commit::new().put("last", "7").and_in(&totals, Commit::new().put("sum", "9")))?;
-    /// assert_eq!(totals.get("sum")?, Some(b"9".to_vec()));
-    /// # Ok::<(), leftoff_store::Error>(())
-    /// ```
-    pub fn and_in(mut self, source: &SourceStore, commit: Self) -> Self {
+    /// Carries a commit to a source of the open store with this number.
+    pub(crate) fn carry(mut self, store: usize, source: Arc<str>, commit: Self) -> Self {
         if commit.is_empty() {
             return self;
         }
         self.state_bytes = self.state_bytes.saturating_add(commit.state_bytes);
-        self.step(Step::Elsewhere(source.shared.number, source.name.clone(), Box::new(commit)))
+        self.step(Step::Elsewhere(store, source, Box::new(commit)))
     }
 
     /// Checks what can be checked before queueing.

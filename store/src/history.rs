@@ -3,9 +3,11 @@
 //! Ids count up over all entries. Each [`Author`] has a queue of its entries' ids, so the oldest
 //! one is found with one read, however many of the other's lie between.
 
-use crate::disk::keys;
+use std::sync::LazyLock;
+
+use crate::disk::{RowsMut, keys};
 use crate::model::{Author, HistorySpan, RowChange, SplitRow};
-use crate::tables::{RowsMut, SplitChanges};
+use crate::tables::SplitChanges;
 use crate::{HistoryEntry, HistoryKind, Result, SourceInfo, limits};
 
 /// The start of a history entry.
@@ -94,4 +96,16 @@ impl dyn RowsMut + '_ {
         (0..changes).try_for_each(|n| self.set(keys::history_change(id, n), None))?;
         Ok(changes)
     }
+}
+
+/// The user and the program, for the history.
+pub(crate) fn who() -> &'static str {
+    static WHO: LazyLock<String> = LazyLock::new(|| {
+        let user = ["SUDO_USER", "USER", "LOGNAME"].iter().find_map(|v| std::env::var(v).ok());
+        let program = std::env::current_exe().ok();
+        let program = program.as_ref().and_then(|path| path.file_name()?.to_str());
+        let program = program.unwrap_or("unknown program");
+        user.map_or(program.into(), |user| format!("{user} ({program})"))
+    });
+    &WHO
 }

@@ -22,20 +22,19 @@
 //! # Ok::<(), leftoff_store::Error>(())
 //! ```
 
+mod admin;
 mod commit;
 mod control;
 mod disk;
 pub mod dump;
 mod engine;
-mod error;
 mod history;
 mod lease;
-pub mod limits;
 mod model;
+mod open;
 mod plan;
-mod remedy;
 #[cfg(feature = "sim")]
-mod sim;
+pub mod sim;
 mod snapshot;
 mod source;
 pub mod spooled;
@@ -44,31 +43,18 @@ mod tables;
 mod upgrade;
 mod verify;
 
+pub use admin::Admin;
 pub use commit::Commit;
-pub use control::Admin;
-pub use error::{Error, ErrorKind, Result};
 pub use jiff::Timestamp;
-pub use lease::{Lease, LeaseEnd};
+pub use lease::Lease;
 pub use model::{
-    AckedRange, Checkpoint, HistoryEntry, HistoryKind, Inherit, Next, Phase, Position, Reset,
-    Sequence, SourceInfo, Split, SplitChange, SplitId, Status,
+    AckedRange, Checkpoint, Error, ErrorKind, HistoryEntry, HistoryKind, Inherit, LeaseEnd, Next,
+    Phase, Position, Remedy, Reset, ResetTo, Result, Sequence, SourceInfo, Split, SplitChange,
+    SplitId, Status, limits,
 };
+pub use open::StoreOptions;
 pub use plan::{Change, Plan};
-pub use remedy::{Remedy, ResetTo};
 pub use snapshot::Snapshot;
 pub use source::{SourceStore, Watch};
-pub use store::{Store, StoreOptions};
+pub use store::Store;
 pub use verify::Verdict;
-
-/// For this project's own tests and tool. It may change in any release.
-#[doc(hidden)]
-pub mod internals {
-    pub use crate::disk::{Access, Disk, DiskFile, Locked, OsDisk};
-    pub use crate::snapshot::not_found;
-
-    /// A simulated disk.
-    #[cfg(feature = "sim")]
-    pub mod sim {
-        pub use crate::sim::*;
-    }
-}

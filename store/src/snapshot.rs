@@ -3,11 +3,10 @@
 use std::fmt;
 use std::ops::RangeBounds;
 
+use crate::disk::Rows;
 use crate::model::{Graph, RowChange};
-use crate::tables::{KeyRange, Rows, SourceRows};
-use crate::{
-    Change, Error, ErrorKind, HistoryEntry, Plan, Result, SourceInfo, Split, SplitChange, SplitId,
-};
+use crate::tables::{KeyRange, SourceRows};
+use crate::{Error, HistoryEntry, Result, SourceInfo, Split, SplitChange, SplitId};
 
 /// A whole store at one moment, from [`Store::snapshot`](crate::Store::snapshot) or
 /// [`Admin::snapshot`](crate::Admin::snapshot).
@@ -40,7 +39,7 @@ impl Snapshot {
     /// One source.
     ///
     /// # Errors
-    /// [`ErrorKind::NotFound`], with the nearest name as its hint.
+    /// [`ErrorKind::NotFound`](crate::ErrorKind::NotFound), with the nearest name as its hint.
     pub fn source(&self, name: &str) -> Result<SourceInfo> {
         require_source(self.rows(), name)
     }
@@ -61,7 +60,7 @@ impl Snapshot {
     /// One split.
     ///
     /// # Errors
-    /// [`ErrorKind::NotFound`], with the nearest name as its hint.
+    /// [`ErrorKind::NotFound`](crate::ErrorKind::NotFound), with the nearest name as its hint.
     pub fn split(&self, source: &str, split: &str) -> Result<Split> {
         require_split(self.rows(), source, split)
     }
@@ -115,11 +114,6 @@ impl Snapshot {
             Err(error) => Some(Err(error)),
         })
     }
-
-    /// Works out what a change would do to the store as it was at this moment.
-    pub fn plan(&self, change: Change) -> Result<Plan> {
-        change.plan(self.rows(), crate::engine::now_ms())
-    }
 }
 
 impl fmt::Debug for Snapshot {
@@ -131,7 +125,7 @@ impl fmt::Debug for Snapshot {
 pub(crate) fn require_source(rows: &dyn Rows, name: &str) -> Result<SourceInfo> {
     rows.source(name)?.ok_or_else(|| {
         let names = rows.sources().map_while(Result::ok).map(|source| source.name);
-        not_found(format!("the store has no source {name:?}"), name, names)
+        Error::not_found(format!("the store has no source {name:?}"), name, names)
     })
 }
 
@@ -141,19 +135,5 @@ pub(crate) fn require_split(rows: &dyn Rows, source: &str, name: &str) -> Result
     }
     require_source(rows, source)?;
     let names = rows.splits(source).map_while(Result::ok).map(|split| split.id.to_string());
-    Err(not_found(format!("{source:?} has no split {name:?}"), name, names).with_split(name))
-}
-
-/// An [`ErrorKind::NotFound`] whose hint is the nearest of `names`.
-pub fn not_found(message: String, wanted: &str, names: impl Iterator<Item = String>) -> Error {
-    // A suggestion is not worth reading a million splits for, or comparing whole paths.
-    const MOST_NAMES: usize = 20_000;
-    const MOST_CHARACTERS: usize = 64;
-    let end = |name: &str| String::from_iter(name.chars().rev().take(MOST_CHARACTERS));
-    let wanted = end(wanted);
-    let error = Error::new(ErrorKind::NotFound, message);
-    match names.take(MOST_NAMES).min_by_key(|name| strsim::osa_distance(&end(name), &wanted)) {
-        Some(nearest) => error.with_hint(format!("the nearest name is {nearest:?}")),
-        None => error,
-    }
+    Err(Error::not_found(format!("{source:?} has no split {name:?}"), name, names).with_split(name))
 }

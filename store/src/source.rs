@@ -9,12 +9,9 @@ use crate::disk::keys;
 use crate::engine::{Cell, Shared, Transaction};
 use crate::model::{Edit, Graph};
 use crate::tables::{KeyRange, SourceRows};
-use crate::{
-    Change, Commit, Error, ErrorKind, Inherit, Lease, Plan, Reset, Result, SourceInfo, Split,
-    SplitId, Status, Store,
-};
+use crate::{Commit, Error, ErrorKind, Inherit, Lease, Result, SourceInfo, Split, SplitId, Status};
 
-/// One source's splits and application state, from [`Store::source`]. Cheap to clone.
+/// One source's splits and application state, from [`Store::source`](crate::Store::source). Cheap to clone.
 ///
 /// Reads see only what is durable, so they wait for a commit that is under way.
 #[derive(Clone)]
@@ -33,11 +30,6 @@ impl SourceStore {
     /// The source's name.
     pub fn name(&self) -> &str {
         &self.name
-    }
-
-    /// The store that it is part of.
-    pub fn store(&self) -> Store {
-        Store { shared: self.shared.clone() }
     }
 
     /// Leases a split, adding it if it is new, and ends any earlier lease on it.
@@ -119,12 +111,6 @@ impl SourceStore {
         self.commit(Commit::new().delete([split], ""))
     }
 
-    /// Applies a reset at once, and returns what it did. To see that first, give
-    /// [`Change::reset`] to [`Store::plan`].
-    pub fn reset(&self, reset: Reset) -> Result<Plan> {
-        self.store().change(Change::reset(self.name(), reset))
-    }
-
     /// What the store holds about the source, or `None` if nothing was ever written to it.
     pub fn info(&self) -> Result<Option<SourceInfo>> {
         self.shared.read(|rows| rows.source(&self.name))
@@ -135,7 +121,7 @@ impl SourceStore {
         self.shared.read(|rows| rows.split(&self.name, split.as_ref()))
     }
 
-    /// Every split, tombstones included, by name. [`Store::snapshot`] streams them instead.
+    /// Every split, tombstones included, by name. [`Store::snapshot`](crate::Store::snapshot) streams them instead.
     pub fn splits(&self) -> Result<Vec<Split>> {
         self.shared.read(|rows| rows.splits(&self.name).collect())
     }
@@ -159,7 +145,7 @@ impl SourceStore {
     }
 
     /// The application state whose keys start with `prefix`, in key order.
-    /// [`Store::snapshot`] streams it instead.
+    /// [`Store::snapshot`](crate::Store::snapshot) streams it instead.
     pub fn scan(&self, prefix: impl AsRef<[u8]>) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
         self.shared.read(|rows| rows.state(&self.name, prefix.as_ref()).collect())
     }
@@ -234,5 +220,22 @@ impl fmt::Debug for SourceStore {
 impl fmt::Debug for Watch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Watch").finish_non_exhaustive()
+    }
+}
+
+impl Commit {
+    /// Carries a commit to another `source` of the same store, so that both take effect or neither.
+    ///
+    /// ```
+    /// use leftoff_store::{Commit, Store};
+    ///
+    /// let store = Store::in_memory()?;
+    /// let (orders, totals) = (store.source("orders")?, store.source("totals")?);
+    /// orders.commit(Commit::new().put("last", "7").and_in(&totals, Commit::new().put("sum", "9")))?;
+    /// assert_eq!(totals.get("sum")?, Some(b"9".to_vec()));
+    /// # Ok::<(), leftoff_store::Error>(())
+    /// ```
+    pub fn and_in(self, source: &SourceStore, commit: Self) -> Self {
+        self.carry(source.shared.number, source.name.clone(), commit)
     }
 }

@@ -11,9 +11,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::disk::{codec, keys};
+use crate::disk::{Page, Rows, codec, keys};
 use crate::model::Edit;
-use crate::tables::{Page, Rows, SourceRows};
+use crate::tables::SourceRows;
 use crate::{Checkpoint, Error, Remedy, ResetTo, Result, Snapshot, SourceInfo, SplitId};
 use crate::{Position, Status};
 

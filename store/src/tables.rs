@@ -1,72 +1,14 @@
-//! Typed reads and writes over ordered rows, whether those are in memory, in redb or behind the
-//! control socket.
+//! Sources, splits, state and history, read and written as rows.
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::{Bound, RangeBounds};
 
 use crate::disk::codec::{self, Stored};
-use crate::disk::keys;
+use crate::disk::{Rows, RowsMut, keys};
 use crate::model::{Graph, RowChange, SplitRow};
 use crate::{Error, HistoryEntry, Result, SourceInfo, Split, SplitId, Status, limits};
 
-const PAGE_ROWS: usize = 1024;
-const PAGE_BYTES: usize = 256 << 10;
-
-/// Some rows in key order. It stops growing at the first row past either bound.
-#[derive(Debug, Default, PartialEq)]
-pub(crate) struct Page {
-    pub rows: Vec<(Vec<u8>, Vec<u8>)>,
-    /// The key to ask for next, if there may be more rows.
-    pub next: Option<Vec<u8>>,
-    bytes: usize,
-}
-
-impl Page {
-    pub fn new(rows: Vec<(Vec<u8>, Vec<u8>)>, next: Option<Vec<u8>>) -> Self {
-        Self { rows, next, bytes: 0 }
-    }
-
-    /// Adds a row, or if the page is full makes it the start of the next and returns false.
-    pub fn push(&mut self, key: &[u8], value: &[u8]) -> bool {
-        if self.rows.len() >= PAGE_ROWS || self.bytes >= PAGE_BYTES {
-            self.next = Some(key.to_vec());
-            return false;
-        }
-        self.bytes += key.len() + value.len();
-        self.rows.push((key.to_vec(), value.to_vec()));
-        true
-    }
-}
-
-pub(crate) trait Rows {
-    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>>;
-    /// Rows whose keys start with `prefix`, from `from` on. It may be empty and have a `next`.
-    fn page(&self, prefix: &[u8], from: &[u8]) -> Result<Page>;
-}
-
-pub(crate) trait RowsMut: Rows {
-    /// Writes a row, or with `None` removes it.
-    fn set(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) -> Result<()>;
-}
-
-/// A store that is not there yet.
-pub(crate) struct NoRows;
-
-impl Rows for NoRows {
-    fn get(&self, _: &[u8]) -> Result<Option<Vec<u8>>> {
-        Ok(None)
-    }
-
-    fn page(&self, _: &[u8], _: &[u8]) -> Result<Page> {
-        Ok(Page::default())
-    }
-}
-
 impl<'r> dyn Rows + 'r {
-    pub fn read<T: Stored>(&self, key: &[u8]) -> Result<Option<T>> {
-        self.get(key)?.map(|bytes| codec::decode(key, &bytes)).transpose()
-    }
-
     /// Every row under a prefix, undecoded, a page in memory at a time. It ends at an error.
     pub fn walk(&self, prefix: Vec<u8>) -> impl Iterator<Item = Result<(Vec<u8>, Vec<u8>)>> {
         self.walk_from(prefix.clone(), prefix)
@@ -244,11 +186,6 @@ pub(crate) type SplitChanges = BTreeMap<SplitId, (Option<SplitRow>, Option<Split
 impl dyn RowsMut + '_ {
     pub fn rows(&self) -> &dyn Rows {
         self
-    }
-
-    pub fn put<T: Stored>(&mut self, key: Vec<u8>, value: &T) -> Result<()> {
-        let bytes = codec::encode(&key, value);
-        self.set(key, Some(bytes))
     }
 
     fn put_or_remove<T: Stored>(&mut self, key: Vec<u8>, value: Option<&T>) -> Result<()> {

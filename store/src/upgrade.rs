@@ -1,8 +1,7 @@
 //! Bringing the rows of an older store to the current format.
 
-use crate::disk::keys;
+use crate::disk::{RowsMut, keys};
 use crate::model::{Author, HistorySpan};
-use crate::tables::RowsMut;
 use crate::{HistoryEntry, HistoryKind, Result};
 
 /// The caller makes this one commit with the record of the new format.

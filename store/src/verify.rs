@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::disk::codec::{self, Meta, Stored};
-use crate::disk::keys;
+use crate::disk::{Rows, keys};
 use crate::model::{Author, HistorySpan, RowChange, SplitRow, find_cycle};
-use crate::tables::Rows;
 use crate::{Error, ErrorKind, HistoryEntry, Result, Snapshot, SourceInfo, SplitId, Status};
 
 /// What [`Admin::verify`](crate::Admin::verify) or [`Snapshot::verify`] found.

@@ -13,6 +13,7 @@ mod logging;
 mod natural;
 mod output;
 mod parse;
+mod plain;
 mod preview;
 mod remedy;
 mod service;
@@ -40,7 +41,7 @@ struct Arguments {
     command: commands::Command,
 }
 
-#[doc(hidden)]
+/// Runs the command on the process's arguments.
 pub fn main() -> ExitCode {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     allocator::fit_address_space();

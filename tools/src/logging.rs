@@ -9,7 +9,8 @@ use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-use crate::output::{label, plain, say, way_out};
+use crate::output::{label, say, way_out};
+use crate::plain::plain;
 use crate::remedy;
 
 static BAR: OnceLock<ProgressBar> = OnceLock::new();

@@ -1,13 +1,12 @@
 //! Data goes to stdout, and everything else to stderr.
 
-use std::borrow::Cow;
 use std::io::{self, BufWriter, Write};
-
 use std::process::ExitCode;
 
 use leftoff::{Error, ErrorKind, PipelineHandle, Result};
 use tracing::Level;
 
+use crate::plain::plain;
 use crate::remedy;
 
 #[derive(Debug, thiserror::Error)]
@@ -99,20 +98,6 @@ pub(crate) fn report(error: &Error) -> ExitCode {
         say(format_args!("{}: {}{way_out}", label(Level::ERROR), plain(&summary)));
     }
     error.kind().exit_code().into()
-}
-
-/// Escapes whatever could move a terminal's cursor or reorder its text.
-pub(crate) fn plain(text: &str) -> Cow<'_, str> {
-    let is_active =
-        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(is_active) {
-        return text.into();
-    }
-    let mut escaped = String::new();
-    for c in text.chars() {
-        if is_active(c) { escaped.extend(c.escape_default()) } else { escaped.push(c) }
-    }
-    escaped.into()
 }
 
 /// Writes a value as indented JSON, and a newline.

@@ -12,7 +12,8 @@ use leftoff::{
 use serde::ser::SerializeSeq;
 use serde::{Serialize, Serializer};
 
-use crate::output::{self, plain, say};
+use crate::output::{self, say};
+use crate::plain::plain;
 use crate::{client, natural, table};
 
 /// The flags of every command that plans.

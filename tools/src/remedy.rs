@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use leftoff::{Error, ErrorKind, Remedy, ResetTo, SplitId};
 
-use crate::output::plain;
+use crate::plain::plain;
 
 static STORE_FLAG: OnceLock<String> = OnceLock::new();
 static SOURCE: OnceLock<String> = OnceLock::new();

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use unicode_width::UnicodeWidthStr;
 
-use crate::output::plain;
+use crate::plain::plain;
 
 /// A wider cell sticks out, rather than pushing its whole column apart.
 const WIDEST_COLUMN: usize = 100;

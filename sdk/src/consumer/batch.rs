@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::driver::Hub;
-use super::machine::{Input, Receipt, Standing, Verdict};
+use super::machine::{Input, Receipt, Settlement, Standing};
 use crate::{AckedRange, Checkpoint, Iter, Record, Records, SplitId};
 
 /// Records from one split, in order, and the duty to ack them.
@@ -155,12 +155,12 @@ impl Ack {
     /// [commit interval](crate::ConsumerBuilder::commit_interval). After a reset it does nothing.
     pub fn ack(mut self) {
         let range = self.range.take();
-        self.settle(Verdict::Ack(range));
+        self.settle(Settlement::Ack(range));
     }
 
     pub(crate) fn skip(mut self, reason: String) {
         let range = self.range.take();
-        self.settle(Verdict::Skip(range, reason));
+        self.settle(Settlement::Skip(range, reason));
     }
 
     pub(super) fn standing(&self) -> Standing {
@@ -180,13 +180,13 @@ impl Ack {
     /// Asks for these records again, and for all of the split's after them, once the batches
     /// before them are acked. There is no pause, so wait first if your sink is failing.
     pub fn nack(mut self) {
-        self.settle(Verdict::Nack);
+        self.settle(Settlement::Nack);
     }
 
-    fn settle(&mut self, verdict: Verdict) {
+    fn settle(&mut self, settlement: Settlement) {
         if !self.receipt.tickets.is_empty() {
             let receipt = self.disarm();
-            self.hub.step(Input::Settle(receipt, verdict));
+            self.hub.step(Input::Settle(receipt, settlement));
         }
     }
 
@@ -213,7 +213,7 @@ impl From<Batch> for Ack {
 
 impl Drop for Ack {
     fn drop(&mut self) {
-        self.settle(Verdict::Dropped);
+        self.settle(Settlement::Dropped);
     }
 }
 

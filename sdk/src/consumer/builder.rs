@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use super::driver::{Filter, Hub, Parts};
 use super::machine::Settings;
-use crate::sink::Checkpoints;
 use crate::source::{AnySource, Capabilities, Source};
 use crate::{
     BlockingConsumer, Checkpoint, Consumer, Error, ErrorKind, Monitor, Position, Result, SplitId,
-    Store, Timestamp,
+    Store, Timestamp, Until,
 };
 
 /// Where a source starts, the first time only.
@@ -49,28 +48,6 @@ pub enum OnExpired {
     /// Go on at once from the earliest record left, with an [`Event::Gap`](crate::Event::Gap) and
     /// an entry in the history. A replaced or diverged source still fails.
     Earliest,
-}
-
-/// Where a run [ends](ConsumerBuilder::until), in each split.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Until {
-    /// Before the first record whose time is this or later.
-    Time(Timestamp),
-    /// Before the first record at or after this position.
-    Position(Position),
-}
-
-impl From<Timestamp> for Until {
-    fn from(time: Timestamp) -> Self {
-        Self::Time(time)
-    }
-}
-
-impl From<Position> for Until {
-    fn from(position: Position) -> Self {
-        Self::Position(position)
-    }
 }
 
 /// A consumer's settings, from [`Consumer::builder`].
@@ -290,7 +267,7 @@ impl ConsumerBuilder {
     /// `kept` are the checkpoints of a sink that keeps them, which need not be all.
     pub(crate) fn for_pipeline(
         mut self,
-        kept: Option<Checkpoints>,
+        kept: Option<BTreeMap<SplitId, Checkpoint>>,
         check_sink: impl Fn() -> Result<()> + Send + Sync + 'static,
     ) -> Self {
         (self.monitor, self.settings.sink_keeps_all) = (self.monitor.check_sink(check_sink), false);

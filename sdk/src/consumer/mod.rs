@@ -16,6 +16,7 @@ mod monitor;
 mod records;
 #[cfg(test)]
 mod sim;
+mod telemetry;
 mod workers;
 
 use std::fmt;
@@ -27,7 +28,7 @@ use futures_util::Stream;
 
 pub use self::batch::{Ack, Batch};
 pub use self::blocking::BlockingConsumer;
-pub use self::builder::{ConsumerBuilder, OnExpired, Start, Until};
+pub use self::builder::{ConsumerBuilder, OnExpired, Start};
 use self::driver::{CallResult, Hub};
 pub use self::event::Event;
 pub use self::handle::Handle;

@@ -15,10 +15,10 @@ pub use self::health::{PipelineHandle, PipelineHealth};
 use self::origin::Origin;
 use self::running::Stopper;
 pub use self::set::{Job, Pipelines};
+use crate::record::NewRecord;
 use crate::sink::mapped::Map;
 use crate::sink::{Description, Guarantee};
 use crate::source::Capabilities;
-use crate::sources::NewRecord;
 use crate::{Consumer, ConsumerBuilder, Record, Result, Sink, Source, Store};
 
 /// Moves a source's records into a [sink](crate::sinks), from the checkpoints in a store.

@@ -12,7 +12,7 @@ use super::{Job, Pipeline, PipelineHandle};
 use crate::source::Handover;
 use crate::spooled::name_for;
 use crate::threads::{sleep_until, unblock};
-use crate::{Error, ErrorKind, Result, Store, telemetry};
+use crate::{Error, ErrorKind, Result, Store, errors};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -81,7 +81,7 @@ impl Restarts {
                 Some(pause) => format!("; it starts again in {} s", pause.as_secs()),
                 None => "; it waits for a reset or a reload".into(),
             };
-            telemetry::log_error(self.job.name(), &error, &then);
+            errors::log_error(self.job.name(), &error, &then);
             let is_due = async { Some(sleep_until(Instant::now() + pause?).await) };
             tokio::select! {
                 biased;

@@ -1,10 +1,13 @@
 //! Records: a source packs them into one buffer, and the application reads them in place.
 
+mod new_record;
 mod slice;
 
 use std::fmt;
 use std::ops::Range;
 
+pub use self::new_record::NewRecord;
+pub(crate) use self::new_record::is_full;
 pub(crate) use self::slice::{Load, Pinned, Slice};
 use crate::{Checkpoint, Position, SplitId, Timestamp};
 
@@ -16,7 +19,7 @@ struct Span {
 }
 
 #[derive(Clone, Copy)]
-enum Place {
+enum RecordPositions {
     Offsets {
         position: u64,
         next: u64,
@@ -25,8 +28,8 @@ enum Place {
     Other(usize),
 }
 
-struct Entry {
-    place: Place,
+struct RecordLayout {
+    positions: RecordPositions,
     value: Option<Span>,
     key: Option<Span>,
     timestamp_ms: Option<i64>,
@@ -42,7 +45,7 @@ struct Entry {
 #[derive(Default)]
 pub struct Chunk {
     bytes: Vec<u8>,
-    entries: Vec<Entry>,
+    entries: Vec<RecordLayout>,
     positions: Vec<(Position, Position)>,
     headers: Vec<(Span, Option<Span>)>,
     /// Each detail with the first record that it holds for.
@@ -83,19 +86,19 @@ impl Chunk {
     /// the one after it. A value of `None` is a tombstone.
     #[inline]
     pub fn push(&mut self, position: Position, next: Position, value: Option<&[u8]>) -> Pushed<'_> {
-        let place = match (position, next) {
+        let positions = match (position, next) {
             (Position::Offset(position), Position::Offset(next)) => {
-                Place::Offsets { position, next }
+                RecordPositions::Offsets { position, next }
             }
             other => {
                 self.positions.push(other);
-                Place::Other(self.positions.len() - 1)
+                RecordPositions::Other(self.positions.len() - 1)
             }
         };
         let (start, headers_end) = (self.bytes.len() as u32, self.headers.len() as u32);
         let value = value.map(|value| self.copy(value));
-        self.entries.push(Entry {
-            place,
+        self.entries.push(RecordLayout {
+            positions,
             value,
             key: None,
             timestamp_ms: None,
@@ -160,7 +163,7 @@ impl Chunk {
     pub(crate) fn memory_bytes(&self) -> usize {
         size_of::<Self>()
             + self.bytes.capacity()
-            + self.entries.capacity() * size_of::<Entry>()
+            + self.entries.capacity() * size_of::<RecordLayout>()
             + size_of_val(&self.positions[..])
             + size_of_val(&self.headers[..])
     }
@@ -180,7 +183,7 @@ impl Chunk {
 
 impl Pushed<'_> {
     #[inline]
-    fn change(self, change: impl FnOnce(&mut Entry)) -> Self {
+    fn change(self, change: impl FnOnce(&mut RecordLayout)) -> Self {
         self.0.entries.last_mut().into_iter().zip([change]).for_each(|(last, change)| change(last));
         self
     }
@@ -261,7 +264,7 @@ pub struct Record<'a> {
 
 impl<'a> Record<'a> {
     #[inline]
-    fn entry(&self) -> &'a Entry {
+    fn entry(&self) -> &'a RecordLayout {
         &self.chunk.entries[self.index]
     }
 
@@ -297,17 +300,17 @@ impl<'a> Record<'a> {
     /// Where it is: a reset to this position reads it again.
     #[inline]
     pub fn position(&self) -> Position {
-        match self.entry().place {
-            Place::Offsets { position, .. } => Position::Offset(position),
-            Place::Other(index) => self.chunk.positions[index].0.clone(),
+        match self.entry().positions {
+            RecordPositions::Offsets { position, .. } => Position::Offset(position),
+            RecordPositions::Other(index) => self.chunk.positions[index].0.clone(),
         }
     }
 
     /// What to read after it.
     pub fn next_position(&self) -> Position {
-        match self.entry().place {
-            Place::Offsets { next, .. } => Position::Offset(next),
-            Place::Other(index) => self.chunk.positions[index].1.clone(),
+        match self.entry().positions {
+            RecordPositions::Offsets { next, .. } => Position::Offset(next),
+            RecordPositions::Other(index) => self.chunk.positions[index].1.clone(),
         }
     }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::{Chunk, Entry, Iter, Place, Record};
+use super::{Chunk, Iter, Record, RecordLayout, RecordPositions};
 use crate::{AckedRange, Checkpoint};
 
 /// What records count for against a consumer's bounds.
@@ -127,7 +127,7 @@ impl Slice {
         let Chunk { entries, positions, headers, .. } = &self.shared.chunk;
         let others =
             (size_of_val(&positions[..]) + size_of_val(&headers[..])) / entries.len().max(1);
-        self.len_bytes() + self.len() * (size_of::<Entry>() + others)
+        self.len_bytes() + self.len() * (size_of::<RecordLayout>() + others)
     }
 
     /// Lets go of a chunk that is mostly other records, by copying its own, but only once more than
@@ -166,9 +166,9 @@ impl Slice {
     /// Acked ranges store it, so it may never change.
     pub fn hash(&self) -> u64 {
         let hash = |record: Record<'_>| {
-            let position = match record.entry().place {
-                Place::Offsets { position, .. } => position,
-                Place::Other(_) => xxh3_64(record.position().to_string().as_bytes()),
+            let position = match record.entry().positions {
+                RecordPositions::Offsets { position, .. } => position,
+                RecordPositions::Other(_) => xxh3_64(record.position().to_string().as_bytes()),
             };
             let seed = record.key().map_or(position, |key| xxh3_64_with_seed(key, position));
             match record.value() {

@@ -6,7 +6,6 @@ use super::aim::{Aim, Subject};
 use super::survey::{Listed, is_unfinished};
 use super::{Condition, Decision, Remark, Request, Select, Survey, To};
 use crate::dump::Place;
-use crate::internals::not_found;
 use crate::source::Known;
 use crate::{Checkpoint, Error, ErrorKind, Inherit, Remedy, Reset, Result, SplitId, Status};
 
@@ -145,7 +144,8 @@ impl<'a> View<'a> {
             Some(_) => format!("the store has no split {unknown:?}, and the source can't be asked"),
             None => format!("neither the store nor the source has a split {unknown:?}"),
         };
-        Err(not_found(message, unknown, self.names().map(SplitId::to_string)).with_split(*unknown))
+        Err(Error::not_found(message, unknown, self.names().map(SplitId::to_string))
+            .with_split(*unknown))
     }
 
     /// `None` for a split that the selection does not cover.

@@ -8,7 +8,6 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use crate::spool::Spool;
 use crate::{Checkpoint, HistoryKind, Result, SourceStore, Split, Watch};
 
 /// The store, and what a sink that waits needs to know. Cheap to clone.
@@ -20,10 +19,20 @@ pub struct Context {
     pub(crate) follows: bool,
     pub(crate) give_up_after: Option<Duration>,
     /// The spool that the records come from.
-    pub(crate) spool: Option<Arc<Spool>>,
+    pub(crate) spool: Option<Arc<dyn Deliveries>>,
     /// The batch that `write` is given some of.
     pub(crate) batch: Option<Offered>,
     stamp: Arc<CachedStamp>,
+}
+
+/// What a spool knows of the records that have left it for the sink.
+pub(crate) trait Deliveries: Send + Sync {
+    /// A split as the sink knows it: before its first record that is not delivered.
+    fn split(&self, id: &str) -> Result<Option<Split>>;
+
+    /// Takes the last commit of another sink as delivered, before delivery starts.
+    #[cfg(feature = "sqlite")]
+    fn take_over(&self, kept: super::Checkpoints) -> Result<()>;
 }
 
 #[derive(Clone)]

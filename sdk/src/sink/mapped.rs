@@ -1,8 +1,8 @@
 //! A sink behind [`Pipeline::map`](crate::Pipeline::map).
 
 use super::{Checkpoints, Context, Description, Prepared, Recovered, Sink};
+use crate::record::NewRecord;
 use crate::source::Chunk;
-use crate::sources::NewRecord;
 use crate::{Iter, Record, Result, SplitId};
 
 pub(crate) type Map = Box<dyn FnMut(Record<'_>) -> Result<NewRecord> + Send>;

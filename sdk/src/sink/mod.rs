@@ -16,8 +16,8 @@ pub(crate) mod pump;
 use std::collections::BTreeMap;
 use std::fmt;
 
-pub(crate) use self::context::Offered;
 pub use self::context::{Context, Stamp};
+pub(crate) use self::context::{Deliveries, Offered};
 pub use self::description::{Description, Guarantee, Pace};
 pub use self::format::{Format, Formatter, ValueAs, append_headers};
 use crate::{Checkpoint, Commit, Iter, Result, SplitId};

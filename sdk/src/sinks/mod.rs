@@ -15,8 +15,6 @@ mod command;
 mod dir;
 #[cfg(feature = "file")]
 mod file;
-#[cfg(feature = "file")]
-mod home;
 #[cfg(feature = "kafka")]
 mod kafka;
 #[cfg(all(test, feature = "file"))]
@@ -25,6 +23,8 @@ mod sim;
 mod sqlite;
 #[cfg(any(feature = "file", feature = "kafka", feature = "sqlite"))]
 mod state;
+#[cfg(feature = "file")]
+mod store_folder;
 #[cfg(feature = "file")]
 mod stream;
 #[cfg(any(feature = "file", feature = "kafka", feature = "sqlite"))]

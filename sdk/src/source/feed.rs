@@ -3,9 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::port::{FeedId, FeedInput, Port};
 use super::{Chunk, SplitInfo};
-use crate::consumer::driver::Hub;
-use crate::consumer::machine::{Closing, FeedId, FeedInput, Input};
 use crate::{Checkpoint, Error, ErrorKind, Next, Position, Result, SplitId, Timestamp};
 
 /// The right to send one split's records, from [`start`](Self::start) on.
@@ -14,7 +13,7 @@ use crate::{Checkpoint, Error, ErrorKind, Next, Position, Result, SplitId, Times
 /// [`ErrorKind::Closed`] and ending it does nothing. One that is dropped without being ended is
 /// started again after a pause.
 pub struct Feed {
-    hub: Arc<Hub>,
+    port: Arc<dyn Port>,
     id: FeedId,
     start: Checkpoint,
     /// Another handle answers for how it ends.
@@ -22,13 +21,13 @@ pub struct Feed {
 }
 
 impl Feed {
-    pub(crate) fn new(hub: Arc<Hub>, id: FeedId, start: Checkpoint) -> Self {
-        Self { hub, id, start, has_twin: false }
+    pub(crate) fn new(port: Arc<dyn Port>, id: FeedId, start: Checkpoint) -> Self {
+        Self { port, id, start, has_twin: false }
     }
 
     pub(crate) fn twin(&mut self) -> Self {
         self.has_twin = true;
-        Self::new(self.hub.clone(), self.id.clone(), self.start.clone())
+        Self::new(self.port.clone(), self.id.clone(), self.start.clone())
     }
 
     /// The split.
@@ -44,7 +43,7 @@ impl Feed {
 
     /// Whether the consumer has stopped it.
     pub fn is_stopped(&self) -> bool {
-        self.hub.look(|machine| !machine.is_feeding(&self.id))
+        !self.port.is_feeding(&self.id)
     }
 
     /// Waits for room, then sends records, and `next`, which is what to read after them.
@@ -57,9 +56,7 @@ impl Feed {
     /// [`ErrorKind::Closed`] if the feed has stopped.
     pub async fn send(&self, chunk: Chunk, next: impl Into<Next>) -> Result<()> {
         let next = next.into();
-        let is_ready =
-            || self.hub.look(|machine| machine.has_room() || !machine.is_feeding(&self.id));
-        self.hub.source_waits_for(|| is_ready().then_some(())).await;
+        self.port.wait_for(|| (self.port.has_room() || self.is_stopped()).then_some(())).await;
         self.send_now(chunk, next)
     }
 
@@ -68,15 +65,15 @@ impl Feed {
     pub fn send_now(&self, chunk: Chunk, next: impl Into<Next>) -> Result<()> {
         let written = chunk.iter().next().and_then(|first| first.timestamp());
         let age = written.and_then(|at| Timestamp::now().duration_since(at).try_into().ok());
-        self.ask(FeedInput::Chunk(self.hub.slice(chunk), next.into(), age.unwrap_or_default()))
+        self.ask(FeedInput::Chunk(self.port.slice(chunk), next.into(), age.unwrap_or_default()))
     }
 
     fn ask(&self, input: FeedInput) -> Result<()> {
-        self.hub.step(Input::Feed(self.id.clone(), input)).refusal.map_or(Ok(()), Err)
+        self.port.take_from_feed(self.id.clone(), input)
     }
 
     fn tell(&self, input: FeedInput) {
-        self.hub.step(Input::Feed(self.id.clone(), input));
+        let _ = self.ask(input);
     }
 
     /// Says that records may have been lost after those sent so far, and that nothing can show
@@ -109,13 +106,13 @@ impl Feed {
     /// Ends it: the split will never have more records. Its `children` start once all of its
     /// records are acked. Children that were listed already need not be named again.
     pub fn finish(self, children: Vec<SplitInfo>) {
-        self.tell(FeedInput::Ended(Closing::Finish, children));
+        self.tell(FeedInput::Finished(children));
     }
 
     /// Ends it: the split no longer exists, and nothing was lost with it. It becomes a tombstone,
     /// with no entry in the history.
     pub fn gone(self, children: Vec<SplitInfo>) {
-        self.tell(FeedInput::Ended(Closing::Delete, children));
+        self.tell(FeedInput::Deleted(children));
     }
 
     /// Ends it: the server took the split away. See [`Link::lost`](super::Link::lost).

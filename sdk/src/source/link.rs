@@ -7,9 +7,8 @@ use std::time::{Duration, Instant};
 
 use tokio::task::JoinSet;
 
+use super::port::{LinkInput, Order, Port};
 use super::{Feed, SplitInfo};
-use crate::consumer::driver::Hub;
-use crate::consumer::machine::{Input, LinkInput, Order};
 use crate::{Checkpoint, Error, Result, SplitId, errors};
 
 /// What the consumer asks of a source. Commands never wait behind records.
@@ -33,30 +32,28 @@ pub enum Command {
 /// and usable from a plain thread: only the `async` methods need a runtime.
 #[derive(Clone)]
 pub struct Link {
-    pub(crate) hub: Arc<Hub>,
-    pub(crate) run: u64,
+    port: Arc<dyn Port>,
+    run: u64,
 }
 
 impl Link {
+    pub(crate) fn new(port: Arc<dyn Port>, run: u64) -> Self {
+        Self { port, run }
+    }
+
     /// Waits for the next command. Cancel-safe.
     pub async fn command(&self) -> Command {
-        self.hub.source_waits_for(|| self.try_command()).await
+        self.port.wait_for(|| self.try_command()).await
     }
 
     /// The next command, if there is one.
     pub fn try_command(&self) -> Option<Command> {
-        if !self.hub.look(|machine| machine.has_order(self.run)) {
-            return None;
-        }
-        self.hub
-            .step(Input::TakeOrder { run: self.run })
-            .order
-            .map(|order| self.command_from(order))
+        self.port.take_order(self.run).map(|order| self.command_from(order))
     }
 
     fn command_from(&self, order: Order) -> Command {
         match order {
-            Order::Start(id, start) => Command::Start(Feed::new(self.hub.clone(), id, start)),
+            Order::Start(id, start) => Command::Start(Feed::new(self.port.clone(), id, start)),
             Order::Stop(split) => Command::Stop(split),
             Order::Durable(checkpoints) => Command::Durable(checkpoints),
             Order::Released(split) => Command::Released(split),
@@ -66,12 +63,12 @@ impl Link {
 
     /// Whether the consumer has room for more records.
     pub fn has_room(&self) -> bool {
-        self.hub.look(|machine| machine.has_room())
+        self.port.has_room()
     }
 
     /// Waits until the consumer has room. Select on it together with [`command`](Self::command).
     pub async fn room(&self) {
-        self.hub.source_waits_for(|| self.has_room().then_some(())).await;
+        self.port.wait_for(|| self.has_room().then_some(())).await;
     }
 
     /// Blocks the thread until there is a command, or `timeout` is over.
@@ -86,9 +83,7 @@ impl Link {
 
     fn block(&self, for_room: bool, timeout: Duration) {
         let deadline = Instant::now() + timeout.min(Duration::from_secs(3600));
-        self.hub.source_blocks_until(deadline, |machine| {
-            machine.has_order(self.run) || (for_room && machine.has_room())
-        });
+        self.port.block(self.run, for_room, deadline);
     }
 
     /// Runs `read_feed` in a task of its own for each feed, until the consumer closes. A feed's
@@ -143,22 +138,22 @@ impl Link {
     }
 
     fn tell(&self, input: LinkInput) {
-        self.hub.step(Input::Link { run: self.run, input });
+        self.port.take_from_link(self.run, input);
     }
 
     /// Whether the consumer stops at the ends that it first sees. See [`Feed::caught_up`].
     pub fn is_bounded(&self) -> bool {
-        self.hub.settings.bounded
+        self.port.is_bounded()
     }
 
     /// The [id of the store](crate::Store::id), to mark what the server is told.
     pub fn store_id(&self) -> &str {
-        &self.hub.store_id
+        self.port.store_id()
     }
 
     /// The name that the store keeps this source under.
     pub fn source_name(&self) -> String {
-        self.hub.settings.name.clone()
+        self.port.source_name().to_owned()
     }
 
     /// Names new splits without waiting for the next listing. Parents must be known or among them.
@@ -219,8 +214,7 @@ impl Link {
     /// reads all else, and then ends with the first error of the list. So call this before the
     /// [`caught_up`](Feed::caught_up) of a held split, and if there may be no feed to hold the run
     /// open, declare [`reports_holds`](super::Capabilities::reports_holds).
-    pub fn holding(&self, mut errors: Vec<Error>) {
-        errors.retain(|error| error.split().is_none_or(|split| self.hub.filter.takes(split)));
+    pub fn holding(&self, errors: Vec<Error>) {
         self.tell(LinkInput::Holding(errors));
     }
 

@@ -3,15 +3,19 @@
 //! A [`Source`] lists its splits, finds positions in them, and reads. It never sees the store,
 //! never resets, and is the only one to turn a record into the position after it. The consumer
 //! does the rest: leases, acks, commits, lineage, retries and back-pressure. The [`kit`] has URLs,
-//! connections and TLS. Check your source with [`conformance`](crate::conformance).
+//! connections and TLS. Check your source with [`conformance`].
 
 mod any;
 mod backlog;
+pub mod conformance;
 mod feed;
 mod handover;
 mod info;
 pub mod kit;
 mod link;
+pub(crate) mod port;
+mod until;
+mod url_options;
 
 use std::time::Duration;
 
@@ -22,6 +26,8 @@ pub use handover::Handover;
 pub(crate) use info::Presence;
 pub use info::{Capabilities, Known, SplitInfo, Target};
 pub use link::{Command, Link};
+pub use until::Until;
+pub use url_options::UrlOptions;
 
 pub use crate::record::{Chunk, Pushed};
 use crate::{Checkpoint, Error, ErrorKind, Result, SplitId};

@@ -47,7 +47,7 @@ pub(super) fn settings(url: &str) -> impl Iterator<Item = (&str, &str)> {
     pairs.map(|pair| pair.split_once('=').unwrap_or((pair, "")))
 }
 
-struct Cursor {
+struct SplitCursor {
     feed: Feed,
     first: u64,
     next: u64,
@@ -56,7 +56,7 @@ struct Cursor {
     started: Instant,
 }
 
-impl Cursor {
+impl SplitCursor {
     /// Starts a feed, or ends it if its checkpoint is not one of ours.
     fn open(logs: &impl Computed, feed: Feed) -> Option<Self> {
         let (identity, position) = (feed.start().identity(), feed.start().position());
@@ -96,7 +96,7 @@ impl Cursor {
 
 pub(super) async fn read(logs: &impl Computed, link: Link) -> Result<()> {
     // Splits take turns. Those at their end keep their feeds, or they would be started again.
-    let mut turns = VecDeque::<Cursor>::new();
+    let mut turns = VecDeque::<SplitCursor>::new();
     let mut idle = HashMap::new();
     let mut fruitless_turns = 0;
     loop {
@@ -110,7 +110,7 @@ pub(super) async fn read(logs: &impl Computed, link: Link) -> Result<()> {
         tokio::select! {
             biased;
             command = link.command() => match command {
-                Command::Start(feed) => turns.extend(Cursor::open(logs, feed)),
+                Command::Start(feed) => turns.extend(SplitCursor::open(logs, feed)),
                 Command::Stop(split) => drop(idle.remove(&split)),
                 Command::Close => return Ok(()),
                 _ => {}

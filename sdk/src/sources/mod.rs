@@ -17,7 +17,6 @@ mod lines;
 mod mqtt;
 #[cfg(feature = "nats")]
 mod nats;
-mod new_record;
 #[cfg(feature = "nexmark")]
 mod nexmark;
 mod polling;
@@ -45,7 +44,6 @@ pub use kinesis::Kinesis;
 pub use mqtt::Mqtt;
 #[cfg(feature = "nats")]
 pub use nats::Nats;
-pub use new_record::NewRecord;
 #[cfg(feature = "nexmark")]
 pub use nexmark::Nexmark;
 pub use polling::{Page, Polling};
@@ -58,7 +56,8 @@ pub use pulsar::Pulsar;
 #[cfg(feature = "s3")]
 pub use s3::S3;
 pub use scripted::Scripted;
-pub use url::UrlOptions;
 
+pub use crate::record::NewRecord;
+pub use crate::source::UrlOptions;
 #[cfg(feature = "net")]
 pub use crate::source::kit::Tls;

@@ -6,7 +6,7 @@ use std::fmt;
 use tokio::sync::watch;
 
 use super::NewRecord;
-use super::new_record::is_full;
+use crate::record::is_full;
 use crate::source::{Capabilities, Chunk, Feed, Known, Link, Source, SplitInfo, Target};
 use crate::{Checkpoint, Error, ErrorKind, Inherit, Position, Result, SplitId};
 

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::segments::End;
 use super::{Keeper, Spool, key_of, put_waypoint};
-use crate::sink::{Checkpoints, Context, Description, Prepared, Recovered};
+use crate::sink::{Checkpoints, Context, Deliveries, Description, Prepared, Recovered};
 use crate::spooled::{SPLIT, WAYPOINTS, Waypoint};
 use crate::{Checkpoint, Commit, Error, Iter, Phase, Record, Result, Sink, SplitId, Status};
 
@@ -89,7 +89,7 @@ impl Spool {
     }
 
     /// Takes in the checkpoints that a sink has kept. Returns the spool's, if that one counts.
-    fn adopt(&self, mut kept: Checkpoints) -> Result<Option<Checkpoint>> {
+    pub(super) fn adopt(&self, mut kept: Checkpoints) -> Result<Option<Checkpoint>> {
         let (delivered, mut own, mut source) =
             (self.stored_position()?, Commit::new(), Commit::new());
         let is_ours = |at: &Checkpoint| at.identity() == self.folder.id.to_le_bytes();
@@ -123,14 +123,6 @@ impl Spool {
             }
         }
         self.source.commit(source.and_in(&self.own, own)).map(|()| None)
-    }
-
-    /// As [`Self::adopt`], for the last commit of another sink, before the second half starts.
-    #[cfg(feature = "sqlite")]
-    pub(crate) fn take_over(&self, kept: Checkpoints) -> Result<()> {
-        let position = self.adopt(kept)?;
-        let resume = |at| Commit::new().resume(SPLIT, at, "the sink's checkpoint won");
-        self.own.commit(position.map(resume).unwrap_or_default())
     }
 }
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Level;
-use super::segments::{END_KEY, End, Folder, Found, Reader, Segments, whereabouts};
+use super::segments::{END_KEY, End, Folder, FrameLookup, Reader, Segments, whereabouts};
 use crate::disk::{OsDisk, failed};
 use crate::spooled::{SPLIT, name_for};
 use crate::{Admin, Result, Snapshot, Timestamp};
@@ -58,13 +58,13 @@ impl View {
         loop {
             let at = whereabouts(&self.segments, self.waiting.end, next);
             next = match reader.records(&self.folder, at, next)? {
-                Found::Frame(chunk) => next + chunk.len() as u64,
-                Found::Lost(until) => {
+                FrameLookup::Frame(chunk) => next + chunk.len() as u64,
+                FrameLookup::Lost(until) => {
                     let start = lost.pop_if(|last: &mut Range<u64>| last.end == next);
                     lost.push(start.map_or(next, |last| last.start)..until);
                     until
                 }
-                Found::End => return Ok(lost),
+                FrameLookup::End => return Ok(lost),
             };
         }
     }
@@ -80,7 +80,7 @@ pub fn level(admin: &Admin, snapshot: &Snapshot, source: &str) -> Result<Option<
     };
     let at = whereabouts(&segments, waiting.end, waiting.start);
     let since = match Reader::default().header(&folder, at, waiting.start) {
-        Ok(Found::Frame(header)) => Timestamp::from_millisecond(header.since_ms).ok(),
+        Ok(FrameLookup::Frame(header)) => Timestamp::from_millisecond(header.since_ms).ok(),
         Ok(_) => None,
         Err(cause) => return Err(failed("read", &folder.path)(cause)),
     };

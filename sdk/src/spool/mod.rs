@@ -37,10 +37,13 @@ pub use self::format::fuzz;
 pub use self::inspect::{Damage, level, verify};
 #[cfg(feature = "file")]
 pub(crate) use self::segments::FOLDER;
-use self::segments::{END_KEY, End, Folder, Found, Reader, Segments, Whereabouts, whereabouts};
+use self::segments::{
+    END_KEY, End, Folder, FrameLookup, Reader, Segments, Whereabouts, whereabouts,
+};
 pub(crate) use self::source::Spooled;
 pub(crate) use self::writer::Writer;
 use crate::disk::{Disk, failed};
+use crate::sink::Deliveries;
 use crate::spooled::{self, SPLIT, WAYPOINTS, Waypoint};
 use crate::{Checkpoint, Commit, Error, Position, Result, SourceStore, Split, SplitId, Timestamp};
 
@@ -268,8 +271,8 @@ impl Spool {
         let mut level = self.level.lock();
         (level.bytes, level.records) = (bytes, next.saturating_sub(delivered));
         level.since = match found {
-            Ok(Found::Frame(header)) => Timestamp::from_millisecond(header.since_ms).ok(),
-            Ok(Found::End) => None,
+            Ok(FrameLookup::Frame(header)) => Timestamp::from_millisecond(header.since_ms).ok(),
+            Ok(FrameLookup::End) => None,
             _ => level.since.or_else(|| Some(Timestamp::now())),
         };
     }
@@ -289,9 +292,10 @@ impl Spool {
     pub(crate) fn own_name(&self) -> &str {
         self.own.name()
     }
+}
 
-    /// A split as the sink knows it: before its first record that is not delivered.
-    pub(crate) fn split(&self, id: &str) -> Result<Option<Split>> {
+impl Deliveries for Spool {
+    fn split(&self, id: &str) -> Result<Option<Split>> {
         if id == SPLIT {
             return self.own.find(id);
         }
@@ -307,6 +311,13 @@ impl Spool {
             Some(waypoint) => split.moved_to(waypoint.checkpoint),
             None => split,
         }))
+    }
+
+    #[cfg(feature = "sqlite")]
+    fn take_over(&self, kept: crate::sink::Checkpoints) -> Result<()> {
+        let position = self.adopt(kept)?;
+        let resume = |at| Commit::new().resume(SPLIT, at, "the sink's checkpoint won");
+        self.own.commit(position.map(resume).unwrap_or_default())
     }
 }
 

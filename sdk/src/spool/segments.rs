@@ -111,7 +111,7 @@ impl Folder {
 }
 
 /// What a reader finds at a number.
-pub(super) enum Found<T> {
+pub(super) enum FrameLookup<T> {
     Frame(T),
     /// The records from there to before this number are damaged or missing.
     Lost(u64),
@@ -160,23 +160,23 @@ impl Reader {
         folder: &Folder,
         at: Whereabouts,
         number: u64,
-    ) -> io::Result<Found<Chunk>> {
+    ) -> io::Result<FrameLookup<Chunk>> {
         let header = match self.header(folder, at, number)? {
-            Found::Frame(header) => header,
-            Found::Lost(until) => return Ok(Found::Lost(until)),
-            Found::End => return Ok(Found::End),
+            FrameLookup::Frame(header) => header,
+            FrameLookup::Lost(until) => return Ok(FrameLookup::Lost(until)),
+            FrameLookup::End => return Ok(FrameLookup::End),
         };
         let (Some(file), Some((_, offset, _))) = (&self.file, self.last) else {
-            return Ok(Found::End);
+            return Ok(FrameLookup::End);
         };
         let start = offset + HEADER_BYTES as u64;
         if start + header.body_bytes() > file.length()? {
-            return Ok(Found::Lost(header.until()));
+            return Ok(FrameLookup::Lost(header.until()));
         }
         self.body.resize(header.body_bytes() as usize, 0);
         file.read_at(start, &mut self.body)?;
         let records = header.records(&self.body, folder.id, number);
-        Ok(records.map_or(Found::Lost(header.until()), Found::Frame))
+        Ok(records.map_or(FrameLookup::Lost(header.until()), FrameLookup::Frame))
     }
 
     /// The header of the frame that has the record `number`.
@@ -185,11 +185,11 @@ impl Reader {
         folder: &Folder,
         at: Whereabouts,
         number: u64,
-    ) -> io::Result<Found<Header>> {
+    ) -> io::Result<FrameLookup<Header>> {
         let (first, until) = match at {
             Whereabouts::In { first, until } => (first, until),
-            Whereabouts::Lost(until) => return Ok(Found::Lost(until)),
-            Whereabouts::End => return Ok(Found::End),
+            Whereabouts::Lost(until) => return Ok(FrameLookup::Lost(until)),
+            Whereabouts::End => return Ok(FrameLookup::End),
         };
         let last = self.last.filter(|(segment, _, record)| *segment == first && *record <= number);
         let mut offset = last.map_or(0, |(_, offset, _)| offset);
@@ -197,7 +197,7 @@ impl Reader {
             Some(file) => file,
             None => match folder.disk.open_to_read(&folder.path_of(first)) {
                 Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
-                    return Ok(Found::Lost(until));
+                    return Ok(FrameLookup::Lost(until));
                 }
                 file => file?,
             },
@@ -208,16 +208,16 @@ impl Reader {
             match Header::decode(&bytes, folder.id) {
                 None => offset = next_magic(&*file, offset + 1, length)?,
                 Some(header) if header.first > number => {
-                    return Ok(Found::Lost(header.first.min(until)));
+                    return Ok(FrameLookup::Lost(header.first.min(until)));
                 }
                 Some(header) if header.until() > number => {
                     (self.last, self.file) = (Some((first, offset, header.first)), Some(file));
-                    return Ok(Found::Frame(header));
+                    return Ok(FrameLookup::Frame(header));
                 }
                 Some(header) => offset += HEADER_BYTES as u64 + header.body_bytes(),
             }
         }
-        Ok(Found::Lost(until))
+        Ok(FrameLookup::Lost(until))
     }
 }
 

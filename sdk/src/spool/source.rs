@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::segments::{Found, Reader};
+use super::segments::{FrameLookup, Reader};
 use super::{Spool, checkpoint_at};
 use crate::source::{Capabilities, Command, Feed, Known, Link, SplitInfo, Target};
 use crate::spooled::{SPLIT, URL};
@@ -112,19 +112,19 @@ async fn read(spool: &Spool, link: &Link) -> Result<()> {
         }
         let found = reader.records(&spool.folder, spool.whereabouts(next), next);
         match found.map_err(spool.failed("read"))? {
-            Found::Frame(chunk) => {
+            FrameLookup::Frame(chunk) => {
                 let until = next + chunk.len() as u64;
                 // It fails only once the feed has stopped, and a command is then on its way.
                 let _ = fed.send_now(chunk, checkpoint_at(spool.folder.id, until));
                 (has_more, feed) = (true, Some((fed, until)));
             }
-            Found::Lost(until) => {
+            FrameLookup::Lost(until) => {
                 fed.expired(
                     Some(checkpoint_at(spool.folder.id, until)),
                     Some(Position::Offset(end)),
                 );
             }
-            Found::End => {
+            FrameLookup::End => {
                 reader.rest();
                 if is_sealed {
                     fed.caught_up();

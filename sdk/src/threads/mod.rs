@@ -112,3 +112,18 @@ fn panicked(what: &str, cause: &(dyn Any + Send)) -> Error {
     let error = Error::new(ErrorKind::Panicked, format!("{what} panicked"));
     text.into_iter().fold(error, Error::with_cause)
 }
+
+/// Asks `ready` now and after each signal, until it answers.
+pub(crate) async fn until<T>(
+    signal: &tokio::sync::Notify,
+    mut ready: impl FnMut() -> Option<T>,
+) -> T {
+    loop {
+        // Made before the look, so that a change just after it is not missed.
+        let changed = signal.notified();
+        if let Some(result) = ready() {
+            return result;
+        }
+        changed.await;
+    }
+}

@@ -1,8 +1,6 @@
 //! Records that are acked beyond one that is held.
 
-use std::sync::Arc;
-
-use leftoff::internals::sim::SimDisk;
+use leftoff::sim::SimDisk;
 use leftoff::source::{Capabilities, Chunk, Feed};
 use leftoff::sources::Generator;
 use leftoff::{
@@ -57,7 +55,7 @@ async fn restarted() -> (Stage, Consumer, Feed) {
 #[tokio::test]
 async fn after_a_power_cut_only_the_one_held_record_of_50_000_comes_again() {
     let disk = SimDisk::new(0);
-    let store = Store::options().create(true).disk(Arc::new(disk.clone()), 16).open("/s").unwrap();
+    let store = disk.options(16).create(true).open("/s").unwrap();
     let mut consumer = numbers(&store, 50_000).start().await.unwrap();
     let mut held = batch(&mut consumer).await;
     held.split_off(1).ack();

@@ -1,17 +1,16 @@
 //! The consumer and its monitor on a disk that fails.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use leftoff::internals::sim::{Fault, SimDisk};
+use leftoff::sim::{Fault, SimDisk};
 use leftoff::source::SplitInfo;
-use leftoff::{Commit, ErrorKind, Event, Inherit, Monitor, Store};
+use leftoff::{Commit, ErrorKind, Event, Inherit, Monitor};
 
 use crate::puppet::{Stage, event, relay, soon, starts_at, until};
 
 fn stage(seed: u64) -> (Stage, SimDisk) {
     let disk = SimDisk::new(seed);
-    let store = Store::options().create(true).disk(Arc::new(disk.clone()), 16).open("/store");
+    let store = disk.options(16).create(true).open("/store");
     (Stage::on(store.unwrap(), &["a"]), disk)
 }
 

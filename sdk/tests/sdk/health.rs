@@ -1,11 +1,10 @@
 //! What a handle says of its consumer.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use leftoff::internals::sim::{Fault, SimDisk};
+use leftoff::sim::{Fault, SimDisk};
 use leftoff::source::{Capabilities, SplitInfo};
-use leftoff::{Error, ErrorKind, Handle, HealthState, Inherit, Monitor, Store, Timestamp};
+use leftoff::{Error, ErrorKind, Handle, HealthState, Inherit, Monitor, Timestamp};
 
 use crate::puppet::{Stage, relay, send, until};
 
@@ -75,7 +74,7 @@ async fn health_follows_a_consumer_from_its_start_to_its_close() {
 #[tokio::test]
 async fn a_consumer_that_cannot_move_says_what_it_waits_for() {
     let disk = SimDisk::new(0);
-    let store = Store::options().create(true).disk(Arc::new(disk.clone()), 16).open("/store");
+    let store = disk.options(16).create(true).open("/store");
     let mut stage = Stage::on(store.unwrap(), &["a"]);
     let builder = stage.builder().max_records_in_flight(5);
     let (mut consumer, [feed]) =

@@ -1,6 +1,6 @@
 //! Records that may have been lost: when that is recorded, with each kind of sink.
 
-use leftoff::internals::sim::{Fault, SimDisk};
+use leftoff::sim::{Fault, SimDisk};
 use leftoff::source::Feed;
 use leftoff::{Checkpoint, Commit, ErrorKind, Event, HistoryKind, Position, Split, Status};
 

@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use super::protocol::{self, REQUEST_BYTES, RESPONSE_BYTES, Request, Response};
 use super::with_socket_path;
 use crate::disk::codec::Stored;
+use crate::disk::{Page, Rows};
 use crate::dump::{Restore, SourcePlan};
-use crate::tables::{Page, Rows};
 use crate::{Error, ErrorKind, Plan, Remedy, Result};
 
 /// A hello needs nothing but the holder's process to be running.
@@ -20,7 +20,7 @@ const HELLO_WAIT: Duration = Duration::from_secs(3);
 /// Anything else may queue behind a large fold.
 const ANSWER_WAIT: Duration = Duration::from_secs(120);
 
-pub(super) struct Client {
+pub(crate) struct Client {
     stream: Mutex<UnixStream>,
     /// The error that names the holder.
     held: Error,

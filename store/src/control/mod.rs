@@ -3,7 +3,6 @@
 //! The protocol is private. A client reads raw rows from one snapshot and plans on its own side,
 //! so the holder runs only short reads and the final change.
 
-mod admin;
 mod client;
 mod protocol;
 mod server;
@@ -13,7 +12,7 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
-pub use admin::Admin;
+pub(crate) use client::Client;
 pub(crate) use server::Server;
 #[cfg(feature = "sim")]
 pub(crate) use {protocol::receive, server::answer_all};

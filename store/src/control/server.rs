@@ -11,10 +11,10 @@ use std::{fs, thread};
 
 use super::protocol::{self, REQUEST_BYTES, RESPONSE_BYTES, Request, Response, WireEffects};
 use super::{SOCKET, with_socket_path};
+use crate::disk::Rows;
 use crate::disk::codec::Stored;
 use crate::dump::Restore;
 use crate::engine::{Frozen, Shared};
-use crate::tables::Rows;
 use crate::{Change, Error, ErrorKind, Plan, Result, Store};
 
 const MOST_CLIENTS: usize = 16;

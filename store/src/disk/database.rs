@@ -9,8 +9,7 @@ use redb::backends::FileBackend;
 use redb::{BackendError, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition};
 
 use super::deferred::DeferredFile;
-use super::{Access, DiskFile, Packed};
-use crate::tables::{Page, Rows, RowsMut};
+use super::{Access, DiskFile, Packed, Page, Rows, RowsMut};
 use crate::{Error, ErrorKind, Result};
 
 type Bytes = &'static [u8];

@@ -10,8 +10,7 @@ use parking_lot::Mutex;
 use super::codec::Meta;
 use super::expiring::ExpiringFile;
 use super::journal::{self, Journal};
-use super::{Access, Database, Disk, DiskFile, FORMAT, Locked, keys, random};
-use crate::tables::{Rows, RowsMut};
+use super::{Access, Database, Disk, DiskFile, FORMAT, Locked, Rows, RowsMut, keys, random};
 use crate::{Error, ErrorKind, Result};
 
 pub(crate) const STATE: &str = "state.redb";

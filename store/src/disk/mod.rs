@@ -12,6 +12,7 @@ pub(crate) mod journal;
 pub(crate) mod keys;
 mod os;
 mod packed;
+mod rows;
 mod split;
 #[cfg(test)]
 mod tests;
@@ -19,8 +20,9 @@ mod volatile;
 
 pub(crate) use database::{Database, Reader, Writer};
 pub use io::{Access, Disk, DiskFile, Locked};
-pub use os::OsDisk;
+pub(crate) use os::OsDisk;
 pub(crate) use packed::Packed;
+pub(crate) use rows::{NoRows, Page, Rows, RowsMut};
 pub(crate) use volatile::VolatileDisk;
 
 /// The version of the whole store: its files, keys and frames.

@@ -9,7 +9,7 @@ use super::{Access, Disk, DiskFile, Locked};
 
 /// The machine's own file system.
 #[derive(Clone, Copy, Debug)]
-pub struct OsDisk;
+pub(crate) struct OsDisk;
 
 impl Disk for OsDisk {
     fn create_dir(&self, dir: &Path) -> io::Result<()> {

@@ -104,7 +104,7 @@ pub(super) struct SplitRecord {
     #[serde(default, skip_serializing_if = "is_default")]
     resets: Count,
     #[serde(default, skip_serializing_if = "is_default")]
-    marks: BTreeSet<Mark>,
+    marks: BTreeSet<SplitFlag>,
     #[serde(default, skip_serializing_if = "is_default")]
     updated: Option<Time>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -145,7 +145,7 @@ impl From<RangeRecord> for AckedRange {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-enum Mark {
+enum SplitFlag {
     Read,
     Pinned,
     /// A tombstone that has yet to inherit. The status says this of every other split.
@@ -204,12 +204,12 @@ impl From<SplitRow> for SplitRecord {
     fn from(SplitRow { status, checkpoint, acked, parents, inherit, marks }: SplitRow) -> Self {
         let Marks { resets, updated_ms, settled, pinned, read, had_children, listed } = marks;
         let marks = [
-            (read, Mark::Read),
-            (pinned, Mark::Pinned),
-            (!settled && status == Status::Deleted, Mark::Waits),
-            (had_children, Mark::HadChildren),
-            (listed == Listed::AsParent, Mark::ListedAsParent),
-            (listed == Listed::No, Mark::Unlisted),
+            (read, SplitFlag::Read),
+            (pinned, SplitFlag::Pinned),
+            (!settled && status == Status::Deleted, SplitFlag::Waits),
+            (had_children, SplitFlag::HadChildren),
+            (listed == Listed::AsParent, SplitFlag::ListedAsParent),
+            (listed == Listed::No, SplitFlag::Unlisted),
         ];
         let bytes = |field: fn(&Checkpoint) -> &[u8]| {
             Bytes(checkpoint.as_ref().map(field).unwrap_or_default().to_vec())
@@ -242,7 +242,7 @@ impl SplitRecord {
         let has = |mark| self.marks.contains(&mark);
         let settled = match self.status {
             Status::Waiting => false,
-            Status::Deleted => !has(Mark::Waits),
+            Status::Deleted => !has(SplitFlag::Waits),
             Status::Active | Status::Finished => true,
         };
         let typed = may_be_edited && self.next.is_some() && (!settled || self.updated.is_none());
@@ -250,10 +250,10 @@ impl SplitRecord {
             resets: self.resets.0,
             updated_ms: self.updated.map_or(now_ms, |time| time.0),
             settled,
-            pinned: has(Mark::Pinned) || typed,
-            read: has(Mark::Read),
-            had_children: has(Mark::HadChildren),
-            listed: match (has(Mark::ListedAsParent), has(Mark::Unlisted)) {
+            pinned: has(SplitFlag::Pinned) || typed,
+            read: has(SplitFlag::Read),
+            had_children: has(SplitFlag::HadChildren),
+            listed: match (has(SplitFlag::ListedAsParent), has(SplitFlag::Unlisted)) {
                 (true, _) => Listed::AsParent,
                 (false, true) => Listed::No,
                 (false, false) => Listed::AsSplit,

@@ -1,37 +1,29 @@
-//! Text as people save it: UTF-8 or UTF-16, with or without a byte order mark.
+//! Text as people save it: UTF-8, or UTF-16 with a byte order mark.
 
 use std::fmt::Display;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use crate::{Error, limits};
 
 const BUFFER_BYTES: usize = 64 << 10;
 
 /// UTF-8, less any byte order mark. Its first buffer is as full as the input allows.
-pub(super) fn decoded<'a>(input: impl Read + 'a) -> Result<impl BufRead + 'a, Error> {
-    let mut input = BufReader::with_capacity(BUFFER_BYTES, input);
-    let mut start = front(&mut input, 4)?;
-    // Without a mark, the NUL in half of an ASCII character tells.
-    let (mark_bytes, big_endian) = match start[..] {
-        [0xef, 0xbb, 0xbf, ..] => (3, None),
-        [0xff, 0xfe, ..] => (2, Some(false)),
-        [0xfe, 0xff, ..] => (2, Some(true)),
-        [1..=255, 0, 1..=255, 0] => (0, Some(false)),
-        [0, 1..=255, 0, 1..=255] => (0, Some(true)),
-        [0x1f, 0x8b, ..] | [b'P', b'K', 3, 4] | [0x28, 0xb5, 0x2f, 0xfd] => {
-            return Err(Error::invalid("the file is compressed, or is a workbook")
-                .with_hint("unpack it, or save the sheet as CSV; `-` reads from a pipe"));
-        }
-        _ => (0, None),
-    };
-    start.drain(..mark_bytes);
-    let input = Cursor::new(start).chain(input);
-    let mut text: Box<dyn Read> = match big_endian {
-        Some(big_endian) => Box::new(Utf16 { input, big_endian, ready: Cursor::default() }),
-        None => Box::new(input),
-    };
+pub(super) fn decoded(input: impl Read) -> Result<impl BufRead, Error> {
+    let mut text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
     let start = front(&mut text, BUFFER_BYTES)?;
-    Ok(Cursor::new(start).chain(BufReader::with_capacity(BUFFER_BYTES, text)))
+    match start[..] {
+        [0x1f, 0x8b, ..] | [b'P', b'K', 3, 4, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] => {
+            Err(Error::invalid("the file is compressed, or is a workbook")
+                .with_hint("unpack it, or save the sheet as CSV; `-` reads from a pipe"))
+        }
+        [0, ..] | [_, 0, ..] => {
+            Err(Error::invalid("the file is not text, or is UTF-16 with no byte order mark")
+                .with_hint("save it as UTF-8"))
+        }
+        _ => Ok(Cursor::new(start).chain(BufReader::with_capacity(BUFFER_BYTES, text))),
+    }
 }
 
 fn front(input: &mut dyn Read, bytes: usize) -> Result<Vec<u8>, Error> {
@@ -40,49 +32,8 @@ fn front(input: &mut dyn Read, bytes: usize) -> Result<Vec<u8>, Error> {
     Ok(front)
 }
 
-struct Utf16<R> {
-    input: R,
-    big_endian: bool,
-    ready: Cursor<Vec<u8>>,
-}
-
-impl<R: BufRead> Utf16<R> {
-    fn unit(&mut self) -> io::Result<Option<u16>> {
-        if self.input.fill_buf()?.is_empty() {
-            return Ok(None);
-        }
-        let mut pair = [0; 2];
-        self.input.read_exact(&mut pair)?;
-        Ok(Some(if self.big_endian { u16::from_be_bytes(pair) } else { u16::from_le_bytes(pair) }))
-    }
-
-    fn refill(&mut self) -> io::Result<()> {
-        let mut units = Vec::<u16>::new();
-        // A surrogate pair is never parted.
-        while units.len() < 4096 || (units.len() == 4096 && units[4095] >> 10 == 0b11_0110) {
-            let Some(unit) = self.unit()? else { break };
-            units.push(unit);
-        }
-        let text = String::from_utf16(&units).map_err(|_| io::ErrorKind::InvalidData)?;
-        self.ready = Cursor::new(text.into_bytes());
-        Ok(())
-    }
-}
-
-impl<R: BufRead> Read for Utf16<R> {
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        if self.ready.fill_buf()?.is_empty() {
-            self.refill()?;
-        }
-        self.ready.read(out)
-    }
-}
-
 pub(super) fn unreadable(cause: io::Error) -> Error {
     match cause.kind() {
-        io::ErrorKind::InvalidData | io::ErrorKind::UnexpectedEof => {
-            Error::invalid("the file starts as UTF-16, but is cut or is not valid UTF-16")
-        }
         io::ErrorKind::IsADirectory => Error::invalid("the file is a directory"),
         _ => Error::io("can't read the file", cause),
     }

@@ -6,9 +6,8 @@ use std::sync::Arc;
 use super::field::{Bytes, Count};
 use super::record::{Record, Tally, VERSION};
 use super::{Format, Progress, offsets};
-use crate::disk::keys;
+use crate::disk::{Rows, keys};
 use crate::spooled::Delivered;
-use crate::tables::Rows;
 use crate::{Error, HistoryEntry, Result, Snapshot, SourceInfo};
 
 /// What [`Snapshot::dump`] writes. The default is the whole store, in the native format.

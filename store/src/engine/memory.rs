@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use super::cell::{CellState, preloaded};
 use super::{Cell, Effects, Unfolded};
-use crate::disk::{Packed, Reader, Writer, codec};
+use crate::disk::{Packed, Page, Reader, Rows, Writer, codec};
 use crate::model::SplitRow;
-use crate::tables::{Page, Rows};
 use crate::{LeaseEnd, Result};
 
 pub(super) struct Memory {

@@ -24,8 +24,7 @@ pub(crate) use unfolded::{Frozen, Unfolded};
 use self::memory::Memory;
 use self::transaction::Scratch;
 use crate::disk::files::{Directory, Opened, outcome_unknown};
-use crate::disk::{Access, FORMAT, Reader, Writer, keys};
-use crate::tables::{Rows, RowsMut};
+use crate::disk::{Access, FORMAT, Reader, Rows, RowsMut, Writer, keys};
 use crate::{Error, ErrorKind, LeaseEnd, Result};
 
 /// Until the next fold, every scan steps over the rows that were removed from redb's, and every

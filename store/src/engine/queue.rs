@@ -11,9 +11,8 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 use super::{Effects, Engine, Frozen, Transaction};
-use crate::control::Server;
 use crate::disk::files::{Directory, outcome_unknown};
-use crate::tables::{Rows, RowsMut};
+use crate::disk::{Rows, RowsMut};
 use crate::{Error, ErrorKind, Result, SplitId};
 
 pub(crate) type Watcher = dyn Fn(&[SplitId]) + Send + Sync;
@@ -26,7 +25,7 @@ pub(crate) struct Shared {
     pub path: PathBuf,
     /// Tells this open store from any other in the process.
     pub number: usize,
-    pub server: Mutex<Option<Server>>,
+    pub server: Mutex<Option<Box<dyn Send>>>,
     /// What the holder says of itself through the control socket.
     pub report: Mutex<Option<Arc<Report>>>,
     /// The source that last wrote a heartbeat, and when.

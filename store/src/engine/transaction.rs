@@ -5,9 +5,8 @@ use std::sync::Arc;
 use super::memory::{Memory, Overlay};
 use super::{Cell, Effects};
 use crate::disk::frame::Payload;
-use crate::disk::{Writer, codec, keys};
+use crate::disk::{Page, Rows, RowsMut, Writer, codec, keys};
 use crate::model::{AckedRanges, Marks, SplitRow};
-use crate::tables::{Page, Rows, RowsMut};
 use crate::{Checkpoint, Error, ErrorKind, LeaseEnd, Next, Result};
 
 /// Buffers that are reused from group to group.

@@ -7,9 +7,8 @@ use std::ops::Bound;
 use crate::disk::files::{Directory, Opened};
 use crate::disk::frame::{self, Step};
 use crate::disk::journal::Frame;
-use crate::disk::{Access, Packed, Reader, codec};
+use crate::disk::{Access, Packed, Page, Reader, Rows, codec};
 use crate::model::SplitRow;
-use crate::tables::{Page, Rows};
 use crate::{Error, Next, Result};
 
 /// `None` is a removed row. The journal's size bounds it, but for the commit being made.

@@ -170,7 +170,6 @@ pub struct Next {
 
 impl Next {
     /// The checkpoint that this gives a split that is at `stored`.
-    #[doc(hidden)]
     pub fn over(self, stored: Option<&Checkpoint>) -> Checkpoint {
         let mut next = self.checkpoint;
         if let Some(stored) = stored {

@@ -242,14 +242,12 @@ pub struct Split {
 
 impl Split {
     /// Whether a commit has moved it since it was added or reset.
-    #[doc(hidden)]
     pub fn was_read(&self) -> bool {
         self.row.marks.read
     }
 
     /// A copy at another checkpoint, to plan from a position that a server keeps.
     #[must_use]
-    #[doc(hidden)]
     pub fn moved_to(&self, next: Checkpoint) -> Self {
         let checkpoint = Some(crate::Next::from(next).over(self.checkpoint()));
         Self {

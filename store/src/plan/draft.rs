@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Action, Change, Changes};
-use crate::disk::keys;
+use crate::disk::{Rows, keys};
 use crate::model::{Edit, Graph, RowChange};
 use crate::snapshot::{require_source, require_split};
-use crate::tables::{Rows, SourceRows};
+use crate::tables::SourceRows;
 use crate::{
     Error, ErrorKind, HistoryEntry, HistoryKind, Remedy, Reset, Result, SourceInfo, SplitId, limits,
 };

@@ -3,28 +3,15 @@
 mod changes;
 mod draft;
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use self::changes::{Changes, SeenResets};
 use self::draft::{Draft, InfoChange};
-use crate::disk::keys;
+use crate::disk::{Rows, RowsMut, keys};
 use crate::history::Note;
 use crate::model::{Author, RowChange, ids};
-use crate::tables::{Rows, RowsMut};
 use crate::{HistoryKind, Inherit, Reset, Result, SplitChange, SplitId};
-
-/// The user and the program, for the history.
-pub(crate) fn who() -> &'static str {
-    static WHO: LazyLock<String> = LazyLock::new(|| {
-        let user = ["SUDO_USER", "USER", "LOGNAME"].iter().find_map(|v| std::env::var(v).ok());
-        let program = std::env::current_exe().ok();
-        let program = program.as_ref().and_then(|path| path.file_name()?.to_str());
-        let program = program.unwrap_or("unknown program");
-        user.map_or(program.into(), |user| format!("{user} ({program})"))
-    });
-    &WHO
-}
 
 /// A change that an operator makes. [`Store::plan`](crate::Store::plan) shows what it would do.
 ///
@@ -147,7 +134,7 @@ impl Plan {
 
 impl Change {
     fn new(action: Action, reason: String) -> Self {
-        Self { action, who: who().into(), reason, expected: SeenResets::default() }
+        Self { action, who: crate::history::who().into(), reason, expected: SeenResets::default() }
     }
 
     /// Gives splits new positions, and reactivates them. Their unread descendants wait again.
@@ -303,5 +290,12 @@ impl Change {
         }
         let (change, changes) = (Self { expected: SeenResets::default(), ..self }, changes.into());
         Plan { change, changes, already_read, state_changes, keeps_state, history_id }
+    }
+}
+
+impl crate::Snapshot {
+    /// Works out what a change would do to the store as it was at this moment.
+    pub fn plan(&self, change: Change) -> Result<Plan> {
+        change.plan(self.rows(), crate::engine::now_ms())
     }
 }

@@ -1,7 +1,8 @@
 //! A simulated disk, on which tests run the real store through power cuts and failing calls.
+//! It needs the cargo feature `sim`, and may change in any release.
 //!
 //! ```
-//! use leftoff_store::internals::sim::{Fault, SimDisk};
+//! use leftoff_store::sim::{Fault, SimDisk};
 //! use leftoff_store::{ErrorKind, Position};
 //!
 //! let disk = SimDisk::new(1);
@@ -32,6 +33,7 @@ use std::time::Duration;
 pub use disk::{Image, SimDisk, SimFile};
 pub use fault::Fault;
 
+pub use crate::disk::{Access, Disk, DiskFile, Locked};
 use crate::{Store, StoreOptions};
 
 impl SimDisk {

@@ -111,13 +111,11 @@ fn a_commit_larger_than_the_journal_is_durable() {
 
 #[test]
 fn a_pass_that_moves_too_many_splits_ends_before_its_journal_is_full() {
-    use leftoff_store::internals::OsDisk;
-    let dir = tempfile::tempdir().unwrap();
+    let disk = leftoff_store::sim::SimDisk::new(0);
     // Its bound is 2,048 splits.
-    let options = Store::options().create(true).disk(std::sync::Arc::new(OsDisk), 16);
-    let source = options.open(&dir).unwrap().source("s").unwrap();
+    let source = disk.options(16).create(true).open("/s").unwrap().source("s").unwrap();
     let leases = source.acquire_all((0..2100).map(|split| split.to_string())).unwrap();
-    let state = || std::fs::read(dir.path().join("state.redb")).unwrap();
+    let state = || disk.image().read("/s/state.redb").unwrap();
     // This folds the new splits away.
     source.commit(Commit::new().put("large", vec![0; 1 << 16])).unwrap();
     let folds = leases.chunks(700).map(|some| {

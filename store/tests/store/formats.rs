@@ -8,8 +8,7 @@ use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use leftoff_store::dump::{DumpOptions, RestoreOptions};
-use leftoff_store::internals::sim::SimDisk;
-use leftoff_store::internals::{Access, Disk};
+use leftoff_store::sim::{Access, Disk, SimDisk};
 use leftoff_store::{
     Admin, Change, Checkpoint, Commit, HistoryKind, Inherit, Phase, Position, Reset, Status, limits,
 };

@@ -57,9 +57,11 @@ fn each_format_is_detected_and_gives_exact_positions_in_every_encoding() {
         assert_eq!(show(text, &ReadOptions::new().format(format)).unwrap(), CLEAN);
         let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
         assert_eq!(read(&windows), CLEAN);
-        for text in [text, &windows] {
-            assert_eq!(read(Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes))), CLEAN);
-            assert_eq!(read(Vec::from_iter(text.encode_utf16().flat_map(u16::to_be_bytes))), CLEAN);
+        for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+            let utf16 = |text: &str| Vec::from_iter(text.encode_utf16().flat_map(to_bytes));
+            assert_eq!(read(utf16(&windows)), CLEAN);
+            let error = Offsets::read(&utf16(text)[..], &ReadOptions::new()).unwrap_err();
+            assert!(error.to_string().contains("UTF-16 with no byte order mark"), "{error}");
         }
     }
 }

@@ -6,7 +6,8 @@ use std::time::Duration;
 use leftoff::{Admin, Change, ErrorKind, HistoryKind, Inherit, Result};
 
 use crate::client::ClientSettings;
-use crate::output::{plain, say};
+use crate::output::say;
+use crate::plain::plain;
 use crate::preview::Execution;
 use crate::{locate, parse};
 

@@ -9,7 +9,8 @@ use leftoff::dump::{DumpOptions, Format, Offsets, ReadOptions};
 use leftoff::{Admin, Error, ErrorKind, Result, Snapshot};
 
 use crate::bar;
-use crate::output::{plain, say, stdout_failed};
+use crate::output::{say, stdout_failed};
+use crate::plain::plain;
 
 /// A native dump names its format within this many bytes, even when it is laid out for reading.
 const HEADER_BYTES: u64 = 128;

@@ -8,7 +8,8 @@ use leftoff::{Admin, HistoryEntry, HistoryKind, Result, SplitChange};
 use serde::Serialize;
 
 use crate::natural;
-use crate::output::{self, plain, say};
+use crate::output::{self, say};
+use crate::plain::plain;
 use crate::preview::{Moved, effect};
 use crate::table::Table;
 
@@ -25,7 +26,7 @@ pub(crate) struct History {
     json: bool,
 }
 
-struct Entry {
+struct ShownEntry {
     entry: HistoryEntry,
     changes: Vec<SplitChange>,
     not_shown: usize,
@@ -46,7 +47,7 @@ impl History {
     pub fn run(self, store: &Path) -> Result<()> {
         let entries = self.read(store)?;
         if self.json {
-            let entries = Vec::from_iter(entries.iter().map(Entry::json));
+            let entries = Vec::from_iter(entries.iter().map(ShownEntry::json));
             return output::print(|out| output::write_json(out, &entries));
         }
         if entries.is_empty() {
@@ -56,7 +57,7 @@ impl History {
     }
 
     /// All of it is read first, so that a pager does not keep a stopped store locked.
-    fn read(&self, store: &Path) -> Result<Vec<Entry>> {
+    fn read(&self, store: &Path) -> Result<Vec<ShownEntry>> {
         let snapshot = Admin::new(store).snapshot()?;
         let mut entries = Vec::new();
         for entry in snapshot.history() {
@@ -72,7 +73,7 @@ impl History {
             let not_shown = if self.json { 0 } else { changes.len().saturating_sub(MOST_SHOWN) };
             changes.truncate(changes.len() - not_shown);
             changes.shrink_to_fit();
-            entries.push(Entry { entry, changes, not_shown });
+            entries.push(ShownEntry { entry, changes, not_shown });
         }
         // A source that was forgotten is known by its entries alone.
         if let Some(source) = self.source.as_ref().filter(|_| entries.is_empty()) {
@@ -82,7 +83,7 @@ impl History {
     }
 }
 
-impl Entry {
+impl ShownEntry {
     fn json(&self) -> Json<'_> {
         let entry = &self.entry;
         Json {

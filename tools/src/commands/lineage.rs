@@ -7,7 +7,8 @@ use std::path::Path;
 use leftoff::{Admin, Inherit, Result, Split, SplitId, Status};
 
 use crate::natural;
-use crate::output::{self, or_dash, plain};
+use crate::output::{self, or_dash};
+use crate::plain::plain;
 
 /// A deeper branch goes on as a tree of its own, or indentation would grow with the square of it.
 const DEEPEST: usize = 12;

@@ -11,7 +11,8 @@ use leftoff::source::Known;
 use leftoff::{Admin, Change, Error, Position, Result, SplitId, Timestamp};
 
 use crate::locate::Locator;
-use crate::output::{plain, say};
+use crate::output::say;
+use crate::plain::plain;
 use crate::preview::{Execution, Remarks, count};
 use crate::{client, parse};
 

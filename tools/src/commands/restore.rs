@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use leftoff::dump::{self, Format, ReadOptions, RestoreOptions, SourcePlan};
 use leftoff::{Admin, Error, Result};
 
-use crate::output::{self, plain, say};
+use crate::output::{self, say};
+use crate::plain::plain;
 use crate::preview::{Moved, effect, way_back};
 use crate::table::Table;
 use crate::{bar, locate, natural};

@@ -17,7 +17,8 @@ use serde::Serialize;
 
 use crate::health::{Report, describe_spool};
 use crate::locate::Locator;
-use crate::output::{self, or_dash, plain, say};
+use crate::output::{self, or_dash, say};
+use crate::plain::plain;
 use crate::preview::count;
 use crate::table::Table;
 use crate::{client, natural, parse};

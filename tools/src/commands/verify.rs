@@ -5,7 +5,8 @@ use std::path::Path;
 use leftoff::spooled::name_for;
 use leftoff::{Admin, Error, ErrorKind, Result, spool};
 
-use crate::output::{self, plain};
+use crate::output;
+use crate::plain::plain;
 
 pub(super) fn run(store: &Path) -> Result<()> {
     let admin = Admin::new(store);

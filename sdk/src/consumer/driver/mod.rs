@@ -6,6 +6,7 @@
 mod discovery;
 mod filter;
 mod listing;
+mod port;
 mod recording;
 mod storage;
 
@@ -24,9 +25,9 @@ pub(crate) use self::filter::Filter;
 pub(super) use self::storage::Storage;
 use super::machine::{self, Call, Delivery, Effects, Input, Machine, Request, Settings};
 use super::monitor::SinkCheck;
-use crate::record::{Pinned, Slice};
-use crate::source::{AnySource, Chunk, Link, Source};
-use crate::threads::{Threads, guarded, guarded_future, unblock};
+use crate::record::Pinned;
+use crate::source::{AnySource, Link, Source};
+use crate::threads::{Threads, guarded, guarded_future, unblock, until};
 use crate::{Checkpoint, Result, SourceStore, SplitId, Start};
 
 /// How long `start` waits for the source's first answer before it goes on offline.
@@ -217,8 +218,8 @@ impl Hub {
         if let Some(run) = effects.read {
             let (hub, source) = (self.clone(), tasks.source.clone());
             tasks.reading = Some(self.threads.sources.spawn(async move {
-                let result =
-                    guarded_future("the source", source.read(Link { hub: hub.clone(), run })).await;
+                let link = Link::new(Arc::new(hub.clone()), run);
+                let result = guarded_future("the source", source.read(link)).await;
                 hub.step(Input::ReadEnded(result));
             }));
         }
@@ -278,21 +279,6 @@ impl Hub {
         self.threads.control.spawn(waiting).await.unwrap_or(false)
     }
 
-    pub async fn source_waits_for<T>(&self, ready: impl FnMut() -> Option<T>) -> T {
-        // A source that always finds room would otherwise starve its thread's other tasks.
-        tokio::task::coop::consume_budget().await;
-        until(&self.source, ready).await
-    }
-
-    pub fn source_blocks_until(&self, deadline: Instant, ready: impl Fn(&Machine) -> bool) {
-        let mut core = self.core.lock();
-        self.source_thread.wait_while_until(&mut core, |core| !ready(&core.machine), deadline);
-    }
-
-    pub fn slice(&self, chunk: Chunk) -> Slice {
-        Slice::new(chunk, &self.pinned)
-    }
-
     /// Past this, records that are a small part of their chunk are copied out of it.
     pub(super) fn most_pinned_bytes(&self) -> usize {
         self.settings.most_in_flight.bytes.saturating_mul(2)
@@ -323,16 +309,5 @@ impl Hub {
         }
         drop(storage);
         self.timer.notify_one();
-    }
-}
-
-async fn until<T>(signal: &Notify, mut ready: impl FnMut() -> Option<T>) -> T {
-    loop {
-        // Made before the look, so that a change just after it is not missed.
-        let changed = signal.notified();
-        if let Some(result) = ready() {
-            return result;
-        }
-        changed.await;
     }
 }

@@ -38,7 +38,7 @@ impl Receipt {
 }
 
 /// An ack or a skip comes with its records' range if the machine [wants it](Machine::wants_range).
-pub(crate) enum Verdict {
+pub(crate) enum Settlement {
     Ack(Option<AckedRange>),
     Skip(Option<AckedRange>, String),
     Nack,
@@ -100,19 +100,19 @@ impl Machine {
             && self.lane_of(receipt).is_some_and(is_ahead)
     }
 
-    pub(super) fn settle(&mut self, receipt: Receipt, verdict: Verdict) {
+    pub(super) fn settle(&mut self, receipt: Receipt, settlement: Settlement) {
         self.activity.moved(self.now);
         let owed = self.is_owed(&receipt);
         let Receipt { split, tickets, from, next, .. } = &receipt;
         let lane = self.lane_numbered(split, receipt.lane).filter(|lane| !lane.is_fenced());
-        match (lane, verdict) {
-            (Some(_), Verdict::Ack(range)) => self.acknowledge(receipt, range),
-            (Some(lane), Verdict::Skip(range, reason)) => {
+        match (lane, settlement) {
+            (Some(_), Settlement::Ack(range)) => self.acknowledge(receipt, range),
+            (Some(lane), Settlement::Skip(range, reason)) => {
                 lane.note(tickets.end, Note::new(from.clone(), next.clone(), Cause::Skip, &reason));
                 self.meters.skipped(tickets.end - tickets.start);
                 self.acknowledge(receipt, range);
             }
-            (Some(lane), Verdict::Nack) => {
+            (Some(lane), Settlement::Nack) => {
                 let then = match &lane.stage {
                     Stage::Draining { then: then @ Closing::Release(_), .. } => then.clone(),
                     _ => Closing::Restart,
@@ -123,7 +123,7 @@ impl Machine {
                 }
                 self.review(split);
             }
-            (_, Verdict::Dropped) if owed => {
+            (_, Settlement::Dropped) if owed => {
                 let message = format!("a batch of {split:?} was dropped without an ack");
                 let hint = format!(
                     "its checkpoint stays at {from} or before; call `ack`, or `nack` to get it again"

@@ -51,8 +51,11 @@ impl Machine {
             }
             FeedInput::EndOffset(end) => self.set_end(split, end),
             FeedInput::CaughtUp => self.catch_up(split),
-            FeedInput::Ended(then, children) => {
-                self.end_feed(split).close_lane(split, then, children)
+            FeedInput::Finished(children) => {
+                self.end_feed(split).close_lane(split, Closing::Finish, children)
+            }
+            FeedInput::Deleted(children) => {
+                self.end_feed(split).close_lane(split, Closing::Delete, children)
             }
             FeedInput::Lost => self.end_feed(split).lose(split),
             FeedInput::Expired { earliest, end } => {

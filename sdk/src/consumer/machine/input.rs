@@ -1,10 +1,9 @@
 //! All that can happen to the machine, and all that it can ask for.
 
-use super::{Answer, Call, Closing, Delivery, EndedLease, FeedId, Listing, Order};
-use super::{Receipt, Request, Verdict};
-use crate::record::{Load, Slice};
-use crate::source::SplitInfo;
-use crate::{Checkpoint, Error, ErrorKind, Next, Position, Result, SplitId};
+use super::{Answer, Call, Delivery, EndedLease, Listing, Receipt, Request, Settlement};
+use crate::record::Load;
+use crate::source::port::{FeedId, FeedInput, LinkInput, Order};
+use crate::{Error, Result, SplitId};
 
 pub(crate) enum Input {
     /// The time of [`Machine::alarm`](super::Machine::alarm) has come.
@@ -16,7 +15,7 @@ pub(crate) enum Input {
     // From the application.
     /// Answered in [`Effects::delivery`].
     TakeDelivery,
-    Settle(Receipt, Verdict),
+    Settle(Receipt, Settlement),
     /// Records that were handed over have been dropped.
     Unload(Load),
     /// Answered, now or later, in [`Effects::results`].
@@ -55,49 +54,6 @@ pub(crate) enum Input {
     LeaseEnded(EndedLease),
     /// Splits were changed other than by an advance, by us or by an operator.
     StoreChanged(Vec<SplitId>),
-}
-
-/// The calls of a [`Feed`](crate::source::Feed). Those from `Ended` on end it.
-pub(crate) enum FeedInput {
-    /// With the age of its first record.
-    Chunk(Slice, Next, std::time::Duration),
-    PossibleGap(String, Next),
-    EndOffset(u64),
-    CaughtUp,
-    Ended(Closing, Vec<SplitInfo>),
-    Lost,
-    Expired {
-        earliest: Option<Checkpoint>,
-        end: Option<Position>,
-    },
-    Wiped {
-        how: String,
-        then: Checkpoint,
-    },
-    /// Only an operator can mend its position. It may come with the range that the source holds.
-    Undecidable {
-        kind: ErrorKind,
-        how: String,
-        held: Option<(Position, Position)>,
-    },
-    /// With no error, it was dropped.
-    Failed(Option<Error>),
-}
-
-/// The calls of a [`Link`](crate::source::Link).
-pub(crate) enum LinkInput {
-    Discovered(Vec<SplitInfo>),
-    Relist,
-    Assigned(Vec<(SplitId, Option<Checkpoint>)>),
-    Revoked(Vec<SplitId>),
-    Lost(Vec<SplitId>),
-    /// Each split with the count of resets in the checkpoint that the server took.
-    Confirmed(Vec<(SplitId, u64)>),
-    CommitSoon,
-    Unreachable(Error),
-    Reachable,
-    Holding(Vec<Error>),
-    Notice(String),
 }
 
 /// What the driver must do after a step.

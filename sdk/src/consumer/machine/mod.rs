@@ -35,18 +35,18 @@ use std::time::Instant;
 
 use foldhash::fast::FixedState;
 
-pub(crate) use self::acks::{Receipt, Standing, Verdict};
+pub(crate) use self::acks::{Receipt, Settlement, Standing};
 pub(crate) use self::calls::Call;
 pub(crate) use self::commits::LaneCommit;
-pub(crate) use self::input::{Effects, FeedInput, Input, LinkInput};
+pub(crate) use self::input::{Effects, Input};
 pub(crate) use self::lane::{Cause, Closing};
 use self::lane::{Lane, Stage};
-pub(crate) use self::outages::backoff;
 pub(crate) use self::queue::Delivery;
 pub(crate) use self::requests::*;
 pub(crate) use self::settings::{Schedule, Settings};
-pub(crate) use self::source::{FeedId, Order};
-use crate::telemetry::Meters;
+use super::telemetry::Meters;
+use crate::backoff::backoff;
+pub(crate) use crate::source::port::{FeedId, FeedInput, LinkInput, Order};
 use crate::{Checkpoint, Error, ErrorKind, Event, SplitId};
 
 // With a fixed hasher, the same inputs give the same effects in the same order.
@@ -179,7 +179,7 @@ impl Machine {
             Input::Notice(message) => self.announce(Event::Notice { message }),
 
             Input::TakeDelivery => self.effects.delivery = self.deliver(),
-            Input::Settle(receipt, verdict) => self.settle(receipt, verdict),
+            Input::Settle(receipt, settlement) => self.settle(receipt, settlement),
             Input::Unload(load) => self.unload_handed_over(load),
             Input::Call(call) => self.queue_call(call),
             Input::Pause { splits, paused } => self.set_paused(splits, paused),

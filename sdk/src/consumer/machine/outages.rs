@@ -1,20 +1,12 @@
-//! Whether the source is in reach, and how long to wait when something is not.
+//! Whether the source is in reach.
 
 use std::time::{Duration, Instant};
 
 use super::Machine;
 use crate::Error;
 
-const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
 /// A retry that has not failed again within this long is taken to have worked.
 const QUIET_FOR: Duration = Duration::from_secs(30);
-
-/// The pause after so many failures in a row: from 50 ms, doubling, and up to a quarter shorter as
-/// `jitter` goes from 0 to 1.
-pub(crate) fn backoff(failures: u32, jitter: f64) -> Duration {
-    let pause = Duration::from_millis(25 << failures.clamp(1, 8)).min(LONGEST_BACKOFF);
-    pause.mul_f64(1.0 - jitter / 4.0)
-}
 
 struct Outage {
     since: Instant,

@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 
 use super::lane::{Lane, Stage};
 use super::{Machine, Map, Receipt};
+use crate::consumer::telemetry;
 use crate::record::{Load, Slice};
-use crate::{Error, Event, SplitId, telemetry};
+use crate::{Error, Event, SplitId};
 
 /// Events are dropped past this many, plus four a split. They have been logged.
 const MOST_EVENTS: usize = 4096;

@@ -5,25 +5,11 @@ use std::time::{Duration, Instant};
 
 use super::turns::Pending;
 use super::{LinkInput, Listing, Machine, Named};
+use crate::source::port::Order;
 use crate::{Checkpoint, Error, Event, Result, SplitId};
 
 /// A `read` that lasted this long had connected, so its failure is the first of a new series.
 const HEALTHY_AFTER: Duration = Duration::from_secs(30);
-
-#[derive(Clone, Debug)]
-pub(crate) struct FeedId {
-    pub split: SplitId,
-    pub(super) number: u64,
-}
-
-/// A [`Command`](crate::source::Command) that has yet to be taken.
-pub(crate) enum Order {
-    Start(FeedId, Checkpoint),
-    Stop(SplitId),
-    Durable(Vec<(SplitId, Checkpoint)>),
-    Released(SplitId),
-    Close,
-}
 
 enum Lister {
     /// Until the next listing is due, or is asked for.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::logs::{name, number};
 use super::oracle::Ack;
 use super::world::{Process, World};
-use crate::consumer::machine::{Call, Delivery, Input, Receipt, Verdict};
+use crate::consumer::machine::{Call, Delivery, Input, Receipt, Settlement};
 use crate::consumer::workers::keys::{Keys, Turn};
 use crate::record::{Load, Slice};
 use crate::{Commit, ErrorKind, Event, Result};
@@ -161,7 +161,7 @@ impl World {
         } else if self.style != Style::Workers && self.sometimes(20) {
             self.say(format_args!("nacks {:?} of {}", held.offsets(), held.receipt.split));
             self.note_nack(&held);
-            self.step(Input::Settle(held.receipt, Verdict::Nack));
+            self.step(Input::Settle(held.receipt, Settlement::Nack));
             self.unload(held.records.load());
         } else {
             self.ack(held);
@@ -181,9 +181,9 @@ impl World {
         self.process.application.acks.push(ack);
         let range =
             held.records.to_range().filter(|_| self.process.machine.wants_range(&held.receipt));
-        let verdict =
-            if skips { Verdict::Skip(range, "poison".into()) } else { Verdict::Ack(range) };
-        self.step(Input::Settle(held.receipt, verdict));
+        let settlement =
+            if skips { Settlement::Skip(range, "poison".into()) } else { Settlement::Ack(range) };
+        self.step(Input::Settle(held.receipt, settlement));
         self.unload(held.records.load());
     }
 

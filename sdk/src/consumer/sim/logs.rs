@@ -6,7 +6,7 @@ use crate::source::SplitInfo;
 use crate::{Inherit, Position, SplitId};
 
 #[derive(Default)]
-pub struct Entry {
+pub struct LogEntry {
     pub offset: u64,
     /// No two records share one, even at the same offset of a log that has diverged.
     pub value: u64,
@@ -27,7 +27,7 @@ pub struct Entry {
 pub struct Log {
     pub parents: Vec<usize>,
     pub inherit: Inherit,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<LogEntry>,
     pub start: u64,
     pub end: u64,
     /// All before this has expired.
@@ -60,8 +60,8 @@ impl Log {
         for _ in 0..count {
             let (offset, is_gap) = (self.end + u64::from(rng.u8(..8) == 0), rng.u8(..40) == 0);
             let (value, key) = (rng.u64(..), rng.u8(..4));
-            let entry = Entry { offset, value, key, is_gap, ..Entry::default() };
-            self.entries.push(Entry {
+            let entry = LogEntry { offset, value, key, is_gap, ..LogEntry::default() };
+            self.entries.push(LogEntry {
                 is_handled: is_gap,
                 is_applied: is_gap,
                 owes_entry: is_gap,

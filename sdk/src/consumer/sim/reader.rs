@@ -4,9 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::logs::{name, number};
 use super::world::World;
-use crate::consumer::machine::{
-    Closing, Effects, FeedId, FeedInput, Input, LinkInput, Listing, Order,
-};
+use crate::consumer::machine::{Effects, FeedId, FeedInput, Input, LinkInput, Listing, Order};
 use crate::record::{Pinned, Slice};
 use crate::source::{Chunk, Known, SplitInfo};
 use crate::{Error, ErrorKind, Position::Offset};
@@ -14,7 +12,7 @@ use crate::{Error, ErrorKind, Position::Offset};
 /// The most records in a chunk.
 pub const CHUNK_RECORDS: usize = 5;
 
-struct Cursor {
+struct FeedCursor {
     id: FeedId,
     next: u64,
     is_caught_up: bool,
@@ -29,7 +27,7 @@ pub struct Reader {
     is_asked_to_list: bool,
     /// What the store held when the listing began.
     known: Option<(Known, bool)>,
-    feeds: BTreeMap<usize, Cursor>,
+    feeds: BTreeMap<usize, FeedCursor>,
     assigned: BTreeSet<usize>,
     /// Revoked, and not yet released.
     leaving: BTreeSet<usize>,
@@ -94,7 +92,7 @@ impl World {
             Some(Order::Start(id, start)) => {
                 let log = number(&id.split);
                 let next = self.logs[log].offset_of(start.position());
-                reader.feeds.insert(log, Cursor { id, next, is_caught_up: false });
+                reader.feeds.insert(log, FeedCursor { id, next, is_caught_up: false });
                 self.say(format_args!("feed of {log} starts at {next}"));
             }
             Some(Order::Stop(split)) => drop(reader.feeds.remove(&number(&split))),
@@ -163,7 +161,7 @@ impl World {
 
     fn send(&mut self) -> bool {
         let reader = &mut self.process.reader;
-        let has_news = |(log, cursor): &(&usize, &Cursor)| {
+        let has_news = |(log, cursor): &(&usize, &FeedCursor)| {
             !cursor.is_caught_up || cursor.next < self.logs[**log].end
         };
         let busy = Vec::from_iter(reader.feeds.iter().filter(has_news).map(|(log, _)| *log));
@@ -184,7 +182,7 @@ impl World {
     }
 
     /// What a feed says next, and whether it goes on afterwards.
-    fn next_input(&mut self, number: usize, cursor: &mut Cursor) -> (FeedInput, bool) {
+    fn next_input(&mut self, number: usize, cursor: &mut FeedCursor) -> (FeedInput, bool) {
         let log = &mut self.logs[number];
         if cursor.next < log.earliest {
             log.pass_over(log.earliest);
@@ -228,7 +226,7 @@ impl World {
         let logs = self.logs.iter().enumerate();
         let children = logs
             .filter(|(_, log)| log.parents.contains(&number) && log.parents.iter().all(is_known));
-        (FeedInput::Ended(Closing::Finish, children.map(|(n, log)| log.info(n)).collect()), false)
+        (FeedInput::Finished(children.map(|(n, log)| log.info(n)).collect()), false)
     }
 
     pub fn disturb_reader(&mut self, log: usize) {
@@ -236,7 +234,7 @@ impl World {
         match self.rng.u8(..6) {
             0 if reader.run.is_some() => self.end_run(Err(outage())),
             1 => {
-                let Some(Cursor { id, .. }) = reader.feeds.remove(&log) else { return };
+                let Some(FeedCursor { id, .. }) = reader.feeds.remove(&log) else { return };
                 let error = self.rng.bool().then(outage);
                 self.say(format_args!("feed of {log} fails"));
                 self.step(Input::Feed(id, FeedInput::Failed(error)));

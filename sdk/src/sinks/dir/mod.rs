@@ -19,8 +19,8 @@ use self::folder::Folder;
 use self::names::{Name, Stage};
 use self::recovery::{KEY, State, settle};
 use super::file::{COMMIT_BYTES, WRITE_BYTES, may_write, unwritable};
-use super::home::{Relation, StoreFolder};
 use super::state;
+use super::store_folder::{Relation, StoreFolder};
 use crate::disk::{self, Disk, OpenFile, OsDisk, failed, folder_of};
 use crate::paths::resolve;
 use crate::sink::{

@@ -20,8 +20,8 @@ use super::folder::Folder;
 use super::names::{Name, Stage};
 use crate::disk::{self, OpenFile, failed};
 use crate::sink::{Context, Stamp};
-use crate::sinks::home::StoreFolder;
 use crate::sinks::state;
+use crate::sinks::store_folder::StoreFolder;
 use crate::{Commit, Error, ErrorKind, HistoryKind, Remedy, Result};
 
 pub(super) const KEY: &str = "leftoff.sink.dir";

@@ -9,14 +9,14 @@ use serde::{Deserialize, Serialize};
 use crate::Commit;
 use crate::disk::Identity;
 use crate::sink::Stamp;
-use crate::sinks::home::StoreFolder;
+use crate::sinks::store_folder::StoreFolder;
 
 /// The mark's key in the source's application state. A run is open for as long as it is there.
 pub(super) const KEY: &str = "leftoff.ingest.out";
 
 /// Stored as a line of JSON, and then the path, which need not be text.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Mark {
+pub(super) struct OutputMark {
     #[serde(skip)]
     pub path: PathBuf,
     pub file: Identity,
@@ -31,7 +31,7 @@ pub(super) struct Mark {
     pub store_folder: Option<StoreFolder>,
 }
 
-impl Mark {
+impl OutputMark {
     pub fn encode(&self) -> Vec<u8> {
         let mut bytes = serde_json::to_vec(self).unwrap_or_default();
         bytes.push(b'\n');
@@ -59,7 +59,7 @@ mod tests {
         let first = r#"{"file":{"inode":1,"born":2,"run":3},"length":4,"ending":5,"store":"id","restore":6"#;
         for more in ["", r#","store_folder":{"path":{"Unix":[47,115]},"inode":7}"#] {
             let stored = format!("{first}{more}}}\n/srv/out").into_bytes();
-            let mark = Mark::decode(&stored).unwrap();
+            let mark = OutputMark::decode(&stored).unwrap();
             assert_eq!((mark.length, mark.path.to_str()), (4, Some("/srv/out")));
             assert_eq!(mark.encode(), stored);
         }

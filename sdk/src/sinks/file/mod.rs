@@ -1,6 +1,6 @@
 //! One file, which gets each record exactly once.
 //!
-//! 1. The file's name and content are durable, and a [`Mark`] is committed, before the first write.
+//! 1. The file's name and content are durable, and an [`OutputMark`] is committed, before the first write.
 //! 2. A length is committed only after a sync of that much, and together with the checkpoints. So
 //!    the bytes up to the mark's length are exactly the records before the checkpoints.
 //! 3. After any failure nothing is written until the file is cut back to the stored mark. A sync
@@ -17,12 +17,12 @@ use std::{fmt, io};
 
 use rustix::fs::Access;
 
-use self::mark::Mark;
+use self::mark::OutputMark;
 #[cfg(test)]
 pub(super) use self::recovery::LAST_CUT;
 pub(super) use self::recovery::close_interrupted_runs;
 use self::recovery::{Live, between_recoveries};
-use super::home::StoreFolder;
+use super::store_folder::StoreFolder;
 use crate::disk::{self, Disk, OpenFile, OsDisk, failed, folder_of};
 use crate::paths::resolve;
 use crate::sink::{Checkpoints, Context, Description, Formatter, Guarantee, Prepared, Recovered};
@@ -59,9 +59,9 @@ struct Open {
 }
 
 struct Run {
-    committed: Mark,
+    committed: OutputMark,
     /// Its commit is under way, or has failed with an outcome that only the store knows.
-    prepared: Option<Mark>,
+    prepared: Option<OutputMark>,
     /// Where the last write ended, or would have if it failed.
     end: u64,
     /// The length at which the file ends in someone else's unfinished record.
@@ -125,7 +125,7 @@ impl File {
             disk.sync_folder(folder_of(path))?;
             let length = file.length()?;
             let ending = disk::ending(&**file, length)?;
-            let committed = Mark {
+            let committed = OutputMark {
                 path: path.clone(),
                 file: file.identity()?,
                 length,
@@ -245,8 +245,12 @@ impl Sink for File {
             return Ok(Prepared::done());
         };
         let ending = disk::ending_checksum(&**file, run.end).map_err(failed("read", path))?;
-        let mark =
-            Mark { length: run.end, ending, stamp: context.stamp()?, ..run.committed.clone() };
+        let mark = OutputMark {
+            length: run.end,
+            ending,
+            stamp: context.stamp()?,
+            ..run.committed.clone()
+        };
         let (file, mark) = (file.clone(), run.prepared.insert(mark).clone());
         Ok(Prepared::later(move || {
             file.sync().map_err(failed("sync", &mark.path)).map(|()| mark.to_commit())

@@ -18,9 +18,9 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::mark::{self, Mark};
+use super::mark::{self, OutputMark};
 use crate::disk::{self, Appending, Disk, OpenFile, folder_of};
-use crate::sinks::home::Relation;
+use crate::sinks::store_folder::Relation;
 use crate::{Commit, Error, Result, SourceStore};
 
 /// The copy of the last tail that was cut, in the store's directory.
@@ -74,7 +74,7 @@ pub(in crate::sinks) fn close_interrupted_runs(
         }
         let source = store.source(name)?;
         let Some(stored) = source.get(mark::KEY)? else { continue };
-        match Mark::decode(&stored) {
+        match OutputMark::decode(&stored) {
             Some(mark) if mark.stamp.holds_in(&source)? => {
                 let recovery = Recovery { disk, mark: &mark, store: store.path(), out };
                 let mut outcome = recovery.run();
@@ -108,7 +108,7 @@ pub(in crate::sinks) fn close_interrupted_runs(
     Ok(())
 }
 
-fn cant_cut(mark: &Mark, cause: io::Error) -> Error {
+fn cant_cut(mark: &OutputMark, cause: io::Error) -> Error {
     Error::io(format!("can't cut {} back to its last commit", mark.path.display()), cause)
         .with_hint("mend the cause, or move the file to another folder to leave it as it is")
 }
@@ -123,7 +123,7 @@ enum Outcome {
 
 struct Recovery<'a> {
     disk: &'a dyn Disk,
-    mark: &'a Mark,
+    mark: &'a OutputMark,
     store: &'a Path,
     out: Option<&'a Path>,
 }

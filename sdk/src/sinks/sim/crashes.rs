@@ -10,7 +10,7 @@ use fastrand::Rng;
 use super::outputs::{FILE, Output, is_hidden, text_of};
 use super::{FOLDER, SOURCE, STORE, new_disk};
 use crate::disk::Disk;
-use crate::internals::sim::{Fault, Image, SimDisk};
+use crate::sim::{Fault, Image, SimDisk};
 use crate::sink::{Checkpoints, Context, Format, Prepared};
 use crate::sinks::Compression;
 use crate::sinks::file::LAST_CUT;

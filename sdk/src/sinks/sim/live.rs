@@ -11,7 +11,7 @@ use fastrand::Rng;
 use super::outputs::{FILE, Output};
 use super::{FOLDER, SOURCE, STORE, new_disk};
 use crate::disk::Disk;
-use crate::internals::sim::{Fault, SimDisk};
+use crate::sim::{Fault, SimDisk};
 use crate::sink::{Checkpoints, Context, Description, Format, Guarantee, Prepared, Recovered};
 use crate::sinks::Compression;
 use crate::sources::Generator;

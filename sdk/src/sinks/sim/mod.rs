@@ -10,8 +10,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::disk::{Disk, Identity, ListedFile, Node, OpenFile, Space};
-use crate::internals::sim::{SimDisk, SimFile};
-use crate::internals::{self, Access, DiskFile};
+use crate::sim::{self, Access, DiskFile, SimDisk, SimFile};
 
 const STORE: &str = "/store";
 /// Apart from the store, whose own syncs would otherwise make the output's names durable.
@@ -27,7 +26,7 @@ fn new_disk(seed: u64) -> SimDisk {
 
 impl Disk for SimDisk {
     fn open(&self, path: &Path, mode: Option<u32>) -> io::Result<Arc<dyn OpenFile>> {
-        let is_new = mode.is_some() && !internals::Disk::exists(self, path)?;
+        let is_new = mode.is_some() && !sim::Disk::exists(self, path)?;
         Ok(Arc::new(self.open_file(path, if is_new { Access::Create } else { Access::Write })?))
     }
 
@@ -77,7 +76,7 @@ impl Disk for SimDisk {
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        internals::Disk::rename(self, from, to)
+        sim::Disk::rename(self, from, to)
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
@@ -85,7 +84,7 @@ impl Disk for SimDisk {
     }
 
     fn make_folder(&self, folder: &Path) -> io::Result<()> {
-        internals::Disk::create_dir(self, folder)
+        sim::Disk::create_dir(self, folder)
     }
 
     fn lock_folder(&self, _: &Path) -> io::Result<Box<dyn Any + Send + Sync>> {
@@ -93,7 +92,7 @@ impl Disk for SimDisk {
     }
 
     fn sync_folder(&self, folder: &Path) -> io::Result<()> {
-        internals::Disk::sync_dir(self, folder)
+        sim::Disk::sync_dir(self, folder)
     }
 }
 

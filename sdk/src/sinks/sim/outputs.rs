@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::FOLDER;
 use crate::Sink;
-use crate::internals::sim::SimDisk;
+use crate::sim::SimDisk;
 use crate::sink::Format;
 use crate::sinks::{Compression, Dir, File};
 

@@ -46,5 +46,5 @@ pub use crate::threads::{sleep_until, unblock};
 
 /// The pause after so many failures in a row: from 50 ms, doubling up to 5 s, with some jitter.
 pub fn backoff(failures: u32) -> Duration {
-    crate::consumer::machine::backoff(failures, fastrand::f64())
+    crate::backoff::backoff(failures, fastrand::f64())
 }

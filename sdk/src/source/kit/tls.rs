@@ -70,7 +70,7 @@ impl Tls {
     }
 
     /// What the settings in [`KEYS`](Self::KEYS) say, or `None` if none is given.
-    pub fn from_options(options: &crate::sources::UrlOptions) -> Option<Self> {
+    pub fn from_options(options: &crate::source::UrlOptions) -> Option<Self> {
         let [ca, certificate, key] = Self::KEYS.map(|key| options.get(key).map(PathBuf::from));
         Some(Self { ca, certificate, key, ..Self::new() }).filter(|tls| *tls != Self::new())
     }

@@ -24,7 +24,7 @@ pub(super) enum Step {
     TooLong(TooLong),
 }
 
-pub(super) struct Cursor<'a> {
+pub(super) struct LineCursor<'a> {
     pub lines: &'a Lines,
     pub offset: u64,
     /// Where to stop.
@@ -34,7 +34,7 @@ pub(super) struct Cursor<'a> {
     pub max_line_bytes: usize,
 }
 
-impl Cursor<'_> {
+impl LineCursor<'_> {
     /// Where the bytes start that the next print may cover, and how many come before the offset.
     fn before(&self) -> (u64, usize) {
         let before = self.offset.min(CHECK_BYTES as u64);

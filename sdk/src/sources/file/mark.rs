@@ -23,7 +23,7 @@ pub(super) const MOST_DIGESTS: usize = 8;
 /// All that is known of one split's file. Offsets and prints are of unpacked bytes, so they still
 /// hold once the file is packed.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Mark {
+pub(super) struct FileMark {
     pub offset: u64,
     pub identity: Identity,
     /// The bytes that were read last. They end past the offset if a batch was acked part-way.
@@ -190,7 +190,7 @@ impl Identity {
     }
 }
 
-impl Mark {
+impl FileMark {
     /// At the start of a file.
     pub fn new(identity: Identity) -> Self {
         Self {
@@ -335,11 +335,11 @@ mod tests {
         numbers.iter().flat_map(|number| number.to_le_bytes()).collect()
     }
 
-    fn decoded(stored: &Checkpoint) -> Result<Mark> {
-        Mark::of(&"logs/app.log#2".into(), Some(stored), "/srv".as_ref())
+    fn decoded(stored: &Checkpoint) -> Result<FileMark> {
+        FileMark::of(&"logs/app.log#2".into(), Some(stored), "/srv".as_ref())
     }
 
-    fn example() -> Mark {
+    fn example() -> FileMark {
         let at =
             Identity::at(&Path::new("/srv/logs").into(), Path::new("/srv/logs/app.log").into());
         let identity = Identity {
@@ -350,7 +350,14 @@ mod tests {
             ..at
         };
         let check = Some(Print::of_tail(100, b"one\n"));
-        Mark { offset: 104, check, seal: 50, found_ns: 10, is_lost: true, ..Mark::new(identity) }
+        FileMark {
+            offset: 104,
+            check,
+            seal: 50,
+            found_ns: 10,
+            is_lost: true,
+            ..FileMark::new(identity)
+        }
     }
 
     #[test]
@@ -358,7 +365,7 @@ mod tests {
         let stored = Checkpoint::new(Position::Offset(104))
             .with_identity([&[1, 1], &*bytes(&[7, 8, 4, HASH, 9, 10]), b"app.log.1"].concat())
             .with_detail([&[1, 1], &*bytes(&[100, 4, HASH, 200, 50])].concat());
-        let mut mark = Mark { seen: Print::at(200), ..example() };
+        let mut mark = FileMark { seen: Print::at(200), ..example() };
         (mark.identity.generation, mark.identity.older) = (10, Older::WrittenBy(10));
         assert_eq!(decoded(&stored).unwrap(), mark);
         assert_eq!(decoded(&mark.checkpoint()).unwrap(), mark);
@@ -373,7 +380,7 @@ mod tests {
             .with_identity(identity.concat())
             .with_detail([&[2, 0b10011], &*bytes(&[100, 4, HASH, 196, 4, HASH, 50, 10])].concat());
         let seen = Print::of_tail(196, b"one\n");
-        let mut mark = Mark { seen, has_more: true, gap: Some(Gap::Cut), ..example() };
+        let mut mark = FileMark { seen, has_more: true, gap: Some(Gap::Cut), ..example() };
         mark.identity.generation = 3;
         (mark.identity.older, mark.identity.copies) = (Older::Digests(vec![11, 12]), vec![13]);
         assert_eq!((mark.checkpoint(), decoded(&stored).unwrap()), (stored, mark));

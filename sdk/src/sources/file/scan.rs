@@ -18,7 +18,7 @@ const STORE_FILES: [&str; 6] =
 
 /// A regular file, under one of its names.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Entry {
+pub(super) struct ScanEntry {
     /// Absolute. For a symbolic link it is the target, as rotation happens there.
     pub path: Arc<Path>,
     pub name: Name,
@@ -29,7 +29,7 @@ pub(super) struct Entry {
     pub reach: Reach,
 }
 
-impl Entry {
+impl ScanEntry {
     /// Its path, less what packing or a backup added.
     pub fn stem(&self) -> &OsStr {
         self.name.unpacked(&self.path)
@@ -62,7 +62,7 @@ type Listing = Result<Rc<[Listed]>, Rc<io::Error>>;
 pub(super) struct Scan<'a, D> {
     disk: &'a D,
     selection: &'a Selection,
-    pub files: Vec<(Entry, Stamp)>,
+    pub files: Vec<(ScanEntry, Stamp)>,
     /// Matches that are FIFOs, sockets or devices.
     pub special: Vec<PathBuf>,
     /// Files that can't be examined.
@@ -231,8 +231,8 @@ impl<'a, D: Disk> Scan<'a, D> {
     /// Adds their rotated files from other folders. A folder that has a file of the log's own name
     /// has a log of its own, whose generations those are.
     pub fn add_moved_generations(&mut self, logs: &Logs) {
-        for (home, names) in logs {
-            for (folder, reach) in self.folders_around(home.as_ref()) {
+        for (log_folder, names) in logs {
+            for (folder, reach) in self.folders_around(log_folder.as_ref()) {
                 let Ok(listing) = self.list(&folder) else { continue };
                 for listed in listing.iter().filter(|listed| listed.kind == Kind::File) {
                     let name = Name::of(listed.name.as_ref());
@@ -248,7 +248,8 @@ impl<'a, D: Disk> Scan<'a, D> {
                         && *self.files[at].0.path == *path
                     {
                         let entry = &mut self.files[at].0;
-                        (entry.log, entry.reach) = (Path::new(home).join(&name.log).into(), reach);
+                        (entry.log, entry.reach) =
+                            (Path::new(log_folder).join(&name.log).into(), reach);
                         entry.name = name;
                     }
                 }
@@ -262,10 +263,10 @@ impl<'a, D: Disk> Scan<'a, D> {
         }
     }
 
-    /// Adds those of the files in and around `home` that are `wanted`.
-    pub fn search(&mut self, home: &Path, wanted: impl Fn(&Stamp) -> bool) {
-        let around = self.folders_around(home).into_iter().map(|(folder, _)| folder);
-        for folder in [home.to_path_buf()].into_iter().chain(around) {
+    /// Adds those of the files in and around `log_folder` that are `wanted`.
+    pub fn search(&mut self, log_folder: &Path, wanted: impl Fn(&Stamp) -> bool) {
+        let around = self.folders_around(log_folder).into_iter().map(|(folder, _)| folder);
+        for folder in [log_folder.to_path_buf()].into_iter().chain(around) {
             let Ok(listing) = self.list(&folder) else { continue };
             for listed in listing.iter().filter(|listed| listed.kind == Kind::File) {
                 let path = folder.join(&listed.name);
@@ -278,13 +279,13 @@ impl<'a, D: Disk> Scan<'a, D> {
         }
     }
 
-    fn folders_around(&mut self, home: &Path) -> Vec<(PathBuf, Reach)> {
-        let named = self.selection.rotated_to.iter().map(|folder| home.join(folder));
+    fn folders_around(&mut self, log_folder: &Path) -> Vec<(PathBuf, Reach)> {
+        let named = self.selection.rotated_to.iter().map(|folder| log_folder.join(folder));
         let mut folders = Vec::from_iter(named.map(|folder| (folder, Reach::Setting)));
-        for listed in self.list(home).iter().flat_map(|listing| listing.iter()) {
+        for listed in self.list(log_folder).iter().flat_map(|listing| listing.iter()) {
             if listed.kind == Kind::Folder {
-                let folder = home.join(&listed.name);
-                if !self.selection.rotated_to.iter().any(|named| home.join(named) == folder) {
+                let folder = log_folder.join(&listed.name);
+                if !self.selection.rotated_to.iter().any(|named| log_folder.join(named) == folder) {
                     folders.push((folder, Reach::Below));
                 }
             }
@@ -401,7 +402,7 @@ impl<'a, D: Disk> Scan<'a, D> {
                 Role::Current => path.clone(),
                 _ => path.with_file_name(&name.log).into(),
             };
-            self.files.push((Entry { path, name, log, matched, reach }, stamp));
+            self.files.push((ScanEntry { path, name, log, matched, reach }, stamp));
         }
         at
     }

@@ -11,7 +11,7 @@ use super::disk::{Disk, FileId, Stamp, is_absence};
 
 use super::print::Print;
 use super::sample::{Sample, Tail};
-use super::scan::Entry;
+use super::scan::ScanEntry;
 use super::text::{Text, Window};
 use super::{Map, Now};
 use crate::sources::lines::{HOLE_BYTES, LineSettings};
@@ -23,7 +23,7 @@ const TIME_STEP: Duration = Duration::from_secs(2);
 const MANY_TO_SYNC: usize = 256;
 
 pub(super) struct File<D: Disk> {
-    pub entry: Arc<Entry>,
+    pub entry: Arc<ScanEntry>,
     pub stamp: Stamp,
     /// The last scan found it. If not, only its descriptor holds it, and `entry` is out of date.
     pub is_named: bool,
@@ -110,7 +110,7 @@ impl<D: Disk> Table<D> {
     }
 
     /// Takes a scan's word for a file.
-    pub fn note(&mut self, entry: Entry, stamp: Stamp, now: Now) {
+    pub fn note(&mut self, entry: ScanEntry, stamp: Stamp, now: Now) {
         if let Some(file) = self.files.get_mut(&stamp.id()) {
             if *file.entry != entry {
                 file.rank.take_if(|_| file.entry.log != entry.log);

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tokio::time::{self, Instant};
 
-use super::brokers::{Brokers, Mark};
-use super::native::{Entry, Fetcher};
+use super::brokers::{Brokers, OffsetSpec};
+use super::native::{Fetcher, OffsetEntry};
 use super::place::Partition;
 use super::throttle::SMALLEST_FETCH;
 use crate::source::Backlog;
@@ -27,7 +27,7 @@ pub(super) async fn find(
     let mut wanted = HashMap::<_, _>::from_iter(stored.iter().filter_map(next));
     let (topics, partitions) = (brokers.topics().await?, Vec::from_iter(wanted.keys().cloned()));
     let (ends, mut found) =
-        (brokers.offsets(&topics, &partitions, Mark::End).await?, HashMap::new());
+        (brokers.offsets(&topics, &partitions, OffsetSpec::End).await?, HashMap::new());
     wanted.retain(|partition, next| ends.offset(partition).is_ok_and(|end| *next < end as i64));
 
     if !wanted.is_empty() {
@@ -36,7 +36,9 @@ pub(super) async fn find(
         let mut fetcher =
             Fetcher::open(settings.fetcher_config(SMALLEST_FETCH, 0)?).map_err(failed)?;
         fetcher
-            .start(wanted.iter().map(|(partition, next)| Entry::new(partition, *next)).collect())
+            .start(
+                wanted.iter().map(|(partition, next)| OffsetEntry::new(partition, *next)).collect(),
+            )
             .map_err(failed)?;
         while !wanted.is_empty() && Instant::now() < deadline {
             let _ = time::timeout(Duration::from_millis(50), fetcher.messages.filled()).await;

@@ -12,7 +12,9 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio::time::{self, Instant};
 
-use super::native::{Client, Cluster, Code, Entry, Failure, Isolation, News, Queue, TopicInfo};
+use super::native::{
+    Client, Cluster, Code, Failure, Isolation, News, OffsetEntry, Queue, TopicInfo,
+};
 use super::pattern;
 use super::place::{self, Committed, Partition};
 use super::settings::Settings;
@@ -118,7 +120,7 @@ impl Topics {
 
 /// A place in a partition.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Mark {
+pub(super) enum OffsetSpec {
     Earliest,
     /// Before any open transaction.
     End,
@@ -128,17 +130,17 @@ pub(super) enum Mark {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Found {
+pub(super) struct FoundOffset {
     /// `None` for a time after the last record.
     pub offset: Option<u64>,
     pub epoch: i32,
 }
 
 /// An answer for each partition that has one.
-pub(super) struct Offsets(HashMap<Partition, Result<Found>>);
+pub(super) struct Offsets(HashMap<Partition, Result<FoundOffset>>);
 
 impl Offsets {
-    pub fn found(&self, partition: &Partition) -> Result<Found> {
+    pub fn found(&self, partition: &Partition) -> Result<FoundOffset> {
         self.0.get(partition).cloned().unwrap_or_else(|| Err(leaderless(partition)))
     }
 
@@ -231,20 +233,25 @@ impl Brokers {
             .with_hint("check its name, or create it: leftoff never creates a topic")
     }
 
-    /// Finds `mark` in each partition. One without a leader does not hold up the rest.
-    pub async fn offsets(&self, topics: &Topics, of: &[Partition], mark: Mark) -> Result<Offsets> {
+    /// Finds `spec` in each partition. One without a leader does not hold up the rest.
+    pub async fn offsets(
+        &self,
+        topics: &Topics,
+        of: &[Partition],
+        spec: OffsetSpec,
+    ) -> Result<Offsets> {
         let committed = Isolation::RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED;
-        let (at, isolation) = match mark {
-            Mark::Earliest => (-2, committed),
-            Mark::End => (-1, committed),
-            Mark::HighWatermark => (-1, Isolation::RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED),
-            Mark::Time(time) => {
+        let (at, isolation) = match spec {
+            OffsetSpec::Earliest => (-2, committed),
+            OffsetSpec::End => (-1, committed),
+            OffsetSpec::HighWatermark => (-1, Isolation::RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED),
+            OffsetSpec::Time(time) => {
                 let rounds_up = time.subsec_nanosecond() % 1_000_000 > 0;
                 ((time.as_millisecond() + i64::from(rounds_up)).max(0), committed)
             }
         };
         let led = of.iter().filter(|partition| topics.partitions.get(partition) == Some(&true));
-        let rows = &Vec::from_iter(led.map(|partition| Entry::new(partition, at)));
+        let rows = &Vec::from_iter(led.map(|partition| OffsetEntry::new(partition, at)));
         let list = |connection: Arc<Connection>| async move {
             let rows = connection.client.list_offsets(rows, isolation).await?;
             // A client is slow to learn of new leaders and partitions, and a new one is not.
@@ -259,12 +266,12 @@ impl Brokers {
                 (_, true) => self.ask("find offsets", None, list).await?.0,
             },
         };
-        let answer = |Entry { partition, offset, epoch, failure, .. }| {
+        let answer = |OffsetEntry { partition, offset, epoch, failure, .. }| {
             let found = match failure {
                 Some(failure) => {
                     Err(self.settings.error(format_args!("read {partition}"), &failure))
                 }
-                None => Ok(Found { offset: offset.try_into().ok(), epoch }),
+                None => Ok(FoundOffset { offset: offset.try_into().ok(), epoch }),
             };
             (partition, found)
         };
@@ -280,18 +287,18 @@ impl Brokers {
         if of.is_empty() {
             return Ok(HashMap::new());
         }
-        let rows = &Vec::from_iter(of.iter().map(|partition| Entry::new(partition, -1)));
+        let rows = &Vec::from_iter(of.iter().map(|partition| OffsetEntry::new(partition, -1)));
         let list = |connection: Arc<Connection>| async move {
             all_or_failure(connection.client.group_offsets(group, rows).await?)
         };
         let rows =
             self.ask(&format!("read the offsets of group {group}"), Some(group), list).await?;
-        let committed = |row: &Entry| Some((row.partition.clone(), Committed::read(row)?));
+        let committed = |row: &OffsetEntry| Some((row.partition.clone(), Committed::read(row)?));
         Ok(rows.iter().filter_map(committed).collect())
     }
 
     /// Commits from outside the group. Returns false, having changed nothing, if it has members.
-    pub async fn commit_unless_joined(&self, group: &str, rows: &[Entry]) -> Result<bool> {
+    pub async fn commit_unless_joined(&self, group: &str, rows: &[OffsetEntry]) -> Result<bool> {
         let commit = |connection: Arc<Connection>| async move {
             match connection.client.set_group_offsets(group, rows).await.and_then(all_or_failure) {
                 Err(Failure {
@@ -401,7 +408,7 @@ async fn fresh<T, F: Future<Output = Result<T>>>(ask: impl Fn() -> F) -> Result<
     if asked.elapsed() < FRESH_WITHIN { Ok(answer) } else { ask().await }
 }
 
-pub(super) fn all_or_failure(rows: Vec<Entry>) -> Result<Vec<Entry>, Failure> {
+pub(super) fn all_or_failure(rows: Vec<OffsetEntry>) -> Result<Vec<OffsetEntry>, Failure> {
     rows.iter().find_map(|row| row.failure.clone()).map_or(Ok(rows), Err)
 }
 
@@ -432,11 +439,11 @@ mod tests {
             let error = brokers.committed("g", &of).await.unwrap_err();
             assert_eq!(error.kind(), ErrorKind::Unreachable, "{error}");
             cluster.request_errors(RDKafkaApiKey::OffsetCommit, &[answer]);
-            let error = brokers.commit_unless_joined("g", &[Entry::new(&of[0], 0)]).await;
+            let error = brokers.commit_unless_joined("g", &[OffsetEntry::new(&of[0], 0)]).await;
             assert_eq!(error.unwrap_err().kind(), ErrorKind::Unreachable);
         }
         assert_eq!(
-            brokers.commit_unless_joined("g", &[Entry::new(&of[0], 7)]).await.ok(),
+            brokers.commit_unless_joined("g", &[OffsetEntry::new(&of[0], 7)]).await.ok(),
             Some(true)
         );
         let committed = brokers.committed("g", &of).await.unwrap();

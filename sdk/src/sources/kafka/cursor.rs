@@ -8,7 +8,7 @@ use crate::{Checkpoint, Position};
 /// A chunk ends with the record that takes it past this.
 const CHUNK_BYTES: usize = 1 << 20;
 
-pub(super) struct Cursor {
+pub(super) struct PartitionCursor {
     pub feed: Feed,
     /// What the feed was last sent.
     pub sent: Checkpoint,
@@ -19,7 +19,7 @@ pub(super) struct Cursor {
     end: u64,
 }
 
-impl Cursor {
+impl PartitionCursor {
     /// Starts at `next`, which is what `sent` stands for, in the log with this `identity`.
     pub fn new(feed: Feed, sent: Checkpoint, next: u64, identity: &str, stop: Option<u64>) -> Self {
         let (epoch, stop) = (Epoch::of(&sent), stop.unwrap_or(u64::MAX));

@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use tokio::time::{self, Instant};
 
 use super::brokers::{Brokers, all_or_failure};
-use super::native::{Entry, Failure, Member, News};
+use super::native::{Failure, Member, News, OffsetEntry};
 use super::pattern::{Fate, fate};
 use super::place::{Committed, Partition};
 use crate::source::Link;
@@ -253,7 +253,7 @@ impl Group {
             if brokers.settings.pattern.is_some() {
                 // The offset of a deleted topic would be refused for ever, or land in its namesake.
                 let topics = brokers.topics().await?;
-                rows.retain(|Entry { partition, .. }| {
+                rows.retain(|OffsetEntry { partition, .. }| {
                     topics.has(partition)
                         && fate(&brokers.settings, &topics, partition, &sent[partition])
                             == Fate::Same

@@ -20,7 +20,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use self::brokers::{Brokers, Mark, Topics};
+use self::brokers::{Brokers, OffsetSpec, Topics};
 use self::pattern::Pattern;
 use self::place::{Committed, Partition};
 use self::settings::{Groups, Settings, check_group};
@@ -151,17 +151,18 @@ impl Kafka {
         self.brokers.get_or_init(|| Arc::new(Brokers::new(self.settings.clone())))
     }
 
-    /// Where `mark` is in each of `partitions`.
+    /// Where `spec` is in each of `partitions`.
     async fn find(
         &self,
         topics: &Topics,
         partitions: &[Partition],
-        mark: Mark,
+        spec: OffsetSpec,
     ) -> Result<Vec<Option<Checkpoint>>> {
-        let find = |mark| self.brokers().offsets(topics, partitions, mark);
+        let find = |spec| self.brokers().offsets(topics, partitions, spec);
         // The end comes first, so that a record that is written meanwhile is not passed over.
-        let end = if let Mark::Time(_) = mark { Some(find(Mark::End).await?) } else { None };
-        let found = find(mark).await?;
+        let end =
+            if let OffsetSpec::Time(_) = spec { Some(find(OffsetSpec::End).await?) } else { None };
+        let found = find(spec).await?;
         let checkpoint = |partition| {
             let offset = match found.found(partition)?.offset {
                 Some(offset) => offset,
@@ -324,10 +325,10 @@ impl Source for Kafka {
         }
         let found = match at {
             Target::Earliest | Target::FirstChange => {
-                self.find(&topics, &partitions, Mark::Earliest).await?
+                self.find(&topics, &partitions, OffsetSpec::Earliest).await?
             }
-            Target::Latest => self.find(&topics, &partitions, Mark::End).await?,
-            Target::Time(time) => self.find(&topics, &partitions, Mark::Time(time)).await?,
+            Target::Latest => self.find(&topics, &partitions, OffsetSpec::End).await?,
+            Target::Time(time) => self.find(&topics, &partitions, OffsetSpec::Time(time)).await?,
             Target::Group(id) => self.find_group(&partitions, &id).await?,
             Target::Stored(at) => vec![Some(at); partitions.len()],
         };

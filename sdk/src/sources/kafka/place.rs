@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::native::Entry;
+use super::native::OffsetEntry;
 use crate::{Checkpoint, Position, SplitId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -99,7 +99,7 @@ pub(super) struct Committed {
 }
 
 impl Committed {
-    pub fn read(entry: &Entry) -> Option<Self> {
+    pub fn read(entry: &OffsetEntry) -> Option<Self> {
         let mut checkpoint = Checkpoint::new(Position::Offset(entry.offset.try_into().ok()?));
         if entry.epoch >= 0 {
             checkpoint = checkpoint.with_detail(Epoch::after_record(entry.epoch));
@@ -120,17 +120,17 @@ impl Committed {
         checkpoint: &Checkpoint,
         store: &str,
         is_mirror: bool,
-    ) -> Option<Entry> {
+    ) -> Option<OffsetEntry> {
         let next = checkpoint.position().offset()?;
         let epoch = Epoch::of(checkpoint).filter(|epoch| epoch.reaches == next);
         let (resets, identity) = (checkpoint.resets(), checkpoint.identity().escape_ascii());
-        Some(Entry {
+        Some(OffsetEntry {
             epoch: epoch.map_or(-1, |epoch| epoch.number),
             metadata: format!(
                 "leftoff {store} {}{resets} {identity}",
                 if is_mirror { "+" } else { "" }
             ),
-            ..Entry::new(partition, next.try_into().ok()?)
+            ..OffsetEntry::new(partition, next.try_into().ok()?)
         })
     }
 }

@@ -11,14 +11,14 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 use tokio::time::{self, Instant};
 
-use super::brokers::{Brokers, Mark, Offsets, Topics};
-use super::cursor::Cursor;
+use super::brokers::{Brokers, OffsetSpec, Offsets, Topics};
+use super::cursor::PartitionCursor;
 use super::deletions::Deletions;
 use super::group::Group;
-use super::native::{Code, Entry, Failure, Fetcher, News};
+use super::native::{Code, Failure, Fetcher, News, OffsetEntry};
 use super::pattern::{Fate, fate};
 use super::place::{Epoch, Partition};
-use super::survey::{Survey, Verdict, judge};
+use super::survey::{StartVerdict, Survey, judge};
 use super::throttle::Throttle;
 use crate::source::kit::died;
 use crate::source::{Command, Feed, Link};
@@ -78,7 +78,7 @@ struct Reader {
     waiting: HashMap<Partition, Waiting>,
     /// In the survey that is under way.
     surveyed: HashMap<Partition, Waiting>,
-    reading: HashMap<Partition, Cursor>,
+    reading: HashMap<Partition, PartitionCursor>,
     deletions: Deletions,
     /// In a bounded run, the end that each partition was first seen with.
     stops: Option<HashMap<Partition, u64>>,
@@ -219,7 +219,7 @@ impl Reader {
         }
     }
 
-    fn stop(&mut self, partition: &Partition) -> Option<Cursor> {
+    fn stop(&mut self, partition: &Partition) -> Option<PartitionCursor> {
         self.waiting.remove(partition);
         self.surveyed.remove(partition);
         self.deletions.stop(partition);
@@ -272,7 +272,7 @@ impl Reader {
             let partitions = Vec::from_iter(self.reading.keys().cloned());
             self.probe.spawn(async move {
                 let topics = brokers.topics().await?;
-                let ends = brokers.offsets(&topics, &partitions, Mark::End).await?;
+                let ends = brokers.offsets(&topics, &partitions, OffsetSpec::End).await?;
                 Ok(Probe { topics, partitions, ends })
             });
         }
@@ -289,12 +289,12 @@ impl Reader {
 
     /// Stops the feeds whose topics were replaced or deleted, so that the messages of the rest may be taken.
     fn check_ids(&mut self, topics: &Topics) {
-        let change = |(partition, cursor): (&Partition, &Cursor)| {
+        let change = |(partition, cursor): (&Partition, &PartitionCursor)| {
             let fate = fate(&self.brokers.settings, topics, partition, &cursor.sent);
             (fate != Fate::Same).then(|| (partition.clone(), fate))
         };
         for (partition, fate) in Vec::from_iter(self.reading.iter().filter_map(change)) {
-            if let Some(Cursor { feed, sent, .. }) = self.stop(&partition) {
+            if let Some(PartitionCursor { feed, sent, .. }) = self.stop(&partition) {
                 self.meet(fate, &partition, Waiting { feed, at: sent, refused: None });
             }
         }
@@ -362,7 +362,12 @@ impl Reader {
     }
 
     /// Returns where to fetch from, unless the feed has ended.
-    fn admit(&mut self, survey: &Survey, partition: Partition, waiting: Waiting) -> Option<Entry> {
+    fn admit(
+        &mut self,
+        survey: &Survey,
+        partition: Partition,
+        waiting: Waiting,
+    ) -> Option<OffsetEntry> {
         let fate = fate(&self.brokers.settings, &survey.topics, &partition, &waiting.at);
         let Waiting { feed, at, refused } = self.meet(fate, &partition, waiting)?;
         let (extent, next) = match survey.resolve(&partition, at.position()) {
@@ -376,13 +381,13 @@ impl Reader {
         let (earliest, end) = (Position::Offset(extent.earliest), Position::Offset(extent.high));
         let stop = self.stops.as_mut().map(|s| *s.entry(partition.clone()).or_insert(extent.end));
         match judge(next, epoch, extent, refused) {
-            Verdict::Expired => {
+            StartVerdict::Expired => {
                 feed.expired(Some(Checkpoint::new(earliest).with_identity(identity)), Some(end));
             }
-            Verdict::BeyondEnd => feed.beyond_end(earliest, end),
-            Verdict::Diverged(how) => feed.diverged(how),
-            Verdict::Read => {
-                let mut cursor = Cursor::new(feed, at, next, identity, stop);
+            StartVerdict::BeyondEnd => feed.beyond_end(earliest, end),
+            StartVerdict::Diverged(how) => feed.diverged(how),
+            StartVerdict::Read => {
+                let mut cursor = PartitionCursor::new(feed, at, next, identity, stop);
                 cursor.set_end(extent.end);
                 self.deletions.note_end(&partition, extent.end);
                 if cursor.is_done() {
@@ -394,7 +399,7 @@ impl Reader {
                     None => (next, -1),
                 };
                 // It is no more than the high watermark, which came as an `i64`.
-                let start = Entry { epoch, ..Entry::new(&partition, from as i64) };
+                let start = OffsetEntry { epoch, ..OffsetEntry::new(&partition, from as i64) };
                 self.reading.insert(partition, cursor);
                 return Some(start);
             }
@@ -427,7 +432,7 @@ impl Reader {
         let count = messages.len();
         drop(messages);
         self.taken += bytes + count * 32;
-        for ((partition, Cursor { feed, sent, .. }), trouble) in ended {
+        for ((partition, PartitionCursor { feed, sent, .. }), trouble) in ended {
             self.fetcher.stop(&partition);
             match trouble {
                 None => feed.caught_up(),
@@ -447,7 +452,7 @@ impl Reader {
         }
         if self.throttle.took(count, bytes, self.fetcher.messages.len(), self.fetcher.received()) {
             self.fetcher = open_fetcher(&self.brokers, &self.throttle, &self.link)?;
-            let again = |(partition, Cursor { feed, sent, .. })| {
+            let again = |(partition, PartitionCursor { feed, sent, .. })| {
                 (partition, Waiting { feed, at: sent, refused: None })
             };
             self.waiting.extend(self.reading.drain().map(again));

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::brokers::{Brokers, Mark, Offsets, Topics};
+use super::brokers::{Brokers, OffsetSpec, Offsets, Topics};
 use super::place::{Epoch, Partition};
 use crate::{Error, Position, Remedy, ResetTo, Result, Timestamp};
 
@@ -27,7 +27,7 @@ pub(super) struct Extent {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum StartVerdict {
     Read,
     Expired,
     BeyondEnd,
@@ -38,16 +38,16 @@ impl Survey {
     pub async fn take(brokers: &Brokers, starts: Vec<(Partition, Position)>) -> Result<Self> {
         let topics = brokers.topics().await?;
         let all = Vec::from_iter(starts.iter().map(|(partition, _)| partition.clone()));
-        let find = |mark| brokers.offsets(&topics, &all, mark);
+        let find = |spec| brokers.offsets(&topics, &all, spec);
         // In this order, as each only grows and none is past the next.
-        let earliest = find(Mark::Earliest).await?;
-        let (end, high) = (find(Mark::End).await?, find(Mark::HighWatermark).await?);
+        let earliest = find(OffsetSpec::Earliest).await?;
+        let (end, high) = (find(OffsetSpec::End).await?, find(OffsetSpec::HighWatermark).await?);
         let mut times = HashMap::new();
         for (_, start) in starts {
             if let Position::Time(time) = start
                 && !times.contains_key(&time)
             {
-                times.insert(time, find(Mark::Time(time)).await?);
+                times.insert(time, find(OffsetSpec::Time(time)).await?);
             }
         }
         Ok(Self { topics, earliest, end, high, times })
@@ -83,8 +83,14 @@ impl Survey {
 ///
 /// The client has one error for every offset that it can't fetch. `refused` is that error's offset,
 /// which is negative if the leader found the epoch cut short.
-pub(super) fn judge(next: u64, epoch: Option<Epoch>, of: Extent, refused: Option<i64>) -> Verdict {
-    let cut = |how: String| Verdict::Diverged(format!("records that were read are gone, {how}"));
+pub(super) fn judge(
+    next: u64,
+    epoch: Option<Epoch>,
+    of: Extent,
+    refused: Option<i64>,
+) -> StartVerdict {
+    let cut =
+        |how: String| StartVerdict::Diverged(format!("records that were read are gone, {how}"));
     let has_new_leader = epoch.is_some_and(|epoch| epoch.number < of.epoch);
     // A fetch starts here if markers follow the last record, and would be refused again and again.
     let checked = epoch.map(|epoch| epoch.reaches).filter(|reaches| *reaches >= of.earliest);
@@ -93,15 +99,15 @@ pub(super) fn judge(next: u64, epoch: Option<Epoch>, of: Extent, refused: Option
             Some(Epoch { number, .. }) => format!("as leader epoch {number} now ends before it"),
             None => "as a new leader has cut the log".into(),
         }),
-        _ if next < of.earliest => Verdict::Expired,
+        _ if next < of.earliest => StartVerdict::Expired,
         _ if next > of.high && has_new_leader => {
             cut(format!("as a new leader holds only {} to {}", of.earliest, of.high))
         }
-        _ if next > of.high => Verdict::BeyondEnd,
+        _ if next > of.high => StartVerdict::BeyondEnd,
         Some(Ok(refused)) if refused == next || Some(refused) == checked => {
             cut("and the log has grown past it again".into())
         }
-        _ => Verdict::Read,
+        _ => StartVerdict::Read,
     }
 }
 
@@ -136,7 +142,7 @@ mod tests {
         let epoch = Some(Epoch { number: 3, reaches: 14 });
         let from =
             |earliest| judge(15, epoch, Extent { earliest, end: 20, high: 20, epoch: 2 }, Some(14));
-        assert!(matches!(from(10), Verdict::Diverged(_)));
-        assert_eq!(from(15), Verdict::Read);
+        assert!(matches!(from(10), StartVerdict::Diverged(_)));
+        assert_eq!(from(15), StartVerdict::Read);
     }
 }

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::Settings;
-use super::mark::{self, Mark};
+use super::mark::{self, ArrivalMark};
 use crate::source::kit::{Peer, backoff};
 use crate::sources::aws::{self, first_line};
 use crate::{Checkpoint, Error, ErrorKind, Position, Result, Sequence, SplitId, Timestamp};
@@ -46,8 +46,8 @@ impl Summary {
         })
     }
 
-    pub fn checkpoint(&self, position: Position, mark: Option<Mark>) -> Checkpoint {
-        let detail = mark.map(Mark::encode).unwrap_or_default();
+    pub fn checkpoint(&self, position: Position, mark: Option<ArrivalMark>) -> Checkpoint {
+        let detail = mark.map(ArrivalMark::encode).unwrap_or_default();
         Checkpoint::new(position).with_identity(self.identity()).with_detail(detail)
     }
 }

@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 
 use super::aggregate::{self, Part};
 use super::client::{Page, Record, Seek, Summary};
-use super::mark::{self, Mark};
+use super::mark::{self, ArrivalMark};
 use crate::source::Chunk;
 use crate::{Checkpoint, Position, Sequence};
 
@@ -21,7 +21,7 @@ const CHUNK_BYTES: usize = 1 << 20;
 const CHUNK_RECORDS: usize = 4096;
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum PageVerdict {
     /// Nothing is missing before this page.
     Intact,
     /// The next page will tell.
@@ -33,26 +33,26 @@ pub(super) enum Verdict {
 }
 
 #[derive(Debug)]
-pub(super) struct Cursor {
+pub(super) struct ShardCursor {
     position: Position,
     /// The record that the position is in or just after, and its first part that is still unread.
     anchor: Option<(Sequence, u64)>,
-    pub mark: Option<Mark>,
+    pub mark: Option<ArrivalMark>,
     /// No page of this iterator has been found intact yet.
     is_new: bool,
     /// When the last page came, if it was intact and had nothing new.
     quiet_at_ms: Option<i64>,
 }
 
-impl Cursor {
+impl ShardCursor {
     /// `None` if the position is not one of Kinesis's. `birth` is from the shard's parents.
-    pub fn new(start: &Checkpoint, birth: Option<Mark>, stream: &Summary) -> Option<Self> {
-        let (position, stored) = (start.position().clone(), Mark::decode(start.detail()));
+    pub fn new(start: &Checkpoint, birth: Option<ArrivalMark>, stream: &Summary) -> Option<Self> {
+        let (position, stored) = (start.position().clone(), ArrivalMark::decode(start.detail()));
         let (anchor, mark) = match &position {
             Position::Beginning => (None, stored.max(birth)),
             Position::Time(time) => {
                 let since_ms = time.as_millisecond().max(stream.created_ms);
-                (None, stored.or(Some(Mark::idle(since_ms, stream))))
+                (None, stored.or(Some(ArrivalMark::idle(since_ms, stream))))
             }
             Position::At(sequence) => {
                 let (record, part) = parse(sequence)?;
@@ -89,39 +89,39 @@ impl Cursor {
     }
 
     /// `is_closed` is whether the shard is known to take no more records.
-    pub fn judge(&mut self, page: &Page, is_closed: bool, stream: &Summary) -> Verdict {
+    pub fn judge(&mut self, page: &Page, is_closed: bool, stream: &Summary) -> PageVerdict {
         let (now_ms, first) = (page.now_ms, page.records.first());
-        let holds = |mark: Mark| mark.holds(now_ms, stream);
+        let holds = |mark: ArrivalMark| mark.holds(now_ms, stream);
         let is_at_tip = page.is_at_tip && !is_closed && page.iterator.is_some();
         if !self.is_new {
             // An iterator passes over trimmed records too, if it runs along the trim horizon.
             let unbroken = self.quiet_at_ms.is_some_and(|at| now_ms - at < NO_PAUSE_MS);
             if !unbroken && !self.mark.is_some_and(holds) {
-                return Verdict::SeekAgain;
+                return PageVerdict::SeekAgain;
             }
         } else if let Some(found) = first.filter(|first| self.is_anchor(first)) {
-            self.mark = self.mark.max(Some(Mark::at_record(found.arrival_ms, stream)));
+            self.mark = self.mark.max(Some(ArrivalMark::at_record(found.arrival_ms, stream)));
         } else if !match self.anchor {
             Some(_) => self.mark.is_some_and(|mark| mark.is_idle && holds(mark)),
-            None => holds(*self.mark.get_or_insert(Mark::idle(now_ms, stream))),
+            None => holds(*self.mark.get_or_insert(ArrivalMark::idle(now_ms, stream))),
         } {
             return match first {
                 // The horizon moves on, so the next seek is allowed a little more of the same gap.
-                Some(first) => Verdict::Expired(Some(stream.checkpoint(
+                Some(first) => PageVerdict::Expired(Some(stream.checkpoint(
                     Position::At(join(&first.sequence, 0)),
-                    Some(Mark::idle(now_ms - stream.retention_ms + SLACK_MS, stream)),
+                    Some(ArrivalMark::idle(now_ms - stream.retention_ms + SLACK_MS, stream)),
                 ))),
-                None if page.iterator.is_none() => Verdict::Expired(None),
-                None if is_at_tip => Verdict::Expired(Some(self.past_all(now_ms, stream))),
-                None => Verdict::Undecided,
+                None if page.iterator.is_none() => PageVerdict::Expired(None),
+                None if is_at_tip => PageVerdict::Expired(Some(self.past_all(now_ms, stream))),
+                None => PageVerdict::Undecided,
             };
         }
         (self.is_new, self.quiet_at_ms) = (false, Some(now_ms));
-        let idle = Mark::idle(now_ms - SLACK_MS, stream);
+        let idle = ArrivalMark::idle(now_ms - SLACK_MS, stream);
         if is_at_tip && self.mark.is_none_or(|mark| mark.since_ms < idle.since_ms - IDLE_STEP_MS) {
             self.mark = Some(idle);
         }
-        Verdict::Intact
+        PageVerdict::Intact
     }
 
     fn is_anchor(&self, record: &Record) -> bool {
@@ -134,7 +134,7 @@ impl Cursor {
             Some((record, part)) => Position::At(join(record, part.saturating_add(1))),
             None => mark::position_at(now_ms - stream.retention_ms - SLACK_MS),
         };
-        stream.checkpoint(position, Some(Mark::idle(now_ms - SLACK_MS, stream)))
+        stream.checkpoint(position, Some(ArrivalMark::idle(now_ms - SLACK_MS, stream)))
     }
 
     /// The parts of an intact page that are still unread, each with its record and sub-index.
@@ -159,7 +159,7 @@ impl Cursor {
     /// is stored, the record can't age out unnoticed.
     pub fn pin(&self, first: &Unread<'_>, stream: &Summary) -> Option<Checkpoint> {
         let position = Position::At(join(&first.record.sequence, first.index));
-        let mark = Mark::at_record(first.record.arrival_ms, stream);
+        let mark = ArrivalMark::at_record(first.record.arrival_ms, stream);
         self.anchor.is_none().then(|| stream.checkpoint(position, Some(mark)))
     }
 
@@ -172,7 +172,7 @@ impl Cursor {
         let (mut chunk, mut last) = (Chunk::new(), None);
         while chunk.len_bytes() < CHUNK_BYTES && chunk.len() < CHUNK_RECORDS {
             let Some(Unread { record, index, part }) = unread.next() else { break };
-            let mark = Some(Mark::at_record(record.arrival_ms, stream));
+            let mark = Some(ArrivalMark::at_record(record.arrival_ms, stream));
             if last.is_none() || self.mark != mark {
                 self.mark = mark.inspect(|mark| chunk.detail(mark.encode().as_bytes()));
             }
@@ -218,8 +218,8 @@ mod tests {
     const DAY: Summary = Summary { created_ms: 0, retention_ms: 24 * HOUR };
     const WEEK: Summary = Summary { created_ms: 0, retention_ms: 168 * HOUR };
 
-    fn cursor(position: &str, mark: Option<Mark>) -> Cursor {
-        Cursor::new(&DAY.checkpoint(position.parse().unwrap(), mark), None, &DAY).unwrap()
+    fn cursor(position: &str, mark: Option<ArrivalMark>) -> ShardCursor {
+        ShardCursor::new(&DAY.checkpoint(position.parse().unwrap(), mark), None, &DAY).unwrap()
     }
 
     /// Records as (sequence number, hour of arrival). An empty page is at the tip.
@@ -241,48 +241,60 @@ mod tests {
         }
     }
 
-    fn read(cursor: &mut Cursor, page: &Page) -> usize {
-        assert_eq!(cursor.judge(page, false, &DAY), Verdict::Intact);
+    fn read(cursor: &mut ShardCursor, page: &Page) -> usize {
+        assert_eq!(cursor.judge(page, false, &DAY), PageVerdict::Intact);
         cursor.take(&mut cursor.unread(page, 0..=u128::MAX), &DAY).len()
     }
 
-    fn expires(mut cursor: Cursor, page: &Page, stream: &Summary) -> bool {
-        matches!(cursor.judge(page, false, stream), Verdict::Expired(_))
+    fn expires(mut cursor: ShardCursor, page: &Page, stream: &Summary) -> bool {
+        matches!(cursor.judge(page, false, stream), PageVerdict::Expired(_))
     }
 
     #[test]
     fn a_missing_anchor_is_an_expiry_unless_the_shard_was_seen_idle_within_the_retention() {
         let later = page(40, &[(9, 39)]);
-        let idle_at = |hour| cursor("after:5.0", Some(Mark::idle(hour * HOUR, &DAY)));
+        let idle_at = |hour| cursor("after:5.0", Some(ArrivalMark::idle(hour * HOUR, &DAY)));
         assert!(!expires(idle_at(17), &later, &DAY));
         assert!(expires(idle_at(15), &later, &DAY));
         assert!(expires(cursor("after:5.0", None), &later, &DAY));
-        assert!(expires(cursor("after:5.0", Some(Mark::at_record(30 * HOUR, &DAY))), &later, &DAY));
+        assert!(expires(
+            cursor("after:5.0", Some(ArrivalMark::at_record(30 * HOUR, &DAY))),
+            &later,
+            &DAY
+        ));
     }
 
     #[test]
     fn the_shorter_of_the_old_and_the_new_retention_counts() {
         for (then, now) in [(&DAY, &WEEK), (&WEEK, &DAY)] {
-            assert!(expires(cursor("beginning", Some(Mark::idle(0, then))), &page(30, &[]), now));
+            assert!(expires(
+                cursor("beginning", Some(ArrivalMark::idle(0, then))),
+                &page(30, &[]),
+                now
+            ));
         }
-        assert!(!expires(cursor("beginning", Some(Mark::idle(0, &WEEK))), &page(30, &[]), &WEEK));
+        assert!(!expires(
+            cursor("beginning", Some(ArrivalMark::idle(0, &WEEK))),
+            &page(30, &[]),
+            &WEEK
+        ));
     }
 
     #[test]
     fn an_empty_page_behind_the_tip_decides_nothing() {
         let mut cursor = cursor("after:5.0", None);
         let behind = Page { is_at_tip: false, ..page(20, &[]) };
-        assert_eq!(cursor.judge(&behind, false, &DAY), Verdict::Undecided);
+        assert_eq!(cursor.judge(&behind, false, &DAY), PageVerdict::Undecided);
         assert_eq!(read(&mut cursor, &page(20, &[(5, 1), (6, 2)])), 1);
         assert_eq!(read(&mut cursor, &behind), 0);
-        assert_eq!(cursor.mark, Some(Mark::at_record(2 * HOUR, &DAY)));
+        assert_eq!(cursor.mark, Some(ArrivalMark::at_record(2 * HOUR, &DAY)));
     }
 
     #[test]
     fn a_reader_at_the_trim_horizon_checks_its_anchor_for_each_page_and_still_moves_on() {
         let mut cursor = cursor("beginning", None);
         assert_eq!(read(&mut cursor, &page(30, &[(5, 1)])), 1);
-        assert_eq!(cursor.judge(&page(30, &[(6, 2)]), false, &DAY), Verdict::SeekAgain);
+        assert_eq!(cursor.judge(&page(30, &[(6, 2)]), false, &DAY), PageVerdict::SeekAgain);
         assert_eq!(cursor.seek(30 * HOUR, &DAY), Seek::Record(Sequence::new(5, [])));
         assert_eq!(read(&mut cursor, &page(30, &[(5, 1)])), 0);
         assert_eq!(read(&mut cursor, &page(30, &[(6, 2)])), 1);
@@ -291,8 +303,8 @@ mod tests {
     #[test]
     fn a_child_whose_parent_ended_before_the_trim_horizon_has_expired() {
         for (hour, expired) in [(5, true), (7, false)] {
-            let birth = Some(Mark::at_record(hour * HOUR, &DAY));
-            let child = Cursor::new(&Position::Beginning.into(), birth, &DAY).unwrap();
+            let birth = Some(ArrivalMark::at_record(hour * HOUR, &DAY));
+            let child = ShardCursor::new(&Position::Beginning.into(), birth, &DAY).unwrap();
             assert_eq!(expires(child, &page(30, &[(9, 29)]), &DAY), expired);
         }
     }

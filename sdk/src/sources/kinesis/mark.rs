@@ -10,7 +10,7 @@ use super::client::Summary;
 use crate::{Position, Timestamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Mark {
+pub(super) struct ArrivalMark {
     /// No record that we still owe arrived before this.
     pub since_ms: i64,
     /// The retention at the time. Raising it later brings nothing back.
@@ -19,7 +19,7 @@ pub(super) struct Mark {
     pub is_idle: bool,
 }
 
-impl Mark {
+impl ArrivalMark {
     pub fn idle(since_ms: i64, stream: &Summary) -> Self {
         Self { since_ms, retention_ms: stream.retention_ms, is_idle: true }
     }
@@ -62,10 +62,14 @@ mod tests {
     fn the_stored_bytes_stay_as_they_are() {
         let stream = Summary { created_ms: 1500, retention_ms: 9 };
         assert_eq!(stream.identity(), "1970-01-01T00:00:01.5Z");
-        for (mark, stored) in
-            [(Mark::idle(7, &stream), "idle 7 9"), (Mark::at_record(7, &stream), "read 7 9")]
-        {
-            assert_eq!((&*mark.encode(), Mark::decode(stored.as_bytes())), (stored, Some(mark)));
+        for (mark, stored) in [
+            (ArrivalMark::idle(7, &stream), "idle 7 9"),
+            (ArrivalMark::at_record(7, &stream), "read 7 9"),
+        ] {
+            assert_eq!(
+                (&*mark.encode(), ArrivalMark::decode(stored.as_bytes())),
+                (stored, Some(mark))
+            );
         }
     }
 }

@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use tokio::sync::{OnceCell, Semaphore};
 
-use self::mark::Mark;
+use self::mark::ArrivalMark;
 use self::stream::Stream;
 use super::UrlOptions;
 use super::aws::{Access, is_name};
@@ -185,7 +185,8 @@ impl Source for Kinesis {
             }
         };
         let position = time.map_or(Position::Beginning, mark::position_at);
-        let found = summary.checkpoint(position, Some(Mark::idle(time.unwrap_or(now), &summary)));
+        let found =
+            summary.checkpoint(position, Some(ArrivalMark::idle(time.unwrap_or(now), &summary)));
         Ok(splits.iter().map(|split| stream.has(split).then(|| found.clone())).collect())
     }
 

@@ -7,7 +7,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 
 use super::client::{Page, Refusal, Seek, Summary, back_off};
-use super::cursor::{Cursor, Verdict};
+use super::cursor::{PageVerdict, ShardCursor};
 use super::mark::position_at;
 use super::stream::Stream;
 use crate::source::{Backlog, Chunk, Feed, Link};
@@ -32,7 +32,7 @@ struct Reader<'a> {
     stream: &'a Stream,
     link: &'a Link,
     feed: &'a Feed,
-    cursor: Cursor,
+    cursor: ShardCursor,
     /// The stream that we are reading, to compare the present one with.
     origin: Checkpoint,
     iterator: Option<String>,
@@ -60,7 +60,7 @@ async fn read_to_end(stream: &Stream, turns: &Semaphore, link: &Link, feed: &Fee
         return Ok(End::Replaced(how));
     }
     let birth = stream.shards.lock().birth(feed.split(), &summary);
-    let Some(cursor) = Cursor::new(feed.start(), birth, &summary) else {
+    let Some(cursor) = ShardCursor::new(feed.start(), birth, &summary) else {
         return Ok(End::Replaced("a Kinesis position is after:SEQUENCE.SUBINDEX or a time".into()));
     };
     wait_for_start_time(stream, feed).await;
@@ -89,7 +89,7 @@ pub(super) async fn probe(
     let (client, summary) = (&stream.client, stream.summary(SUMMARY_AGE).await?);
     let birth = stream.shards.lock().birth(shard, &summary);
     let is_closed = stream.shards.lock().get(shard).is_some_and(|shard| shard.is_closed);
-    let cursor = Cursor::new(stored, birth, &summary);
+    let cursor = ShardCursor::new(stored, birth, &summary);
     let Some(mut cursor) = cursor.filter(|_| summary.differs_from(stored).is_none()) else {
         return Ok(Some(stored.clone()));
     };
@@ -104,9 +104,9 @@ pub(super) async fn probe(
         };
         match page.await {
             Ok(page) => match cursor.judge(&page, is_closed, &summary) {
-                Verdict::Expired(_) => return Ok(None),
-                Verdict::Undecided => iterator = page.iterator,
-                Verdict::Intact | Verdict::SeekAgain => break,
+                PageVerdict::Expired(_) => return Ok(None),
+                PageVerdict::Undecided => iterator = page.iterator,
+                PageVerdict::Intact | PageVerdict::SeekAgain => break,
             },
             Err(Refusal::Throttled(error)) => back_off(&mut throttled, error).await?,
             Err(Refusal::Unknown(_)) => return Ok(Some(stored.clone())),
@@ -129,7 +129,7 @@ pub(super) async fn backlog(
         let shards = stream.shards.lock();
         (shards.birth(shard, &summary), shards.hashes(shard))
     };
-    let Some(mut cursor) = Cursor::new(stored, birth, &summary) else {
+    let Some(mut cursor) = ShardCursor::new(stored, birth, &summary) else {
         return Ok(Backlog::default());
     };
     let (mut iterator, mut behind_ms) =
@@ -241,13 +241,13 @@ impl Reader<'_> {
         }
         let is_closed = self.is_closed();
         match self.cursor.judge(&page, is_closed, summary) {
-            Verdict::Intact => {}
-            Verdict::Undecided => return Ok(None),
-            Verdict::SeekAgain => {
+            PageVerdict::Intact => {}
+            PageVerdict::Undecided => return Ok(None),
+            PageVerdict::SeekAgain => {
                 self.iterator = None;
                 return Ok(None);
             }
-            Verdict::Expired(earliest) => return Ok(Some(End::Expired(earliest))),
+            PageVerdict::Expired(earliest) => return Ok(Some(End::Expired(earliest))),
         }
         let hashes = self.stream.shards.lock().hashes(self.feed.split());
         let mut unread = self.cursor.unread(&page, hashes).peekable();

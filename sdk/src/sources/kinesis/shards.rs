@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::RangeInclusive;
 
 use super::client::{Shard, Summary};
-use super::mark::Mark;
+use super::mark::ArrivalMark;
 use crate::source::{Known, SplitInfo};
 use crate::{Error, ErrorKind, Inherit, Position, Remedy, Result, Split, SplitId, Status};
 
@@ -17,7 +17,7 @@ pub(super) struct Shards {
     /// forgotten, as the KCL does with a finished lease.
     forgotten: HashSet<SplitId>,
     /// Each parent's last mark. Its children were born later.
-    marks: HashMap<SplitId, Mark>,
+    marks: HashMap<SplitId, ArrivalMark>,
 }
 
 impl Shards {
@@ -40,21 +40,21 @@ impl Shards {
         self.parents.contains(id)
     }
 
-    pub fn note_mark(&mut self, id: &SplitId, mark: Mark) {
+    pub fn note_mark(&mut self, id: &SplitId, mark: ArrivalMark) {
         self.marks.entry(id.clone()).and_modify(|old| *old = mark.max(*old)).or_insert(mark);
     }
 
     /// A mark from before the shard's first record. A parent that aged out unseen left none, and
     /// its child is past the retention too.
-    pub fn birth(&self, id: &SplitId, stream: &Summary) -> Option<Mark> {
-        let long_ago = |parent| self.get(parent).is_none().then(|| Mark::idle(0, stream));
+    pub fn birth(&self, id: &SplitId, stream: &Summary) -> Option<ArrivalMark> {
+        let long_ago = |parent| self.get(parent).is_none().then(|| ArrivalMark::idle(0, stream));
         let mark = |parent| self.marks.get(parent).copied().or_else(|| long_ago(parent));
         self.get(id)?.parents.iter().filter_map(mark).max()
     }
 
     /// Every shard that is ours to read. A child's mark comes from its parents when it starts,
     /// except at a first start, when nothing from the past is owed.
-    pub fn splits(&self, stream: &Summary, first_start: Option<Mark>) -> Vec<SplitInfo> {
+    pub fn splits(&self, stream: &Summary, first_start: Option<ArrivalMark>) -> Vec<SplitInfo> {
         let ours = |id: &&SplitId| !self.forgotten.contains(*id);
         let split = |shard: &Shard| {
             SplitInfo::new(&shard.id)
@@ -69,12 +69,13 @@ impl Shards {
         known.iter().try_for_each(|split| self.check_identity(split, stream))?;
         self.find_forgotten(known);
         for split in known.iter() {
-            let mark = split.checkpoint().and_then(|checkpoint| Mark::decode(checkpoint.detail()));
+            let mark =
+                split.checkpoint().and_then(|checkpoint| ArrivalMark::decode(checkpoint.detail()));
             if let Some(mark) = mark.filter(|_| self.has_children(split.id())) {
                 self.note_mark(split.id(), mark);
             }
         }
-        let first_start = (known.iter().len() == 0).then(|| Mark::idle(now, stream));
+        let first_start = (known.iter().len() == 0).then(|| ArrivalMark::idle(now, stream));
         let mut splits = self.splits(stream, first_start);
         // Shard ids only grow, so a missing one past the last listed is just too new for the list.
         let newest = self.listed.keys().next_back();

@@ -33,7 +33,7 @@ pub(super) enum Halt {
 }
 
 #[derive(Debug)]
-pub(super) struct Cursor {
+pub(super) struct StreamCursor {
     pub next: u64,
     /// A message of this stream, as a rule the last one passed. The creation time alone proves too
     /// little: it can move when the server restarts, and it stays when a crash cuts the log.
@@ -57,7 +57,7 @@ pub(super) struct Step {
     pub has_expired: bool,
 }
 
-impl Cursor {
+impl StreamCursor {
     pub fn at(next: u64, state: &State) -> Self {
         let identity = state.created_ns.to_be_bytes().into();
         Self { next, witness: state.last, floats: false, has_floated: false, identity }
@@ -197,7 +197,7 @@ mod tests {
         State { created_ns: 7, first, end, last: Some(stamp(end - 1)), ..State::default() }
     }
 
-    fn advance(cursor: &mut Cursor, sequences: &[u64], clear_to: u64, first: u64) -> Step {
+    fn advance(cursor: &mut StreamCursor, sequences: &[u64], clear_to: u64, first: u64) -> Step {
         let message = |sequence: &u64| Message { stamp: stamp(*sequence), ..Message::default() };
         let messages = Vec::from_iter(sequences.iter().map(message));
         cursor.advance(&messages, clear_to, &[], &state(1, 20), &state(first, 20))
@@ -213,7 +213,7 @@ mod tests {
             (&[], 20, 5, (0, 20, false)),
             (&[], 20, 6, (0, 5, true)),
         ] {
-            let mut cursor = Cursor::at(5, &state(1, 20));
+            let mut cursor = StreamCursor::at(5, &state(1, 20));
             let step = advance(&mut cursor, sequences, clear_to, first);
             assert_eq!((step.chunk.len(), cursor.next, step.has_expired), expected);
         }
@@ -221,19 +221,21 @@ mod tests {
 
     #[test]
     fn the_earliest_floats_until_its_first_message_and_no_longer() {
-        let mut cursor = Cursor::resume(&Cursor::earliest(&state(1, 20)).checkpoint()).unwrap();
+        let mut cursor =
+            StreamCursor::resume(&StreamCursor::earliest(&state(1, 20)).checkpoint()).unwrap();
         assert!(advance(&mut cursor, &[], 3, 4).pin.is_none());
         let step = advance(&mut cursor, &[6, 7], 0, 7);
-        let pin = Cursor::resume(&step.pin.unwrap()).unwrap();
+        let pin = StreamCursor::resume(&step.pin.unwrap()).unwrap();
         assert_eq!((pin.next, pin.floats), (6, false));
         assert!(step.has_floated && !step.has_expired);
         assert!(advance(&mut cursor, &[10], 0, 10).has_expired);
-        assert!(!Cursor::earliest(&state(20, 20)).floats);
+        assert!(!StreamCursor::earliest(&state(20, 20)).floats);
     }
 
     #[test]
     fn the_witness_overrules_the_creation_time_either_way() {
-        let cursor = Cursor::resume(&Cursor::at(10, &state(1, 10)).checkpoint()).unwrap();
+        let cursor =
+            StreamCursor::resume(&StreamCursor::at(10, &state(1, 10)).checkpoint()).unwrap();
         let (same, other) = (Some(stamp(9)), Some(Stamp { sequence: 9, time_ns: 1 }));
         let moved = |first, end| State { created_ns: 8, ..state(first, end) };
         assert_eq!(cursor.judge(&moved(1, 20), same), None);
@@ -247,7 +249,7 @@ mod tests {
 
     #[test]
     fn the_stored_bytes_stay_as_they_are() {
-        let stored = Cursor::earliest(&state(1, 3)).checkpoint();
+        let stored = StreamCursor::earliest(&state(1, 3)).checkpoint();
         assert_eq!(stored.identity(), 7u64.to_be_bytes());
         assert_eq!(stored.detail(), [&[1], &2u64.to_be_bytes()[..], &20u64.to_be_bytes()].concat());
     }

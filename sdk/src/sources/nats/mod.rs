@@ -19,7 +19,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
-use self::cursor::{Cursor, Halt};
+use self::cursor::{Halt, StreamCursor};
 use self::settings::{Login, Settings};
 use self::stream::{Shared, Stream};
 use super::{Tls, UrlOptions};
@@ -129,7 +129,8 @@ impl Source for Nats {
         match known.get(&self.settings.stream).and_then(Split::checkpoint) {
             None => stream.check_filters(&state).await?,
             Some(stored) => {
-                if let Some(cursor) = Cursor::resume(stored).filter(|at| !at.was_born_with(&state))
+                if let Some(cursor) =
+                    StreamCursor::resume(stored).filter(|at| !at.was_born_with(&state))
                     && !matches!(stream.judge(&cursor, &state).await?, Some(Halt::Replaced(_)))
                 {
                     alias = Some((state.created_ns, stored.identity().to_vec()));
@@ -138,7 +139,7 @@ impl Source for Nats {
         }
         *self.alias.lock() = alias;
         self.is_known.store(known.get(&self.settings.stream).is_some(), Ordering::Relaxed);
-        let start = Cursor::earliest(&state).checkpoint();
+        let start = StreamCursor::earliest(&state).checkpoint();
         Ok(vec![SplitInfo::new(self.settings.stream.as_str()).starts_at(start)])
     }
 
@@ -146,8 +147,8 @@ impl Source for Nats {
         let stream = Stream::open(&self.settings, &self.shared).await?;
         let state = stream.state().await?;
         let mut cursor = match at {
-            Target::Earliest => Cursor::earliest(&state),
-            Target::Latest => Cursor::at(state.end, &state),
+            Target::Earliest => StreamCursor::earliest(&state),
+            Target::Latest => StreamCursor::at(state.end, &state),
             Target::Time(time) => stream.search(time, &state).await?,
             _ => {
                 return Err(Error::new(ErrorKind::Unsupported, "NATS has no consumer groups")
@@ -169,7 +170,7 @@ impl Source for Nats {
     async fn backlog(&self, stored: &[(SplitId, Checkpoint)]) -> Result<Vec<Backlog>> {
         let (stream, mut found) = (Stream::open(&self.settings, &self.shared).await?, Vec::new());
         for (_, at) in stored {
-            found.push(match Cursor::resume(at) {
+            found.push(match StreamCursor::resume(at) {
                 Some(cursor) => {
                     stream.first_wanted(cursor.next).await?.map_or(Backlog::none(), |first| {
                         Backlog::since_ms(first.stamp.time_ns / 1_000_000)

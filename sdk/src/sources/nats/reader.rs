@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::connection::unreachable;
-use super::cursor::{Cursor, Halt, State};
+use super::cursor::{Halt, State, StreamCursor};
 use super::message::Message;
 use super::pull::{Pulled, Puller};
 use super::settings::Settings;
@@ -20,7 +20,7 @@ struct Reader<'a> {
     stream: Stream<'a>,
     link: &'a Link,
     feed: &'a Feed,
-    cursor: Cursor,
+    cursor: StreamCursor,
     /// As it was before the next read.
     state: State,
     puller: Option<Puller>,
@@ -38,7 +38,7 @@ pub(super) async fn read(
     let state = stream.state().await?;
     let cursor = match feed.start().position() {
         Position::Time(time) => Some(stream.search(*time, &state).await?),
-        _ => Cursor::resume(feed.start()),
+        _ => StreamCursor::resume(feed.start()),
     };
     let Some(cursor) = cursor else {
         feed.replaced("a NATS position is a stream sequence");
@@ -50,7 +50,9 @@ pub(super) async fn read(
     let (end, state) = (reader.run().await?, reader.state);
     let (first, last) = (Position::Offset(state.first), Position::Offset(state.end));
     match end {
-        Halt::Expired => feed.expired(Some(Cursor::earliest(&state).checkpoint()), Some(last)),
+        Halt::Expired => {
+            feed.expired(Some(StreamCursor::earliest(&state).checkpoint()), Some(last))
+        }
         Halt::BeyondEnd => feed.beyond_end(first, last),
         Halt::Replaced(how) => feed.replaced(how),
         Halt::Diverged(how) => feed.diverged(how),

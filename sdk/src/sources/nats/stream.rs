@@ -10,7 +10,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
 use super::connection::{Connection, unreachable};
-use super::cursor::{Cursor, Halt, State};
+use super::cursor::{Halt, State, StreamCursor};
 use super::message::{Message, Stamp, Stored, parse_time_ns};
 use super::settings::Settings;
 use super::subject;
@@ -255,8 +255,8 @@ impl<'a> Stream<'a> {
         Ok(first)
     }
 
-    /// [`Cursor::judge`], with a look at the witness.
-    pub async fn judge(&self, cursor: &Cursor, state: &State) -> Result<Option<Halt>> {
+    /// [`StreamCursor::judge`], with a look at the witness.
+    pub async fn judge(&self, cursor: &StreamCursor, state: &State) -> Result<Option<Halt>> {
         let found = match cursor.witness.filter(|witness| witness.sequence > 0) {
             Some(witness) => self.get(json!({ "seq": witness.sequence })).await?,
             None => None,
@@ -281,7 +281,7 @@ impl<'a> Stream<'a> {
 
     /// The first message at or after `time`, by halving. The server's own search falls back on the
     /// start of the stream when it meets deleted messages.
-    pub async fn search(&self, time: Timestamp, state: &State) -> Result<Cursor> {
+    pub async fn search(&self, time: Timestamp, state: &State) -> Result<StreamCursor> {
         let (mut low, mut high) = (state.first, state.end);
         while low < high {
             let middle = low.midpoint(high);
@@ -292,6 +292,10 @@ impl<'a> Stream<'a> {
                 _ => high = middle,
             }
         }
-        Ok(if low == state.first { Cursor::earliest(state) } else { Cursor::at(low, state) })
+        Ok(if low == state.first {
+            StreamCursor::earliest(state)
+        } else {
+            StreamCursor::at(low, state)
+        })
     }
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 pub use self::page::Page;
 use super::NewRecord;
-use super::new_record::is_full;
+use crate::record::is_full;
 use crate::source::{Capabilities, Chunk, Feed, Known, Link, Source, SplitInfo, Target};
 use crate::{Checkpoint, Error, ErrorKind, Position, Result, SplitId};
 

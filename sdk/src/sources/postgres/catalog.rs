@@ -184,7 +184,7 @@ impl Keys {
     /// Looks up one table, or all that are published.
     pub async fn load(&mut self, server: &mut Server<'_>, table: Option<u32>) -> Result<()> {
         #[derive(Deserialize)]
-        struct Found {
+        struct NamesRow {
             id: u32,
             names: Vec<String>,
         }
@@ -195,7 +195,7 @@ impl Keys {
         let sql = format!(
             "SELECT c.oid::int8 AS id, {KEY_NAMES} AS names FROM {tables} {KEY_INDEX} WHERE {which}"
         );
-        let found = server.connection.records::<Found>(&sql).await?;
+        let found = server.connection.records::<NamesRow>(&sql).await?;
         self.0.extend(found.into_iter().map(|found| (found.id, found.names)));
         Ok(())
     }

@@ -8,24 +8,24 @@ use std::sync::Arc;
 use super::event::{Event, Op, Origin, PLAIN_TYPES, Row, Table, Value};
 use super::failure::garbled;
 use super::pgoutput::Message;
-use super::place::{Place, Proof, lsn_text};
+use super::place::{ChangePlace, Proof, lsn_text};
 use crate::Result;
 
 #[derive(Debug)]
 pub(super) struct Change {
-    pub at: Place,
-    pub next: Place,
+    pub at: ChangePlace,
+    pub next: ChangePlace,
     pub event: Event,
 }
 
 pub(super) struct Decoder {
-    next: Place,
+    next: ChangePlace,
     /// Transactions that commit here or later are left alone.
     until: u64,
     proof: Proof,
     check: Check,
     /// The transaction that is being sent, and its next row.
-    open: Option<(Origin, Place)>,
+    open: Option<(Origin, ChangePlace)>,
     tables: HashMap<u32, Arc<Table>>,
     /// The base type of each domain whose values are not strings.
     domains: HashMap<u32, u32>,
@@ -43,7 +43,7 @@ enum Check {
 
 impl Decoder {
     /// The stream starts at the later of the proof's LSN and the slot's, which is `confirmed`.
-    pub fn new(next: Place, until: u64, proof: Proof, confirmed: u64) -> Self {
+    pub fn new(next: ChangePlace, until: u64, proof: Proof, confirmed: u64) -> Self {
         let check = match proof.last {
             Some(_) if proof.after >= confirmed => Check::AwaitsLast,
             _ if proof.after.max(confirmed) < next.lsn => Check::AwaitsPlace,
@@ -54,7 +54,7 @@ impl Decoder {
     }
 
     /// What to read after all that it has taken.
-    pub fn next(&self) -> Place {
+    pub fn next(&self) -> ChangePlace {
         self.next
     }
 
@@ -102,8 +102,9 @@ impl Decoder {
         let (_, place) = self.open.as_mut().ok_or_else(garbled)?;
         let (row, count) = (std::mem::replace(place, place.next_row()), events.len() as u64);
         for (part, event) in (0..).zip(events) {
-            let at = Place { part, ..row };
-            let next = if part + 1 < count { Place { part: part + 1, ..row } } else { *place };
+            let at = ChangePlace { part, ..row };
+            let next =
+                if part + 1 < count { ChangePlace { part: part + 1, ..row } } else { *place };
             if at >= self.next {
                 self.next = next;
                 changes.push(Change { at, next, event });
@@ -135,7 +136,7 @@ impl Decoder {
                 if self.is_proven() && lsn < self.until {
                     self.proof = proof;
                 }
-                self.open = Some((origin, Place::at(lsn)));
+                self.open = Some((origin, ChangePlace::at(lsn)));
             }
             Message::Commit { end_lsn } => {
                 self.pass(end_lsn);
@@ -163,7 +164,7 @@ impl Decoder {
             check => check,
         };
         if self.is_proven() {
-            self.next = self.next.max(Place::at(lsn.min(self.until)));
+            self.next = self.next.max(ChangePlace::at(lsn.min(self.until)));
         }
     }
 
@@ -234,7 +235,7 @@ mod tests {
         ]
     }
 
-    fn read(from: Place, until: u64) -> (Vec<(Op, Place, Place)>, Place) {
+    fn read(from: ChangePlace, until: u64) -> (Vec<(Op, ChangePlace, ChangePlace)>, ChangePlace) {
         let (mut decoder, mut changes) =
             (Decoder::new(from, until, Proof::from(from, 1), 0), Vec::new());
         for message in messages() {
@@ -247,10 +248,10 @@ mod tests {
 
     #[test]
     fn a_start_at_any_change_gives_it_and_the_rest() {
-        let (all, end) = read(Place::default(), u64::MAX);
+        let (all, end) = read(ChangePlace::default(), u64::MAX);
         let ops = Vec::from_iter(all.iter().map(|change| change.0));
         assert_eq!(ops, [Op::Create, Op::Delete, Op::Create, Op::Truncate, Op::Truncate]);
-        assert_eq!(end, Place::at(40));
+        assert_eq!(end, ChangePlace::at(40));
         for (index, (_, at, next)) in all.iter().enumerate() {
             assert_eq!(read(*at, u64::MAX).0, all[index..]);
             assert_eq!(read(*next, u64::MAX).0, all[index + 1..]);
@@ -260,8 +261,8 @@ mod tests {
     #[test]
     fn it_stops_exactly_at_its_end_and_between_transactions() {
         for (until, count) in [(10, 0), (11, 3), (20, 3), (21, 5), (35, 5)] {
-            let (changes, next) = read(Place::default(), until);
-            assert_eq!((changes.len(), next), (count, Place::at(until)));
+            let (changes, next) = read(ChangePlace::default(), until);
+            assert_eq!((changes.len(), next), (count, ChangePlace::at(until)));
         }
     }
 
@@ -278,7 +279,7 @@ mod tests {
             (15, None, 21, false),
         ] {
             let proof = Proof { timeline: 1, after, last, is_idle: false, trusts_run: None };
-            let mut decoder = Decoder::new(Place::at(place), u64::MAX, proof, 0);
+            let mut decoder = Decoder::new(ChangePlace::at(place), u64::MAX, proof, 0);
             let sent = messages().into_iter().filter(|message| match message {
                 Message::Begin { commit_lsn: lsn, .. } => *lsn >= after,
                 Message::Commit { end_lsn } => *end_lsn - 10 >= after,
@@ -298,7 +299,7 @@ mod tests {
         let row =
             Message::Row { lsn: 0, table: 1, is_update: false, old: None, new: Some(Vec::new()) };
         assert!(
-            Decoder::new(Place::default(), 9, Proof::from(Place::default(), 1), 0)
+            Decoder::new(ChangePlace::default(), 9, Proof::from(ChangePlace::default(), 1), 0)
                 .take(row, &mut Vec::new())
                 .is_err()
         );

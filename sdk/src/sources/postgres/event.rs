@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::place::Place;
+use super::place::ChangePlace;
 use crate::source::Chunk;
 
 /// What stands for a large value that an update left as it was, and so the server did not send.
@@ -121,7 +121,7 @@ impl Event {
         self.after.as_ref().or(self.before.as_ref())
     }
 
-    pub fn push(&self, chunk: &mut Chunk, database: &str, at: Place, next: Place) {
+    pub fn push(&self, chunk: &mut Chunk, database: &str, at: ChangePlace, next: ChangePlace) {
         let value = self.json(database);
         let mut record = chunk.push(at.position(), next.position(), Some(value.as_bytes()));
         if let Some(key) = self.row().and_then(|row| self.table.key(row)) {

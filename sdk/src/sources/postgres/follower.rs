@@ -8,7 +8,7 @@ use super::catalog::{self, Keys};
 use super::decoder::{Change, Decoder};
 use super::event::Op;
 use super::pgoutput::Message;
-use super::place::{Place, Proof, Start};
+use super::place::{ChangePlace, Proof, Start};
 use super::reader::Trouble;
 use super::roster::{Look, Roster, Seen};
 use super::server::Server;
@@ -27,7 +27,7 @@ const LOOK_EVERY: Duration = Duration::from_secs(3);
 pub(super) enum Halt {
     AtEnd,
     /// Tables need a copy before the stream goes on from here.
-    TablesJoin(Place),
+    TablesJoin(ChangePlace),
 }
 
 pub(super) struct Follower<'a, 's> {
@@ -43,7 +43,7 @@ pub(super) struct Follower<'a, 's> {
     pub described: Option<(u32, String)>,
     pub proof: &'a mut Proof,
     pub roster: &'a mut Roster,
-    pub from: Place,
+    pub from: ChangePlace,
     /// Where the slot starts.
     pub confirmed: u64,
 }
@@ -202,7 +202,12 @@ impl Follower<'_, '_> {
     }
 
     /// `stored` is the identity that the feed has.
-    fn take_up(&mut self, watch: &mut Watch, next: Place, stored: &mut Vec<u8>) -> Result<()> {
+    fn take_up(
+        &mut self,
+        watch: &mut Watch,
+        next: ChangePlace,
+        stored: &mut Vec<u8>,
+    ) -> Result<()> {
         let (roster, gaps) = self.roster.after(&watch.look, self.seen);
         self.seen.written.clear();
         self.seen.truncated.retain(|id, _| roster.expects(*id));
@@ -225,8 +230,8 @@ impl Follower<'_, '_> {
         &mut self,
         decoder: &Decoder,
         changes: Vec<Change>,
-        start_at: impl Fn(Place) -> Start,
-        sent: &mut (Place, Instant),
+        start_at: impl Fn(ChangePlace) -> Start,
+        sent: &mut (ChangePlace, Instant),
     ) -> Result<()> {
         let (next, timeline) = (decoder.next(), self.proof.timeline);
         let checkpoint =

@@ -31,10 +31,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use self::place::{Place, Proof, Start};
+use self::place::{ChangePlace, Proof, Start};
 use self::server::Server;
 use self::settings::{Encryption, Settings};
-use self::slot::Verdict;
+use self::slot::SlotVerdict;
 use super::{Tls, UrlOptions};
 use crate::source::kit::Secret;
 use crate::source::{Backlog, Capabilities, Known, Link, Source, SplitInfo, Target};
@@ -126,17 +126,17 @@ impl Postgres {
         let start = match (at, slot.filter(|slot| !slot.is_lost)) {
             (Target::Earliest, _) => return Ok(Some(place::beginning(&identity))),
             (Target::FirstChange, None) => return Ok(None),
-            (Target::FirstChange, Some(slot)) => Start::Stream(Place::at(slot.confirmed)),
-            (Target::Latest, Some(_)) => Start::Stream(Place::at(server.end)),
-            (Target::Latest, None) if stored.is_some() => Start::Slot(Place::at(server.end)),
+            (Target::FirstChange, Some(slot)) => Start::Stream(ChangePlace::at(slot.confirmed)),
+            (Target::Latest, Some(_)) => Start::Stream(ChangePlace::at(server.end)),
+            (Target::Latest, None) if stored.is_some() => Start::Slot(ChangePlace::at(server.end)),
             // Only a slot keeps what is written from now on.
             (Target::Latest, None) => {
                 self.has_made_slot.store(true, Ordering::Relaxed);
-                Start::Stream(Place::at(server.ensure_slot().await?))
+                Start::Stream(ChangePlace::at(server.ensure_slot().await?))
             }
             (Target::Stored(stored), _) => {
                 let verdict = slot::judge(&Start::of(&stored)?, slot.as_ref(), server.end);
-                return Ok((!matches!(verdict, Verdict::Expired { .. })).then_some(stored));
+                return Ok((!matches!(verdict, SlotVerdict::Expired { .. })).then_some(stored));
             }
             (Target::Time(_), _) => return unsupported("Postgres can't find a time in its log"),
             _ => return unsupported("Postgres has no consumer groups"),

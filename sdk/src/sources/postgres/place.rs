@@ -14,14 +14,14 @@ const ANY_SLOT: &[u8] = b"any slot";
 
 /// A change, by its commit's LSN and its number in that transaction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Place {
+pub(super) struct ChangePlace {
     pub lsn: u64,
     pub row: u64,
     /// Counts the events of a change that has several.
     pub part: u64,
 }
 
-impl Place {
+impl ChangePlace {
     /// Before every transaction that commits at `lsn` or later.
     pub fn at(lsn: u64) -> Self {
         Self { lsn, row: 0, part: 0 }
@@ -59,7 +59,7 @@ pub(super) fn parse_lsn(text: &str) -> Option<u64> {
 
 /// How far a snapshot has got. Tables are copied in the order of their ids.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Cursor {
+pub(super) struct SnapshotCursor {
     /// The tables before this one are whole.
     pub table: u32,
     pub copied: Copied,
@@ -78,7 +78,7 @@ pub(super) enum Copied {
     Unknown,
 }
 
-impl Cursor {
+impl SnapshotCursor {
     pub const START: Self = Self { table: 0, copied: Copied::Nothing };
 }
 
@@ -102,7 +102,7 @@ pub(super) struct Proof {
 
 impl Proof {
     /// For a place before which nothing is known.
-    pub fn from(place: Place, timeline: u32) -> Self {
+    pub fn from(place: ChangePlace, timeline: u32) -> Self {
         Self { timeline, after: place.lsn, last: None, is_idle: true, trusts_run: None }
     }
 
@@ -124,7 +124,7 @@ impl Proof {
 #[derive(Serialize, Deserialize)]
 struct Detail {
     #[serde(flatten)]
-    cursor: Option<Cursor>,
+    cursor: Option<SnapshotCursor>,
     #[serde(skip_serializing_if = "Option::is_none")]
     proof: Option<Proof>,
 }
@@ -134,8 +134,9 @@ impl Detail {
         let bytes = serde_json::to_vec(&self).unwrap_or_default();
         match self.cursor {
             None if self.proof.is_none() => Vec::new(),
-            Some(Cursor { table, .. }) if bytes.len() > limits::OPAQUE_BYTES => {
-                Self { cursor: Some(Cursor { table, copied: Copied::Unknown }), ..self }.encode()
+            Some(SnapshotCursor { table, .. }) if bytes.len() > limits::OPAQUE_BYTES => {
+                Self { cursor: Some(SnapshotCursor { table, copied: Copied::Unknown }), ..self }
+                    .encode()
             }
             _ => bytes,
         }
@@ -145,12 +146,12 @@ impl Detail {
 /// Where reading goes on.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Start {
-    Snapshot(Place, Cursor),
+    Snapshot(ChangePlace, SnapshotCursor),
     /// The same for tables that have joined the publication since. A phase can't go back.
-    Copy(Place, Cursor),
-    Stream(Place),
+    Copy(ChangePlace, SnapshotCursor),
+    Stream(ChangePlace),
     /// Here or where the slot starts, whichever is later. The slot is made if there is none.
-    Slot(Place),
+    Slot(ChangePlace),
 }
 
 impl Start {
@@ -160,12 +161,13 @@ impl Start {
                 .with_hint("reset it to at:COMMIT_LSN.ROW, to the earliest or to the latest")
         };
         let is_beginning = *checkpoint.position() == Position::Beginning;
-        let place = is_beginning.then(Place::default).or(Place::of(checkpoint.position()));
+        let place =
+            is_beginning.then(ChangePlace::default).or(ChangePlace::of(checkpoint.position()));
         let place = place.ok_or_else(bad)?;
         let cursor =
             serde_json::from_slice::<Detail>(checkpoint.detail()).ok().and_then(|it| it.cursor);
         Ok(match (checkpoint.phase(), checkpoint.detail(), cursor) {
-            (Phase::Snapshot, b"", _) => Self::Snapshot(place, Cursor::START),
+            (Phase::Snapshot, b"", _) => Self::Snapshot(place, SnapshotCursor::START),
             (Phase::Snapshot, _, cursor) => Self::Snapshot(place, cursor.ok_or_else(bad)?),
             (_, detail, _) if is_beginning || detail == ANY_SLOT => Self::Slot(place),
             (.., Some(cursor)) => Self::Copy(place, cursor),
@@ -173,7 +175,7 @@ impl Start {
         })
     }
 
-    pub fn place(&self) -> Place {
+    pub fn place(&self) -> ChangePlace {
         let (Self::Snapshot(place, _)
         | Self::Copy(place, _)
         | Self::Stream(place)
@@ -185,14 +187,14 @@ impl Start {
         if let Self::Snapshot(..) = self { Phase::Snapshot } else { Phase::Streaming }
     }
 
-    pub fn cursor(&self) -> Option<&Cursor> {
+    pub fn cursor(&self) -> Option<&SnapshotCursor> {
         if let Self::Snapshot(_, at) | Self::Copy(_, at) = self { Some(at) } else { None }
     }
 
     /// Whether it depends on nothing that a slot has kept so far.
     pub fn takes_any_slot(&self) -> bool {
         matches!(self, Self::Slot(_))
-            || matches!(self, Self::Snapshot(_, at) if *at == Cursor::START)
+            || matches!(self, Self::Snapshot(_, at) if *at == SnapshotCursor::START)
     }
 
     /// It has no identity, so it keeps the one that is stored.
@@ -220,19 +222,19 @@ pub(super) fn beginning(identity: &[u8]) -> Checkpoint {
 mod tests {
     use super::*;
 
-    fn up_to(key: String) -> Cursor {
-        Cursor { table: 9, copied: Copied::UpTo { order: "id".into(), key: vec![key] } }
+    fn up_to(key: String) -> SnapshotCursor {
+        SnapshotCursor { table: 9, copied: Copied::UpTo { order: "id".into(), key: vec![key] } }
     }
 
     #[test]
     fn a_start_survives_its_checkpoint() {
-        let place = Place { lsn: u64::MAX, row: 2, part: 1 };
+        let place = ChangePlace { lsn: u64::MAX, row: 2, part: 1 };
         let snapshot = Start::Snapshot(place, up_to("\"é".into()));
         for start in [
             snapshot,
-            Start::Copy(place, Cursor::START),
+            Start::Copy(place, SnapshotCursor::START),
             Start::Stream(place),
-            Start::Slot(Place::at(3)),
+            Start::Slot(ChangePlace::at(3)),
         ] {
             assert_eq!(Start::of(&start.checkpoint()).unwrap(), start);
         }
@@ -243,35 +245,38 @@ mod tests {
     #[test]
     fn positions_have_the_order_of_places() {
         let places = [(9, 0, 0), (9, 0, 1), (9, 1, 0), (9, 10, 0), (10, 0, 0)];
-        assert!(places.map(|(lsn, row, part)| Place { lsn, row, part }.position()).is_sorted());
+        assert!(
+            places.map(|(lsn, row, part)| ChangePlace { lsn, row, part }.position()).is_sorted()
+        );
         assert_eq!(parse_lsn(&lsn_text(0x1_0000_00AB)), Some(0x1_0000_00AB));
     }
 
     #[test]
     fn a_key_too_long_to_store_makes_its_table_start_again() {
-        let stored =
-            Start::Snapshot(Place::at(1), up_to("k".repeat(limits::OPAQUE_BYTES))).checkpoint();
+        let stored = Start::Snapshot(ChangePlace::at(1), up_to("k".repeat(limits::OPAQUE_BYTES)))
+            .checkpoint();
         assert_eq!(Start::of(&stored).unwrap().cursor().unwrap().copied, Copied::Unknown);
     }
 
     #[test]
     fn the_stored_bytes_stay_as_they_are() {
         let stored = br#"{"table":9,"copied":{"up_to":{"order":"id","key":["7"]}}}"#;
-        let detail = |cursor| Start::Snapshot(Place::at(1), cursor).checkpoint().detail().to_vec();
+        let detail =
+            |cursor| Start::Snapshot(ChangePlace::at(1), cursor).checkpoint().detail().to_vec();
         assert_eq!(detail(up_to("7".into())), stored);
-        assert_eq!(detail(Cursor::START), br#"{"table":0,"copied":"nothing"}"#);
+        assert_eq!(detail(SnapshotCursor::START), br#"{"table":0,"copied":"nothing"}"#);
         let proof =
             Proof { timeline: 1, after: 2, last: Some((3, 4)), is_idle: false, trusts_run: None };
-        let stored = Start::Stream(Place::at(3)).proven(proof);
+        let stored = Start::Stream(ChangePlace::at(3)).proven(proof);
         assert_eq!(
             stored.detail(),
             br#"{"proof":{"timeline":1,"after":2,"last":[3,4],"is_idle":false}}"#
         );
         assert_eq!(
             (Start::of(&stored).unwrap(), Proof::of(&stored)),
-            (Start::Stream(Place::at(3)), Some(proof))
+            (Start::Stream(ChangePlace::at(3)), Some(proof))
         );
-        let stored = Start::Slot(Place::at(3)).checkpoint();
+        let stored = Start::Slot(ChangePlace::at(3)).checkpoint();
         assert_eq!(
             (&*stored.position().to_string(), stored.detail()),
             ("at:3.0", &b"any slot"[..])

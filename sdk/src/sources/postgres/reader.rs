@@ -6,11 +6,11 @@ use tokio::sync::watch;
 
 use super::catalog::{self, Keys};
 use super::follower::{Follower, Halt};
-use super::place::{Cursor, Place, Proof, Start};
+use super::place::{ChangePlace, Proof, SnapshotCursor, Start};
 use super::roster::{Roster, Seen, log_of};
 use super::server::Server;
 use super::settings::Settings;
-use super::slot::{self, Verdict};
+use super::slot::{self, SlotVerdict};
 use super::snapshot::Snapshot;
 use super::stream::{Durable, Stream, is_of_log};
 use crate::source::{Chunk, Command, Feed, Link};
@@ -102,7 +102,7 @@ impl Reader<'_> {
             Trouble::Replaced(how) => feed.replaced(how),
             Trouble::Diverged(how) => feed.diverged(how),
             Trouble::BeyondEnd { end } => {
-                feed.beyond_end(Position::Beginning, Place::at(end).position())
+                feed.beyond_end(Position::Beginning, ChangePlace::at(end).position())
             }
             Trouble::Expired { why, earliest } => {
                 self.link.notice(format!(
@@ -145,7 +145,7 @@ impl Reader<'_> {
             return Err(Trouble::Diverged(how));
         }
         if stored.detail().is_empty()
-            && matches!(start, Start::Snapshot(place, _) if place != Place::default())
+            && matches!(start, Start::Snapshot(place, _) if place != ChangePlace::default())
         {
             self.link.notice("a position names no row of a snapshot, so it starts anew");
         }
@@ -162,7 +162,7 @@ impl Reader<'_> {
         loop {
             start = match start {
                 Start::Slot(wanted) => {
-                    let place = Place::at(server.ensure_slot().await?).max(wanted);
+                    let place = ChangePlace::at(server.ensure_slot().await?).max(wanted);
                     if place > wanted {
                         let (slot, at) = (&self.settings.slot, place.position());
                         self.link.notice(format!("the slot {slot} holds no change before {at}"));
@@ -183,9 +183,9 @@ impl Reader<'_> {
                             return Ok(());
                         };
                         self.hang_up().await;
-                        Start::Copy(place, Cursor::START)
+                        Start::Copy(place, SnapshotCursor::START)
                     } else {
-                        Start::Copy(place, Cursor::START)
+                        Start::Copy(place, SnapshotCursor::START)
                     }
                 }
                 _ => Start::Stream(
@@ -205,7 +205,7 @@ impl Reader<'_> {
         start: Start,
         proof: &mut Proof,
         roster: &mut Option<Roster>,
-    ) -> Result<Place, Trouble> {
+    ) -> Result<ChangePlace, Trouble> {
         let is_first = start.takes_any_slot();
         let mut confirmed = None;
         if is_first {
@@ -288,8 +288,8 @@ fn replaced(was: &str, now: &str) -> Trouble {
 async fn judge(server: &mut Server<'_>, start: &Start) -> Result<Option<slot::Slot>, Trouble> {
     let slot = server.slot().await?;
     match slot::judge(start, slot.as_ref(), server.end) {
-        Verdict::Readable => Ok(slot),
-        Verdict::BeyondEnd => Err(Trouble::BeyondEnd { end: server.end }),
-        Verdict::Expired { why, earliest } => Err(Trouble::Expired { why, earliest }),
+        SlotVerdict::Readable => Ok(slot),
+        SlotVerdict::BeyondEnd => Err(Trouble::BeyondEnd { end: server.end }),
+        SlotVerdict::Expired { why, earliest } => Err(Trouble::Expired { why, earliest }),
     }
 }

@@ -8,7 +8,7 @@ use super::catalog;
 use super::connection::{Connection, literal, quoted};
 use super::failure::{garbled, unreachable};
 use super::login;
-use super::place::{Place, Proof, lsn_text, parse_lsn};
+use super::place::{ChangePlace, Proof, lsn_text, parse_lsn};
 use super::settings::Settings;
 use super::slot::Slot;
 use crate::{Error, ErrorKind, Result};
@@ -99,7 +99,7 @@ impl<'a> Server<'a> {
     }
 
     /// The proof for a place that was reached without reading, past a slot that is at `confirmed`.
-    pub fn proof_past(&self, confirmed: Option<u64>, place: Place) -> Proof {
+    pub fn proof_past(&self, confirmed: Option<u64>, place: ChangePlace) -> Proof {
         let trusts_run = confirmed.filter(|confirmed| *confirmed < place.lsn).map(|_| self.started);
         Proof { trusts_run, ..Proof::from(place, self.timeline) }
     }
@@ -172,7 +172,7 @@ impl<'a> Server<'a> {
 
     pub async fn slot(&mut self) -> Result<Option<Slot>> {
         #[derive(Deserialize)]
-        struct Found {
+        struct SlotRow {
             fits: Option<bool>,
             confirmed: Option<String>,
             wal_status: Option<String>,
@@ -185,7 +185,7 @@ impl<'a> Server<'a> {
              FROM pg_replication_slots WHERE slot_name = {}",
             literal(name)
         );
-        let Some(found) = self.connection.records::<Found>(&sql).await?.pop() else {
+        let Some(found) = self.connection.records::<SlotRow>(&sql).await?.pop() else {
             return Ok(None);
         };
         if found.fits != Some(true) {

@@ -12,7 +12,7 @@ use super::connection::{literal, quoted};
 use super::decoder::Change;
 use super::event::{Event, Op, Origin, Row, Table, Value};
 use super::failure::{garbled, unreachable};
-use super::place::{Copied, Cursor, Place, Proof, Start};
+use super::place::{ChangePlace, Copied, Proof, SnapshotCursor, Start};
 use super::roster::Roster;
 use super::server::Server;
 use crate::source::{Chunk, Feed, Link};
@@ -109,7 +109,7 @@ pub(super) struct Snapshot<'a> {
     late: BTreeSet<u32>,
     /// The tables that are not yet whole, in order.
     plans: Vec<Plan>,
-    cursor: Cursor,
+    cursor: SnapshotCursor,
 }
 
 impl<'a> Snapshot<'a> {
@@ -131,10 +131,10 @@ impl<'a> Snapshot<'a> {
         let [time_ms] = server.connection.first(&sql).await?;
         let origin = Origin { lsn, time_ms: time_ms.parse().map_err(|_| garbled())?, xid: None };
 
-        let mut cursor = start.cursor().cloned().unwrap_or(Cursor::START);
+        let mut cursor = start.cursor().cloned().unwrap_or(SnapshotCursor::START);
         let look = catalog::look(&mut server, roster.as_ref()).await?;
         let mut roster = roster.unwrap_or_else(|| Roster::pending(&look));
-        if cursor == Cursor::START {
+        if cursor == SnapshotCursor::START {
             roster.admit(&look);
         }
         let late = roster.joining(&look);
@@ -155,8 +155,8 @@ impl<'a> Snapshot<'a> {
 
     /// Its rows count from here. No commit has an odd LSN, so they share their positions with no
     /// change, and come before all that the view lacks.
-    pub fn first_place(&self) -> Place {
-        Place::at(self.origin.lsn.saturating_sub(1))
+    pub fn first_place(&self) -> ChangePlace {
+        ChangePlace::at(self.origin.lsn.saturating_sub(1))
     }
 
     pub fn roster(&self) -> &Roster {
@@ -167,7 +167,7 @@ impl<'a> Snapshot<'a> {
         list(self.plans.iter().map(|plan| format!("{}.{}", plan.table.schema, plan.table.name)))
     }
 
-    pub fn start_at(&self, place: Place) -> Start {
+    pub fn start_at(&self, place: ChangePlace) -> Start {
         match self.phase {
             Phase::Snapshot => Start::Snapshot(place, self.cursor.clone()),
             _ => Start::Copy(place, self.cursor.clone()),
@@ -226,7 +226,12 @@ impl<'a> Snapshot<'a> {
     }
 
     /// Sends the rows after the cursor. Returns where the stream goes on, and the roster there.
-    pub async fn copy(mut self, feed: &Feed, link: &Link, proof: Proof) -> Result<(Place, Roster)> {
+    pub async fn copy(
+        mut self,
+        feed: &Feed,
+        link: &Link,
+        proof: Proof,
+    ) -> Result<(ChangePlace, Roster)> {
         let (mut place, log) = (self.first_place(), self.server.identity.clone());
         let begun = self.start_at(place).proven(proof).with_identity(self.roster.identity(&log));
         feed.send(Chunk::new(), begun).await?;
@@ -234,7 +239,7 @@ impl<'a> Snapshot<'a> {
             self.lock(&plan).await?;
             self.copy_table(&plan, feed, link, proof, &mut place).await?;
         }
-        let (place, roster) = (Place::at(self.origin.lsn), self.roster.copied());
+        let (place, roster) = (ChangePlace::at(self.origin.lsn), self.roster.copied());
         let ended = Start::Stream(place).proven(proof).with_identity(roster.identity(&log));
         feed.send(Chunk::new(), ended).await?;
         link.commit_soon();
@@ -263,7 +268,7 @@ impl<'a> Snapshot<'a> {
         feed: &Feed,
         link: &Link,
         proof: Proof,
-        place: &mut Place,
+        place: &mut ChangePlace,
     ) -> Result<()> {
         let Table { id, schema, name, .. } = &*plan.table;
         let (mut sql, names) = (plan.select.clone(), plan.key_names());
@@ -297,11 +302,11 @@ impl<'a> Snapshot<'a> {
             if let Some(event) = std::mem::replace(&mut held, next) {
                 let up_to = |key| Copied::UpTo { order: plan.order.clone(), key };
                 self.cursor = match held {
-                    Some(_) => Cursor {
+                    Some(_) => SnapshotCursor {
                         table: *id,
                         copied: plan.key_of(&event).map_or(Copied::Unknown, up_to),
                     },
-                    None => Cursor { table: id.saturating_add(1), copied: Copied::Nothing },
+                    None => SnapshotCursor { table: id.saturating_add(1), copied: Copied::Nothing },
                 };
                 let at = std::mem::replace(place, place.next_row());
                 chunk.detail(self.start_at(*place).proven(proof).detail());

@@ -4,11 +4,11 @@
 //! it: ledger ids have holes, and so do entry ids where there are transactions. So a subscription
 //! begins with the entry of the checkpoint itself, which proves that nothing after it is trimmed.
 
-use super::entry::{Entry, EntryId, Place};
+use super::entry::{Entry, EntryId, MessagePlace};
 
-pub(super) struct Cursor {
+pub(super) struct TopicCursor {
     /// `None` at the beginning, where any entry is the next.
-    place: Option<Place>,
+    place: Option<MessagePlace>,
     footing: Footing,
 }
 
@@ -22,7 +22,7 @@ enum Footing {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum EntryVerdict {
     /// It is the next, but for so many messages.
     Next { passed: u32 },
     /// It comes after a hole, and is the next unless the broker has moved the subscription.
@@ -35,37 +35,37 @@ pub(super) enum Verdict {
     Behind,
 }
 
-impl Cursor {
+impl TopicCursor {
     /// For a new subscription at `place`.
-    pub fn new(place: Option<Place>) -> Self {
+    pub fn new(place: Option<MessagePlace>) -> Self {
         Self { place, footing: Footing::Unproven }
     }
 
-    pub fn place(&self) -> Option<Place> {
+    pub fn place(&self) -> Option<MessagePlace> {
         self.place
     }
 
-    pub fn judge(&self, entry: &Entry) -> Verdict {
-        let Some(place) = self.place else { return Verdict::Next { passed: 0 } };
+    pub fn judge(&self, entry: &Entry) -> EntryVerdict {
+        let Some(place) = self.place else { return EntryVerdict::Next { passed: 0 } };
         if entry.id < place.id {
-            return Verdict::Behind;
+            return EntryVerdict::Behind;
         }
         if entry.id == place.id {
             return match place.stamp.is_none_or(|stamp| stamp == entry.stamp()) {
-                true => Verdict::Next { passed: place.passed },
-                false => Verdict::Changed,
+                true => EntryVerdict::Next { passed: place.passed },
+                false => EntryVerdict::Changed,
             };
         }
         let adjoins = entry.id == EntryId { entry: place.id.entry + 1, ..place.id };
         match self.footing {
-            Footing::Unproven => Verdict::Missing,
-            Footing::Following if !adjoins => Verdict::AfterHole,
-            Footing::Following | Footing::Waiting => Verdict::Next { passed: 0 },
+            Footing::Unproven => EntryVerdict::Missing,
+            Footing::Following if !adjoins => EntryVerdict::AfterHole,
+            Footing::Following | Footing::Waiting => EntryVerdict::Next { passed: 0 },
         }
     }
 
     pub fn pass(&mut self, entry: &Entry) {
-        *self = Self { place: Some(Place::after(entry)), footing: Footing::Following };
+        *self = Self { place: Some(MessagePlace::after(entry)), footing: Footing::Following };
     }
 
     /// Takes note that the partition ended at `last` while the broker was free to send.
@@ -83,18 +83,21 @@ impl Cursor {
 
 #[cfg(test)]
 mod tests {
-    use super::Verdict::*;
+    use super::EntryVerdict::*;
     use super::*;
 
-    const NEXT: Verdict = Next { passed: 0 };
+    const NEXT: EntryVerdict = Next { passed: 0 };
 
-    fn verdicts(cursor: &Cursor) -> [Verdict; 5] {
+    fn verdicts(cursor: &TopicCursor) -> [EntryVerdict; 5] {
         [(5, 1), (5, 2), (5, 3), (5, 4), (9, 0)]
             .map(|(ledger, entry)| cursor.judge(&Entry::sample(ledger, entry, 4)))
     }
 
-    fn inside_a_batch() -> Cursor {
-        Cursor::new(Some(Place { passed: 1, ..Place::after(&Entry::sample(5, 2, 4)) }))
+    fn inside_a_batch() -> TopicCursor {
+        TopicCursor::new(Some(MessagePlace {
+            passed: 1,
+            ..MessagePlace::after(&Entry::sample(5, 2, 4))
+        }))
     }
 
     #[test]
@@ -102,7 +105,7 @@ mod tests {
         let cursor = inside_a_batch();
         assert_eq!(verdicts(&cursor), [Behind, Next { passed: 1 }, Missing, Missing, Missing]);
         assert_eq!(cursor.judge(&Entry::sample(5, 2, 3)), Changed);
-        assert_eq!(verdicts(&Cursor::new(None)), [NEXT; 5]);
+        assert_eq!(verdicts(&TopicCursor::new(None)), [NEXT; 5]);
     }
 
     #[test]

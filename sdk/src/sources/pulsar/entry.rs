@@ -101,7 +101,7 @@ impl Stamp {
 
 /// A position, as an entry and the number of its messages that are behind us.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Place {
+pub(super) struct MessagePlace {
     pub id: EntryId,
     pub passed: u32,
     /// Absent from a position that a person gave.
@@ -110,7 +110,7 @@ pub(super) struct Place {
     pub unjoined: Option<EntryId>,
 }
 
-impl Place {
+impl MessagePlace {
     /// `None` for the beginning.
     pub fn of(checkpoint: &Checkpoint) -> Result<Option<Self>> {
         let place = |sequence: &Sequence, past: u32| {
@@ -183,21 +183,21 @@ mod tests {
         let after = entry.after();
         assert_eq!(after.position().to_string(), "after:7.12.3");
         assert_eq!(after.detail(), b"\0\0\0\0\0\0\x01\x02\0\0\0\0\0\0\0\x03\0\0\0\x04");
-        assert_eq!(Place::of(&after).unwrap(), Some(Place::after(&entry)));
+        assert_eq!(MessagePlace::of(&after).unwrap(), Some(MessagePlace::after(&entry)));
         let unjoined = EntryId::new(5, 6);
         assert_eq!(entry.detail(unjoined)[20..], *b"\0\0\0\0\0\0\0\x05\0\0\0\0\0\0\0\x06");
         assert_eq!(
-            Place::of(&after.with_detail(entry.detail(unjoined))).unwrap().unwrap().unjoined,
+            MessagePlace::of(&after.with_detail(entry.detail(unjoined))).unwrap().unwrap().unjoined,
             unjoined
         );
-        assert!(!Place::of(&entry.before()).unwrap().unwrap().ends_its_entry());
+        assert!(!MessagePlace::of(&entry.before()).unwrap().unwrap().ends_its_entry());
     }
 
     #[test]
     fn a_position_of_another_shape_is_refused() {
         let too_big = ["at:9223372036854775808.0.0", "after:1.2.4294967295"];
         for text in ["7", "at:1.2", "at:1.2.3.4"].into_iter().chain(too_big) {
-            assert!(Place::of(&Checkpoint::new(text.parse().unwrap())).is_err(), "{text}");
+            assert!(MessagePlace::of(&Checkpoint::new(text.parse().unwrap())).is_err(), "{text}");
         }
     }
 }

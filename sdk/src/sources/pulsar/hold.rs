@@ -15,7 +15,7 @@ use tokio::sync::Notify;
 
 use super::AT_ONCE;
 use super::cluster::Cluster;
-use super::entry::{EntryId, Place};
+use super::entry::{EntryId, MessagePlace};
 use super::tap::{CONSUMER, Standing, subscription};
 use super::wire::{Connection, command};
 use crate::{Checkpoint, Error, ErrorKind, Result, SplitId};
@@ -66,12 +66,13 @@ impl Hold {
                 self.has_new_split.notify_one();
                 at.clone()
             });
-            let place = Place::of(&at).ok().flatten().filter(|_| at.position() != first.position());
+            let place =
+                MessagePlace::of(&at).ok().flatten().filter(|_| at.position() != first.position());
             held.done = place.map(|place| place.last_needless_entry());
         }
     }
 
-    pub async fn holding(&self, split: &SplitId, place: Place) -> Result<Holding> {
+    pub async fn holding(&self, split: &SplitId, place: MessagePlace) -> Result<Holding> {
         let mark = self.tell(split).await?.filter(|_| place.ends_its_entry());
         Ok(match mark.map(|mark| (EntryId::of(&mark), mark)) {
             Some((Some(id), _)) if id == place.id => Holding::AllAfter,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::cluster::Cluster;
-use super::entry::{Entry, EntryId, Place};
+use super::entry::{Entry, EntryId, MessagePlace};
 use super::hold::{Hold, Holding};
 use super::tap::{Begin, Tap};
 use super::wire;
@@ -17,7 +17,7 @@ pub(super) async fn target(
 ) -> Result<Option<Checkpoint>> {
     match (find(cluster, split, at).await, at) {
         (Err(error), Target::Stored(stored)) if cluster.is_absent(split, &error) => {
-            Ok(Place::of(stored)?.is_none().then(|| before(None)))
+            Ok(MessagePlace::of(stored)?.is_none().then(|| before(None)))
         }
         (Err(error), _) if cluster.is_absent(split, &error) => Ok(Some(before(None))),
         (found, _) => found,
@@ -30,7 +30,7 @@ pub(super) async fn backlog(
     split: &str,
     stored: &Checkpoint,
 ) -> Result<Backlog> {
-    let place = Place::of(&resolve(cluster, split, stored).await?)?;
+    let place = MessagePlace::of(&resolve(cluster, split, stored).await?)?;
     let mut tap =
         match Tap::open(cluster, split, place.map_or(Begin::Earliest, |at| Begin::With(at.id)))
             .await
@@ -60,7 +60,7 @@ async fn find(cluster: &Arc<Cluster>, split: &SplitId, at: &Target) -> Result<Op
         Target::Time(time) => at_time(cluster, split, *time).await.map(Some),
         Target::Stored(stored) => {
             let stored = resolve(cluster, split, stored).await?;
-            let Some(place) = Place::of(&stored)? else { return Ok(Some(before(None))) };
+            let Some(place) = MessagePlace::of(&stored)? else { return Ok(Some(before(None))) };
             let is_readable = match oldest(cluster, split).await? {
                 Some(oldest) => oldest.id <= place.id,
                 None => is_last_written(cluster, split, place).await?,
@@ -122,7 +122,11 @@ async fn newest(cluster: &Cluster, split: &str) -> Result<Option<Entry>> {
 
 /// Whether nothing was written after `place`. A broker remembers its last entry after trimming it,
 /// until the topic is unloaded.
-pub(super) async fn is_last_written(cluster: &Cluster, split: &str, place: Place) -> Result<bool> {
+pub(super) async fn is_last_written(
+    cluster: &Cluster,
+    split: &str,
+    place: MessagePlace,
+) -> Result<bool> {
     let mark = Tap::open(cluster, split, Begin::Latest).await?.at_first.mark;
     Ok(place.ends_its_entry() && mark.as_ref().and_then(EntryId::of) == Some(place.id))
 }

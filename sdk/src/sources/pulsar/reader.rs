@@ -7,8 +7,8 @@ use tokio::time::{sleep, timeout};
 
 use super::chunks::{Joined, Joiner};
 use super::cluster::Cluster;
-use super::cursor::{Cursor, Verdict};
-use super::entry::{Entry, EntryId, Place};
+use super::cursor::{EntryVerdict, TopicCursor};
+use super::entry::{Entry, EntryId, MessagePlace};
 use super::hold::{Hold, Holding};
 use super::tap::{Begin, Tap};
 use super::{batch, locate, wire};
@@ -32,7 +32,7 @@ struct Reader<'a> {
     cluster: &'a Cluster,
     hold: Option<Arc<Hold>>,
     feed: &'a Feed,
-    cursor: Cursor,
+    cursor: TopicCursor,
     joiner: Joiner,
     unsent: Chunk,
     /// What to read after the unsent records, if there are any.
@@ -49,8 +49,9 @@ pub(super) async fn read(
     link: Link,
     feed: Feed,
 ) -> Result<()> {
-    let start = Place::of(&locate::resolve(&cluster, feed.split(), feed.start()).await?)?;
-    let (cursor, (unsent, next, sent, goal, joiner)) = (Cursor::new(start), Default::default());
+    let start = MessagePlace::of(&locate::resolve(&cluster, feed.split(), feed.start()).await?)?;
+    let (cursor, (unsent, next, sent, goal, joiner)) =
+        (TopicCursor::new(start), Default::default());
     let mut reader =
         Reader { cluster: &cluster, hold, feed: &feed, cursor, unsent, next, sent, goal, joiner };
     let mut unjoined = start.and_then(|start| start.unjoined.zip(Some(start.id)));
@@ -65,7 +66,7 @@ pub(super) async fn read(
                 continue;
             }
             Err(error) if cluster.is_absent(feed.split(), &error) => {
-                let emptied = Place::emptied(reader.last());
+                let emptied = MessagePlace::emptied(reader.last());
                 feed.wiped("the broker has deleted the partition", emptied);
                 return Ok(());
             }
@@ -83,7 +84,7 @@ pub(super) async fn read(
         match stop? {
             Stop::InDoubt => continue,
             Stop::Expired(earliest) if *earliest.position() == Position::Beginning => {
-                let emptied = Place::emptied(reader.last());
+                let emptied = MessagePlace::emptied(reader.last());
                 feed.wiped("all of its messages have expired", emptied);
             }
             Stop::Expired(earliest) => feed.expired(Some(earliest), None),
@@ -113,15 +114,15 @@ impl Reader<'_> {
 
     /// Whether reading may go on with the first entry that the broker has, though that of `place` is
     /// gone. Our own subscription has then let it go.
-    async fn is_held(&mut self, place: Place) -> Result<bool> {
+    async fn is_held(&mut self, place: MessagePlace) -> Result<bool> {
         let Some(hold) = &self.hold else { return Ok(false) };
         let holding = hold.holding(self.feed.split(), place).await?;
         if holding == Holding::CantTell {
             let how = "the broker has moved the subscription to a later ledger, as it does both when \
                        all is read and when messages outlive a time to live";
-            let emptied = self.sent.insert(Place::emptied(self.last())).clone();
+            let emptied = self.sent.insert(MessagePlace::emptied(self.last())).clone();
             self.feed.possible_gap(how, emptied)?;
-            self.cursor = Cursor::new(None);
+            self.cursor = TopicCursor::new(None);
         }
         Ok(holding != Holding::Nothing)
     }
@@ -135,9 +136,9 @@ impl Reader<'_> {
         loop {
             let Some(mut entry) = self.next_entry(tap).await? else { return Ok(Stop::InDoubt) };
             let passed = match self.cursor.judge(&entry) {
-                Verdict::Next { passed } => passed,
-                Verdict::AfterHole if Some(entry.id) <= vouched => 0,
-                Verdict::AfterHole => {
+                EntryVerdict::Next { passed } => passed,
+                EntryVerdict::AfterHole if Some(entry.id) <= vouched => 0,
+                EntryVerdict::AfterHole => {
                     let now = tap.standing().await?;
                     if tap.was_moved(&now) {
                         return Ok(Stop::InDoubt);
@@ -145,14 +146,14 @@ impl Reader<'_> {
                     vouched = tap.last_early();
                     0
                 }
-                Verdict::Missing => match self.explain_missing().await? {
+                EntryVerdict::Missing => match self.explain_missing().await? {
                     Some(stop) => return Ok(stop),
                     None => 0,
                 },
-                Verdict::Changed => {
+                EntryVerdict::Changed => {
                     return Ok(Stop::Replaced("another message has the id of the last one read"));
                 }
-                Verdict::Behind => {
+                EntryVerdict::Behind => {
                     return Err(wire::unreachable("the broker sent an entry out of turn"));
                 }
             };
@@ -168,7 +169,7 @@ impl Reader<'_> {
     /// Compares the place with the partition's end, and lets the entries come.
     async fn begin(&mut self, tap: &mut Tap) -> Result<Option<Stop>> {
         let (split, place, last) = (self.feed.split(), self.cursor.place(), tap.at_first.last);
-        self.cursor = Cursor::new(place);
+        self.cursor = TopicCursor::new(place);
         self.goal = self.goal.or(last);
         match (place, last) {
             (Some(place), Some(last)) if last < place.id => {
@@ -224,7 +225,8 @@ impl Reader<'_> {
     /// Why the entry of the place did not come. `None` if a person chose a place between entries.
     async fn explain_missing(&mut self) -> Result<Option<Stop>> {
         let oldest = locate::oldest(self.cluster, self.feed.split()).await?;
-        let is_within = |place: &Place| oldest.as_ref().is_some_and(|old| old.id <= place.id);
+        let is_within =
+            |place: &MessagePlace| oldest.as_ref().is_some_and(|old| old.id <= place.id);
         if let Some(place) = self.cursor.place().filter(|place| !is_within(place))
             && self.is_held(place).await?
         {
@@ -232,7 +234,7 @@ impl Reader<'_> {
         }
         Ok(match self.cursor.place().filter(is_within) {
             None => Some(Stop::Expired(locate::before(oldest.as_ref()))),
-            Some(Place { stamp: None, .. }) => None,
+            Some(MessagePlace { stamp: None, .. }) => None,
             Some(_) => {
                 Some(Stop::Replaced("it has older messages than the last one read, but not that"))
             }

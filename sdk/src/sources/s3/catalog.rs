@@ -4,7 +4,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::mark::{Mark, Version, is_end};
+use super::mark::{ObjectMark, Version, is_end};
 use super::wire::Object;
 use crate::source::{Backlog, Known, SplitInfo, Target};
 use crate::{Checkpoint, Error, ErrorKind, Remedy, Result, Split, SplitId, Status};
@@ -14,27 +14,27 @@ const PACKED_SUFFIXES: [&str; 5] = [".gz", ".zst", ".zstd", ".xz", ".bz2"];
 
 /// The objects of the last listing.
 #[derive(Default)]
-pub(super) struct Catalog(HashMap<SplitId, Entry>);
+pub(super) struct Catalog(HashMap<SplitId, CatalogEntry>);
 
-struct Entry {
-    mark: Mark,
+struct CatalogEntry {
+    mark: ObjectMark,
     /// The length of its text, unless only unpacking it would tell.
     end: Option<u64>,
 }
 
 impl Catalog {
     pub fn new(objects: Vec<Object>, known: &Known) -> (Self, Vec<SplitInfo>) {
-        let later_lives = later_lives(known);
+        let later_generations = later_generations(known);
         let (mut entries, mut splits) = (HashMap::with_capacity(objects.len()), Vec::new());
         // An empty object has no lines, and most stand for folders.
         for object in objects.iter().filter(|object| object.bytes > 0) {
-            let life = later_lives.get(&object.version).copied().unwrap_or(1);
-            let mut id = object.version.split(life);
+            let generation = later_generations.get(&object.version).copied().unwrap_or(1);
+            let mut id = object.version.split(generation);
             if known.get(&id).is_some_and(|split| has_come_back(split, object)) {
-                id = object.version.split(life.saturating_add(1));
+                id = object.version.split(generation.saturating_add(1));
             }
             let stored = known.get(&id);
-            let entry = Entry::new(object, stored.and_then(Split::checkpoint));
+            let entry = CatalogEntry::new(object, stored.and_then(Split::checkpoint));
             splits.push(match stored {
                 Some(split) if split.checkpoint().is_some() => SplitInfo::new(split.id()),
                 _ => SplitInfo::new(&id).starts_at(entry.mark.at(0)),
@@ -75,7 +75,7 @@ impl Catalog {
                     .with_hint("give earliest, latest, a time or a byte offset"));
             }
         };
-        let locate = |Entry { mark, end }: &Entry| match end {
+        let locate = |CatalogEntry { mark, end }: &CatalogEntry| match end {
             _ if mark.modified_ms >= from_ms => mark.at(0),
             Some(end) => mark.end_at(*end),
             None => mark.end_by_time(),
@@ -84,13 +84,13 @@ impl Catalog {
     }
 }
 
-impl Entry {
+impl CatalogEntry {
     fn new(object: &Object, stored: Option<&Checkpoint>) -> Self {
         let is_packed = PACKED_SUFFIXES.iter().any(|suffix| object.version.key.ends_with(suffix))
-            || stored.and_then(Mark::of).is_some_and(|mark| mark.is_packed);
+            || stored.and_then(ObjectMark::of).is_some_and(|mark| mark.is_packed);
         let read_to = stored.filter(|at| is_end(at)).and_then(|at| at.position().offset());
         let etag = object.version.etag.clone();
-        let mark = Mark { etag, modified_ms: object.modified_ms, is_packed };
+        let mark = ObjectMark { etag, modified_ms: object.modified_ms, is_packed };
         Self { mark, end: read_to.or((!is_packed).then_some(object.bytes)) }
     }
 }
@@ -110,23 +110,23 @@ pub(super) fn check_prefix(prefix: &str, known: &Known) -> Result<()> {
     }
 }
 
-/// The last life of each version that has had several. `gc` may have dropped the earlier ones.
-fn later_lives(known: &Known) -> HashMap<Version, u64> {
-    let mut lives = HashMap::new();
+/// The last generation of each version that has had several. `gc` may have dropped the earlier ones.
+fn later_generations(known: &Known) -> HashMap<Version, u64> {
+    let mut generations = HashMap::new();
     let suffixed = known.iter().filter(|split| split.id().contains('~'));
-    for (version, life) in suffixed.filter_map(|split| Version::of(split.id())) {
-        let last = lives.entry(version).or_insert(life);
-        *last = life.max(*last);
+    for (version, generation) in suffixed.filter_map(|split| Version::of(split.id())) {
+        let last = generations.entry(version).or_insert(generation);
+        *last = generation.max(*last);
     }
-    lives
+    generations
 }
 
 /// Whether content that we saw go has been written again. With its time unchanged it never went:
 /// an operator deleted the split in order to skip it.
 fn has_come_back(split: &Split, object: &Object) -> bool {
-    let is_rewritten = |mark: Mark| mark.modified_ms != object.modified_ms;
+    let is_rewritten = |mark: ObjectMark| mark.modified_ms != object.modified_ms;
     split.status() == Status::Deleted
-        && split.checkpoint().and_then(Mark::of).is_some_and(is_rewritten)
+        && split.checkpoint().and_then(ObjectMark::of).is_some_and(is_rewritten)
 }
 
 #[cfg(test)]
@@ -139,8 +139,8 @@ mod tests {
         Object { version: Version { key: key.into(), etag: etag.into() }, modified_ms, bytes: 10 }
     }
 
-    fn mark() -> Mark {
-        Mark { etag: "e".into(), modified_ms: 1, is_packed: false }
+    fn mark() -> ObjectMark {
+        ObjectMark { etag: "e".into(), modified_ms: 1, is_packed: false }
     }
 
     fn listed(objects: Vec<Object>, commit: Commit) -> Vec<(String, Presence)> {
@@ -197,7 +197,7 @@ mod tests {
         ];
         assert_eq!(Vec::from_iter(found), expected);
         for key in ["b.zst", "b.xz", "b.bz2"] {
-            assert_eq!(Entry::new(&object(key, "e", 1), None).end, None);
+            assert_eq!(CatalogEntry::new(&object(key, "e", 1), None).end, None);
         }
     }
 }

@@ -44,7 +44,7 @@ pub(super) struct Part {
 }
 
 /// What there is under a version's key.
-pub(super) enum Found {
+pub(super) enum ObjectRead {
     Part(Part),
     Overwritten,
     Deleted,
@@ -154,7 +154,7 @@ impl Client {
     }
 
     /// The bytes in `range`, or the first of them. They are this version's and no other's.
-    pub async fn part(&self, version: &Version, range: Range<u64>) -> Result<Found> {
+    pub async fn part(&self, version: &Version, range: Range<u64>) -> Result<ObjectRead> {
         let failed = format!("can't read {}", self.name(&version.key));
         let url = wire::object_url(&self.bucket_url, &version.key).ok_or_else(|| {
             Error::new(ErrorKind::Unsupported, &failed)
@@ -185,7 +185,9 @@ impl Client {
         let outcome = read_body(response, &mut bytes, wanted).await;
         match outcome {
             // What came before a break is kept, so that a poor link still gets on.
-            _ if bytes.len() >= wanted.min(HEAD_BYTES) => Ok(Found::Part(Part { bytes, size })),
+            _ if bytes.len() >= wanted.min(HEAD_BYTES) => {
+                Ok(ObjectRead::Part(Part { bytes, size }))
+            }
             Ok(()) => Err(unusable(&failed, "the answer was cut short")),
             Err(cause) => Err(self.broken(&failed, &cause)),
         }
@@ -193,14 +195,14 @@ impl Client {
 
     /// What became of a version that was not served. Giving it up is for good, so the listing has
     /// to agree: a proxy's 404 must not cost an object.
-    async fn fate(&self, version: &Version, failed: &str) -> Result<Found> {
+    async fn fate(&self, version: &Version, failed: &str) -> Result<ObjectRead> {
         let page = self.page(&version.key, 1, None).await?;
         match page.objects.iter().find(|object| object.version.key == version.key) {
             None if page.objects.is_empty() && page.token.is_some() => {
                 Err(unusable(failed, "the server neither serves it nor says that it is gone"))
             }
-            None => Ok(Found::Deleted),
-            Some(now) if now.version != *version => Ok(Found::Overwritten),
+            None => Ok(ObjectRead::Deleted),
+            Some(now) if now.version != *version => Ok(ObjectRead::Overwritten),
             Some(_) => Err(unusable(failed, "the server lists it, but does not serve it")),
         }
     }

@@ -16,18 +16,18 @@ pub(super) struct Version {
 
 impl Version {
     /// `KEY@ETAG`, and from `KEY@ETAG~2` on for content that went away and came back.
-    pub fn split(&self, life: u64) -> SplitId {
+    pub fn split(&self, generation: u64) -> SplitId {
         let mut name = escape(&self.key, "%") + "@" + &escape(&self.etag, "%@~");
-        name.extend((life > 1).then(|| format!("~{life}")));
+        name.extend((generation > 1).then(|| format!("~{generation}")));
         name.into()
     }
 
-    /// The version and the life that a split's name stands for.
+    /// The version and the generation that a split's name stands for.
     pub fn of(split: &str) -> Option<(Self, u64)> {
         let (key, rest) = split.rsplit_once('@')?;
-        let (etag, life) = rest.split_once('~').unwrap_or((rest, "1"));
+        let (etag, generation) = rest.split_once('~').unwrap_or((rest, "1"));
         let decode = |text| Some(percent_decode_str(text).decode_utf8().ok()?.into_owned());
-        Some((Self { key: decode(key)?, etag: decode(etag)? }, life.parse().ok()?))
+        Some((Self { key: decode(key)?, etag: decode(etag)? }, generation.parse().ok()?))
     }
 }
 
@@ -45,13 +45,13 @@ fn escape(text: &str, marks: &str) -> String {
 /// A checkpoint's identity: `ETAG MODIFIED_MS`, and ` gzip` once it is known to be packed. That one
 /// word stands for every packing, so that the stored format stays as it is.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Mark {
+pub(super) struct ObjectMark {
     pub etag: String,
     pub modified_ms: i64,
     pub is_packed: bool,
 }
 
-impl Mark {
+impl ObjectMark {
     pub fn of(checkpoint: &Checkpoint) -> Option<Self> {
         let text = str::from_utf8(checkpoint.identity()).ok()?;
         let rest = text.strip_suffix(" gzip");
@@ -86,7 +86,7 @@ pub(super) fn is_end(checkpoint: &Checkpoint) -> bool {
     match checkpoint.position() {
         Position::Offset(offset) => checkpoint.detail() == format!("end {offset}").as_bytes(),
         Position::Time(time) => {
-            Mark::of(checkpoint).is_some_and(|mark| time.as_millisecond() > mark.modified_ms)
+            ObjectMark::of(checkpoint).is_some_and(|mark| time.as_millisecond() > mark.modified_ms)
         }
         _ => false,
     }
@@ -101,21 +101,21 @@ mod tests {
         fn a_name_gives_back_its_key_and_etag(
             key in "[a@~%0-2/ é\\x00\\n]{1,12}",
             etag in "[a@~%0-2 -]{1,8}",
-            life in 1..4u64,
+            generation in 1..4u64,
         ) {
             let version = Version { key, etag };
-            let split = version.split(life);
+            let split = version.split(generation);
             assert!(!split.contains(['\0', '\n']));
-            assert_eq!(Version::of(&split), Some((version, life)));
+            assert_eq!(Version::of(&split), Some((version, generation)));
         }
     }
 
     #[test]
     fn the_stored_bytes_stay_as_they_are() {
-        let mark = Mark { etag: "9f-2".into(), modified_ms: 1500, is_packed: true };
+        let mark = ObjectMark { etag: "9f-2".into(), modified_ms: 1500, is_packed: true };
         let end = mark.end_at(7);
         assert_eq!((end.identity(), end.detail()), (&b"9f-2 1500 gzip"[..], &b"end 7"[..]));
-        assert_eq!(Mark::of(&end), Some(mark.clone()));
+        assert_eq!(ObjectMark::of(&end), Some(mark.clone()));
         assert!(is_end(&end) && is_end(&mark.end_by_time()));
         assert!(!is_end(&mark.at(7)) && !is_end(&end.moved_to(Position::Offset(3))));
     }

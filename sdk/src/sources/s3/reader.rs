@@ -10,8 +10,8 @@ use tokio::task::{AbortHandle, JoinSet};
 
 use super::Settings;
 use super::catalog::Catalog;
-use super::client::{Client, Found, Part};
-use super::mark::{Mark, Version, is_end};
+use super::client::{Client, ObjectRead, Part};
+use super::mark::{ObjectMark, Version, is_end};
 use super::text::{Flaw, HEAD_BYTES, Step, Text};
 use crate::source::{Command, Feed, Link};
 use crate::sources::lines::LineSettings;
@@ -52,7 +52,7 @@ pub(super) async fn read(
             biased;
             command = reader.link.command() => match command {
                 Command::Start(feed) => {
-                    let modified_ms = Mark::of(feed.start()).map(|mark| mark.modified_ms);
+                    let modified_ms = ObjectMark::of(feed.start()).map(|mark| mark.modified_ms);
                     waiting.insert((modified_ms, feed.split().clone()), feed);
                 }
                 Command::Stop(split) => drop(running.remove(&split).inspect(AbortHandle::abort)),
@@ -80,7 +80,7 @@ pub(super) async fn read(
 
 impl Reader {
     async fn serve(self: Arc<Self>, feed: Feed) {
-        let (start, mark) = (feed.start(), Mark::of(feed.start()));
+        let (start, mark) = (feed.start(), ObjectMark::of(feed.start()));
         let Some((version, _)) = Version::of(feed.split()) else {
             return feed.replaced("its name is not an object's");
         };
@@ -93,7 +93,8 @@ impl Reader {
             Position::Beginning | Position::Time(_) => 0,
             _ => return feed.replaced("the checkpoint is not a byte offset"),
         };
-        let unknown = || Mark { etag: version.etag.clone(), modified_ms: 0, is_packed: false };
+        let unknown =
+            || ObjectMark { etag: version.etag.clone(), modified_ms: 0, is_packed: false };
         let outcome =
             self.send_lines(&feed, &version, mark.unwrap_or_else(unknown), &mut next).await;
         let (name, split) = (self.client.name(&version.key), feed.split().clone());
@@ -140,7 +141,7 @@ impl Reader {
         &self,
         feed: &Feed,
         version: &Version,
-        mark: Mark,
+        mark: ObjectMark,
         sent: &mut u64,
     ) -> Result<(), Cut> {
         let first = 0..if *sent == 0 { RANGE_BYTES } else { HEAD_BYTES as u64 };
@@ -150,7 +151,7 @@ impl Reader {
             bytes.clear();
         }
         let mut fetched = text.first_byte() + bytes.len() as u64;
-        let mark = Mark { is_packed: text.is_packed(), ..mark };
+        let mark = ObjectMark { is_packed: text.is_packed(), ..mark };
         // An end makes a gauge, which is not worth it for an object that is over at once.
         if !text.is_packed() && size > RANGE_BYTES {
             feed.set_end(size);
@@ -202,9 +203,9 @@ impl Reader {
                 self.link.reachable();
             }
             return match found {
-                Found::Part(part) => Ok(part),
-                Found::Overwritten => Err(Cut::Overwritten),
-                Found::Deleted => Err(Cut::Deleted),
+                ObjectRead::Part(part) => Ok(part),
+                ObjectRead::Overwritten => Err(Cut::Overwritten),
+                ObjectRead::Deleted => Err(Cut::Deleted),
             };
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::disk::OsDisk;
 use crate::source::Chunk;
 use crate::spool::format::{Frame, HEADER_BYTES, fuzz};
-use crate::spool::segments::{End, Folder, Found, Reader, whereabouts};
+use crate::spool::segments::{End, Folder, FrameLookup, Reader, whereabouts};
 use crate::{Checkpoint, ErrorKind, Phase, Position};
 
 const ID: u64 = 0x0123_4567_89ab_cdef;
@@ -62,12 +62,12 @@ fn read(segment: &[u8]) -> Vec<Option<String>> {
     loop {
         let next = 10 + records.len() as u64;
         match reader.records(&folder, whereabouts(&segments, end.next, next), next).unwrap() {
-            Found::Frame(chunk) => {
+            FrameLookup::Frame(chunk) => {
                 let from = chunk.relayed().unwrap();
                 records.extend(describe(&from.split, &chunk, &from.end).into_iter().map(Some));
             }
-            Found::Lost(until) => records.extend((next..until).map(|_| None)),
-            Found::End => return records,
+            FrameLookup::Lost(until) => records.extend((next..until).map(|_| None)),
+            FrameLookup::End => return records,
         }
     }
 }

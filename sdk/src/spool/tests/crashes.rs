@@ -9,10 +9,10 @@ use fastrand::Rng;
 use parking_lot::Mutex;
 
 use super::{Opened, SOURCE, offer, open};
-use crate::internals::sim::{Fault, Image, SimDisk};
+use crate::sim::{Fault, Image, SimDisk};
 use crate::sink::{Checkpoints, Context, Description, Guarantee, Prepared, Recovered};
 use crate::source::Chunk;
-use crate::spool::segments::{Found, Reader};
+use crate::spool::segments::{FrameLookup, Reader};
 use crate::spool::{Delivery, Writer, checkpoint_at};
 use crate::spooled::SPLIT;
 use crate::{Commit, Iter, Lease, Position, Result, Sink, SourceStore, SplitId};
@@ -192,13 +192,13 @@ fn drain(
         .records(&spool.folder, spool.whereabouts(next), next)
         .map_err(spool.failed("read"))?
     {
-        Found::Frame(chunk) => {
+        FrameLookup::Frame(chunk) => {
             half.has_written = true;
             let some = chunk.iter().first(if rng.bool() { usize::MAX } else { rng.usize(1..9) });
             half.next[0] += half.sink.write(context, &SPLIT.into(), some)? as u64;
         }
-        Found::Lost(until) => panic!("the records {next} to {until} are lost"),
-        Found::End => reader.rest(),
+        FrameLookup::Lost(until) => panic!("the records {next} to {until} are lost"),
+        FrameLookup::End => reader.rest(),
     }
     Ok(())
 }
@@ -255,12 +255,12 @@ fn check(disk: &SimDisk, tally: &mut Tally) {
     let (mut reader, first) = (Reader::default(), number);
     loop {
         match reader.records(&spool.folder, spool.whereabouts(number), number).unwrap() {
-            Found::Frame(chunk) => {
+            FrameLookup::Frame(chunk) => {
                 follow(&mut next, &chunk.relayed().unwrap().split, chunk.iter());
                 number += chunk.len() as u64;
             }
-            Found::Lost(until) => panic!("the records {number} to {until} are lost"),
-            Found::End => break,
+            FrameLookup::Lost(until) => panic!("the records {number} to {until} are lost"),
+            FrameLookup::End => break,
         }
     }
     assert_eq!(next, stored, "spooled and checkpoints");

@@ -6,7 +6,7 @@ mod crashes;
 use std::sync::Arc;
 
 use super::{Spool, Writer};
-use crate::internals::sim::SimDisk;
+use crate::sim::SimDisk;
 use crate::sink::{Context, Offered};
 use crate::source::Chunk;
 use crate::{Checkpoint, Position, Result, Sink, Store};

@@ -3,9 +3,8 @@
 use std::path::Path;
 
 use crate::disk::codec::{self, Meta};
-use crate::disk::{Access, Database, Disk, files, keys};
+use crate::disk::{Access, Database, Disk, RowsMut, files, keys};
 use crate::sim::SimDisk;
-use crate::tables::RowsMut;
 use crate::{Error, ErrorKind};
 
 fn closed_store() -> SimDisk {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::node::{Node, Object};
-use super::{Collector, Format, Found, Place, whole_number};
+use super::{Collector, Format, OffsetsRow, Place, whole_number};
 use crate::dump::text::{at_line, locate, quoted};
 use crate::{Position, Result, SplitId, limits};
 
@@ -202,7 +202,7 @@ fn kcl_lease(lease: &Object<'_>, found: &mut Collector<'_>) -> Result<()> {
     };
     let parents = attribute(lease, "parentShardId")?.map(kcl_parents).transpose()?;
     let parents = parents.unwrap_or_default();
-    found.add((*shard.scalar()?).into(), Found { line, place, parents })
+    found.add((*shard.scalar()?).into(), OffsetsRow { line, place, parents })
 }
 
 fn kcl_parents(set: Node<'_>) -> Result<Vec<SplitId>> {

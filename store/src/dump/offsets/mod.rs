@@ -26,7 +26,7 @@ pub enum Place {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Found {
+pub(super) struct OffsetsRow {
     pub line: u64,
     pub place: Option<Place>,
     /// Sorted, with no repeats. Only shards have any.
@@ -50,7 +50,7 @@ pub(super) struct Found {
 pub struct Offsets {
     format: Format,
     /// In the order of their names.
-    pub(super) splits: Vec<(SplitId, Found)>,
+    pub(super) splits: Vec<(SplitId, OffsetsRow)>,
     notes: Vec<String>,
 }
 
@@ -131,7 +131,7 @@ pub(super) fn is_native(start: &[u8]) -> bool {
 /// Takes each format's rows, and refuses those that contradict each other.
 struct Collector<'a> {
     options: &'a ReadOptions,
-    splits: Vec<(SplitId, Found)>,
+    splits: Vec<(SplitId, OffsetsRow)>,
     groups: BTreeSet<String>,
     notes: Vec<String>,
 }
@@ -186,10 +186,13 @@ impl Collector<'_> {
         if i32::try_from(partition).is_err() {
             return Err(at_line(line, format!("the partition {partition} is too large")));
         }
-        self.add(format!("{topic}:{partition}").into(), Found { line, place, parents: Vec::new() })
+        self.add(
+            format!("{topic}:{partition}").into(),
+            OffsetsRow { line, place, parents: Vec::new() },
+        )
     }
 
-    fn add(&mut self, id: SplitId, found: Found) -> Result<()> {
+    fn add(&mut self, id: SplitId, found: OffsetsRow) -> Result<()> {
         let line = found.line;
         id.check().map_err(|error| locate(line, &error))?;
         if id.contains(char::REPLACEMENT_CHARACTER) {

@@ -6,10 +6,9 @@ use std::io::{self, Write};
 use serde_json::json;
 
 use super::table::clean;
-use crate::disk::keys;
+use crate::disk::{Rows, keys};
 use crate::dump::write::{count, unwritable};
 use crate::dump::{Format, Progress};
-use crate::tables::Rows;
 use crate::{Error, Phase, Position, Result, SourceInfo, Split, Status};
 
 struct Row<'a> {

@@ -7,10 +7,10 @@ use std::collections::HashSet;
 
 use super::rules::{self, Rules, SplitLine};
 use super::{Line, ROW_BYTES, Restore, Staged, Wanted, row_weight_bytes};
-use crate::disk::{codec, keys};
+use crate::disk::{Page, Rows, RowsMut, codec, keys};
 use crate::history::Note;
 use crate::model::{Author, Edit, RowChange, SplitRow};
-use crate::tables::{Page, Rows, RowsMut, SourceRows, SplitChanges};
+use crate::tables::{SourceRows, SplitChanges};
 use crate::{
     Error, HistoryEntry, HistoryKind, Result, Snapshot, SourceInfo, SplitChange, SplitId, Store,
 };

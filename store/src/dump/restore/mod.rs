@@ -79,7 +79,7 @@ impl RestoreOptions {
         let start = input.fill_buf().map_err(text::unreadable)?;
         let mut restore = Restore {
             replace: self.replace,
-            who: crate::plan::who().into(),
+            who: crate::history::who().into(),
             reason: self.reason.clone(),
             progress: self.progress.clone(),
             ..Restore::empty()

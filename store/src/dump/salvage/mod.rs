@@ -15,10 +15,9 @@ use crate::disk::codec::{self, Meta};
 use crate::disk::files::{Directory, JOURNAL, STATE};
 use crate::disk::frame::{self, Step};
 use crate::disk::journal::{self, Journal, LooseFrame};
-use crate::disk::{Access, FORMAT, keys};
+use crate::disk::{Access, FORMAT, NoRows, Page, Rows, RowsMut, keys};
 use crate::engine::Unfolded;
 use crate::model::SplitRow;
-use crate::tables::{NoRows, Page, Rows, RowsMut};
 use crate::verify::{Findings, check_row};
 use crate::{Error, ErrorKind, Next, Position, Result, Snapshot};
 

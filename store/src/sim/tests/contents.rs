@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::disk::codec::{self, Stored};
-use crate::disk::keys;
+use crate::disk::{Rows, keys};
 use crate::model::{RowChange, SplitRow};
-use crate::tables::Rows;
 use crate::{HistoryEntry, Result, Store};
 
 /// Every row but the journal's own, indexes and history included, with all times set to zero.

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{MOST_TRIED, Matching, Standing, Subject, Use, Verdict};
+use super::{FileVerdict, MOST_TRIED, Matching, Standing, Subject, Use};
 use crate::sources::file::name::{Name, Role};
 use crate::sources::file::print::HEAD_BYTES;
 use crate::sources::file::scan::Reach;
@@ -24,15 +24,15 @@ impl Matching<'_> {
         order.sort_by_key(|s| (strength(s), *s));
         for &subject in &order {
             self.choose(subject);
-            if self.verdicts[subject] == Verdict::Nowhere {
+            if self.verdicts[subject] == FileVerdict::Nowhere {
                 self.choose_short(subject, false);
             }
         }
-        order.retain(|subject| self.verdicts[*subject] == Verdict::Nowhere);
+        order.retain(|subject| self.verdicts[*subject] == FileVerdict::Nowhere);
         order.into_iter().for_each(|subject| self.choose_short(subject, true));
     }
 
-    pub(super) fn give(&mut self, subject: usize, verdict: Verdict) {
+    pub(super) fn give(&mut self, subject: usize, verdict: FileVerdict) {
         if let Some(before) = self.verdicts[subject].file() {
             self.uses[before] = Use::Free;
         }
@@ -52,7 +52,7 @@ impl Matching<'_> {
             && self.has_seen(subject, own)
             && !self.is_look_alike(subject, own)
         {
-            self.give(subject, Verdict::In(own));
+            self.give(subject, FileVerdict::In(own));
         }
     }
 
@@ -73,7 +73,7 @@ impl Matching<'_> {
         let (Subject { own, log, .. }, files) = (&self.subjects[subject], self.files);
         // `keep_own` may have run before the subject's successors had their files.
         if self.verdicts[subject].file().is_some_and(|own| self.is_look_alike(subject, own)) {
-            self.give(subject, Verdict::Nowhere);
+            self.give(subject, FileVerdict::Nowhere);
         }
         let kept = self.verdicts[subject].file();
         // Only under the name that its writer opens can a file have been emptied and filled again.
@@ -124,7 +124,7 @@ impl Matching<'_> {
         if let Some(own) = kept.filter(|own| *own != best && self.is_prefix(*own, best)) {
             self.rely_on_shorter(own, best);
         }
-        self.give(subject, Verdict::In(best));
+        self.give(subject, FileVerdict::In(best));
         outgrown
             .into_iter()
             .filter(|file| !files[*file].is_named)
@@ -185,7 +185,7 @@ impl Matching<'_> {
             return false;
         }
         let is_distinctive = known.head.len == HEAD_BYTES && self.is_distinctive(file);
-        let is_homeless = self.verdicts[subject] == Verdict::Nowhere;
+        let is_homeless = self.verdicts[subject] == FileVerdict::Nowhere;
         let was_current = known.path == known.log || known.name().role == Role::Backup;
 
         let is_likely = match &found.entry.name.role {

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{MOST_TRIED, Matching, Standing, Subject, Use, Verdict};
+use super::{FileVerdict, MOST_TRIED, Matching, Standing, Subject, Use};
 use crate::sources::file::name::Role;
 use crate::sources::file::print::HEAD_BYTES;
 use crate::sources::file::scan::Reach;
@@ -237,7 +237,7 @@ impl Matching<'_> {
                 let may_be_its = own == Some(file) || (found.is_rotated() && found.log == log);
                 if may_guess && may_be_its && !found.is_excluded && self.is_in_order(subject, file)
                 {
-                    return self.give(subject, Verdict::Unreadable(file));
+                    return self.give(subject, FileVerdict::Unreadable(file));
                 }
                 continue;
             };
@@ -256,7 +256,7 @@ impl Matching<'_> {
                 best = best.max(is_short.then_some((len, Reverse(self.rank[file]), file)));
             }
         }
-        best.into_iter().for_each(|(.., file)| self.give(subject, Verdict::Short(file)));
+        best.into_iter().for_each(|(.., file)| self.give(subject, FileVerdict::Short(file)));
     }
 
     /// For a copy that no look saw beside its original, the head has to do. It does only if it is

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Matching, Sighting, Standing, Subject, Use, Verdict};
+use super::{FileVerdict, Matching, Sighting, Standing, Subject, Use};
 use crate::sources::file::Map;
 use crate::sources::file::mark::Gap;
 
@@ -41,16 +41,16 @@ impl Matching<'_> {
             return None;
         }
         let file = match self.verdicts[subject] {
-            Verdict::Nowhere => {
+            FileVerdict::Nowhere => {
                 return self.was_rotated_out(subject, is_watched).then_some(Gap::Nowhere);
             }
-            Verdict::Short(file)
+            FileVerdict::Short(file)
                 if (self.files[file].is_backup() || !self.files[file].is_named)
                     && self.was_rotated_out(subject, is_watched) =>
             {
                 return Some(Gap::Nowhere);
             }
-            Verdict::Short(file) => {
+            FileVerdict::Short(file) => {
                 let len = self.evidence.tail(file).end();
                 // A later generation that is only a header has the digest of a copy that was.
                 let may_be_a_header = !is_watched
@@ -65,8 +65,10 @@ impl Matching<'_> {
                     own != Some(file) && (may_be_a_header || !self.was_copy(subject, file));
                 return (is_guess || mark.seen.end() > mark.offset.max(len)).then_some(Gap::Cut);
             }
-            Verdict::In(file) => file,
-            Verdict::Parked(_) | Verdict::Superseded | Verdict::Unreadable(_) => return None,
+            FileVerdict::In(file) => file,
+            FileVerdict::Parked(_) | FileVerdict::Superseded | FileVerdict::Unreadable(_) => {
+                return None;
+            }
         };
         let found = &self.files[file];
         let is_stand_in =

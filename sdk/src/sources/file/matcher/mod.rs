@@ -25,10 +25,10 @@ use std::ffi::OsStr;
 use std::sync::Arc;
 
 use super::disk::Stamp;
-use super::mark::{Gap, Mark};
+use super::mark::{FileMark, Gap};
 use super::name::{Age, Role};
 use super::print::Print;
-use super::scan::{Entry, Reach};
+use super::scan::{Reach, ScanEntry};
 use super::{Map, Set};
 
 /// How many files are tried for each question, so that a folder of look-alikes costs no square.
@@ -47,7 +47,7 @@ pub(super) trait Evidence {
 
 /// A file, as a look found it.
 pub(super) struct Sighting {
-    pub entry: Arc<Entry>,
+    pub entry: Arc<ScanEntry>,
     pub stamp: Stamp,
     /// Its log's index.
     pub log: usize,
@@ -77,7 +77,7 @@ pub(super) struct Content {
 
 /// A split whose file is looked for.
 pub(super) struct Subject<'a> {
-    pub mark: &'a Mark,
+    pub mark: &'a FileMark,
     pub log: usize,
     pub standing: Standing,
     /// The file that has its inode.
@@ -104,7 +104,7 @@ pub(super) enum Standing {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum FileVerdict {
     In(usize),
     /// All that is left of it is this copy, which stops before what was read last.
     Short(usize),
@@ -117,7 +117,7 @@ pub(super) enum Verdict {
     Nowhere,
 }
 
-impl Verdict {
+impl FileVerdict {
     pub fn file(self) -> Option<usize> {
         match self {
             Self::In(file) | Self::Short(file) | Self::Parked(file) => Some(file),
@@ -138,7 +138,7 @@ pub(super) struct Newcomer {
 
 pub(super) struct Outcome {
     /// One for each subject.
-    pub verdicts: Vec<(Verdict, Option<Gap>)>,
+    pub verdicts: Vec<(FileVerdict, Option<Gap>)>,
     /// Oldest first.
     pub newcomers: Vec<Newcomer>,
     /// For a file that has a split, those that hold only a first part of it.
@@ -206,7 +206,7 @@ struct Matching<'a> {
     /// Files by their paths, less what packing or a backup added.
     by_stem: Map<&'a OsStr, Vec<usize>>,
     uses: Vec<Use>,
-    verdicts: Vec<Verdict>,
+    verdicts: Vec<FileVerdict>,
     copies: Map<usize, Vec<usize>>,
 }
 
@@ -231,7 +231,7 @@ impl<'a> Matching<'a> {
             by_head: Map::default(),
             by_stem: Map::default(),
             uses: vec![Use::Free; files.len()],
-            verdicts: vec![Verdict::Nowhere; subjects.len()],
+            verdicts: vec![FileVerdict::Nowhere; subjects.len()],
             copies: Map::default(),
         };
         subjects.iter().enumerate().for_each(|(at, s)| new.subjects_of[s.log].push(at));

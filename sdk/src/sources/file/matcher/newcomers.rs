@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::order::sort_series;
-use super::{MOST_TRIED, Matching, Newcomer, Standing, Subject, Use, Verdict};
+use super::{FileVerdict, MOST_TRIED, Matching, Newcomer, Standing, Subject, Use};
 use crate::sources::file::disk::Inode;
 use crate::sources::file::name::Role;
 use crate::sources::file::scan::Reach;
@@ -94,7 +94,7 @@ impl Matching<'_> {
         let subjects =
             self.subjects_of[log].iter().map(|s| (&self.subjects[*s], self.verdicts[*s]));
         let mut live = subjects.clone().filter(|(subject, _)| subject.standing == Standing::Live);
-        let is_in_place = |(subject, verdict): (&Subject<'_>, Verdict)| {
+        let is_in_place = |(subject, verdict): (&Subject<'_>, FileVerdict)| {
             verdict.file().is_some_and(|file| {
                 self.files[file].is_current()
                     && (subject.is_verified
@@ -118,7 +118,7 @@ impl Matching<'_> {
         let may_be_there = |subject: &usize| {
             let Subject { mark, standing, .. } = self.subjects[*subject];
             match self.verdicts[*subject] {
-                Verdict::In(file)
+                FileVerdict::In(file)
                     if self.files[file].is_named
                         && !self.files[file].is_backup()
                         && !(self.files[file].is_current()
@@ -245,16 +245,16 @@ impl Matching<'_> {
         // A deleted file that is a copy so far may yet get lines of its own.
         let may_get_lines = original.is_some() && kept.is_none() && !is_own_named && !is_spent;
         let verdict = match (oldest.filter(|_| !may_get_lines).or(kept).or_else(named), own) {
-            (Some(file), _) if files[file].content.is_some() => Verdict::In(file),
-            (Some(file), _) if files[file].is_excluded => Verdict::Nowhere,
-            (Some(file), _) => Verdict::Unreadable(file),
+            (Some(file), _) if files[file].content.is_some() => FileVerdict::In(file),
+            (Some(file), _) if files[file].is_excluded => FileVerdict::Nowhere,
+            (Some(file), _) => FileVerdict::Unreadable(file),
             (None, Some(own))
                 if may_get_lines || (original.is_some() && files[own].is_current()) =>
             {
-                return self.verdicts[subject] = Verdict::Parked(own);
+                return self.verdicts[subject] = FileVerdict::Parked(own);
             }
-            (None, _) if self.is_superseded(subject, &later_owns) => Verdict::Superseded,
-            (None, _) => Verdict::Nowhere,
+            (None, _) if self.is_superseded(subject, &later_owns) => FileVerdict::Superseded,
+            (None, _) => FileVerdict::Nowhere,
         };
         if let Some((kept, file)) = kept.zip(verdict.file()).filter(|(kept, file)| kept != file) {
             // That would be a mere copy if its own file has been written meanwhile.

@@ -1,6 +1,6 @@
 //! The order of a log's files, and whether a claim would put its splits out of that order.
 
-use super::{MOST_TRIED, Matching, Sighting, Standing, Subject, Use, Verdict};
+use super::{FileVerdict, MOST_TRIED, Matching, Sighting, Standing, Subject, Use};
 use crate::sources::file::Map;
 use crate::sources::file::disk::Stamp;
 use crate::sources::file::name::{Age, Name, Role};
@@ -136,7 +136,7 @@ impl Matching<'_> {
         let later = self.subjects_of[log][later..].iter().take(MOST_TRIED);
         let mut later =
             later.filter_map(|other| match (self.verdicts[*other], &self.subjects[*other]) {
-                (Verdict::In(file) | Verdict::Short(file), _) => Some(file),
+                (FileVerdict::In(file) | FileVerdict::Short(file), _) => Some(file),
                 // A split that knows no byte is placed last, but its file is most likely its own.
                 (_, Subject { mark, own: Some(own), standing: Standing::Live, .. })
                     if mark.is_blank() =>

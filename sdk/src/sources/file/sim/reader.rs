@@ -12,7 +12,7 @@ use super::script::Script;
 use super::world::SimDisk;
 use crate::source::Target;
 use crate::sources::file::join::Joining;
-use crate::sources::file::mark::Mark;
+use crate::sources::file::mark::FileMark;
 use crate::sources::file::pattern::Selection;
 use crate::sources::file::schedule::{Hints, Schedule};
 use crate::sources::file::tracker::{Effect, FeedEffect, Progress, Run, Stored, Tracker};
@@ -345,7 +345,7 @@ impl Reader {
     /// Checks that the store has each split at the end of its file.
     pub fn check_positions(&self) -> Check {
         self.store.splits.iter().try_for_each(|(id, (_, stored))| {
-            let mark = Mark::of(id, stored.as_ref(), "/".as_ref()).unwrap();
+            let mark = FileMark::of(id, stored.as_ref(), "/".as_ref()).unwrap();
             let is_behind = mark.offset < mark.seen.end();
             if is_behind { Err(format!("{id} stays at {}", mark.offset)) } else { Ok(()) }
         })

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use super::consulting::Findings;
 use super::listing::coverage;
 use super::looking::COPY_WAIT;
-use super::track::{Key, Place, Search, State, Track, is_unpacked};
+use super::track::{FilePlace, Key, Search, State, Track, is_unpacked};
 use super::{Effect, FeedEffect, Tracker};
 use crate::sources::file::disk::Disk;
 use crate::sources::file::inquiry::Inquiry;
-use crate::sources::file::mark::{Identity, MOST_DIGESTS, Mark, Older};
-use crate::sources::file::matcher::{Evidence, Newcomer, Sighting, Standing, Verdict};
+use crate::sources::file::mark::{FileMark, Identity, MOST_DIGESTS, Older};
+use crate::sources::file::matcher::{Evidence, FileVerdict, Newcomer, Sighting, Standing};
 use crate::sources::file::name::Role;
 use crate::sources::file::print::Print;
 use crate::sources::file::sample::Sample;
@@ -94,7 +94,7 @@ impl<D: Disk> Tracker<D> {
         let (verdict, own) = (found.outcome.verdicts[at].0, found.subjects[at].1);
         let Some(track) = self.tracks.get_mut(&found.keys[at]) else { return false };
         let file = |at: usize| &self.table.files[&found.ids[at]];
-        let has_no_file = verdict == Verdict::Nowhere;
+        let has_no_file = verdict == FileVerdict::Nowhere;
         if let Some(unmoved) = track.unmoved.take_if(|_| has_no_file) {
             track.mark.identity = *unmoved;
             (track.is_selected, track.follows_log) = coverage(&self.selection, &track.mark);
@@ -105,12 +105,12 @@ impl<D: Disk> Tracker<D> {
             return false;
         }
         let is_doubtful = match verdict {
-            Verdict::Nowhere | Verdict::Short(_) => true,
-            Verdict::In(at) if !found.files[at].is_named => true,
-            Verdict::In(at) => {
+            FileVerdict::Nowhere | FileVerdict::Short(_) => true,
+            FileVerdict::In(at) if !found.files[at].is_named => true,
+            FileVerdict::In(at) => {
                 let (known, entry) = (&track.mark.identity, &found.files[at].entry);
                 // Other generations may have come during the stop, under any name.
-                let has_left = track.place == Place::Unknown
+                let has_left = track.place == FilePlace::Unknown
                     && known.path == known.log
                     && (entry.path != known.path || (entry.matched.is_none() && track.is_selected));
                 has_left || (own != Some(at) && entry.name.role == Role::Backup)
@@ -167,7 +167,7 @@ impl<D: Disk> Tracker<D> {
             track.search = Search::NotYet;
             return;
         }
-        let was_held = track.place == Place::Unreadable;
+        let was_held = track.place == FilePlace::Unreadable;
         track.unmoved = None;
         if track.search == Search::Wanted {
             track.search = Search::Done;
@@ -177,22 +177,23 @@ impl<D: Disk> Tracker<D> {
         let (log, own, _) = found.subjects[at];
         let own = own.map(|own| &found.files[own]);
         match verdict {
-            Verdict::In(file) => self.settle((key, log), found, file, false, now),
-            Verdict::Short(file) => self.settle((key, log), found, file, true, now),
-            Verdict::Parked(file) => {
-                (track.place, track.file) = (Place::Parked, Some(found.ids[file]))
+            FileVerdict::In(file) => self.settle((key, log), found, file, false, now),
+            FileVerdict::Short(file) => self.settle((key, log), found, file, true, now),
+            FileVerdict::Parked(file) => {
+                (track.place, track.file) = (FilePlace::Parked, Some(found.ids[file]))
             }
-            Verdict::Unreadable(file) => {
-                track.place = Place::Unreadable;
+            FileVerdict::Unreadable(file) => {
+                track.place = FilePlace::Unreadable;
                 self.troubles.refused.push(found.ids[file]);
             }
-            Verdict::Nowhere
+            FileVerdict::Nowhere
                 if self.troubles.note_hidden(&track.mark.identity, scan, &self.selection) =>
             {
-                (track.place, track.file, track.search) = (Place::Unreadable, None, Search::NotYet);
+                (track.place, track.file, track.search) =
+                    (FilePlace::Unreadable, None, Search::NotYet);
                 track.mark.gap.take_if(|_| gap.is_some());
             }
-            Verdict::Nowhere | Verdict::Superseded => {
+            FileVerdict::Nowhere | FileVerdict::Superseded => {
                 track.lose(own.is_some_and(|own| own.is_named || own.stamp.is_deleted));
                 track.file.take_if(|_| !found.subjects[at].2);
                 self.troubles.are_stale |= track.flaw.take().is_some();
@@ -269,7 +270,7 @@ impl<D: Disk> Tracker<D> {
         let is_retired = !sighting.is_named
             || entry.matched.is_none()
             || (known.path != known.log && has_successor);
-        track.place = Place::In { file: id, is_short, is_retired };
+        track.place = FilePlace::In { file: id, is_short, is_retired };
         if (track.file, track.proven_version) != (Some(id), Some(file.version)) {
             self.troubles.are_stale |= track.flaw.take().is_some();
             let left = track.file.filter(|left| *left != id && !before.is_blank());
@@ -319,13 +320,17 @@ impl<D: Disk> Tracker<D> {
                 );
                 let identity = Identity { generation, matched, log: entry.log.clone(), ..at };
                 let mark = match resumed {
-                    Some(key) => Mark { identity, gap: None, ..self.tracks[&key].mark.clone() },
+                    Some(key) => FileMark { identity, gap: None, ..self.tracks[&key].mark.clone() },
                     None => {
                         let extended = newcomer
                             .extends
                             .and_then(|file| self.table.files.get(&found.ids[file])?.sample());
                         let check = extended.map_or(Print::at(0), |sample| sample.tail.lines);
-                        Mark { offset: check.end(), check: Some(check), ..Mark::new(identity) }
+                        FileMark {
+                            offset: check.end(),
+                            check: Some(check),
+                            ..FileMark::new(identity)
+                        }
                     }
                 };
                 let mut track = Track::new(None, mark, State::New, now.steady);
@@ -361,7 +366,7 @@ impl<D: Disk> Tracker<D> {
         let mut has_delays = false;
         for (key, log) in placed {
             let Some(track) = self.tracks.get_mut(key) else { continue };
-            let Place::In { file, is_retired, .. } = track.place else { continue };
+            let FilePlace::In { file, is_retired, .. } = track.place else { continue };
             let is_packed = self.table.files[&file].sample().is_some_and(|sample| sample.is_packed);
             let seen = if is_packed { u64::MAX } else { track.mark.seen.end() };
             let earlier = track.next_limit.replace(seen);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Tracker;
 use super::looking::COPY_WAIT;
-use super::track::{Key, Place, is_unpacked};
+use super::track::{FilePlace, Key, is_unpacked};
 use crate::sources::file::disk::{Disk, FileId};
 use crate::sources::file::inquiry::Inquiry;
 use crate::sources::file::matcher::{Content, Outcome, Sighting, Subject, decide};
@@ -96,7 +96,7 @@ impl<D: Disk> Tracker<D> {
             let file = own.map(|own| &self.table.files[&ids[own]]);
             let has_only_grown = file
                 .is_some_and(|file| Some(file.version) == track.proven_version)
-                && matches!(track.place, Place::In { is_short: false, .. });
+                && matches!(track.place, FilePlace::In { is_short: false, .. });
             let sample = file.and_then(|file| file.sample());
             Subject {
                 mark,

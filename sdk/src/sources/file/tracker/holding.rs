@@ -6,7 +6,7 @@ use std::mem::take;
 use super::Tracker;
 use super::consulting::Findings;
 use super::looking::COPY_WAIT;
-use super::track::{Place, State, Track};
+use super::track::{FilePlace, State, Track};
 use crate::sources::file::disk::{Disk, FileId};
 use crate::sources::file::matcher::Standing;
 use crate::sources::file::scan::Reach;
@@ -51,7 +51,7 @@ impl<D: Disk> Tracker<D> {
         let end = file.sample().map_or(0, |sample| sample.tail.text.end());
         let is_its = track.proven_version == Some(file.version) && !file.is_stale;
         let is_read = (is_its && !track.mark.has_unread() && track.mark.offset >= end)
-            || (track.place == Place::Parked && file.is_judged && !file.is_stale);
+            || (track.place == FilePlace::Parked && file.is_judged && !file.is_stale);
         let is_safe = !self.needs_commit(track);
         !track.is_wanted()
             || (is_read

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::track::{Flaw, Key, Place, State, Track};
+use super::track::{FilePlace, Flaw, Key, State, Track};
 use super::trouble::unfinished_record;
 use super::{Effect, Tracker};
 use crate::source::Chunk;
@@ -239,8 +239,8 @@ impl<D: Disk> Tracker<D> {
             later.map(|key| (key, &self.tracks[&key])).filter(|(_, track)| track.is_wanted());
         let later = later.filter_map(|(key, track)| {
             let joined = track.joined.as_deref()?;
-            let is_readable =
-                track.flaw.is_none() && !matches!(track.place, Place::Gone | Place::Unreadable);
+            let is_readable = track.flaw.is_none()
+                && !matches!(track.place, FilePlace::Gone | FilePlace::Unreadable);
             Some((
                 joined,
                 key,

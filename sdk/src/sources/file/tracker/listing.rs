@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::Tracker;
-use super::track::{Key, Place, State, Track};
+use super::track::{FilePlace, Key, State, Track};
 use super::trouble::unreadable;
 use crate::source::{SplitInfo, Target};
 use crate::sources::file::disk::Disk;
-use crate::sources::file::mark::{Mark, without_number};
+use crate::sources::file::mark::{FileMark, without_number};
 use crate::sources::file::name::is_name_of;
 use crate::sources::file::print::Print;
 use crate::sources::file::text::Ending;
@@ -36,7 +36,7 @@ impl<D: Disk> Tracker<D> {
                 Status::Waiting => State::Waiting,
                 _ => State::Over,
             };
-            let mark = || Mark::of(id, checkpoint.as_ref(), &self.working_folder);
+            let mark = || FileMark::of(id, checkpoint.as_ref(), &self.working_folder);
             let mut track =
                 self.keys.get(id).and_then(|key| self.tracks.get_mut(key)).map(Box::as_mut);
             if let Some((track, Position::Offset(offset))) =
@@ -59,7 +59,7 @@ impl<D: Disk> Tracker<D> {
                     }
                     track.file.take_if(|_| track.mark.is_lost);
                     (track.state, track.flaw) = (state, None);
-                    self.is_undecided |= track.place != Place::Gone || state != State::Over;
+                    self.is_undecided |= track.place != FilePlace::Gone || state != State::Over;
                     self.troubles.are_stale = true;
                     if track.joined.is_some() {
                         self.work_out_loans(self.keys[id]);
@@ -84,7 +84,7 @@ impl<D: Disk> Tracker<D> {
 
     /// Makes the track of a stored split. If no glob covers its file, and one would cover it below
     /// another base, the folder may have been copied, so it is looked for there first.
-    pub(super) fn load(&mut self, id: &SplitId, mark: Mark, state: State, now: Now) -> Key {
+    pub(super) fn load(&mut self, id: &SplitId, mark: FileMark, state: State, now: Now) -> Key {
         let mut track = Track::new(Some(id.clone()), mark, state, now.steady);
         track.committed = Some(track.mark.offset);
         self.select(&mut track);
@@ -144,9 +144,9 @@ impl<D: Disk> Tracker<D> {
                         });
                     may_return.then(|| info.kept())
                 }
-                State::Over if track.place == Place::Gone => None,
+                State::Over if track.place == FilePlace::Gone => None,
                 State::Over if !track.is_selected => Some(info.kept()),
-                _ => (track.is_selected || track.place == Place::Gone).then_some(info),
+                _ => (track.is_selected || track.place == FilePlace::Gone).then_some(info),
             });
         }
         self.report_troubles();
@@ -159,8 +159,8 @@ impl<D: Disk> Tracker<D> {
             return Ok(None);
         };
         let mut mark = track.mark.clone();
-        let Place::In { file, is_short, is_retired } = track.place else {
-            return Ok((track.place == Place::Parked).then(|| mark.checkpoint()));
+        let FilePlace::In { file, is_short, is_retired } = track.place else {
+            return Ok((track.place == FilePlace::Parked).then(|| mark.checkpoint()));
         };
         let sample = self.table.files.get(&file).and_then(|file| file.sample());
         let Some((is_packed, seal)) = sample.map(|sample| (sample.is_packed, sample.seal())) else {
@@ -191,7 +191,7 @@ impl<D: Disk> Tracker<D> {
 }
 
 /// Whether the globs cover a split, and whether they match its log's own name.
-pub(super) fn coverage(selection: &super::Selection, mark: &Mark) -> (bool, bool) {
+pub(super) fn coverage(selection: &super::Selection, mark: &FileMark) -> (bool, bool) {
     let (matched, log) = (&mark.identity.matched, &mark.identity.log);
     let is_matched = selection.matches(matched);
     // A link stands for the log that it leads to.

@@ -7,12 +7,12 @@ use std::time::Duration;
 use super::Tracker;
 use super::consulting::Findings;
 use super::listing::coverage;
-use super::track::{Key, Place, Search, State, Track};
+use super::track::{FilePlace, Key, Search, State, Track};
 use crate::sources::file::disk::{Disk, FileId, Stamp};
 use crate::sources::file::mark::Older;
-use crate::sources::file::matcher::{Outcome, Standing, Verdict};
+use crate::sources::file::matcher::{FileVerdict, Outcome, Standing};
 use crate::sources::file::name::{Role, is_name_of};
-use crate::sources::file::scan::{Entry, Logs, Reach, Scan, add_log};
+use crate::sources::file::scan::{Logs, Reach, Scan, ScanEntry, add_log};
 use crate::sources::file::table::File;
 use crate::sources::file::{Map, Now, Set};
 
@@ -71,7 +71,7 @@ impl<D: Disk> Tracker<D> {
         scan.add_generations(&self.logs_in(&scan, None));
         let named = || self.table.files.iter().filter(|(_, file)| file.is_named);
         named().for_each(|(_, file)| scan.add_path(&file.entry.path));
-        let is_known = |(entry, stamp): &(Entry, Stamp)| {
+        let is_known = |(entry, stamp): &(ScanEntry, Stamp)| {
             self.table.files.get(&stamp.id()).is_some_and(|file| {
                 (file.stamp, &file.entry.path, &file.entry.matched)
                     == (*stamp, &entry.path, &entry.matched)
@@ -79,7 +79,8 @@ impl<D: Disk> Tracker<D> {
         };
         let is_same = scan.files.len() == named().count() && scan.files.iter().all(is_known);
         let needs_verdict = |track: &Track| {
-            self.is_spent(track, now) || (track.place == Place::Unreadable && track.file.is_none())
+            self.is_spent(track, now)
+                || (track.place == FilePlace::Unreadable && track.file.is_none())
         };
         if !is_same || self.tracks.values().any(|track| needs_verdict(track)) {
             return true;
@@ -115,7 +116,7 @@ impl<D: Disk> Tracker<D> {
     }
 
     /// Gives a split the log of its own name, once that turns out to be no rotation's.
-    fn rehome(&mut self, scan: &mut Scan<'_, D>) {
+    fn correct_logs(&mut self, scan: &mut Scan<'_, D>) {
         for track in self.tracks.values_mut().filter(|track| track.standing() != Standing::Lost) {
             let known = &mut track.mark.identity;
             if known.path == known.log
@@ -156,7 +157,7 @@ impl<D: Disk> Tracker<D> {
         let mut scan = Scan::new(&*disk, &selection, self.known_logs());
         if only.is_none() {
             scan.add_matches();
-            self.rehome(&mut scan);
+            self.correct_logs(&mut scan);
         }
         self.find(&mut scan, &keys, only);
         let owned = self.owned_files();
@@ -281,7 +282,7 @@ impl<D: Disk> Tracker<D> {
     /// Whether every split of a look at one log is where it was, and knew its file before.
     fn is_mere_growth(&self, findings: &Findings) -> bool {
         let Outcome { verdicts, newcomers, .. } = &findings.outcome;
-        let has_stayed = |(key, (verdict, _)): (&Key, &(Verdict, _))| {
+        let has_stayed = |(key, (verdict, _)): (&Key, &(FileVerdict, _))| {
             let track = &self.tracks[key];
             let file = verdict.file().map(|file| findings.ids[file]);
             match track.standing() {

@@ -35,11 +35,11 @@ use std::time::Duration;
 pub(super) use self::listing::Stored;
 pub(super) use self::reading::Progress;
 use self::reading::Round;
-use self::track::{Key, Place, State, Track};
+use self::track::{FilePlace, Key, State, Track};
 use self::trouble::Troubles;
 use super::disk::Disk;
 use super::join::Joining;
-use super::mark::Mark;
+use super::mark::FileMark;
 use super::pattern::Selection;
 use super::table::Table;
 use super::{Map, Now, Set, Settings};
@@ -173,7 +173,7 @@ impl<D: Disk> Tracker<D> {
 
     /// Takes a feed that starts at `checkpoint`.
     pub fn start_feed(&mut self, id: &SplitId, checkpoint: &Checkpoint, now: Now) -> Result<()> {
-        let mut mark = Mark::of(id, Some(checkpoint), &self.working_folder)?;
+        let mut mark = FileMark::of(id, Some(checkpoint), &self.working_folder)?;
         let key = match self.keys.get(id) {
             Some(key) => *key,
             None => self.load(id, mark.clone(), State::Active, now),
@@ -222,7 +222,7 @@ impl<D: Disk> Tracker<D> {
 
     /// The checkpoint of a track's mark, once all that it rests on is durable.
     fn durable_checkpoint(table: &mut Table<D>, track: &mut Track) -> Checkpoint {
-        if let (true, Place::In { file, .. }) = (track.needs_sync, &track.place) {
+        if let (true, FilePlace::In { file, .. }) = (track.needs_sync, &track.place) {
             table.sync(file);
         }
         track.is_told = true;

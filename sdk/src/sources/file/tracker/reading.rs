@@ -9,12 +9,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::joining::Standstill;
-use super::track::{Flaw, Key, Place, State};
+use super::track::{FilePlace, Flaw, Key, State};
 use super::trouble::{describe_gap, unfinished_end};
 use super::{Effect, FeedEffect, Tracker};
 use crate::Checkpoint;
 use crate::source::Chunk;
-use crate::sources::file::cursor::{Cursor, Step};
+use crate::sources::file::cursor::{LineCursor, Step};
 use crate::sources::file::disk::{Disk, FileId};
 use crate::sources::file::print::Print;
 use crate::sources::file::text::Ending;
@@ -110,11 +110,11 @@ impl<D: Disk> Tracker<D> {
     fn turn(&mut self, key: Key, limit: u64, has_room: bool, now: Now) -> Turn {
         let track = &self.tracks[&key];
         let (id, is_retired) = match track.place {
-            Place::Unknown => return Turn::Waiting,
-            Place::Gone if self.has_unstored_successor(key) => return Turn::Waiting,
-            Place::Gone => return self.end(key),
-            Place::Parked | Place::Unreadable => return self.rest(key),
-            Place::In { file, is_retired, .. } => (file, is_retired),
+            FilePlace::Unknown => return Turn::Waiting,
+            FilePlace::Gone if self.has_unstored_successor(key) => return Turn::Waiting,
+            FilePlace::Gone => return self.end(key),
+            FilePlace::Parked | FilePlace::Unreadable => return self.rest(key),
+            FilePlace::In { file, is_retired, .. } => (file, is_retired),
         };
         let file =
             self.table.files.get(&id).filter(|file| Some(file.version) == track.proven_version);
@@ -195,7 +195,7 @@ impl<D: Disk> Tracker<D> {
         let (offset, max_line_bytes) = (track.mark.offset, self.settings.lines.max_line_bytes);
         let step = self.table.read(&id, |text, sample| {
             let cursor =
-                Cursor { lines: &sample.lines, offset, limit, is_complete, max_line_bytes };
+                LineCursor { lines: &sample.lines, offset, limit, is_complete, max_line_bytes };
             let step = match track.mark.check {
                 Some(_) => cursor.read(text)?,
                 None => cursor.align(text, track.passed)?,

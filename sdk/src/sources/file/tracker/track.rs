@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::SplitId;
 use crate::sources::file::disk::{FileId, Inode, Stamp};
 use crate::sources::file::join::{Joined, LongRecord};
-use crate::sources::file::mark::{Gap, Identity, Mark};
+use crate::sources::file::mark::{FileMark, Gap, Identity};
 use crate::sources::file::matcher::Standing;
 use crate::sources::file::print::Print;
 use crate::sources::file::sample::Sample;
@@ -31,7 +31,7 @@ pub(super) enum State {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Place {
+pub(super) enum FilePlace {
     /// No look has settled it.
     Unknown,
     In {
@@ -67,7 +67,7 @@ pub(super) struct Track {
     /// `None` until a listing names it.
     pub id: Option<SplitId>,
     pub state: State,
-    pub mark: Mark,
+    pub mark: FileMark,
     /// The mark's paths were moved to the glob's base in the hope of a copy. These are the stored ones.
     pub unmoved: Option<Box<Identity>>,
     /// The globs still cover it.
@@ -81,7 +81,7 @@ pub(super) struct Track {
     /// The mark may rest on bytes that were not synced.
     pub needs_sync: bool,
 
-    pub place: Place,
+    pub place: FilePlace,
     /// The file that it had last, which is held open while a rewind may need it.
     pub file: Option<FileId>,
     /// The version of that file that bore out the mark.
@@ -113,7 +113,7 @@ pub(super) struct Track {
 }
 
 impl Track {
-    pub fn new(id: Option<SplitId>, mark: Mark, state: State, now: Duration) -> Self {
+    pub fn new(id: Option<SplitId>, mark: FileMark, state: State, now: Duration) -> Self {
         Self {
             id,
             state,
@@ -123,7 +123,7 @@ impl Track {
             is_told: true,
             committed: None,
             needs_sync: mark.has_unread(),
-            place: Place::Unknown,
+            place: FilePlace::Unknown,
             file: None,
             proven_version: None,
             search: Search::NotYet,
@@ -148,7 +148,7 @@ impl Track {
         match self.state {
             State::Over if !self.mark.is_lost => Standing::Deleted,
             State::Over | State::Ended => Standing::Lost,
-            _ if self.place == Place::Gone => Standing::Lost,
+            _ if self.place == FilePlace::Gone => Standing::Lost,
             _ => Standing::Live,
         }
     }
@@ -156,37 +156,38 @@ impl Track {
     /// Whether it is to be read, or ended, in this run.
     pub fn is_wanted(&self) -> bool {
         matches!(self.state, State::New | State::Active)
-            && (self.is_selected || self.has_feed || self.place == Place::Gone)
+            && (self.is_selected || self.has_feed || self.place == FilePlace::Gone)
     }
 
     /// Takes the position of a feed's start, and keeps all that looks have learnt since that was
     /// stored. Says whether the position differs.
-    pub fn restart(&mut self, stored: Mark) -> bool {
+    pub fn restart(&mut self, stored: FileMark) -> bool {
         let has_moved = (stored.offset, stored.check) != (self.mark.offset, self.mark.check);
         let is_unrecorded = stored.check.is_some() && stored.gaps_sent != self.mark.gaps_sent;
         self.mark.gap = self.mark.gap.or(stored.gap).or(self.sent_gap.filter(|_| is_unrecorded));
         self.mark.gaps_sent = stored.gaps_sent;
         if has_moved {
-            let Mark { offset, check, seal, .. } = stored;
+            let FileMark { offset, check, seal, .. } = stored;
             // It may have been packed since that was stored.
             let is_packed = self.mark.has_more || self.mark.seal != 0;
             let has_more = stored.has_more || (is_packed && seal == 0);
-            self.mark = Mark { offset, check, has_more, seal, ..self.mark.clone() };
+            self.mark = FileMark { offset, check, has_more, seal, ..self.mark.clone() };
             // The start and the end are borne out already, and only a look can vouch for others.
             let is_proven = check == Some(self.mark.seen) || check == Some(Print::at(0));
-            self.proven_version
-                .take_if(|_| !is_proven || matches!(self.place, Place::In { is_short: true, .. }));
+            self.proven_version.take_if(|_| {
+                !is_proven || matches!(self.place, FilePlace::In { is_short: true, .. })
+            });
             (self.drained, self.passed, self.flaw, self.needs_sync) = (None, 0, None, true);
         }
         // It was brought back, or has lines to read again from a file that it was done with.
         if self.state == State::Over
-            || (self.place == Place::Gone && has_moved && self.file.is_some())
+            || (self.place == FilePlace::Gone && has_moved && self.file.is_some())
         {
-            (self.place, self.proven_version) = (Place::Unknown, None);
+            (self.place, self.proven_version) = (FilePlace::Unknown, None);
             self.mark.is_lost = stored.is_lost;
         }
         (self.state, self.has_feed) = (State::Active, true);
-        self.is_told = stored == Mark { found_ns: stored.found_ns, ..self.mark.clone() };
+        self.is_told = stored == FileMark { found_ns: stored.found_ns, ..self.mark.clone() };
         has_moved
     }
 
@@ -215,7 +216,7 @@ impl Track {
 
     /// Its file is nowhere. If it `was_destroyed`, a file with its inode is another one.
     pub fn lose(&mut self, was_destroyed: bool) {
-        self.place = Place::Gone;
+        self.place = FilePlace::Gone;
         if was_destroyed {
             self.mark.identity.inode = Inode::default();
         }
@@ -233,7 +234,7 @@ impl Track {
 }
 
 /// Whether this is the packed file that was read to its end, so that it need not be unpacked.
-pub(super) fn is_unpacked(mark: &Mark, sample: &Sample, inode: Inode) -> bool {
+pub(super) fn is_unpacked(mark: &FileMark, sample: &Sample, inode: Inode) -> bool {
     sample.is_packed
         && (mark.identity.inode, mark.seal) == (inode, sample.seal())
         && (mark.identity.head == sample.head && !mark.has_unread())

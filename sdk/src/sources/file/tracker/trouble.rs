@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 
 use super::consulting::Findings;
-use super::track::{Flaw, Place, State, Track};
+use super::track::{FilePlace, Flaw, State, Track};
 use super::{Effect, Tracker};
 
 use crate::sources::file::disk::{Disk, FileId, Kind};
@@ -250,7 +250,7 @@ impl<D: Disk> Tracker<D> {
         let is_found = |track: &Track| {
             track.is_selected
                 && track.state != State::Ended
-                && !matches!(track.place, Place::Gone | Place::Unknown)
+                && !matches!(track.place, FilePlace::Gone | FilePlace::Unknown)
         };
         let is_held = !self.troubles.unread.is_empty() || !self.troubles.unexamined.is_empty();
         if self.settings.waits_for_matches

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::Tracker;
-use super::track::{Place, State, Track};
+use super::track::{FilePlace, State, Track};
 use crate::sources::file::disk::{Disk, FileId};
 use crate::sources::file::table::{File, Refusal};
 
@@ -41,7 +41,8 @@ impl<D: Disk> Tracker<D> {
     }
 
     fn wait_of_track(&self, track: &Track) -> Option<Duration> {
-        let is_placed = matches!(track.place, Place::In { .. } | Place::Parked | Place::Unreadable);
+        let is_placed =
+            matches!(track.place, FilePlace::In { .. } | FilePlace::Parked | FilePlace::Unreadable);
         if self.needs_commit(track)
             || track.state == State::New
             || (track.is_wanted() && !(track.has_feed && is_placed))

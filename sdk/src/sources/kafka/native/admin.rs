@@ -7,7 +7,7 @@ use std::{ptr, thread};
 use rdkafka::bindings as sys;
 use rdkafka::types::RDKafkaAdminOp as Op;
 
-use super::{Client, Code, Entry, Event, Failure, Queue, c_string, codes, items, text};
+use super::{Client, Code, Event, Failure, OffsetEntry, Queue, c_string, codes, items, text};
 
 /// Whether the end of a partition is before its open transactions, or after them.
 pub(in super::super) use sys::rd_kafka_IsolationLevel_t as Isolation;
@@ -93,17 +93,21 @@ impl Queue {
     }
 
     /// Each entry's offset is a time in milliseconds, or -2 for the earliest, or -1 for the end.
-    pub async fn list_offsets(&self, at: &[Entry], isolation: Isolation) -> Answer<Vec<Entry>> {
+    pub async fn list_offsets(
+        &self,
+        at: &[OffsetEntry],
+        isolation: Isolation,
+    ) -> Answer<Vec<OffsetEntry>> {
         // librdkafka's work grows with the square of a request's entries.
         const MOST_ENTRIES: usize = 256;
-        let send = |at: &[Entry]| {
+        let send = |at: &[OffsetEntry]| {
             self.request(Op::RD_KAFKA_ADMIN_OP_LISTOFFSETS, |client, options, queue| {
                 // SAFETY: the request copies the list.
                 unsafe {
                     let _ = Failure::take(sys::rd_kafka_AdminOptions_set_isolation_level(
                         options, isolation,
                     ));
-                    sys::rd_kafka_ListOffsets(client, Entry::list(at).ptr(), options, queue);
+                    sys::rd_kafka_ListOffsets(client, OffsetEntry::list(at).ptr(), options, queue);
                 }
             })
         };
@@ -111,7 +115,7 @@ impl Queue {
         let read = |event: &Event<'_>| unsafe {
             let infos = array(|n| sys::rd_kafka_ListOffsets_result_infos(event.raw, n));
             let row = |info: &_| sys::rd_kafka_ListOffsetsResultInfo_topic_partition(*info);
-            Vec::from_iter(infos.iter().map(|info| Entry::read(&*row(info))))
+            Vec::from_iter(infos.iter().map(|info| OffsetEntry::read(&*row(info))))
         };
         let mut rows = Vec::new();
         for queue in Vec::from_iter(at.chunks(MOST_ENTRIES).map(send)) {
@@ -121,14 +125,16 @@ impl Queue {
     }
 
     /// What a group has committed, once no transaction is about to change it.
-    pub async fn group_offsets(&self, group: &str, of: &[Entry]) -> Answer<Vec<Entry>> {
+    pub async fn group_offsets(&self, group: &str, of: &[OffsetEntry]) -> Answer<Vec<OffsetEntry>> {
         let (group, op) = (c_string(group)?, Op::RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPOFFSETS);
         // SAFETY: `ask` copies the name and the list, and the request copies `ask`.
         let queue = self.request(op, |client, options, queue| unsafe {
             let _ =
                 Failure::take(sys::rd_kafka_AdminOptions_set_require_stable_offsets(options, 1));
-            let mut ask =
-                sys::rd_kafka_ListConsumerGroupOffsets_new(group.as_ptr(), Entry::list(of).ptr());
+            let mut ask = sys::rd_kafka_ListConsumerGroupOffsets_new(
+                group.as_ptr(),
+                OffsetEntry::list(of).ptr(),
+            );
             sys::rd_kafka_ListConsumerGroupOffsets(client, &mut ask, 1, options, queue);
             sys::rd_kafka_ListConsumerGroupOffsets_destroy(ask);
         });
@@ -140,12 +146,18 @@ impl Queue {
     }
 
     /// Commits for a group that has no members.
-    pub async fn set_group_offsets(&self, group: &str, to: &[Entry]) -> Answer<Vec<Entry>> {
+    pub async fn set_group_offsets(
+        &self,
+        group: &str,
+        to: &[OffsetEntry],
+    ) -> Answer<Vec<OffsetEntry>> {
         let (group, op) = (c_string(group)?, Op::RD_KAFKA_ADMIN_OP_ALTERCONSUMERGROUPOFFSETS);
         // SAFETY: `ask` copies the name and the list, and the request copies `ask`.
         let queue = self.request(op, |client, options, queue| unsafe {
-            let mut ask =
-                sys::rd_kafka_AlterConsumerGroupOffsets_new(group.as_ptr(), Entry::list(to).ptr());
+            let mut ask = sys::rd_kafka_AlterConsumerGroupOffsets_new(
+                group.as_ptr(),
+                OffsetEntry::list(to).ptr(),
+            );
             sys::rd_kafka_AlterConsumerGroupOffsets(client, &mut ask, 1, options, queue);
             sys::rd_kafka_AlterConsumerGroupOffsets_destroy(ask);
         });
@@ -196,12 +208,12 @@ unsafe fn array<'a, T>(get: impl FnOnce(*mut usize) -> *mut T) -> &'a [T] {
 
 /// # Safety
 /// Each of `groups` is valid.
-unsafe fn entries(groups: &[*const sys::rd_kafka_group_result_t]) -> Answer<Vec<Entry>> {
+unsafe fn entries(groups: &[*const sys::rd_kafka_group_result_t]) -> Answer<Vec<OffsetEntry>> {
     // SAFETY: a result owns its error and its list, either of which may be null.
     groups.first().map_or(Ok(Vec::new()), |group| unsafe {
         match Failure::copy(sys::rd_kafka_group_result_error(*group)) {
             Some(failure) => Err(failure),
-            None => Ok(Entry::read_all(sys::rd_kafka_group_result_partitions(*group))),
+            None => Ok(OffsetEntry::read_all(sys::rd_kafka_group_result_partitions(*group))),
         }
     })
 }

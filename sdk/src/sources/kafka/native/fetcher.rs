@@ -10,7 +10,9 @@ use std::sync::atomic::Ordering;
 use rdkafka::bindings as sys;
 
 use super::codes::code_at;
-use super::{Client, Config, Entry, Failure, Partition, Queue, Shared, c_string, items, text};
+use super::{
+    Client, Config, Failure, OffsetEntry, Partition, Queue, Shared, c_string, items, text,
+};
 
 /// The most messages that one call takes.
 const BATCH: usize = 4096;
@@ -60,8 +62,8 @@ impl Fetcher {
 
     /// Starts each partition at its offset. One that has a leader epoch gives no message until the
     /// leader has confirmed that the epoch reaches that offset.
-    pub fn start(&mut self, mut entries: Vec<Entry>) -> Result<(), Failure> {
-        for Entry { partition, offset, .. } in &entries {
+    pub fn start(&mut self, mut entries: Vec<OffsetEntry>) -> Result<(), Failure> {
+        for OffsetEntry { partition, offset, .. } in &entries {
             self.stop(partition);
             let topic = self.topic(&partition.topic)?;
             let queue = self.messages.raw.get();
@@ -81,7 +83,7 @@ impl Fetcher {
         if entries.is_empty() {
             return Ok(());
         }
-        let (client, list) = (self.news.client.raw(), Entry::list(&entries));
+        let (client, list) = (self.news.client.raw(), OffsetEntry::list(&entries));
         // SAFETY: both are alive, and the error is ours. It waits for no broker.
         unsafe { Failure::take(sys::rd_kafka_seek_partitions(client, list.ptr(), -1)) }
     }

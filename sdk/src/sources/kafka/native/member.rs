@@ -4,7 +4,7 @@ use std::ptr;
 
 use rdkafka::bindings as sys;
 
-use super::{Client, Config, Entry, Event, Failure, Partition, Queue, text};
+use super::{Client, Config, Event, Failure, OffsetEntry, Partition, Queue, text};
 
 const ANY_PARTITION: i32 = -1;
 const END: i64 = -1;
@@ -66,9 +66,9 @@ impl Member {
     /// Sends a commit at the call. The group refuses it if we are no longer a member.
     pub fn commit(
         &self,
-        to: &[Entry],
-    ) -> impl Future<Output = Result<Vec<Entry>, Failure>> + use<> {
-        let (queue, list) = (self.news.private(), Entry::list(to));
+        to: &[OffsetEntry],
+    ) -> impl Future<Output = Result<Vec<OffsetEntry>, Failure>> + use<> {
+        let (queue, list) = (self.news.private(), OffsetEntry::list(to));
         // SAFETY: all three are alive, and the client copies the list.
         let sent = Failure::check(unsafe {
             sys::rd_kafka_commit_queue(
@@ -100,5 +100,7 @@ impl Member {
 }
 
 fn list(partitions: &[Partition]) -> rdkafka::TopicPartitionList {
-    Entry::list(&Vec::from_iter(partitions.iter().map(|partition| Entry::new(partition, END))))
+    OffsetEntry::list(&Vec::from_iter(
+        partitions.iter().map(|partition| OffsetEntry::new(partition, END)),
+    ))
 }

@@ -340,9 +340,9 @@ impl Event<'_> {
         }
     }
 
-    fn entries(&self) -> Vec<Entry> {
+    fn entries(&self) -> Vec<OffsetEntry> {
         // SAFETY: the event owns the list, which is null if its type has none.
-        unsafe { Entry::read_all(sys::rd_kafka_event_topic_partition_list(self.raw)) }
+        unsafe { OffsetEntry::read_all(sys::rd_kafka_event_topic_partition_list(self.raw)) }
     }
 
     fn news(&self) -> Option<News> {
@@ -380,7 +380,7 @@ impl Drop for Event<'_> {
 
 /// A row of a request or an answer. A negative offset or epoch has one of Kafka's own meanings.
 #[derive(Clone, Debug)]
-pub(super) struct Entry {
+pub(super) struct OffsetEntry {
     pub partition: Partition,
     pub offset: i64,
     pub epoch: i32,
@@ -388,7 +388,7 @@ pub(super) struct Entry {
     pub failure: Option<Failure>,
 }
 
-impl Entry {
+impl OffsetEntry {
     pub fn new(partition: &Partition, offset: i64) -> Self {
         let partition = partition.clone();
         Self { partition, offset, epoch: -1, metadata: String::new(), failure: None }

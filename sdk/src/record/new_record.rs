@@ -1,9 +1,9 @@
 //! A record that a program makes, for a source that it fills itself or a sink.
 
-use crate::source::Chunk;
+use super::Chunk;
 use crate::{Position, Record, Timestamp};
 
-/// A record for a [`Page`](super::Page), a [`Scripted`](super::Scripted) source or
+/// A record for a [`Page`](crate::sources::Page), a [`Scripted`](crate::sources::Scripted) source or
 /// [`Pipeline::map`](crate::Pipeline::map). Where a source wants one, text or bytes stand for a
 /// record with that value alone.
 ///
@@ -18,9 +18,9 @@ use crate::{Position, Record, Timestamp};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct NewRecord {
-    pub(super) value: Option<Vec<u8>>,
-    pub(super) key: Option<Vec<u8>>,
-    pub(super) timestamp: Option<Timestamp>,
+    pub(crate) value: Option<Vec<u8>>,
+    pub(crate) key: Option<Vec<u8>>,
+    pub(crate) timestamp: Option<Timestamp>,
     headers: Vec<(String, Option<Vec<u8>>)>,
 }
 
@@ -84,6 +84,6 @@ impl<T: Into<Vec<u8>>> From<T> for NewRecord {
 }
 
 /// Whether a chunk is large enough to send, so that a consumer's bounds have small steps to work in.
-pub(super) fn is_full(chunk: &Chunk) -> bool {
+pub(crate) fn is_full(chunk: &Chunk) -> bool {
     chunk.len() >= 1024 || chunk.len_bytes() >= 1 << 20
 }

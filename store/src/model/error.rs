@@ -139,6 +139,29 @@ impl Error {
         Self::new(ErrorKind::InvalidInput, message)
     }
 
+    /// Makes an [`ErrorKind::NotFound`] error, whose hint is the one of `names` that is nearest to
+    /// `wanted`.
+    pub fn not_found(
+        message: impl Into<String>,
+        wanted: &str,
+        names: impl IntoIterator<Item = String>,
+    ) -> Self {
+        // A suggestion is not worth reading a million splits for, or comparing whole paths.
+        const MOST_NAMES: usize = 20_000;
+        const MOST_CHARACTERS: usize = 64;
+        let end = |name: &str| String::from_iter(name.chars().rev().take(MOST_CHARACTERS));
+        let wanted = end(wanted);
+        let error = Self::new(ErrorKind::NotFound, message);
+        match names
+            .into_iter()
+            .take(MOST_NAMES)
+            .min_by_key(|name| strsim::osa_distance(&end(name), &wanted))
+        {
+            Some(nearest) => error.with_hint(format!("the nearest name is {nearest:?}")),
+            None => error,
+        }
+    }
+
     /// Makes an [`ErrorKind::Io`] error.
     pub fn io(message: impl Into<String>, cause: std::io::Error) -> Self {
         Self::new(ErrorKind::Io, message).with_cause(cause)

@@ -4,13 +4,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::client::Client;
+use crate::control::Client;
 use crate::disk::files::{self, Directory};
-use crate::disk::{Access, OsDisk};
+use crate::disk::{Access, NoRows, OsDisk};
 use crate::dump::{Restore, Salvage, SourcePlan};
 use crate::engine::Frozen;
-use crate::store::{WAIT_FOR_HOLDER, while_held};
-use crate::tables::NoRows;
+use crate::open::{WAIT_FOR_HOLDER, while_held};
 use crate::{ErrorKind, Plan, Result, Snapshot, Store, Verdict};
 
 /// An operator's way into a store: through its holder if a process has it open, else directly.
@@ -135,7 +134,6 @@ impl Admin {
     ///
     /// # Errors
     /// As [`snapshot`](Self::snapshot).
-    #[doc(hidden)]
     pub fn running_id(&self) -> Result<Option<String>> {
         match self.reach(|| self.lock_to_read())? {
             Reached::Directly(_) => Ok(None),

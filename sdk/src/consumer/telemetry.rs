@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use metrics::{Counter, Gauge, Histogram, Unit};
 
+use crate::errors::log_error;
 use crate::record::Slice;
-use crate::{Checkpoint, Error, Event, Position, SplitId};
+use crate::{Checkpoint, Event, Position, SplitId};
 
 pub(crate) struct Meters {
     source: String,
@@ -121,13 +122,6 @@ impl Meters {
 
 fn distance(from: &Position, to: &Position) -> u64 {
     to.offset().zip(from.offset()).map_or(0, |(to, from)| to.saturating_sub(from))
-}
-
-/// Logs an error with its way out, and `then` after its summary.
-pub(crate) fn log_error(source: &str, error: &Error, then: &str) {
-    // A subscriber can downcast the field, to word the remedies in its own way.
-    let whole: &(dyn std::error::Error + 'static) = error;
-    tracing::error!(source, error = whole, hint = error.hint(), "{}{then}", error.summary());
 }
 
 pub(crate) fn report(source: &str, meters: &Meters, event: &Event) {

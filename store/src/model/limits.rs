@@ -32,10 +32,8 @@ pub(crate) const HISTORY_CHANGES: u64 = 2_000_000;
 /// The longest file of another system's offsets.
 pub(crate) const OFFSETS_FILE_BYTES: usize = 256 << 20;
 /// The longest line in a CSV file or a table of offsets.
-#[doc(hidden)]
 pub const OFFSETS_LINE_BYTES: usize = 64 << 10;
 /// The longest record of a dump.
-#[doc(hidden)]
 pub const DUMP_RECORD_BYTES: usize = 64 << 20;
 /// The most that one restore holds in memory, counting 200 bytes a row besides names and values.
 pub(crate) const RESTORE_BYTES: u64 = 4 << 30;
