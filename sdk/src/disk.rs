@@ -19,7 +19,7 @@ use crate::{Error, ErrorKind};
 
 /// The extended attribute that names the last run to write to a file.
 const RUN_ATTRIBUTE: &str = "user.leftoff.run";
-/// How much of a file its [`ending`] is.
+/// How many of a file's last bytes make up its [`ending`].
 const ENDING_BYTES: u64 = 4096;
 const PIECE_BYTES: u64 = 256 << 10;
 
@@ -28,9 +28,11 @@ const PIECE_BYTES: u64 = 256 << 10;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Identity {
     pub inode: u64,
-    /// When it was made, in nanoseconds, where that is kept: inode numbers are reused.
+    /// The file's creation time in nanoseconds, if the file system keeps one. It tells apart two
+    /// files that had the same inode number.
     pub born: Option<u64>,
-    /// The last run to [claim](OpenFile::claim) it, where that can be kept.
+    /// The last run to [claim](OpenFile::claim) the file, if the file system has extended
+    /// attributes to record that in.
     pub run: Option<u64>,
 }
 
@@ -47,21 +49,21 @@ pub(crate) struct ListedFile {
     pub bytes: u64,
 }
 
-/// In bytes.
+/// The size of a file system, in bytes.
 pub(crate) struct Space {
     pub total: u64,
-    /// What any user may take.
+    /// The bytes that an unprivileged user may still take.
     pub free: u64,
 }
 
 pub(crate) trait Disk: Send + Sync {
-    /// Opens a regular file and locks it. Another's lock is [`io::ErrorKind::WouldBlock`].
-    /// With a `mode`, a missing file is made.
+    /// Opens a regular file and locks it, or fails with [`io::ErrorKind::WouldBlock`] if it is
+    /// locked already. With a `mode`, a missing file is made.
     fn open(&self, path: &Path, mode: Option<u32>) -> io::Result<Arc<dyn OpenFile>>;
     /// Opens a file in a folder that only this process writes to.
     fn open_unlocked(&self, path: &Path, create: bool) -> io::Result<Arc<dyn OpenFile>>;
     fn open_to_read(&self, path: &Path) -> io::Result<Arc<dyn OpenFile>>;
-    /// Of the file system that `path` is on.
+    /// The total and free space of the file system that `path` is on.
     fn space(&self, path: &Path) -> io::Result<Space>;
     /// What is at `path`, following links.
     fn node(&self, path: &Path) -> io::Result<Option<Node>>;
@@ -78,9 +80,10 @@ pub(crate) trait Disk: Send + Sync {
 pub(crate) trait OpenFile: Send + Sync {
     fn identity(&self) -> io::Result<Identity>;
     fn node(&self) -> io::Result<Node>;
-    /// Gives the file a new [`Identity::run`] if it can, and makes that and its content durable.
+    /// Gives the file a new [`Identity::run`] if the file system allows, and syncs the file with
+    /// its attributes.
     fn claim(&self) -> io::Result<()>;
-    /// Whether it has no name left, and `path` was its last.
+    /// Whether the file has been deleted, and `path` was its last name.
     fn was_deleted_at(&self, path: &Path) -> io::Result<bool>;
     fn is_deleted(&self) -> io::Result<bool>;
     fn length(&self) -> io::Result<u64>;
@@ -177,7 +180,7 @@ impl Disk for OsDisk {
 
     fn space(&self, path: &Path) -> io::Result<Space> {
         let found = rustix::fs::statvfs(path)?;
-        // Some file systems give no figures.
+        // Some file systems report a size of zero: treat their space as unlimited.
         let bytes = |blocks: u64| {
             if found.f_blocks == 0 { u64::MAX } else { blocks.saturating_mul(found.f_frsize) }
         };

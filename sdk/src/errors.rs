@@ -23,7 +23,7 @@ pub(crate) fn unseen_parent(parent: &SplitId, child: &SplitId) -> Error {
     Error::new(ErrorKind::Expired, message).with_split(parent).with_remedy(Remedy::AcceptGaps)
 }
 
-/// The error for a position that only an operator can mend.
+/// The error for a position that can't be read from until an operator resets the split.
 pub(crate) fn undecidable(
     source: &str,
     split: &SplitId,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 /// The absolute path with no links in it, as far as it exists.
 pub(crate) fn resolve(path: &Path) -> PathBuf {
     let mut path = std::path::absolute(path).unwrap_or_else(|_| path.into());
-    // A link may lead to a file that does not exist yet, or round in a circle.
+    // Follow links one by one, as the target may not exist yet. The limit ends a cycle of links.
     for _ in 0..40 {
         let Ok(target) = path.read_link() else { break };
         path.pop();

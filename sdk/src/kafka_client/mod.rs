@@ -6,10 +6,10 @@ pub(crate) use self::token::{TOKEN_KEYS, Tokens};
 use crate::source::kit::Address;
 use crate::{Error, Remedy, Result};
 
-/// Must come before any client is made.
+/// Initialises OpenSSL. Call it before any Kafka client is made.
 ///
-/// Left to start itself, OpenSSL frees its state when the process exits. A client that is still
-/// hanging up then crashes, even with no TLS, as it draws its random numbers there.
+/// If OpenSSL initialises itself, it frees its state when the process exits. A client that is still
+/// disconnecting then crashes, even with no TLS, as it gets its random numbers from OpenSSL.
 pub(crate) fn start_openssl() {
     openssl_sys::init();
 }
@@ -29,7 +29,8 @@ pub(crate) fn check_brokers(brokers: &str) -> Result<()> {
 
 /// Reads `kafka://BROKERS/TOPICS?QUERY`. The path has no slash at its end.
 pub(crate) fn address(url: &str, form: &str, keys: &[&str]) -> Result<Address> {
-    // A password may hold any of the marks that the URL is cut at.
+    // Look for a login before parsing: a password may hold the characters that separate a URL's
+    // parts.
     if url.contains('@') {
         check_brokers(url)?;
     }

@@ -12,7 +12,8 @@ use crate::{Error, Remedy, Result, Timestamp};
 /// These are leftoff's own settings, which librdkafka must not see.
 pub(crate) const TOKEN_KEYS: [&str; 2] =
     ["sasl.oauthbearer.token.file", "sasl.oauthbearer.token.command"];
-/// librdkafka asks again after four fifths of a token's life.
+/// The longest lifetime reported for a token. librdkafka asks for a new token after four fifths of
+/// the lifetime.
 const LONGEST_LIFE_MS: i64 = 300_000;
 
 /// Gives a fresh token at each call, and may block.
@@ -25,7 +26,8 @@ pub(crate) struct Token {
 }
 
 impl Tokens {
-    /// Those that were `given` in code, or else that the settings name. `None` for another mechanism.
+    /// The token provider that was `given` in code, or else the file or command that the settings
+    /// name. `None` unless the mechanism is OAUTHBEARER.
     pub fn of(settings: &[(String, String)], given: Option<&Self>) -> Result<Option<Self>> {
         let last =
             |keys: &[&str]| settings.iter().rfind(|(key, _)| keys.contains(&&**key)).cloned();
@@ -52,7 +54,8 @@ impl Tokens {
     }
 }
 
-/// The value is not repeated in an error, as it may be a token in the wrong place.
+/// Reads the token file or runs the token command. An error leaves out `value`, which may be a
+/// token given there by mistake.
 fn fetch(key: &str, value: &str) -> Result<String> {
     let failed = || Error::invalid(format!("can't get a token from {key}"));
     if key == TOKEN_KEYS[0] {
@@ -69,7 +72,7 @@ fn fetch(key: &str, value: &str) -> Result<String> {
     }
 }
 
-/// If it is a JSON web token that says so.
+/// When the token expires, if it is a JSON web token with an `exp` claim.
 fn expiry_ms(token: &str) -> Option<i64> {
     let claims = URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?;
     let seconds = serde_json::from_slice::<serde_json::Value>(&claims).ok()?["exp"].as_f64()?;

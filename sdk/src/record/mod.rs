@@ -33,9 +33,10 @@ struct RecordLayout {
     value: Option<Span>,
     key: Option<Span>,
     timestamp_ms: Option<i64>,
-    /// Where its bytes start in the chunk's.
+    /// Where the record's bytes start in the chunk's buffer.
     start: u32,
-    /// Its headers start where those of the record before it end.
+    /// The end of the record's range in the chunk's `headers`. The range starts where the previous
+    /// record's ends.
     headers_end: u32,
 }
 
@@ -48,7 +49,7 @@ pub struct Chunk {
     entries: Vec<RecordLayout>,
     positions: Vec<(Position, Position)>,
     headers: Vec<(Span, Option<Span>)>,
-    /// Each detail with the first record that it holds for.
+    /// Each checkpoint detail, with the index of the first record that it applies to.
     details: Vec<(usize, Span)>,
     relayed: Option<Box<Relayed>>,
 }
@@ -57,9 +58,9 @@ pub struct Chunk {
 /// them by their numbers in the spool.
 pub(crate) struct Relayed {
     pub split: SplitId,
-    /// The number of its first record.
+    /// The spool's number for the chunk's first record.
     pub first: u64,
-    /// The split's checkpoint after its last.
+    /// The split's checkpoint after the chunk's last record.
     pub end: Checkpoint,
 }
 
@@ -68,7 +69,7 @@ pub(crate) struct Relayed {
 pub struct Pushed<'a>(&'a mut Chunk);
 
 impl Chunk {
-    /// Spans are 32 bits wide.
+    /// The largest chunk that can be sent. The limit keeps offsets within a span's 32 bits.
     pub(crate) const MOST_BYTES: usize = 1 << 30;
 
     /// No records. Sending it reports progress alone.
@@ -314,7 +315,8 @@ impl<'a> Record<'a> {
         }
     }
 
-    /// The checkpoint after it, in the log and phase of its chunk's `end`.
+    /// The checkpoint after this record, with the identity and phase of `end`, its chunk's
+    /// checkpoint.
     pub(crate) fn checkpoint_after(&self, end: &Checkpoint) -> Checkpoint {
         match self.chunk.relayed() {
             Some(relayed) => end.moved_to(Position::Offset(self.after_relay(relayed).0)),
@@ -322,7 +324,8 @@ impl<'a> Record<'a> {
         }
     }
 
-    /// The number after it in the spool, and the checkpoint after it in its own split.
+    /// The spool's number for the next record, and the checkpoint after this record in its original
+    /// split.
     pub(crate) fn after_relay(&self, Relayed { first, end, .. }: &Relayed) -> (u64, Checkpoint) {
         let checkpoint = match self.index + 1 == self.chunk.len() {
             true => end.clone(),
@@ -331,7 +334,7 @@ impl<'a> Record<'a> {
         (first + self.index as u64 + 1, checkpoint)
     }
 
-    /// The detail of that checkpoint.
+    /// The detail of the checkpoint after this record.
     #[inline]
     pub(crate) fn detail(&self) -> &'a [u8] {
         let details = &self.chunk.details;

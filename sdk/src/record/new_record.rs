@@ -83,7 +83,8 @@ impl<T: Into<Vec<u8>>> From<T> for NewRecord {
     }
 }
 
-/// Whether a chunk is large enough to send, so that a consumer's bounds have small steps to work in.
+/// Whether a chunk is large enough to send. Small chunks let a consumer keep close to its limits on
+/// records and bytes.
 pub(crate) fn is_full(chunk: &Chunk) -> bool {
     chunk.len() >= 1024 || chunk.len_bytes() >= 1 << 20
 }

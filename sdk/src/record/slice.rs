@@ -62,7 +62,8 @@ pub(crate) struct Slice {
 }
 
 impl Slice {
-    /// An empty chunk counts as a record, so that those are bounded too.
+    /// A slice of the whole chunk. An empty chunk counts as one record, so that the limit on
+    /// records also bounds the number of empty chunks.
     pub fn new(chunk: Chunk, pinned: &Pinned) -> Self {
         let load = Load { records: chunk.len().max(1), bytes: chunk.memory_bytes() };
         pinned.0.fetch_add(load.bytes, Ordering::Relaxed);
@@ -94,7 +95,8 @@ impl Slice {
     pub fn len_bytes(&self) -> usize {
         let Chunk { entries, bytes, .. } = &self.shared.chunk;
         let start = |index: usize| entries.get(index).map_or(bytes.len(), |e| e.start as usize);
-        // A chunk that is too long to be sent has starts that wrapped.
+        // A whole chunk is measured by its buffer: in an oversized one the 32-bit starts may have
+        // wrapped.
         if self.len() == entries.len() {
             bytes.len()
         } else {
@@ -130,9 +132,10 @@ impl Slice {
         self.len_bytes() + self.len() * (size_of::<RecordLayout>() + others)
     }
 
-    /// Lets go of a chunk that is mostly other records, by copying its own, but only once more than
-    /// `allowed_bytes` are pinned. So records are not copied while they flow, and those that are
-    /// held keep at most `allowed_bytes` and twice their own size alive.
+    /// Copies the slice's records out of a chunk that is mostly other records, so that the chunk
+    /// can be freed. It does so only once more than `allowed_bytes` are pinned: records that are
+    /// acked promptly are not copied, and held records keep at most `allowed_bytes` plus twice
+    /// their own size alive.
     pub fn loosen(&mut self, allowed_bytes: usize) {
         let Shared { chunk, pinned } = &*self.shared;
         if pinned.bytes() <= allowed_bytes
@@ -157,13 +160,14 @@ impl Slice {
         *self = Self { load: self.load, ..Self::new(copy, pinned) };
     }
 
-    /// The checkpoint after its first `count` records, in the log and phase of its chunk's `end`.
+    /// The checkpoint after the first `count` records, with the identity and phase of `end`, the
+    /// chunk's checkpoint.
     pub fn checkpoint_after(&self, count: usize, end: &Checkpoint) -> Option<Checkpoint> {
         Some(self.iter().nth(count.checked_sub(1)?)?.checkpoint_after(end))
     }
 
-    /// The sum of its records' hashes, so that neighbours' hashes add up wherever they were cut.
-    /// Acked ranges store it, so it may never change.
+    /// The sum of the records' hashes, so that a range has the same total however it is cut into
+    /// slices. Acked ranges store the result, so the formula must never change.
     pub fn hash(&self) -> u64 {
         let hash = |record: Record<'_>| {
             let position = match record.entry().positions {
@@ -179,7 +183,7 @@ impl Slice {
         self.iter().map(hash).fold(0, u64::wrapping_add)
     }
 
-    /// What a restart knows these records by, if there are any.
+    /// The acked range by which a restart recognises these records, or `None` if there are none.
     pub fn to_range(&self) -> Option<AckedRange> {
         let (first, last) = (self.iter().next()?, self.iter().next_back()?);
         Some(AckedRange::new(

@@ -62,7 +62,7 @@ impl Subject<'_> {
         self.listed.zip(self.stored).is_some_and(|(listed, stored)| listed.replaces(stored))
     }
 
-    /// The stored checkpoint, unless it is of a log that is gone.
+    /// The stored checkpoint, unless the split's log has been replaced.
     pub fn checkpoint(&self) -> Option<&Checkpoint> {
         self.stored?.checkpoint().filter(|_| !self.is_replaced())
     }
@@ -76,7 +76,7 @@ impl Subject<'_> {
     }
 
     fn at(self, position: &Position) -> Result<Aim> {
-        // The end is in the phase that a position is most likely meant for.
+        // Take the phase from the split's end: a position is most likely meant for that phase.
         let now = self.listed.and_then(|listed| listed.latest.as_ref().or(listed.sample()));
         let to = match (self.checkpoint(), now) {
             (Some(stored), Some(now)) if stored.identity().is_empty() => {
@@ -92,7 +92,8 @@ impl Subject<'_> {
         })
     }
 
-    /// A position of another kind could not be read, nor followed by a commit.
+    /// Refuses a position of another kind than the split's, such as an offset among tokens. The
+    /// source could not read from it, and no commit could follow it.
     fn check_kind(self, to: &Checkpoint) -> Result<()> {
         let kind = |position: &Position| match position {
             Position::Offset(_) => Some("offsets"),
@@ -146,7 +147,8 @@ impl Subject<'_> {
         if below_zero && !remarks.contains(&Remark::ClampedToEarliest) {
             remarks.insert(0, Remark::ClampedToEarliest);
         }
-        // The stored identity stays even at a bound, so that the source still gets to judge it.
+        // Keep the stored identity even when clamped, so that the source still checks it for a
+        // replaced log.
         Ok(Aim::Move(stored.moved_to(to.position().clone()), remarks))
     }
 
@@ -175,7 +177,7 @@ impl Subject<'_> {
             Some(end) => (end, vec![Remark::AfterNewest]),
             None => (found, Vec::new()),
         };
-        // Records that have expired are not there to be skipped.
+        // A move to the earliest record skips nothing: the records before it have expired.
         let is_first = earliest.is_some_and(|earliest| to.position() <= earliest.position());
         if !is_first && (self.is_replaced() || self.stored.is_none_or(is_unfinished)) {
             let from = self.checkpoint().map_or(&Position::Beginning, Checkpoint::position);

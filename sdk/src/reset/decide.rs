@@ -152,7 +152,8 @@ impl<'a> View<'a> {
     fn aim(&self, subject: Subject<'a>) -> Result<Option<Aim>> {
         let to = &self.request.to;
         let aim = || match subject {
-            // Added as a root, it would be read beside its parents, out of order.
+            // Added without its parents, a child would be read at the same time as them, out of
+            // order.
             Subject { stored: None, listed: Some(listed), .. }
                 if !self.recorded.contains(subject.id)
                     && listed.parents.iter().any(|parent| self.exists(parent)) =>
@@ -161,7 +162,7 @@ impl<'a> View<'a> {
             }
             _ => subject.aim(to),
         };
-        // Only a file names such a split, so only then is passing over it worth a word.
+        // Remark on a finished or deleted split only if a file of offsets named it.
         let ended = || matches!(to, To::Each(_)).then_some(Aim::Leave(Remark::Ended));
         match (&self.request.select, subject.stored.map(|split| split.status())) {
             (Select::Splits(_), _) => match aim()? {
@@ -197,8 +198,9 @@ impl<'a> View<'a> {
         }
     }
 
-    /// The children that continue a log in which the target comes before they begin. With a
-    /// position of their own they would repeat their parents' records.
+    /// The children that must inherit their position again: they continue a parent's log, and the
+    /// target lies before that parent's end. With a position of their own they would repeat the
+    /// parent's records.
     fn heirs(&self, aims: &BTreeMap<&'a SplitId, Aim>) -> BTreeSet<&'a SplitId> {
         let (select, to) = (&self.request.select, &self.request.to);
         if *select != Select::All || !matches!(to, To::Earliest | To::Position(_) | To::Time(_)) {

@@ -55,8 +55,8 @@ pub enum Select {
     Expired,
 }
 
-/// Where to put them. Every target but [`ShiftBy`](Self::ShiftBy) accepts a replaced source's new
-/// identity, and every one is clamped to what the source holds.
+/// Where to move the selected splits. Every target but [`ShiftBy`](Self::ShiftBy) accepts a
+/// replaced source's new identity, and every one is clamped to what the source holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum To {
@@ -151,14 +151,14 @@ impl Request {
         Self { reason: reason.into(), ..self }
     }
 
-    /// Lets a time move a split forward over unread records. It is off by default, since "an hour
-    /// ago" is meant as a rewind, and is ahead of a consumer that lags by two.
+    /// Lets a reset to a time move a split forward over unread records. It is off by default: "an
+    /// hour ago" is meant as a rewind, but skips records if the consumer is two hours behind.
     pub fn allow_skip(self, allow_skip: bool) -> Self {
         Self { allow_skip, ..self }
     }
 }
 
-/// What a [`Request`] comes to.
+/// The outcome of a [`Request`]: the reset to apply, and remarks on its splits.
 #[derive(Clone, Debug)]
 pub struct Decision {
     reset: Reset,
@@ -176,7 +176,7 @@ impl Decision {
         self.remarks.get(split).map_or(&[], Vec::as_slice)
     }
 
-    /// Every split that has remarks, those that are left as they are among them.
+    /// Every split that has remarks, including splits that the reset does not move.
     pub fn remarked(&self) -> impl Iterator<Item = (&SplitId, &[Remark])> {
         self.remarks.iter().map(|(split, remarks)| (split, remarks.as_slice()))
     }
@@ -217,7 +217,7 @@ pub enum Remark {
 }
 
 impl Remark {
-    /// Whether it takes [`Request::allow_skip`].
+    /// Whether a reset with this remark is refused without [`Request::allow_skip`].
     pub fn needs_allow_skip(self) -> bool {
         matches!(self, Self::SkipsUnread | Self::MaySkipUnread)
     }

@@ -7,7 +7,8 @@ use super::{Request, Select, To};
 use crate::source::{Backlog, Known, Source, Target, within};
 use crate::{Checkpoint, Error, ErrorKind, Inherit, Position, Split, SplitId, Status, Timestamp};
 
-/// A source that has listed its splits is within reach, and may need a call for each of them.
+/// How many times longer to wait for positions than for the listing. A source that has listed its
+/// splits is within reach, and may need a call for each split.
 const PATIENCE_TO_LOCATE: u32 = 4;
 
 /// What a source held at one moment, or why that is not known.
@@ -30,7 +31,7 @@ pub(super) struct Listed {
     pub located: Option<Checkpoint>,
     /// A stored checkpoint, with the source's answer to [`Target::Stored`].
     pub judged: Option<(Checkpoint, Option<Checkpoint>)>,
-    /// Whether other identity bytes mean another log.
+    /// Whether a change in a checkpoint's identity means that the log was replaced.
     pub fixed_identity: bool,
 }
 
@@ -158,7 +159,8 @@ impl Survey {
         let capabilities = source.capabilities();
         let answers = async {
             let splits = match within(patience, source.list(stored)).await {
-                // A reset is the way out of that, so it has to see the new source.
+                // A reset is how a replaced source is accepted, so list it again as if no split
+                // were known.
                 Err(error) if error.kind() == ErrorKind::Replaced => {
                     let all = stored.dropped().saturating_add(stored.iter().len() as u64);
                     within(patience, source.list(&Known::default().with_dropped(all))).await?
@@ -189,7 +191,8 @@ impl Survey {
                 let found = within(patience.saturating_mul(PATIENCE_TO_LOCATE), question).await?;
                 listed.judged = Some((at.clone(), found.into_iter().next().flatten()));
             }
-            // The end comes last, so that no other answer is past it.
+            // Ask for the end last: the log may grow meanwhile, and no other answer may be past the
+            // end.
             let first_change = capabilities.locates_first_change.then_some(Target::FirstChange);
             let targets = [Some(Target::Earliest), first_change, target, Some(Target::Latest)]
                 .into_iter()
@@ -237,7 +240,8 @@ impl Listed {
         self.fixed_identity && stored.zip(now).is_some_and(|(stored, now)| stored != now)
     }
 
-    /// A place at or before the next record of `split`, in the terms of the source's other answers.
+    /// A position at or before the next record of `split` that can be compared with the other
+    /// positions that the source located.
     pub fn place_of(&self, split: &Split) -> Option<&Position> {
         let (then, place) = self.judged.as_ref()?;
         let now = split.checkpoint().filter(|now| now.resets() == then.resets());
@@ -263,7 +267,8 @@ impl Listed {
         if self.replaces(split) {
             return Condition::Replaced;
         }
-        // A verdict on a checkpoint that has moved since says nothing.
+        // The source's answer about the stored checkpoint counts only if the checkpoint has not
+        // moved since.
         match self.judged.as_ref().filter(|(at, _)| split.checkpoint() == Some(at)) {
             Some((_, None)) => return Condition::Expired,
             Some((_, Some(place))) if *place.position() == Position::Beginning => {

@@ -16,7 +16,8 @@ pub struct Feed {
     port: Arc<dyn Port>,
     id: FeedId,
     start: Checkpoint,
-    /// Another handle answers for how it ends.
+    /// Whether a second handle reports how the feed ends, so that dropping this one reports
+    /// nothing.
     has_twin: bool,
 }
 

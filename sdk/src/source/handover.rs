@@ -1,4 +1,4 @@
-//! What a source leaves to the one that replaces it.
+//! State that a source passes on to its next run.
 
 use std::any::Any;
 use std::fmt;

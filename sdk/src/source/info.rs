@@ -62,7 +62,7 @@ impl Capabilities {
 
     /// Binds a name's checkpoints to the `part` of the URL that says what is read, such as a topic.
     /// A consumer then refuses to start with a URL whose part differs from the stored one's, so a
-    /// slip of the hand moves nothing. They are always bound to the URL's scheme.
+    /// mistyped URL moves no checkpoint. Checkpoints are always bound to the URL's scheme.
     pub fn bound_to(self, part: fn(&str) -> &str) -> Self {
         Self { binding: part, ..self }
     }
@@ -165,7 +165,8 @@ impl Capabilities {
         self.lists_in_pages
     }
 
-    /// Does a check that a consumer's start does, for a caller that must know earlier.
+    /// Checks that the source can stop at `until`. A consumer does this as it starts; this is for a
+    /// caller that must know earlier.
     ///
     /// # Errors
     /// [`ErrorKind::Unsupported`] if the source can't stop at such a limit.
@@ -184,7 +185,8 @@ impl Capabilities {
         Err(Error::new(ErrorKind::Unsupported, message).with_hint(hint))
     }
 
-    /// Does another check that a consumer's start does.
+    /// Checks that the `stored` checkpoints belong to this source, as a consumer does when it
+    /// starts.
     ///
     /// # Errors
     /// The checkpoints under that name are [bound](Self::bound_to) to another source.
@@ -204,7 +206,7 @@ impl Capabilities {
     }
 }
 
-/// The scheme, less what only turns TLS on.
+/// The URL's scheme, without any suffix that only turns TLS on.
 fn kind(url: &str) -> &str {
     match url.split([':', '+']).next().unwrap_or(url) {
         "mqtts" => "mqtt",
@@ -227,9 +229,9 @@ pub enum Target {
     Time(Timestamp),
     /// Where a consumer group of the server's has committed.
     Group(String),
-    /// Where one split goes on from this checkpoint: at or before its next record, in the terms of
-    /// the other answers, or `None` if that record has expired. It is only asked of a source that
-    /// [says so](Capabilities::locates_stored).
+    /// Where one split goes on from this checkpoint: a position at or before its next record that
+    /// can be compared with those of the other targets, or `None` if that record has expired. It is
+    /// only asked of a source that [says so](Capabilities::locates_stored).
     Stored(Checkpoint),
 }
 

@@ -207,8 +207,9 @@ impl Link {
         self.tell(LinkInput::Reachable);
     }
 
-    /// Gives the whole current list of what the source can't read on in, such as a damaged file,
-    /// while its other splits go on. An error may name a split, and should give the way out.
+    /// Reports everything that the source can't read further at present, such as a damaged file,
+    /// while its other splits go on. Each call replaces the last list. An error may name a split,
+    /// and should give the way out.
     ///
     /// Each error whose message was not in the last list raises [`Event::Held`](crate::Event::Held). A bounded run
     /// reads all else, and then ends with the first error of the list. So call this before the

@@ -18,7 +18,7 @@ pub(crate) trait Port: Send + Sync {
     fn has_room(&self) -> bool;
     fn is_feeding(&self, feed: &FeedId) -> bool;
     fn take_order(&self, run: u64) -> Option<Order>;
-    /// Is notified when one of those three may give another answer.
+    /// Is notified when `has_room`, `is_feeding` or `take_order` may give another answer.
     fn changes(&self) -> &Notify;
     /// Blocks the thread until the run has an order, or there is room if it waits `for_room`.
     fn block(&self, run: u64, for_room: bool, deadline: Instant);
@@ -52,14 +52,14 @@ pub(crate) enum Order {
     Close,
 }
 
-/// The calls of a [`Feed`](super::Feed). Those from `Finished` on end it.
+/// The calls of a [`Feed`](super::Feed). `Finished` and every variant after it end the feed.
 pub(crate) enum FeedInput {
-    /// With the age of its first record.
+    /// Records, what to read after them, and the age of the first record.
     Chunk(Slice, Next, Duration),
     PossibleGap(String, Next),
     EndOffset(u64),
     CaughtUp,
-    /// With its children, as is `Deleted`.
+    /// Holds the split's children, as `Deleted` does.
     Finished(Vec<SplitInfo>),
     Deleted(Vec<SplitInfo>),
     Lost,
@@ -71,13 +71,14 @@ pub(crate) enum FeedInput {
         how: String,
         then: Checkpoint,
     },
-    /// Only an operator can mend its position. It may come with the range that the source holds.
+    /// The split can't be read until an operator resets it. `held` is the range that the source
+    /// holds, if known.
     Undecidable {
         kind: ErrorKind,
         how: String,
         held: Option<(Position, Position)>,
     },
-    /// With no error, it was dropped.
+    /// `None` means that the feed was dropped without being ended.
     Failed(Option<Error>),
 }
 

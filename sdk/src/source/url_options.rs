@@ -56,7 +56,7 @@ impl UrlOptions {
         Self { multiline: Some(first_line.into()), ..self }
     }
 
-    /// How long the last of those records waits for another line.
+    /// How long the last multiline record of a file waits for another line.
     pub fn multiline_wait(self, wait: Duration) -> Self {
         Self { multiline_wait: Some(wait), ..self }
     }

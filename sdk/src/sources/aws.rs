@@ -37,8 +37,8 @@ impl Access {
     }
 }
 
-/// Whether an error's code says that the credentials have expired or are not accepted. A provider
-/// reads its files only once, so they are then looked for anew.
+/// Whether an error's code says that the credentials have expired or are not accepted. The caller
+/// must then load them anew, as a provider reads its files only once.
 pub(super) fn refuses_credentials(code: &str) -> bool {
     let codes = [
         "ExpiredToken",
@@ -90,7 +90,8 @@ pub(super) fn first_line(text: &str) -> &str {
     text.lines().next().unwrap_or_default()
 }
 
-/// As text, so that no client's type, and no request inside one, leaves a source.
+/// An error and its causes as text, so that a client library's error, which may hold a request,
+/// never leaves the source.
 pub(super) fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     let chain = std::iter::successors(Some(error), |error| error.source());
     Vec::from_iter(chain.map(|error| first_line(&error.to_string()).to_owned())).join(": ")

@@ -17,12 +17,14 @@ use crate::{Error, ErrorKind, Result};
 /// Two runtimes, so that a source that blocks its thread holds up no commit and no check.
 pub(crate) struct Threads {
     pub sources: Runtime,
-    /// One thread, which keeps time. The store and the sinks are called on the [pool]'s.
+    /// One thread, which runs the timers. The store and the sinks are called on the [pool]'s
+    /// threads.
     pub control: Runtime,
 }
 
 impl Threads {
-    /// They are started at the first call that succeeds, and run until the process ends.
+    /// The shared threads, which start at the first call that succeeds and run until the process
+    /// ends.
     pub fn get() -> Result<&'static Self> {
         static THREADS: OnceLock<Threads> = OnceLock::new();
         static STARTING: Mutex<()> = Mutex::new(());
@@ -53,9 +55,9 @@ impl Threads {
     }
 }
 
-/// Starts `work`, which may block, on threads that all of leftoff shares. It has one only while it is
-/// polled, and no runtime. It goes on if the result is dropped, and a panic is an error that names
-/// `what`.
+/// Starts `work`, which may block, on threads that all of leftoff shares. The work occupies a
+/// thread only while it is polled, and has no tokio runtime. It goes on if the result is dropped,
+/// and a panic is an error that names `what`.
 pub fn unblock<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
     what: &'static str,
     work: F,
@@ -119,7 +121,7 @@ pub(crate) async fn until<T>(
     mut ready: impl FnMut() -> Option<T>,
 ) -> T {
     loop {
-        // Made before the look, so that a change just after it is not missed.
+        // Register before calling `ready`, so that a signal just after the call is not missed.
         let changed = signal.notified();
         if let Some(result) = ready() {
             return result;

@@ -1,11 +1,12 @@
-//! Threads for work that may block. A task has one only while it is polled, so those that wait cost
-//! none.
+//! Threads for work that may block. A task occupies a thread only while it is polled, so waiting
+//! tasks cost no thread.
 //!
 //! A burst of short tasks is worked off by a few threads. More are started only when the queue stops
 //! moving, and they leave when they have nothing to do.
 //!
-//! A task goes back to the thread that last ran it, if that is idle. Allocators keep freed memory
-//! for each thread, so a reader that moved about would leave a queue's worth with every one.
+//! A task goes back to the thread that last ran it, if that thread is idle. Allocators keep freed
+//! memory for each thread, so a reader that moved between threads would leave a queue's worth of
+//! memory with each.
 
 use std::collections::VecDeque;
 use std::io;
@@ -17,12 +18,14 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::Threads;
 
-/// So many are started as soon as they are wanted, and stay: a source, a sink, its sync and a commit.
+/// This many threads start as soon as they are needed, and never exit: one each for a source, a
+/// sink, the sink's sync and a commit.
 const KEPT_THREADS: usize = 4;
-/// A queue that has not moved for this long gets another thread, and so does a slow one.
+/// The pool gets another thread if no task has left the queue for this long, or if one has waited
+/// for `LONGEST_WAIT`.
 const STUCK_AFTER: Duration = Duration::from_millis(2);
 const LONGEST_WAIT: Duration = Duration::from_millis(50);
-/// How long after the last start of a thread those that are spare may leave.
+/// How long after the pool last grew its spare threads may exit.
 const SETTLES_IN: Duration = Duration::from_secs(2);
 
 static POOL: Mutex<Pool> = Mutex::new(Pool {
@@ -37,7 +40,7 @@ static POOL: Mutex<Pool> = Mutex::new(Pool {
 /// One poll of a task.
 pub(super) struct Turn {
     pub runnable: Runnable,
-    /// Names the task, and lives as long as it does.
+    /// Identifies the task. Its strong count falls to zero when the task ends.
     pub task: Weak<()>,
 }
 
@@ -51,7 +54,7 @@ struct Seat {
 struct Pool {
     queue: VecDeque<(Turn, Instant)>,
     threads: usize,
-    /// Each with the task that it ran last.
+    /// The idle threads, each with the task that it ran last.
     idle: Vec<(Arc<Seat>, Weak<()>)>,
     taken: u64,
     grew_at: Option<Instant>,
@@ -66,13 +69,14 @@ impl Pool {
     }
 }
 
-/// With one thread there, a task is at worst late if no other can be started.
+/// Starts the first thread, so that a later failure to start another only delays tasks.
 pub(super) fn start() -> io::Result<()> {
     let mut pool = POOL.lock();
     if pool.threads == 0 { pool.grow() } else { Ok(()) }
 }
 
-/// `is_leaving` says that this thread has just polled the task, and will look at the queue next.
+/// Gives a turn to an idle thread, or queues it. `is_leaving` says that the calling thread has just
+/// polled the task, and will look at the queue next.
 pub(super) fn schedule(turn: Turn, is_leaving: bool, threads: &Threads) {
     let mut pool = POOL.lock();
     let lasts = || pool.idle.iter().map(|(_, last)| last);
@@ -105,7 +109,7 @@ async fn watch() {
             return;
         };
         if pool.idle.is_empty() && (pool.taken == taken || since.elapsed() >= LONGEST_WAIT) {
-            // It is tried again at the next look.
+            // If no thread can be started, the next round of this loop tries again.
             let _ = pool.grow();
         }
     }

@@ -62,7 +62,7 @@ struct HeldRun {
 }
 
 async fn hold_the_first_record(rig: &mut Rig<impl Fixture>) -> Result<HeldRun> {
-    // Past any snapshot, in which no acks are kept beyond the checkpoint.
+    // Read past any snapshot first: in a snapshot, acks beyond the checkpoint are not stored.
     rig.append(1).await?;
     rig.run_to_end().await?;
     let written = rig.append(30).await?;
@@ -166,7 +166,7 @@ pub(super) async fn reset_to_a_record_reads_it_first(rig: &mut Rig<impl Fixture>
     if !rig.is_seekable() {
         return Ok(false);
     }
-    // Past any snapshot, whose rows a position alone need not name.
+    // Read past any snapshot first: a position alone may not identify a snapshot's row.
     rig.append(1).await?;
     rig.run_to_end().await?;
     rig.append(30).await?;
@@ -182,7 +182,7 @@ pub(super) async fn reset_to_a_record_reads_it_first(rig: &mut Rig<impl Fixture>
         }
     }
     rig.require(!records.is_empty(), format_args!("no record was read"));
-    // The last split to be read has no children that were.
+    // Reset the split that was read last, as none of its children can have been read.
     let last = records[records.len() - 1].0.clone();
     records.retain(|(split, ..)| *split == last);
     let again = records.split_off(records.len() / 2);
@@ -234,7 +234,7 @@ pub(super) async fn a_restored_log_is_never_read_on_in_silence(
     rig.append(10).await?;
     rig.run_to_end().await?;
     rig.fixture.restore().await?;
-    // Past the checkpoint again, so that the log's end shows nothing.
+    // Grow the log past the checkpoint again, so that its length does not reveal the restore.
     rig.append(40).await?;
     let kind = rig.run_to_end().await.err().map(|error| error.kind());
     let is_seen =
@@ -270,7 +270,7 @@ pub(super) async fn replacement_is_never_read_as_the_same_log(
     if !rig.replace().await? {
         return Ok(false);
     }
-    // Shorter than the checkpoint, and then longer.
+    // Try a new log that is shorter than the checkpoint, and then one that is longer.
     for count in [2, 40] {
         rig.append(count).await?;
         let auto_reset = rig.bounded().on_expired(OnExpired::Earliest);

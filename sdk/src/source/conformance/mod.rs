@@ -76,8 +76,8 @@ pub trait Fixture {
 /// Runs every check, each on a new fixture and with a new store under `scratch`. Returns the names
 /// of the checks that don't apply to this source, for the caller to assert on. The checks of
 /// [fixed positions](crate::source::Capabilities::fixed_positions) are run only for a source that
-/// declares them, and are never among these. Nor are those that need [`Fixture::back_up`] or
-/// [`Fixture::secrets`].
+/// declares them, and their names are never returned. Nor are the names of the checks that need
+/// [`Fixture::back_up`] or [`Fixture::secrets`].
 ///
 /// A check that has waited 3 seconds for the source or the fixture says so on stderr, past the test
 /// harness's capture, and again at least every 15 seconds.

@@ -25,7 +25,8 @@ impl Watchdog {
         Self { check, patience }
     }
 
-    /// Awaits `work`, which is `awaited` in words, and fails the check if that takes too long.
+    /// Awaits `work`, and fails the check if that takes too long. `awaited` describes the work in
+    /// messages.
     pub async fn wait_for<T>(self, awaited: &'static str, work: impl Future<Output = T>) -> T {
         let Self { check, patience } = self;
         let _noting = self.start_notes(awaited);
@@ -34,8 +35,8 @@ impl Watchdog {
         })
     }
 
-    /// Writes notes until the sender is dropped. They come from a thread of their own, as what
-    /// stalls may be blocking the check's.
+    /// Reports the wait on stderr until the returned sender is dropped. The reports come from a
+    /// thread of their own, as the stalled work may be blocking the check's thread.
     pub fn start_notes(self, awaited: &'static str) -> mpsc::Sender<()> {
         let ((noting, ended), since) = (mpsc::channel(), Instant::now());
         thread::spawn(move || {

@@ -80,7 +80,8 @@ impl Address {
         let (scheme, rest) = url.split_once("://").ok_or_else(|| bad("lacks its ://"))?;
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
-        // Else a password with a slash in it could pass for a port and a path, and be stored.
+        // Without this check, a password with a slash could pass for a port and a path, and be
+        // stored.
         if path.contains('@') || query.contains('@') {
             return Err(bad("has an @ after a / or ?; write / as %2F, ? as %3F and @ as %40"));
         }
@@ -103,7 +104,8 @@ impl Address {
         })
     }
 
-    /// The error for a URL that `why`.
+    /// The error for a bad URL. `why` ends the sentence "the URL …", and `form` shows the right
+    /// way.
     pub fn refuse(why: &str, form: &str) -> Error {
         Error::invalid(format!("the URL {why}")).with_hint(format!("its form is {form}"))
     }
@@ -123,7 +125,8 @@ impl Address {
         (!host.is_empty() && host.bytes().all(allowed)).then_some((host, port))
     }
 
-    /// `text` as [`parse`](Self::parse) reads it back from a path or a query's value.
+    /// Escapes `text` for a path or a query's value, so that [`parse`](Self::parse) reads it back
+    /// unchanged.
     pub fn escape(text: &str) -> String {
         const MARKS: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b'&').add(b'?').add(b'@');
         let text = utf8_percent_encode(text, MARKS).to_string();
@@ -134,7 +137,7 @@ impl Address {
         }
     }
 
-    /// The same for a user's name.
+    /// Escapes a user's name for the login of a URL.
     pub fn escape_user(user: &str) -> String {
         Self::escape(user).replace(':', "%3A").replace('/', "%2F")
     }
@@ -145,8 +148,8 @@ pub fn after_hosts(url: &str) -> &str {
     url.splitn(4, '/').nth(3).unwrap_or_default()
 }
 
-/// Refuses a path that is a server's address in a form that leftoff lacks. Errors about a file
-/// name it, and this may hold a password.
+/// Refuses a path that looks like a server's address in an unsupported form. Errors about a file
+/// show its path, and such an address may hold a password.
 pub fn check_is_path(path: &Path) -> Result<()> {
     let text = path.to_string_lossy().to_ascii_lowercase();
     let has_login = text.split('/').any(|part| part.contains('@') && part.contains(':'));

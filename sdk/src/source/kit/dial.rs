@@ -12,7 +12,8 @@ use tokio_rustls::TlsConnector;
 use super::{Peer, Tls};
 use crate::{Error, Result};
 
-/// For each of TCP's handshake and TLS's, and for the silence before TCP probes the server.
+/// The time allowed for each of the TCP and TLS handshakes, and the idle time before TCP's first
+/// keepalive probe.
 const PATIENCE: Duration = Duration::from_secs(15);
 const PROBE_EVERY: Duration = Duration::from_secs(2);
 
@@ -30,7 +31,8 @@ impl Peer {
         port: u16,
         tls: Option<&Tls>,
     ) -> Result<Box<dyn Socket>> {
-        // A wrong file is reported even if the server is away.
+        // Read the TLS files first, so that a bad one is reported even if the server is out of
+        // reach.
         let config = tls.map(Tls::config).transpose().map_err(|error| self.refusal(error))?;
         let dial = async {
             let socket = TcpStream::connect((host, port)).await?;

@@ -1,4 +1,4 @@
-//! What any source or sink that talks to a server needs. Ours use nothing else of this kind.
+//! What any source or sink that talks to a server needs. The built-in ones use this same kit.
 //!
 //! | to | use |
 //! |---|---|

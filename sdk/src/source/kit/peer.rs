@@ -10,8 +10,9 @@ use crate::{Error, ErrorKind, Result};
 
 /// A server, by the name that errors call it.
 ///
-/// A refusal at the first login is bad input. Once a login has worked, it is an outage: a password
-/// is being changed, or the server's own authority is down. Clones share that knowledge.
+/// A refusal at the first login is bad input. Once a login has worked, a refusal is an outage: a
+/// password is being changed, or the server's login service is down. Clones share whether a login
+/// has worked.
 #[derive(Clone, Debug)]
 pub struct Peer {
     name: Arc<str>,
@@ -55,7 +56,8 @@ impl Peer {
         if let Some(refusal) = super::tls::refusal(self, cause) {
             return self.refusal(refusal);
         }
-        // As text, so that no client's type, and no request inside one, leaves a source.
+        // Keep the causes as text, so that a client library's error, which may hold a request,
+        // never leaves the source.
         let chain = std::iter::successors(Some(cause), |cause| (*cause).source());
         let mut lines = Vec::from_iter(
             chain.filter_map(|cause| cause.to_string().lines().next().map(String::from)),

@@ -27,8 +27,8 @@ impl fmt::Debug for Secret {
     }
 }
 
-/// A client's `text`, without the values of those `settings` whose names say that they are secret, or
-/// that have run into a password's setting.
+/// A client's `text` with the values of secret `settings` hidden. A setting is secret if its name
+/// says so, or if its value holds `password=`, as when two settings were run together.
 pub fn redact(settings: &[(String, String)], text: &str) -> String {
     let is_secret =
         |key: &str| SECRET.iter().any(|part| key.contains(part)) && !key.ends_with(".file");

@@ -1,4 +1,4 @@
-//! Whom a source trusts, and what it shows.
+//! TLS settings: which servers a source trusts, and which client certificate it presents.
 
 use std::error::Error as StdError;
 use std::fs::File;
@@ -117,7 +117,7 @@ impl Tls {
         match (&self.certificate, &self.key) {
             (None, None) => Ok(builder.with_no_client_auth()),
             (Some(chain), Some(key)) => {
-                // The parser's error may quote the file.
+                // Drop the parser's error, which may quote the private key.
                 let key = PrivateKeyDer::from_pem_slice(&Self::read(key)?).map_err(|_| {
                     Error::invalid(format!("{} holds no unencrypted PEM key", key.display()))
                 })?;
@@ -210,7 +210,8 @@ impl ServerCertVerifier for AnyName {
     }
 }
 
-/// The error if one side does not accept the other, as against bytes that were damaged on the way.
+/// The error to report if one side of TLS rejected the other. `None` for any other failure, such as
+/// bytes damaged on the way.
 pub(super) fn refusal(peer: &Peer, cause: &(dyn StdError + 'static)) -> Option<Error> {
     use rustls::AlertDescription::{
         BadRecordMac, CloseNotify, DecodeError, InternalError, RecordOverflow, UserCanceled,
