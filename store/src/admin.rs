@@ -56,7 +56,7 @@ impl Admin {
     }
 
     /// Makes a change that [`Snapshot::plan`] planned. A running consumer follows it at once.
-    /// Drop the snapshot first: that of a stopped store keeps writers out.
+    /// Drop the snapshot first: a snapshot of a stopped store holds the lock that writers need.
     ///
     /// # Errors
     /// As [`Store::apply`].
@@ -82,7 +82,7 @@ impl Admin {
     /// Makes a restore, and the store too if there is none. A running consumer follows at once.
     ///
     /// # Errors
-    /// As [`Store::restore`]. One that is refused leaves no new store behind.
+    /// As [`Store::restore`]. A refused restore leaves no new store behind.
     pub fn restore(&self, restore: &Restore) -> Result<Vec<SourcePlan>> {
         let options = Store::options().wait(Duration::ZERO).control_socket(false);
         let reached = match self.reach(|| options.open(&self.dir)) {
@@ -162,7 +162,8 @@ impl Admin {
         if directory.has_store()? { Ok(directory) } else { Err(files::no_store(&self.dir)) }
     }
 
-    /// A holder that is starting or stopping has the lock but no socket, so both are tried again.
+    /// Opens the store directly, or else connects to its holder. A holder that is starting or
+    /// stopping has the lock but no socket, so both ways are retried.
     fn reach<T>(&self, open: impl Fn() -> Result<T>) -> Result<Reached<T>> {
         while_held(WAIT_FOR_HOLDER, || match open() {
             Err(held) if held.kind() == ErrorKind::Held => {

@@ -29,8 +29,8 @@ use crate::{
 #[must_use = "a commit does nothing until it is given to `SourceStore::commit`"]
 pub struct Commit {
     advances: Vec<(Arc<Cell>, Next)>,
-    /// Each with the number of advances that come before it. Advances are kept apart so that a
-    /// commit of nothing else stays small and tight.
+    /// The steps other than advances, each with the number of advances that come before it.
+    /// Advances have their own list so that a commit of advances alone stays compact.
     others: Vec<(usize, Step)>,
     state_bytes: usize,
 }
@@ -53,7 +53,7 @@ enum Step {
     Seekable(bool),
     Started,
     Heartbeat,
-    /// With the number of its open store.
+    /// A commit to another source: the number of that source's open store, its name and the commit.
     Elsewhere(usize, Arc<str>, Box<Commit>),
 }
 
@@ -82,9 +82,9 @@ impl Commit {
     /// Replaces the ranges of records that were acked beyond a leased split's checkpoint. They keep
     /// the order given, and the lease goes on.
     ///
-    /// Whatever changes the checkpoint drops them, so give this after the split's
-    /// [`advance`](Self::advance). So does a reset, an undo, finishing or deleting the split, and a
-    /// restore of another system's offsets. Children never inherit them.
+    /// Whatever changes the checkpoint drops the ranges, so call this after the split's
+    /// [`advance`](Self::advance). They are also dropped by a reset, an undo, finishing or deleting
+    /// the split, and a restore of another system's offsets. Children never inherit them.
     ///
     /// The commit fails as an advance does if the lease has ended, and with
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) past [`limits::ACKED_RANGES`] or
@@ -282,7 +282,8 @@ impl Commit {
         self.step(Step::Heartbeat)
     }
 
-    /// Carries a commit to a source of the open store with this number.
+    /// Nests `commit`, for another `source`, in this one. `store` is the number of that source's
+    /// open store.
     pub(crate) fn carry(mut self, store: usize, source: Arc<str>, commit: Self) -> Self {
         if commit.is_empty() {
             return self;

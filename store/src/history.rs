@@ -1,7 +1,7 @@
 //! Writing the history, and keeping it within its bounds.
 //!
-//! Ids count up over all entries. Each [`Author`] has a queue of its entries' ids, so the oldest
-//! one is found with one read, however many of the other's lie between.
+//! Ids count up over all entries. Each [`Author`] has a queue of its entries' ids, so its oldest
+//! entry is found with one read, however many entries the other author has made.
 
 use std::sync::LazyLock;
 
@@ -35,7 +35,8 @@ impl dyn RowsMut + '_ {
         })
     }
 
-    /// Acked ranges are left out: no undo brings them back, and they can dwarf the rest of a row.
+    /// Records changed splits in `entry`, without their acked ranges: an undo never restores the
+    /// ranges, and they can be far larger than the rest of a row.
     pub fn add_splits(&mut self, entry: &mut HistoryEntry, changes: &SplitChanges) -> Result<()> {
         changes.iter().try_for_each(|(id, (before, after))| {
             let [before, after] =
@@ -49,7 +50,8 @@ impl dyn RowsMut + '_ {
         self.put(keys::history_change(entry.id, entry.changes - 1), change)
     }
 
-    /// As [`Self::update_source`], with a line in `entry` if anything differs. Returns whether so.
+    /// As [`Self::update_source`], and records any change in `entry`. Returns whether there was
+    /// one.
     pub fn change_source(
         &mut self,
         entry: &mut HistoryEntry,
@@ -86,7 +88,8 @@ impl dyn RowsMut + '_ {
         Ok(HistorySpan { next: span.next.saturating_add(1), changes, ..span })
     }
 
-    /// Removes a place of a queue with its entry, and returns how many changes that had.
+    /// Removes the queue row with the key `place`, and the history entry that it names. Returns how
+    /// many changes the entry had.
     fn remove_entry(&mut self, place: Vec<u8>) -> Result<u64> {
         let Some(id) = self.rows().read(&place)? else { return Ok(0) };
         let key = keys::history_entry(id);

@@ -21,7 +21,7 @@ pub struct StoreOptions {
     journal_bytes: usize,
 }
 
-/// How long an open waits for another process by default: enough for one that is on its way out.
+/// How long an open waits by default for another process: enough for one that is shutting down.
 pub(crate) const WAIT_FOR_HOLDER: Duration = Duration::from_secs(3);
 
 impl StoreOptions {
@@ -41,7 +41,7 @@ impl StoreOptions {
         Self { wait, ..self }
     }
 
-    /// Another disk, and a journal of `journal_blocks` for a new store.
+    /// Sets the disk and a new store's journal size, and turns the control socket off.
     pub(crate) fn disk(self, disk: Arc<dyn Disk>, journal_blocks: usize) -> Self {
         let journal_bytes = journal_blocks.clamp(2, 4096) * journal::BLOCK_BYTES;
         Self { disk, journal_bytes, control_socket: false, ..self }
@@ -65,7 +65,7 @@ impl StoreOptions {
             Shared::open(directory)
         })?;
         if self.control_socket {
-            // Checkpoints matter more than the tool, and some file systems have no sockets.
+            // Only warn: some file systems have no sockets, and commits work without one.
             match Server::start(&shared) {
                 Ok(server) => *shared.server.lock() = Some(Box::new(server)),
                 Err(error) => tracing::warn!("the store has no control socket: {error}"),

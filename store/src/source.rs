@@ -70,8 +70,8 @@ impl SourceStore {
         self.shared.commit(move |transaction| commit.run(transaction, &name))
     }
 
-    /// Proves that the store can be written. If another source has done so within `lately`, that
-    /// counts, so many idle sources cost one write.
+    /// Proves that the store can be written. The write is skipped if another source wrote a
+    /// heartbeat within `lately`, so many idle sources cost one write.
     ///
     /// # Errors
     /// As [`commit`](Self::commit).
@@ -174,8 +174,8 @@ impl SourceStore {
         self.shared.read(|rows| rows.state_range(&self.name, keys).collect())
     }
 
-    /// Calls `callback` with the splits that a commit changed other than by advancing them. The
-    /// call comes as that of [`Lease::on_end`] does.
+    /// Calls `callback` with the splits that a commit changed other than by advancing them. As with
+    /// [`Lease::on_end`], it runs on the committing thread with no lock held: keep it short.
     pub fn watch(&self, callback: impl Fn(&[SplitId]) + Send + Sync + 'static) -> Watch {
         let callback = Arc::new(callback);
         self.shared.watch(&self.name, &(callback.clone() as _));

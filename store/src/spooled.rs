@@ -19,9 +19,9 @@ use crate::{Position, Status};
 
 /// The URL that marks a source as a spool's.
 pub const URL: &str = "spool:";
-/// Its one split.
+/// The name of the only split of a spool's source.
 pub const SPLIT: &str = "leftoff.spool";
-/// What the keys of its waypoints start with.
+/// The prefix of the state keys that hold a spool's waypoints.
 pub const WAYPOINTS: &str = "at/";
 
 /// The name of the source that says how far the spool of `source` has been delivered.
@@ -29,22 +29,23 @@ pub fn name_for(source: &str) -> String {
     format!("{source}.spool")
 }
 
-/// Where one split stands, once the spool's records before a number are delivered. It is stored as
-/// JSON. The spool's writer and its reader each keep one for a split, and the later one counts.
+/// A split's checkpoint once the spool's records before `record` are delivered. It is stored as
+/// JSON. The spool's writer and its reader each keep one per split, and the later one counts.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Waypoint {
     /// The split.
     pub split: SplitId,
-    /// That number.
+    /// A record's number in the spool. `checkpoint` holds once all records before it are delivered.
     pub record: u64,
-    /// Where the split goes on from there.
+    /// Where reading of the split resumes once those records are delivered.
     pub checkpoint: Checkpoint,
     /// The number after the split's last record in the spool. Only the writer knows it.
     pub until: u64,
 }
 
 impl Waypoint {
-    /// What both say together.
+    /// Combines two waypoints of a split: the later `record` and its checkpoint, and the higher
+    /// `until`.
     #[must_use]
     pub fn merge(self, other: Self) -> Self {
         let until = self.until.max(other.until);
@@ -60,7 +61,8 @@ impl SourceInfo {
 }
 
 impl Snapshot {
-    /// Each split of `source` that has records in a spool, with the checkpoint before the first.
+    /// Each split of `source` that has undelivered records in a spool, with the checkpoint before
+    /// the first of them.
     pub fn undelivered(&self, source: &str) -> Result<BTreeMap<SplitId, Checkpoint>> {
         let waypoints = undelivered(self.rows(), source)?.into_iter();
         Ok(waypoints.map(|waypoint| (waypoint.split, waypoint.checkpoint)).collect())
@@ -83,8 +85,8 @@ fn undelivered(rows: &dyn Rows, source: &str) -> Result<Vec<Waypoint>> {
     Ok(merged.into_values().filter(|waypoint| waypoint.until > delivered.unwrap_or(0)).collect())
 }
 
-/// Refuses to forget a source, or its spool's, while records wait: the next source of that name
-/// would deliver them as its own, or nobody would.
+/// Refuses to forget a source, or its spool's source, while the spool has undelivered records: the
+/// next source of that name would deliver them as its own, or nobody would.
 pub(crate) fn check_is_drained(rows: &dyn Rows, info: &SourceInfo) -> Result<()> {
     let spooled = info.name.strip_suffix(&name_for("")).filter(|_| info.is_spool());
     let source = spooled.unwrap_or(&info.name);
@@ -97,7 +99,7 @@ pub(crate) fn check_is_drained(rows: &dyn Rows, info: &SourceInfo) -> Result<()>
         .with_remedy(Remedy::reset(SPLIT, ResetTo::Position(Position::Offset(until)))))
 }
 
-/// A store's rows, with each split where it would be had nothing waited in a spool.
+/// A view of a store's rows with each spooled split moved back to its first undelivered record.
 pub(crate) struct Delivered<'a> {
     rows: &'a dyn Rows,
     moved: BTreeMap<Vec<u8>, Vec<u8>>,
@@ -111,7 +113,8 @@ impl<'a> Delivered<'a> {
             let (mut edit, mut touched) = (Edit::new(&stored, 0), Vec::new());
             for Waypoint { split, checkpoint, .. } in undelivered(rows, &info.name)? {
                 let row = edit.get(&split)?;
-                // It was rewound since, and reading has not come back to there.
+                // A split that was reset to before its waypoint stays put: moving it would skip
+                // records.
                 let is_before = row.as_ref().is_some_and(|row| {
                     let is_before = |at: &Checkpoint| !at.may_follow(&checkpoint);
                     row.status == Status::Active && row.checkpoint.as_ref().is_some_and(is_before)
@@ -127,7 +130,8 @@ impl<'a> Delivered<'a> {
                 let (Some(mut after), key) = (after, keys::split(&info.name, &id)) else {
                     continue;
                 };
-                // The same store always gives the same dump.
+                // Keep the stored time of change, so that the same store always gives the same
+                // dump.
                 after.stamp(before.map_or(0, |before| before.marks.updated_ms));
                 moved.insert(key.clone(), codec::encode(&key, &after));
             }

@@ -108,7 +108,8 @@ impl<'r> dyn Rows + 'r {
         source: &str,
         KeyRange { from, until }: KeyRange,
     ) -> impl Iterator<Item = Result<(Vec<u8>, Vec<u8>)>> + use<'a, 'r> {
-        // Every key in the range starts with what its ends share, so no page needs to go further.
+        // Every key in the range starts with the common prefix of its two bounds, so scan only that
+        // prefix.
         let shared = from.iter().zip(until.iter().flatten()).take_while(|(a, b)| a == b).count();
         let skip = keys::state(source, b"").len();
         let rows = self.walk_from(keys::state(source, &from[..shared]), keys::state(source, &from));
@@ -154,7 +155,7 @@ impl KeyRange {
     }
 }
 
-/// One source's splits, for the rules to read.
+/// One source's stored splits, for a draft of changes to read.
 pub(crate) struct SourceRows<'a> {
     pub rows: &'a dyn Rows,
     pub source: &'a str,

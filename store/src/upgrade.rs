@@ -4,12 +4,13 @@ use crate::disk::{RowsMut, keys};
 use crate::model::{Author, HistorySpan};
 use crate::{HistoryEntry, HistoryKind, Result};
 
-/// The caller makes this one commit with the record of the new format.
+/// Upgrades the rows. The caller must record the new format in the same commit.
 pub(crate) fn upgrade(tables: &mut dyn RowsMut, from_format: u32) -> Result<()> {
     if from_format > 1 {
         return Ok(());
     }
-    // An older `leftoff` that comes through the control socket is refused by these rows' version.
+    // Rewrite each source's row with the current version byte, so that an older `leftoff` that
+    // reads through the control socket refuses the store.
     for info in tables.rows().sources().collect::<Result<Vec<_>>>()? {
         tables.put(keys::source(&info.name), &info)?;
     }

@@ -27,7 +27,7 @@ impl Verdict {
         self.rows
     }
 
-    /// How many of those are splits, tombstones included.
+    /// How many of the checked rows are splits, tombstones included.
     pub fn splits(&self) -> u64 {
         self.splits
     }
@@ -51,7 +51,7 @@ impl Findings {
         if self.lines.len() < MOST_LINES { self.lines.push(line.into()) } else { self.more += 1 }
     }
 
-    /// Keeps an error that is damage, and passes any other on.
+    /// Records a `Damaged` error as a finding and returns `None`. Any other error is returned.
     pub fn catch<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
         match result {
             Err(error) if error.kind() == ErrorKind::Damaged => {
@@ -113,11 +113,12 @@ impl Snapshot {
 struct Check<'a> {
     rows: &'a dyn Rows,
     verdict: Verdict,
-    /// The source whose own row was looked for last.
+    /// The last source checked to exist, so that it is not looked up again for each of its splits.
     source: String,
     /// By source, each child's parents.
     lineage: BTreeMap<String, BTreeMap<SplitId, Vec<SplitId>>>,
-    /// By history entry, the changes found. They come before the entries.
+    /// How many changes were found for each history entry. Changes sort before entries, so the
+    /// count is complete when the entry is reached.
     changes: BTreeMap<Vec<u8>, u64>,
 }
 
@@ -192,7 +193,8 @@ impl Check<'_> {
         require(row.marks.settled || waits, format_args!("{split} waits, but no parent is left"))
     }
 
-    /// Each entry is in one queue, and each queue is what its span says.
+    /// Checks that each history entry is in one author's queue, and that each queue matches its
+    /// stored bounds and count.
     fn history_queues(&self) -> Result<()> {
         if self.rows.get(keys::FORMAT_1_SPAN)?.is_some() {
             return Ok(());

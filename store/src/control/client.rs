@@ -1,4 +1,4 @@
-//! The tool's side of the socket.
+//! The client's side of the control socket.
 
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
@@ -15,9 +15,9 @@ use crate::disk::{Page, Rows};
 use crate::dump::{Restore, SourcePlan};
 use crate::{Error, ErrorKind, Plan, Remedy, Result};
 
-/// A hello needs nothing but the holder's process to be running.
+/// The wait for a hello is short, since the holder answers it without touching the store.
 const HELLO_WAIT: Duration = Duration::from_secs(3);
-/// Anything else may queue behind a large fold.
+/// The wait for any other request is long, since it may queue behind a large fold.
 const ANSWER_WAIT: Duration = Duration::from_secs(120);
 
 pub(crate) struct Client {
@@ -59,7 +59,7 @@ impl Client {
             _ => None,
         });
         match report {
-            // The holder is of an earlier release.
+            // A holder of an earlier release does not know this request.
             Err(error) if error.kind() == ErrorKind::InvalidInput => Ok(None),
             report => report,
         }

@@ -41,7 +41,7 @@ pub(super) enum Request<'a> {
         reason: &'a str,
     },
     Id,
-    /// Answered with a row.
+    /// Asks for the holder's report, which comes back as a `Response::Row`.
     Report,
 }
 
@@ -161,7 +161,7 @@ enum WireAction<'a> {
     Gc {
         cutoff_ms: i64,
     },
-    /// Apart from `Reset`, so that an older holder still takes a reset of splits alone.
+    /// A variant of its own, so that an older holder still decodes a `Reset` that changes no state.
     ResetWithState {
         reset: WireReset<'a>,
         cleared: Vec<&'a [u8]>,
@@ -279,7 +279,7 @@ impl<'a> WireEffects<'a> {
         Self { changes, already_read: names(&plan.already_read) }
     }
 
-    /// Replaces what `plan` expected by what was done.
+    /// Replaces the planned changes in `plan` with those that the holder made.
     pub fn update(self, plan: &mut Plan) -> Option<()> {
         let mut changes = Changes::default();
         for (source, id, [before, after]) in self.changes {

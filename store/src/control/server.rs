@@ -74,7 +74,7 @@ fn accept(listener: &UnixListener, store: &Weak<Shared>, stopped: &AtomicBool) {
                     drop(seat);
                 });
             }
-            // Out of descriptors, most likely, which takes time to pass.
+            // Most likely the process is out of file descriptors: wait for some to be closed.
             Err(_) => thread::sleep(Duration::from_millis(100)),
         }
     }

@@ -1,6 +1,6 @@
 //! Reading ahead in a file that is not being written.
 //!
-//! redb's check reads each page by itself, and nine in ten follow the one before.
+//! redb's integrity check reads one page at a time, and nine reads in ten are sequential.
 
 use std::io;
 

@@ -1,5 +1,5 @@
 //! The bytes of every stored value: a version, the bincode of a `Wire` type, and a CRC-32 of the
-//! key and those two.
+//! key, the version and the bincode.
 //!
 //! The `Wire` types are the format. Their fields and variants may never be reordered.
 
@@ -14,8 +14,8 @@ use crate::{
     SourceInfo, Status,
 };
 
-/// The format that wrote a row. Formats 1 and 2 lay out their fields alike, but an older `leftoff`
-/// that reads rows through the control socket has only this byte to refuse them by.
+/// The store format that wrote a row. Formats 1 and 2 have the same fields, but this byte is the
+/// only way for an older `leftoff` that reads through the control socket to detect a newer store.
 const VERSION: u8 = super::FORMAT as u8;
 
 /// Bounds what a length read from bad bytes can make the decoder allocate.
@@ -161,7 +161,7 @@ impl Stored for Position {
     }
 }
 
-/// The count of resets is stored once, in the split.
+/// A checkpoint without its count of resets, which is stored once, in the split's row.
 #[derive(Encode, BorrowDecode)]
 pub(crate) struct WireCheckpoint<'a> {
     position: WirePosition<'a>,
@@ -295,12 +295,12 @@ impl Stored for HistorySpan {
     }
 }
 
-/// What redb knows of the journal: whose it is, and which frames count.
+/// The row that ties `state.redb` to the journal: the store's id, and which frames to replay.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Meta {
     pub format: u32,
     pub id: [u8; 16],
-    /// The pass whose frames follow this fold.
+    /// The journal pass that follows this fold. Each fold starts a new pass at the journal's start.
     pub pass: u64,
     pub salt: u64,
     /// The number of the last frame in this fold.
@@ -361,7 +361,7 @@ impl Stored for u64 {
     }
 }
 
-/// A row of an index, whose key says it all.
+/// A row of an index, which has a key and no value.
 impl Stored for () {
     type Wire<'a> = ();
 

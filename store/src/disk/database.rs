@@ -32,7 +32,7 @@ impl Database {
         if access != Access::Create && file.size().map_err(unreadable)? == 0 {
             return Err(Error::damaged("state.redb is empty"));
         }
-        // Its locks are for writing, which a read-only descriptor can't take.
+        // redb takes write locks, which a read-only descriptor can't take.
         let locks = file.os_file().filter(|_| access != Access::Read).map(|f| f.try_clone());
         let locks = locks.transpose().map_err(unreadable)?.map(FileBackend::new);
         let file = Arc::new(DeferredFile::new(file).map_err(unreadable)?);
@@ -48,7 +48,7 @@ impl Database {
         self.file.release().map_err(|cause| Error::io("can't write state.redb", cause))
     }
 
-    /// After any failed call redb refuses all others, until it is opened again.
+    /// Whether an I/O call has failed. redb then refuses every call until it is opened again.
     pub fn has_failed(&self) -> bool {
         self.failed.load(Ordering::Relaxed)
     }
@@ -61,7 +61,8 @@ impl Database {
     /// [`ErrorKind::OutcomeUnknown`].
     pub fn write<T>(&self, change: impl FnOnce(&mut Writer<'_>) -> Result<T>) -> Result<T> {
         let mut transaction = self.inner.begin_write().map_err(convert)?;
-        // With one phase redb falls back to the commit before when the last is damaged, in silence.
+        // With one-phase commits, redb silently falls back to the previous commit if the last is
+        // damaged.
         transaction.set_two_phase_commit(true);
         let result = change(&mut Writer(transaction.open_table(TABLE).map_err(convert)?))?;
         transaction.commit().map_err(|cause| super::files::outcome_unknown(convert(cause)))?;
@@ -119,8 +120,8 @@ type Change<'a> = (&'a [u8], Option<&'a [u8]>);
 impl Writer<'_> {
     /// Makes changes that are in key order, with no key twice.
     ///
-    /// Where they are dense, their whole range is written anew. That is faster than a search for
-    /// each key, and it fills the pages, so later folds have fewer of them to write.
+    /// Where the changes are dense, their whole key range is rewritten. That is faster than a
+    /// search for each key, and it fills the pages, so later folds have fewer pages to write.
     pub fn write_sorted(&mut self, changes: &[Change<'_>]) -> Result<()> {
         const RUN_CHANGES: usize = 4096;
         for run in changes.chunks(RUN_CHANGES) {

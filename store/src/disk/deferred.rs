@@ -13,7 +13,8 @@ use super::ahead::ReadAhead;
 #[derive(Debug)]
 pub(super) struct DeferredFile {
     file: Box<dyn DiskFile>,
-    /// Only opening and closing write here, so this stays a few pages per GiB of store.
+    /// The calls held back, or `None` once released. redb writes only as it opens and closes while
+    /// calls are held, so they take a few pages per GiB of store.
     held: RwLock<Option<Held>>,
 }
 

@@ -1,4 +1,4 @@
-//! A file that can be read only until someone may write it.
+//! A read-only file whose reads fail once the store may have been opened for writing again.
 //!
 //! A store that can't recover is read through a second, read-only redb. The writer knows nothing of
 //! that reader, and once it has recovered it reuses the reader's pages.
@@ -11,7 +11,7 @@ use super::DiskFile;
 #[derive(Debug)]
 pub(super) struct ExpiringFile {
     pub file: Box<dyn DiskFile>,
-    /// Dropped before the file is next written.
+    /// Its owner drops it before the file is next written, which makes later reads fail.
     pub unwritten: Weak<()>,
 }
 
@@ -22,7 +22,7 @@ impl DiskFile for ExpiringFile {
 
     fn read_at(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
         let read = self.file.read_at(offset, out);
-        // After the read, since a writer may have started during it.
+        // Check after the read, since a writer may have started during it.
         match self.unwritten.upgrade() {
             Some(_) => read,
             None => Err(io::Error::other("the store was reopened since this snapshot was taken")),

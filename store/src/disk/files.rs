@@ -44,7 +44,7 @@ impl Directory {
             }
             _ => Error::io(format!("can't open the store {shown}"), cause),
         };
-        // The program may change its working directory before the files are opened again.
+        // Keep an absolute path: the working directory may change before the files are reopened.
         let absolute = std::path::absolute(path)
             .map_err(|_| Error::invalid("the store's path is empty or can't be resolved"))?;
         if access == Access::Create {
@@ -88,7 +88,8 @@ impl Directory {
         self.disk.sync_dir(&self.path).map_err(|cause| self.failed("sync", "", cause))
     }
 
-    /// Whether a store was ever completed here. One that lost a file counts, and fails to open.
+    /// Whether a store's creation was ever completed here. A store that has lost a file still
+    /// counts, so that it fails to open instead of being made anew.
     pub fn has_store(&self) -> Result<bool> {
         if self.has(STATE)? {
             return Ok(true);
@@ -135,7 +136,8 @@ impl Directory {
     ) -> Result<(Opened, T)> {
         let file = self.file(JOURNAL, access)?;
         let image = Journal::load(&*file)?;
-        // First, so that a newer store is refused by name whatever its `state.redb` looks like.
+        // Check the journal's header first, so that a newer store is refused as newer, not as
+        // damaged, whatever its `state.redb` looks like.
         journal::check_header(&image)?;
         let mut state = self.file(STATE, access)?;
         if access == Access::Read {

@@ -45,7 +45,7 @@ impl Payload {
         self.bytes.len() == self.header_bytes
     }
 
-    /// The bytes, unless they outgrew the room.
+    /// The payload, or `None` if it is larger than the room left in the journal.
     pub fn fitting(&self) -> Option<&[u8]> {
         Some(self.bytes.as_slice()).filter(|bytes| bytes.len() <= self.room_bytes)
     }
@@ -87,7 +87,7 @@ fn undecodable() -> Error {
 }
 
 impl<'a> Step<'a> {
-    /// From the bytes that [`changes`] gave.
+    /// Decodes the bytes of one step, as [`changes`] gives them.
     pub fn decode(mut bytes: &'a [u8]) -> Result<Self> {
         Ok(match codec::take(&mut bytes).ok_or_else(undecodable)? {
             WireStep::Advance(to) => {

@@ -1,4 +1,4 @@
-//! The one door to the file system, so that tests can put a failing disk behind it.
+//! The store's only interface to the file system, so that tests can substitute a failing disk.
 
 use std::any::Any;
 use std::fmt::Debug;

@@ -58,7 +58,8 @@ impl Journal {
     /// Reads the whole file.
     pub fn load(file: &dyn DiskFile) -> Result<Vec<u8>> {
         let unreadable = |cause| Error::io("can't read the journal", cause);
-        // One byte more than a journal can have fails the check of its size.
+        // Read at most one byte past the largest journal: an oversized file then fails the size
+        // check.
         let mut image = vec![0; file.size().map_err(unreadable)?.min(MOST_BYTES + 1) as usize];
         file.read_at(0, &mut image).map_err(unreadable)?;
         Ok(image)
@@ -81,10 +82,11 @@ impl Journal {
         }
     }
 
-    /// Goes on with the recovered pass, and says whether it could.
+    /// Continues the recovered pass, and returns whether it could.
     ///
-    /// A frame proves that the fold and the frames before it were synced. Only the last frame may
-    /// be in the page cache alone, so it is written again. With no frame, nothing is proved.
+    /// A good frame proves that the last fold and all earlier frames were synced. The last frame
+    /// may itself be only in the page cache, so it is written and synced again. A pass with no
+    /// frame proves nothing, and one with a torn frame has ended, so neither is continued.
     pub fn resume(&mut self) -> io::Result<bool> {
         let Some((offset, blocks)) = self.last_frame.take() else { return Ok(false) };
         self.file.write_at(offset as u64, &blocks)?;
@@ -107,8 +109,8 @@ impl Journal {
         (self.bytes - self.end).saturating_sub(HEAD_BYTES)
     }
 
-    /// How many splits one pass may move. An advance takes a dozen bytes here, but a whole row in
-    /// memory, both until the fold and in a recovery.
+    /// How many splits may advance between two folds. This bounds memory: an advance takes a dozen
+    /// bytes in the journal, but a whole row in memory, until the fold and again in a recovery.
     pub fn most_splits(&self) -> usize {
         self.bytes / 32
     }
@@ -129,11 +131,12 @@ impl Journal {
     }
 
     /// Starts a pass that a fold has made durable. Its first block gets an empty frame, which the
-    /// first commit overwrites: even a pass with no commits shows up an older `state.redb`.
+    /// first commit overwrites, so that a stale `state.redb` is detected even before any commit.
     pub fn restart(&mut self, meta: Meta) -> io::Result<()> {
         (self.meta, self.end, self.last_frame) = (meta, BLOCK_BYTES, None);
         self.write(&[])?;
-        // A fold may carry a commit. Without this, losing that fold could go unseen.
+        // A fold may carry a commit. Without this sync, a `state.redb` that lost the fold could go
+        // undetected.
         self.file.sync()
     }
 
@@ -155,8 +158,9 @@ pub(crate) fn encode_frame(out: &mut Vec<u8>, meta: &Meta, sequence: u64, payloa
     out.resize(out.len().next_multiple_of(BLOCK_BYTES), 0);
 }
 
-/// Not a CRC, which is blind to a change from one run of bytes that ends in its own CRC to
-/// another. Every row is such a run, so a torn frame could pass with an earlier pass's row in it.
+/// Uses xxh3, because a CRC does not change when a run of bytes that ends in its own CRC is
+/// replaced by another such run. Every row is one, so a torn frame that held a row of an earlier
+/// pass could pass a CRC.
 fn frame_checksum(salt: u64, numbers: &[u8], payload: &[u8]) -> u32 {
     xxh3_64_with_seed(payload, xxh3_64(numbers)) as u32 ^ seed(salt)
 }
@@ -250,7 +254,8 @@ pub(crate) fn recover<'a>(image: &'a [u8], meta: &Meta) -> Result<Vec<Frame<'a>>
     if check_header(image)? != meta.id {
         return Err(Error::damaged("the journal and state.redb belong to different stores"));
     }
-    // Any other block may hold payload, which can look like anything.
+    // Only the first frame block surely starts with a head. Any other may hold payload that looks
+    // like one.
     if head(&image[BLOCK_BYTES..]).is_some_and(|(pass, ..)| pass > meta.pass) {
         return Err(Error::damaged("state.redb is older than the journal"));
     }
@@ -280,7 +285,7 @@ pub(crate) struct LooseFrame<'a> {
     pub seed: u32,
 }
 
-/// All that a salt does to a frame's checksum.
+/// The part of a pass's salt that is XORed into each frame's checksum.
 pub(crate) fn seed(salt: u64) -> u32 {
     salt as u32
 }
@@ -290,7 +295,7 @@ pub(crate) fn first_pass(image: &[u8]) -> Option<u64> {
     head(image.get(BLOCK_BYTES..)?).map(|(pass, ..)| pass)
 }
 
-/// Every frame that a damaged journal still shows, in the order of their places.
+/// Every frame with a good head in a damaged journal, in file order.
 pub(crate) fn loose_frames(image: &[u8]) -> Vec<LooseFrame<'_>> {
     let (mut frames, mut offset) = (Vec::new(), BLOCK_BYTES);
     while let Some(bytes) = image.get(offset..) {

@@ -45,7 +45,7 @@ pub(crate) fn children(source: &str) -> Vec<u8> {
     key(CHILD, &[source.as_bytes(), b""])
 }
 
-// With an empty last name, each of the next four is the prefix of all such keys.
+// With an empty last name, `split`, `tombstone`, `child` and `state` each give a prefix to scan.
 
 pub(crate) fn split(source: &str, split: &str) -> Vec<u8> {
     key(SPLIT, &[source.as_bytes(), split.as_bytes()])

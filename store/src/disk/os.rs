@@ -17,7 +17,8 @@ impl Disk for OsDisk {
     }
 
     fn exists(&self, path: &Path) -> io::Result<bool> {
-        // A link to a disk that is not mounted is a missing file, never a first start.
+        // Don't follow links: a link to an unmounted disk must count as a store with a missing
+        // file, not as an empty place for a new store.
         match fs::symlink_metadata(path) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(false),
             found => found.map(|_| true),
@@ -59,7 +60,7 @@ impl Disk for OsDisk {
 struct DirLock(File);
 
 impl Drop for DirLock {
-    // Closing is not enough while a forked child has a copy of the descriptor.
+    // Unlock explicitly: closing keeps the lock while a forked child has a copy of the descriptor.
     fn drop(&mut self) {
         let _ = self.0.unlock();
     }

@@ -32,9 +32,9 @@ impl Packed {
         self.order().map(|index| self.row(index))
     }
 
-    /// The rows' numbers, by key and then by number. Most keys are told apart by the 8 bytes after
-    /// the prefix that all share, so those are sorted as a number, which spares a look at each key
-    /// for each comparison.
+    /// The rows' indexes, sorted by key and then by index. Most keys differ in the 8 bytes after
+    /// the prefix that all keys share, so those bytes are compared first, as one integer. Most
+    /// comparisons then need not read the keys.
     pub fn order(&self) -> impl Iterator<Item = usize> {
         let keys = || self.iter().map(|(key, _)| key);
         let shared = keys().reduce(|prefix, key| {

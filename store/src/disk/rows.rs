@@ -6,7 +6,7 @@ use crate::Result;
 const PAGE_ROWS: usize = 1024;
 const PAGE_BYTES: usize = 256 << 10;
 
-/// Some rows in key order. It stops growing at the first row past either bound.
+/// Some rows in key order. A page takes no more once it reaches `PAGE_ROWS` or `PAGE_BYTES`.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Page {
     pub rows: Vec<(Vec<u8>, Vec<u8>)>,

@@ -11,7 +11,7 @@ use super::{Access, Disk, DiskFile, Locked};
 
 const PAGE_BYTES: usize = 4096;
 
-/// Only the store that made it can reach it, so its lock is always free.
+/// A disk in memory. Only the store that made it can reach it, so locking always succeeds.
 #[derive(Debug, Default)]
 pub(crate) struct VolatileDisk {
     files: Mutex<HashMap<PathBuf, VolatileFile>>,

@@ -52,7 +52,8 @@ impl<'de> Deserialize<'de> for Count {
     }
 }
 
-/// As 16 hex digits: tools that hold JSON's numbers as doubles would round it.
+/// A hash, written as 16 hex digits: tools that hold JSON's numbers as doubles would round a
+/// number.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Hash(pub u64);
 

@@ -1,7 +1,7 @@
 //! Backups of a store, and files of offsets from other systems.
 //!
 //! [`Snapshot::dump`](crate::Snapshot::dump) writes a dump, [`RestoreOptions::read`] reads any
-//! [`Format`], and [`Store::restore`](crate::Store::restore) makes it so. [`Admin`](crate::Admin)
+//! [`Format`], and [`Store::restore`](crate::Store::restore) applies it. [`Admin`](crate::Admin)
 //! does the same on a store that another process holds, and salvages a damaged one.
 //!
 //! ```
@@ -40,7 +40,7 @@ pub use restore::{Restore, RestoreOptions, SourcePlan};
 pub use salvage::Salvage;
 pub use write::DumpOptions;
 
-/// Hears how many rows are done, and how many there are.
+/// An optional callback, given the number of rows done and the total.
 #[derive(Clone, Default)]
 pub(crate) struct Progress(Option<Arc<dyn Fn(u64, u64) + Send + Sync>>);
 

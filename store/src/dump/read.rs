@@ -93,7 +93,8 @@ impl<R: BufRead> Objects<R> {
             let (mut start, mut end) = (0, None);
             for (index, &byte) in buffer.iter().enumerate() {
                 match (first_line, byte) {
-                    // A lost quote would otherwise turn the rest of the file inside out.
+                    // Fail here: after a lost quote, every later string would be read as syntax and
+                    // the reverse.
                     (_, b'\n') if nesting.in_string => {
                         return Err(at_line(self.line, "a string is cut, or lacks a quote"));
                     }

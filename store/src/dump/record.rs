@@ -79,7 +79,7 @@ pub(super) enum Record {
     },
 }
 
-/// A whole split. Within a change it has no names.
+/// A whole split. Within a `SplitChange`, `source` and `split` are left out.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct SplitRecord {
@@ -114,8 +114,8 @@ pub(super) struct SplitRecord {
 #[derive(PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct AckedRecord {
-    /// The split's `next` when it was dumped. Someone who edits that to rewind the split wants all
-    /// of its records again, so the ranges hold only while the two agree.
+    /// The split's `next` when it was dumped. The ranges are restored only if `next` still equals
+    /// this: someone who edits `next` to rewind the split wants all of its records again.
     #[serde(deserialize_with = "position")]
     beyond: Option<Position>,
     ranges: Vec<RangeRecord>,
@@ -148,7 +148,7 @@ impl From<RangeRecord> for AckedRange {
 enum SplitFlag {
     Read,
     Pinned,
-    /// A tombstone that has yet to inherit. The status says this of every other split.
+    /// A tombstone that has yet to inherit. Any other such split has the status `waiting`.
     Waits,
     HadChildren,
     ListedAsParent,
@@ -237,7 +237,8 @@ impl From<SplitRow> for SplitRecord {
 }
 
 impl SplitRecord {
-    /// In a dump that `may_be_edited`, a position that can't be inherited was typed, and wins.
+    /// In a dump that `may_be_edited`, the position of a split that has yet to inherit, or that has
+    /// no `updated` time, is taken as typed by hand. It then wins over an inherited one.
     pub fn into_row(self, may_be_edited: bool, now_ms: i64) -> SplitRow {
         let has = |mark| self.marks.contains(&mark);
         let settled = match self.status {

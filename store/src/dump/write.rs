@@ -25,7 +25,7 @@ impl DumpOptions {
         Self::default()
     }
 
-    /// Dumps only these sources. None is all.
+    /// Dumps only these sources. An empty list means all of them.
     pub fn sources(self, sources: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { sources: sources.into_iter().map(Into::into).collect(), ..self }
     }
@@ -74,7 +74,7 @@ pub(super) fn unwritable(cause: io::Error) -> Error {
     Error::io("can't write the dump", cause)
 }
 
-/// The rows under these prefixes, if anyone is listening.
+/// Counts the rows under these prefixes, or returns 0 if there is no progress callback.
 pub(super) fn count(
     rows: &dyn Rows,
     prefixes: impl Iterator<Item = Vec<u8>>,

@@ -1,4 +1,4 @@
-//! The state behind a lease, and the news that a commit leaves for watchers.
+//! The state behind a lease, and the notifications that a commit queues for leases and watchers.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -11,8 +11,8 @@ use crate::{LeaseEnd, SplitId};
 
 type OnEnd = Box<dyn FnOnce(LeaseEnd) + Send>;
 
-/// A leased split. While the cell is live its row is the truth, whatever the tables say.
-// In this order, so that `preload` reaches both ends of the state.
+/// A leased split. While the lease holds, the cell's row overrides the one in the tables.
+// `repr(C)` keeps this field order, so that `preload` touches memory on both sides of `state`.
 #[repr(C)]
 pub(crate) struct Cell {
     pub key: Vec<u8>,
@@ -30,7 +30,8 @@ pub(crate) struct CellState {
     pub row: SplitRow,
     /// The row differs from redb's.
     pub unfolded: bool,
-    /// Set at once, so that later changes in the same group are refused too.
+    /// Why the lease ended. Set before the change is durable, so that later commits in the same
+    /// group are refused too.
     pub fenced: Option<LeaseEnd>,
 }
 
@@ -60,8 +61,8 @@ impl Cell {
 
 /// The cells, each brought into the processor's cache shortly before it is given.
 ///
-/// Taking a lock waits for every earlier load, so a loop over cold cells would pay for one miss
-/// after another. These plain loads overlap.
+/// Taking a lock waits for every earlier load, so a loop that locks uncached cells would pay for
+/// one cache miss after another. The plain loads of `preload` overlap.
 pub(super) fn preloaded(cells: &[Arc<Cell>]) -> impl Iterator<Item = &Arc<Cell>> {
     cells.chunks(64).flat_map(|cells| {
         cells.iter().for_each(|cell| cell.preload());
@@ -75,7 +76,7 @@ impl std::fmt::Debug for Cell {
     }
 }
 
-/// What must be told once the engine's lock is released: callbacks may call the store.
+/// Notifications to deliver once the engine's lock is released, since callbacks may call the store.
 #[derive(Default)]
 pub(crate) struct Effects {
     ended: Vec<Arc<Cell>>,

@@ -1,4 +1,5 @@
-//! The current rows: leased splits over unfolded rows over redb.
+//! The current rows, in three layers: leased splits, then rows written since the last fold, then
+//! redb.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -48,7 +49,7 @@ impl Memory {
         }
     }
 
-    /// At least as many as this pass has moved.
+    /// An upper bound on the number of splits that have moved since the last fold.
     pub fn moved_splits(&self) -> usize {
         self.recovered_rows + self.moved.len()
     }
@@ -73,8 +74,8 @@ impl Memory {
         let mut rows = Packed::default();
         for cell in preloaded(&self.moved) {
             let state = cell.state.lock();
-            // A fenced cell's row went to its successor or was overwritten, unless the store is
-            // closing.
+            // Skip the cell of an ended lease: the next lease took its row, or the row was
+            // overwritten. A lease ended by closing the store still has the current row.
             if matches!(state.fenced, None | Some(LeaseEnd::Closed)) {
                 rows.push_with(cell.key.len(), |out| codec::append_row(out, &cell.key, &state.row));
             }
@@ -116,8 +117,9 @@ impl Memory {
         }
     }
 
-    /// A cell outlives its lease: `cells` refers to it, and so does `moved` while it is unfolded.
-    /// Any further reference is a holder's.
+    /// Whether anyone holds a lease on a key under `prefix`. A cell outlives its lease: `cells`
+    /// refers to it, and so does `moved` while it is unfolded. Any further reference is a lease
+    /// holder's.
     pub fn has_lease_under(&self, prefix: &[u8]) -> bool {
         let mut cells = self.cells.values().filter(|cell| cell.key.starts_with(prefix));
         cells.any(|cell| Arc::strong_count(cell) > 1 + usize::from(cell.state.lock().unfolded))
@@ -127,7 +129,7 @@ impl Memory {
         self.cells.drain().for_each(|(_, cell)| effects.end(cell, why));
     }
 
-    /// After a fold that wrote splits directly, ends the leases on those.
+    /// Ends the leases on splits that a bulk commit has rewritten directly in redb.
     pub fn end_leases_that_differ(&mut self, effects: &mut Effects) -> Result<()> {
         let mut differing = Vec::new();
         for (key, cell) in &self.cells {
@@ -153,8 +155,8 @@ impl Memory {
     }
 }
 
-/// Every other path has ended the leases by now. After a panic they must not outlive the map that
-/// a reset would find them in.
+/// Ends the leases that are left after a panic; every other path has ended them already. A lease
+/// that outlived `cells` could not be found and ended by a reset.
 impl Drop for Memory {
     fn drop(&mut self) {
         self.end_leases(LeaseEnd::Interrupted, &mut Effects::default());

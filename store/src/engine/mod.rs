@@ -27,8 +27,8 @@ use crate::disk::files::{Directory, Opened, outcome_unknown};
 use crate::disk::{Access, FORMAT, Reader, Rows, RowsMut, Writer, keys};
 use crate::{Error, ErrorKind, LeaseEnd, Result};
 
-/// Until the next fold, every scan steps over the rows that were removed from redb's, and every
-/// snapshot copies their keys. A commit that would leave more of them than this is a fold.
+/// A commit that would leave more removals than this unfolded is written as a fold. Until a fold,
+/// every scan steps over the removed rows, and every snapshot copies their keys.
 const MOST_REMOVED_ROWS: usize = 256;
 
 pub(crate) fn now_ms() -> i64 {
@@ -71,7 +71,7 @@ impl Engine {
             Some(live) if !live.files.database.has_failed() => live,
             failed => {
                 failed.into_iter().for_each(|live| live.abandon(LeaseEnd::Interrupted, effects));
-                // Only a fold shows that a disk which was full has room again.
+                // Recover with a fold: only a fold shows that a full disk has room again.
                 let live = Live::recover(self.directory()?, Live::fold_and_upgrade)?;
                 tracing::info!("the store has recovered");
                 live
@@ -111,7 +111,7 @@ impl Engine {
         self.live.as_ref().is_some_and(|live| live.memory.has_lease_under(&keys::split(source, "")))
     }
 
-    /// Checks both files as an open would, past the caches of the open ones.
+    /// Checks both files as an open would, through new handles that bypass redb's cache.
     pub fn check_files(&self) -> Result<()> {
         Frozen::open(self.directory()?).map(drop)
     }
@@ -177,8 +177,8 @@ impl Engine {
 }
 
 impl Live {
-    /// Opens the files, and makes what they show durable with `settle`: it may be in the page
-    /// cache alone.
+    /// Opens the files, and calls `settle` to make their content durable, since after a crash it
+    /// may be only in the page cache.
     fn recover(directory: &Directory, settle: fn(&mut Self) -> Result<()>) -> Result<Self> {
         let (files, unfolded) = directory.open(Access::Write, Unfolded::replay)?;
         // The process that made the store may have been killed before it synced the rename.

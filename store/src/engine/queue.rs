@@ -78,7 +78,7 @@ where
     }
 }
 
-/// Passes the lead on, even if the leader panics.
+/// On drop, makes the next queued caller the writer of the next group, even after a panic.
 struct Lead<'a>(&'a Mutex<Queue>);
 
 impl Drop for Lead<'_> {
@@ -207,7 +207,7 @@ impl Shared {
     }
 
     pub fn close(&self) -> Result<()> {
-        // The socket goes while the lock is still ours, or we could remove the next holder's.
+        // Remove the socket before releasing the lock, or we could remove the next holder's socket.
         drop(self.server.lock().take());
         self.with_engine(Engine::close)
     }

@@ -16,7 +16,8 @@ pub(super) struct Scratch {
     undo: Vec<Undo>,
 }
 
-/// A rare large commit must not keep its buffer for good.
+/// The undo log shrinks to this capacity, so that a rare large commit does not hold memory for
+/// good.
 const KEPT_UNDO_STEPS: usize = 4096;
 
 enum Undo {
@@ -207,7 +208,7 @@ impl Rows for Transaction<'_> {
 impl RowsMut for Transaction<'_> {
     /// Writing a split other than by an advance ends its lease.
     fn set(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) -> Result<()> {
-        // A row that came and went since the last fold has nothing to hide, and takes no memory.
+        // Removing a row that redb never had needs no removal marker in memory.
         let is_unfolded = value.is_some() || self.memory.is_folded(&key)?;
         self.fence(&key, |key| {
             LeaseEnd::because_of(value.as_ref().and_then(|v| codec::decode(key, v).ok()).as_ref())

@@ -11,7 +11,8 @@ use crate::disk::{Access, Packed, Page, Reader, Rows, codec};
 use crate::model::SplitRow;
 use crate::{Error, Next, Result};
 
-/// `None` is a removed row. The journal's size bounds it, but for the commit being made.
+/// The rows by key; `None` marks a removed row. The journal's size bounds the map, apart from the
+/// commit being made.
 #[derive(Clone, Default)]
 pub(crate) struct Unfolded(pub BTreeMap<Vec<u8>, Option<Vec<u8>>>);
 
@@ -52,7 +53,8 @@ impl Unfolded {
     /// What the journal's frames did to redb's rows.
     ///
     /// The changes are made in the order of their keys, so that redb's pages are read once each.
-    /// Keys are longer here than in a frame, so only so many are sorted at a time.
+    /// Keys take more room here than in a frame, which shares prefixes, so they are sorted in
+    /// batches.
     pub fn replay(folded: &dyn Rows, frames: &[Frame<'_>]) -> Result<Self> {
         const SORTED_BYTES: usize = 4 << 20;
         let (mut unfolded, mut keys, mut steps) = (Self::default(), Packed::default(), Vec::new());
@@ -83,7 +85,8 @@ impl Unfolded {
                     Some(codec::encode(key, &row))
                 }
             };
-            // A row that came and went has nothing to hide, and no read should step over it.
+            // Keep no removal marker for a row that redb never had: scans would have to step over
+            // it.
             match value.is_some() || folded.get(key)?.is_some() {
                 true => self.0.insert(key.to_vec(), value),
                 false => self.0.remove(key),
@@ -97,7 +100,7 @@ impl Unfolded {
 pub(crate) struct Frozen {
     unfolded: Unfolded,
     folded: Reader,
-    /// Its own handles, if it does not share those of an open store.
+    /// The snapshot's own file handles, if it does not share those of an open store.
     _files: Option<Opened>,
 }
 

@@ -32,7 +32,7 @@ impl AckedRange {
         &self.first
     }
 
-    /// What follows its last record.
+    /// The position after its last record.
     pub fn next(&self) -> &Position {
         &self.next
     }
@@ -48,8 +48,8 @@ impl AckedRange {
         self.hash
     }
 
-    /// The most that it takes in the store, and what it counts for against
-    /// [`limits::ACKED_BYTES`]. For offsets that is 38.
+    /// An upper bound on the range's stored size, which is what counts against
+    /// [`limits::ACKED_BYTES`]. A range of offsets counts as 38 bytes.
     pub fn size_bytes(&self) -> usize {
         const NUMBER_BYTES: usize = 9;
         let position_bytes = |position: &Position| {
@@ -65,7 +65,7 @@ impl AckedRange {
     }
 }
 
-/// A split's ranges, in the order given. Most splits have none, and pay one pointer for that.
+/// A split's acked ranges, in the order given. Most splits have none, which costs one pointer.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct AckedRanges(Option<Arc<Vec<AckedRange>>>);
 

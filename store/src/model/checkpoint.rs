@@ -34,8 +34,8 @@ impl fmt::Display for Phase {
 
 /// All that a source needs to resume a split: the next position, and which log it belongs to.
 ///
-/// It is serialisable, so a sink can keep it in its own transaction. `Display` shows too little
-/// for that. Every later release reads this JSON:
+/// It is serialisable, so a sink can keep it in its own transaction. Don't store the `Display`
+/// form, which leaves fields out. Every later release reads this JSON:
 ///
 /// ```
 /// use leftoff_store::{Checkpoint, Phase, Position};

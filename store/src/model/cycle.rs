@@ -1,4 +1,4 @@
-//! Finding a cycle in lineage that did not come through the rules.
+//! Finding a cycle in unchecked lineage, such as that of a dump or a damaged store.
 
 use std::collections::HashMap;
 

@@ -1,12 +1,12 @@
-//! A draft of changes to one source's splits. The rules write here, so that a plan and its
-//! application are the same code.
+//! A draft of changes to one source's splits. The rules for lineage, resets and `gc` write to a
+//! draft, so that planning a change and applying it run the same code.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::SplitRow;
 use crate::{Error, ErrorKind, Result, SplitId};
 
-/// One source's splits, as the rules read them.
+/// One source's stored splits, which a draft reads and never changes.
 pub(crate) trait Graph {
     fn split(&self, id: &str) -> Result<Option<SplitRow>>;
     /// The splits that name `id` as a parent, even if `gc` has dropped `id` itself.
@@ -66,8 +66,8 @@ impl<'a> Edit<'a> {
         Ok(children)
     }
 
-    /// Writes a split, as changed now. Its acked ranges are dropped: they held for the split as it
-    /// was, and reading them again is always safe.
+    /// Writes a split with the current time as its last change. Its acked ranges are dropped: they
+    /// applied to the split before the change, and reading their records again is always safe.
     pub(super) fn put(&mut self, id: &SplitId, mut row: SplitRow) -> Result<()> {
         row.stamp(self.now_ms);
         self.set(id, Some(row.without_acked()))

@@ -197,13 +197,13 @@ impl Error {
         self.with_way_out(|details| details.advice = Some(hint.into()))
     }
 
-    /// Adds a remedy, as an alternative to the advice and to those before it.
+    /// Adds a remedy, as an alternative to the advice and to the remedies added earlier.
     #[must_use]
     pub fn with_remedy(self, remedy: Remedy) -> Self {
         self.with_way_out(|details| details.remedies.push(remedy))
     }
 
-    /// Takes the advice and the remedies of an error that this one stands for.
+    /// Copies the advice and the remedies of `other`, an error that this one wraps or replaces.
     #[must_use]
     pub fn with_way_out_of(self, other: &Self) -> Self {
         self.with_way_out(|details| {
@@ -258,7 +258,7 @@ impl Error {
         &self.0.remedies
     }
 
-    /// The [hint](Self::hint) without the remedies, for a program that words those itself.
+    /// The [hint](Self::hint) without the remedies, for a program that words remedies itself.
     pub fn advice(&self) -> Option<&str> {
         self.0.advice.as_deref()
     }

@@ -13,7 +13,7 @@ pub(crate) struct Listing {
 }
 
 impl Edit<'_> {
-    /// Notes on each tombstone how the listing names it.
+    /// Notes on each tombstone whether the listing names it as a split, as a parent or not at all.
     pub fn note_listing(&mut self, listing: &Listing) -> Result<()> {
         for id in self.stored.tombstones()? {
             let mut row = self.require(&id)?;
@@ -46,7 +46,7 @@ impl Edit<'_> {
         unneeded.iter().rev().skip(count).try_for_each(|(_, id)| self.drop_tombstone(id))
     }
 
-    /// Those of these tombstones that may be dropped, each with the time of its deletion.
+    /// The given tombstones that may be dropped, each with the time of its deletion.
     fn unneeded(&self, tombstones: Vec<SplitId>) -> Result<Vec<(i64, SplitId)>> {
         let mut unneeded = Vec::new();
         for id in tombstones {
@@ -55,7 +55,8 @@ impl Edit<'_> {
                 continue;
             }
             let children = self.children(&id)?;
-            // News of a childless tombstone's split may still be on its way.
+            // Keep a tombstone that has never had children: they may still be recorded, and will
+            // need its checkpoint.
             if marks.listed == Listed::AsParent && !marks.had_children && children.is_empty() {
                 continue;
             }
@@ -72,7 +73,7 @@ impl Edit<'_> {
         let row = self.require(id)?;
         self.set(id, None)?;
         for parent in &row.parents {
-            // An active parent's row belongs to its lease.
+            // Mark only a finished or deleted parent: writing an active one would end its lease.
             if let Some(mut parent_row) = self.get(parent)?.filter(SplitRow::is_over) {
                 parent_row.marks.had_children = true;
                 self.set(parent, Some(parent_row))?;

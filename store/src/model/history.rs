@@ -165,8 +165,8 @@ impl Author {
     pub const ALL: [Self; 2] = [Self::Operator, Self::Consumer];
 }
 
-/// One author's entries that are kept: those at the places `first..next` of its queue, with
-/// `changes` lines between them.
+/// The part of one author's queue of history entries that is kept: the indexes `first..next`. Those
+/// entries hold `changes` changes in all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct HistorySpan {
     pub first: u64,

@@ -24,10 +24,11 @@ pub const STATE_VALUE_BYTES: usize = 4 << 20;
 pub const COMMIT_STATE_BYTES: usize = 64 << 20;
 /// The longest URL, reason or name of who made a change.
 pub const TEXT_BYTES: usize = 64 << 10;
-/// The most entries that the history keeps of operators' changes, and apart from those, of what
-/// commits record: skips, gaps and the like. The oldest go first.
+/// The most history entries kept for operators' changes. As many again are kept for what commits
+/// record: skips, gaps and the like. The oldest are dropped first.
 pub const HISTORY_ENTRIES: u64 = 1000;
-/// The most changes over the entries of each of those two. The newest entry is always kept whole.
+/// The most changes kept over all history entries of operators, and as many again for consumers.
+/// The newest entry is always kept whole.
 pub(crate) const HISTORY_CHANGES: u64 = 2_000_000;
 /// The longest file of another system's offsets.
 pub(crate) const OFFSETS_FILE_BYTES: usize = 256 << 20;

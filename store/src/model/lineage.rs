@@ -17,7 +17,8 @@ impl Edit<'_> {
         Ok(self.get(id)?.is_some() || !self.children(id)?.is_empty())
     }
 
-    /// Adds a split with no parents. A known one only takes `start` if it has no checkpoint.
+    /// Adds a split with no parents. A known split takes `start` only if it is active and has no
+    /// checkpoint.
     pub fn add_root(&mut self, id: &SplitId, start: Option<Checkpoint>) -> Result<()> {
         id.check()?;
         start.iter().try_for_each(Checkpoint::check)?;
@@ -60,7 +61,8 @@ impl Edit<'_> {
             })
         });
         let rows = rows.collect::<Result<Vec<_>>>()?;
-        // A parent that is still being read may yet leave its snapshot, but never goes back to one.
+        // Refuse only if the phases can never agree: a parent that is still being read may yet
+        // leave the snapshot phase, but one that is finished or deleted can't.
         let in_phase = |row: &SplitRow, phase| row.checkpoint.iter().any(|c| c.phase == phase);
         if rows.iter().any(|row| row.is_over() && in_phase(row, Phase::Snapshot))
             && rows.iter().any(|row| in_phase(row, Phase::Streaming))
@@ -131,14 +133,14 @@ impl Edit<'_> {
         self.release(vec![id.clone()])
     }
 
-    /// Lets each of these splits inherit if its parents are over, and so on down from each that
-    /// is over itself.
+    /// Lets each split in `work` inherit if all its parents have final checkpoints. Where a split's
+    /// own checkpoint is final too, does the same for its children.
     pub fn release(&mut self, mut work: Vec<SplitId>) -> Result<()> {
         let (named, mut passed) = (BTreeSet::from_iter(work.clone()), BTreeSet::new());
         while let Some(id) = work.pop() {
             let Some(mut row) = self.get(&id)? else { continue };
             if row.marks.settled && !named.contains(&id) {
-                // Nothing about it has changed, so neither has anything below it.
+                // This descendant has inherited already, so nothing changes for it or below it.
                 continue;
             }
             if !row.marks.settled {
@@ -159,14 +161,15 @@ impl Edit<'_> {
         Ok(())
     }
 
-    /// The checkpoints that `child` inherits from, or `None` while a parent is not over.
+    /// The checkpoints that `child` inherits from, or `None` while a parent's is not final.
     fn final_checkpoints(&self, child: &SplitRow) -> Result<Option<Vec<Option<Checkpoint>>>> {
         let mut finals = Vec::new();
         for parent in &child.parents {
             match self.get(parent)? {
                 Some(row) if row.is_over() => finals.push(row.checkpoint),
                 Some(_) => return Ok(None),
-                // Dropped by `gc` after the child had inherited once, which the child still holds.
+                // `gc` dropped this parent after the child had inherited, so the child's own
+                // checkpoint stands in for the parent's.
                 None => finals.push(child.checkpoint.clone()),
             }
         }

@@ -37,7 +37,7 @@ pub enum Position {
     After(Sequence),
     /// The first record at or after this time.
     Time(Timestamp),
-    /// A cursor that only the source understands.
+    /// An opaque position that only the source understands.
     Token(Vec<u8>),
 }
 
@@ -50,7 +50,7 @@ impl Position {
         }
     }
 
-    /// The cursor, if this is one.
+    /// The token's bytes, if this is a token.
     pub fn token(&self) -> Option<&[u8]> {
         match self {
             Self::Token(token) => Some(token),

@@ -29,7 +29,8 @@ pub enum Remedy {
         /// Where to.
         to: ResetTo,
     },
-    /// Reset every split to the earliest position of another source than the store's URL names.
+    /// Reset every split to its earliest position in a source whose URL differs from the stored
+    /// one.
     StartOver {
         /// That source's URL, which holds no secret.
         url: String,
@@ -41,7 +42,7 @@ pub enum Remedy {
     },
     /// Start the consumer with `OnExpired::Earliest`, which records each gap and goes on.
     AcceptGaps,
-    /// Run the pipeline with `skip_rejected`, which records each such record and goes on.
+    /// Run the pipeline with `skip_rejected`, which records each rejected record and goes on.
     SkipRejected,
     /// Reset every split to its earliest position, which replays what an output has lost.
     Replay,

@@ -78,8 +78,8 @@ impl Reset {
     /// Sets a key of the source's application state. Changes of state take effect in the order
     /// given, and an undo puts back the keys that they wrote.
     ///
-    /// Only the leases on the splits that move end. A writer that holds another, and has this key
-    /// in its memory, can still commit over it.
+    /// A reset ends only the leases on the splits that it moves. A writer that holds a lease on
+    /// another split, and has cached this key, can still overwrite the key.
     ///
     /// The reset fails with [`InvalidInput`](crate::ErrorKind::InvalidInput) past the
     /// [limits](crate::limits) of a commit's state.
@@ -136,7 +136,8 @@ impl Edit<'_> {
         self.mend(targets.keys().cloned().collect())
     }
 
-    /// Takes a checkpoint that was kept elsewhere. Returns whether the split went back.
+    /// Moves a split to a checkpoint that a sink or a consumer group kept. Returns whether the
+    /// split went back.
     pub fn resume(&mut self, id: &SplitId, kept: Checkpoint) -> Result<bool> {
         kept.check()?;
         let mut row = self.require(id)?;
@@ -163,7 +164,8 @@ impl Edit<'_> {
         next.checkpoint.check()?;
         let mut row = self.get(id)?.unwrap_or_else(|| SplitRow::root(None));
         row.checkpoint = Some(next.over(row.checkpoint.as_ref()));
-        // `mend` activates it, unless a parent has yet to be read: order per key survives a reset.
+        // `mend` activates the split unless a parent has yet to be read, so that each key's records
+        // stay in order after a reset.
         row.status = Status::Waiting;
         row.marks.settled = false;
         row.marks.pinned = true;
@@ -190,12 +192,14 @@ impl Edit<'_> {
         self.put(id, row)
     }
 
-    /// Restores the lineage's rules around splits that were set from outside them.
+    /// Makes the `touched` splits and their descendants wait or inherit as lineage requires, after
+    /// a reset, an undo or a restore has written them directly.
     pub fn mend(&mut self, touched: Vec<SplitId>) -> Result<()> {
         let mut reactivated = Vec::new();
         for id in &touched {
             let row = self.get(id)?;
-            // It may have been put back as it was before a parent was reactivated.
+            // An undo or a restore may have put back a child as settled, though its parent has
+            // since been reactivated. If the child is unread, it must wait again.
             let unread = row.iter().filter(|row| row.marks.settled && !row.marks.read);
             for parent in unread.flat_map(|row| &row.parents) {
                 if self.get(parent)?.is_some_and(|parent| !parent.is_over()) {
@@ -217,7 +221,8 @@ impl Edit<'_> {
         self.release(touched)
     }
 
-    /// An undo can take a child back to before it inherited from a parent that `gc` has dropped.
+    /// Refuses a child that would wait for a parent that `gc` has dropped. An undo can cause this,
+    /// by taking the child back to before it inherited.
     fn check_can_inherit(&self, id: &SplitId, row: &SplitRow) -> Result<()> {
         if row.marks.settled || row.checkpoint.is_some() || self.has_all_parents(row)? {
             return Ok(());

@@ -114,7 +114,7 @@ impl<'de> Deserialize<'de> for SplitId {
     }
 }
 
-/// Where a split is in its life.
+/// Whether a split is waiting, active, finished or deleted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -159,23 +159,23 @@ pub enum Inherit {
 pub(crate) enum Listed {
     #[default]
     AsSplit,
-    /// As a parent only, or no listing has said otherwise.
+    /// Named only as a parent. Also the value for a source that has never reported a listing.
     AsParent,
     No,
 }
 
-/// The small facts about a split that the rules keep.
+/// A split's bookkeeping for resets, inheritance and `gc`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Marks {
     pub resets: u64,
     pub updated_ms: i64,
-    /// It has its starting point: it is a root, or it has inherited.
+    /// The split has its starting point: it has no parents, or it has inherited from them.
     pub settled: bool,
-    /// Its position was given to it, and wins over inheritance.
+    /// The split's position was set explicitly, and wins over an inherited one.
     pub pinned: bool,
-    /// A commit has moved it from its starting point.
+    /// A commit has moved the split from its starting point.
     pub read: bool,
-    /// `gc` dropped a child of it, so it is not childless even when no edge is left.
+    /// `gc` dropped a child of the split, so it does not count as childless even if none is left.
     pub had_children: bool,
     pub listed: Listed,
 }
@@ -223,7 +223,7 @@ impl SplitRow {
         Self { acked: AckedRanges::NONE, ..self }
     }
 
-    /// Moves to `next`, and returns the checkpoint that was there. The acked ranges go with that.
+    /// Moves to `next`, drops the acked ranges, and returns the previous checkpoint.
     pub fn advance(&mut self, next: Checkpoint, now_ms: i64) -> Option<Checkpoint> {
         self.marks.read |= !self.checkpoint.as_ref().is_some_and(|stored| stored.is_at(&next));
         self.acked = AckedRanges::NONE;
@@ -261,7 +261,7 @@ impl Split {
         &self.id
     }
 
-    /// Where it is in its life.
+    /// Whether it is waiting, active, finished or deleted.
     pub fn status(&self) -> Status {
         self.row.status
     }
@@ -309,7 +309,7 @@ pub struct SourceInfo {
     pub(crate) name: String,
     pub(crate) url: Option<String>,
     pub(crate) started: bool,
-    /// It has reported a listing, so `gc` waits for listings to stop naming a tombstone.
+    /// The source has reported a listing, so `gc` keeps a tombstone until listings stop naming it.
     pub(crate) lists: bool,
     pub(crate) cannot_seek: bool,
 }

@@ -17,7 +17,8 @@ fn has_password(url: &str) -> bool {
     let in_address = |address: &str| {
         let (authority, tail) = address.split_at(address.find(['/', '?']).unwrap_or(address.len()));
         let (login, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
-        // A `/` or `?` in a password leaves its start where a port would be.
+        // A `/` or `?` in a password ends the authority early, so the start of the password looks
+        // like a port that is not a number.
         let is_no_port =
             |(_, port): (_, &str)| !port.ends_with(']') && port.parse::<u16>().is_err();
         login.contains(':')

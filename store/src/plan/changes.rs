@@ -75,7 +75,7 @@ impl Changes {
         self.decoded.get_or_init(|| self.iter().collect())
     }
 
-    /// Those of one source, a few at a time.
+    /// The changes in chunks, to bound memory. They must all be of one source.
     pub fn chunks(&self) -> impl Iterator<Item = SplitChanges> {
         self.starts.chunks(1024).map(|starts| {
             let decoded = starts.iter().map(|start| self.decode(*start));

@@ -34,7 +34,7 @@ pub(super) enum InfoChange {
     #[default]
     Stays,
     Becomes(SourceInfo),
-    /// With what it was.
+    /// The source is removed. Holds its row, for the history.
     Removed(SourceInfo),
 }
 
@@ -150,8 +150,8 @@ fn removals<'a>(
     rows.state(source, prefix).map(|row| Ok((row?.0, None)))
 }
 
-/// A key that the reset names is among these even if its value stays, so that an undo takes back
-/// what the replay has made of it since.
+/// The state that a reset writes. A key that the reset names is included even if its value stays
+/// the same, so that an undo also reverts what replayed records have since done to that key.
 fn reset_state(rows: &dyn Rows, source: &str, reset: &Reset) -> Result<StateChanges> {
     reset.check_state()?;
     let cleared = reset.cleared.iter().flat_map(|prefix| removals(rows, source, prefix));
@@ -170,7 +170,8 @@ fn has_other_state(rows: &dyn Rows, source: &str, changed: &StateChanges) -> Res
     Ok(false)
 }
 
-/// Keeps a forgotten source from coming back in part, or mixed with a new one of its name.
+/// Refuses an undo that would bring back part of a forgotten source, or mix that source with a new
+/// one of the same name.
 fn check_undo(rows: &dyn Rows, HistoryEntry { source, kind, .. }: &HistoryEntry) -> Result<()> {
     let forgets = *kind == HistoryKind::Forget;
     match rows.source(source)? {
@@ -192,7 +193,8 @@ fn is_blank(rows: &dyn Rows, info: &SourceInfo) -> Result<bool> {
         && rows.state(&info.name, b"").next().transpose()?.is_none())
 }
 
-/// Puts back the splits that have a parent or a child in `edit`, and all else in `undone`.
+/// Reverts history entry `id`. Splits with a parent or a child are written to `edit`, and
+/// everything else to `undone`.
 fn undo(rows: &dyn Rows, id: u64, edit: &mut Edit<'_>, undone: &mut Draft) -> Result<()> {
     let mut in_lineage = rows.in_lineage(&undone.source)?;
     for change in rows.history_changes(id) {

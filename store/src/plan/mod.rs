@@ -108,7 +108,7 @@ impl Plan {
     }
 
     /// Whether it is a reset that leaves some application state of its source as it is. A count or
-    /// a sum kept there takes in every replayed record again; [`Reset`] shows how to avoid that.
+    /// a sum kept there counts every replayed record again; [`Reset`] shows how to avoid that.
     ///
     /// Keys that start with `leftoff.` don't count. They are leftoff's own: no reset harms them.
     pub fn keeps_state(&self) -> bool {
@@ -120,7 +120,7 @@ impl Plan {
         self.history_id
     }
 
-    /// The change, bound to fail if its splits are reset before it is applied.
+    /// The planned change, with a guard that fails it if its splits have been reset since the plan.
     pub(crate) fn guarded(&self) -> Change {
         let mut expected = SeenResets::default();
         if !matches!(self.change.action, Action::Gc { .. }) {
@@ -226,7 +226,7 @@ impl Change {
         }
     }
 
-    /// The source that must be out of use for this to be made.
+    /// The source that this change forgets, if any. That source must not be in use.
     pub(crate) fn forgets(&self) -> Option<&str> {
         match &self.action {
             Action::Forget { source } => Some(source),

@@ -7,14 +7,15 @@ use super::{Collector, Format, OffsetsRow, Place, whole_number};
 use crate::dump::text::{at_line, locate, quoted};
 use crate::{Position, Result, SplitId, limits};
 
-/// Kafka's log lines start with a bracket too.
+/// Whether the text starts like JSON. A `[` is not enough: Kafka's log lines start with one too.
 pub(super) fn is_json(text: &str) -> bool {
     let text = text.trim_start();
     text.starts_with('{')
         || text.strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with(['{', '[', ']']))
 }
 
-/// JSON below a comment, a code fence or a command would be refused as a table, for a wrong cause.
+/// Refuses JSON that follows a comment, a code fence or a command. It would otherwise be read as a
+/// table, and refused with a misleading error.
 pub(super) fn refuse_if_wrapped(text: &str) -> Result<()> {
     match text.lines().take(20).position(|line| line.trim_start().starts_with('{')) {
         Some(index) => Err(at_line(index as u64 + 1, "JSON starts here, after other text")
@@ -55,13 +56,14 @@ pub(super) fn read_spark_log(text: &str, found: &mut Collector<'_>) -> Result<Fo
             return Err(at_line(number as u64, "the query has several sources")
                 .with_hint("keep the line of one"));
         }
-        // Errors count their lines from the file's start.
+        // Pad with newlines, so that errors give the line's number in the whole file.
         read(&("\n".repeat(number - 1) + line), Some(Format::Spark), found)?;
     }
     Ok(Format::Spark)
 }
 
-/// Spark's topics can have any name, so the others are told by what their members hold.
+/// Tells the JSON formats apart by their members' names and types. Names alone are not enough:
+/// Spark's members are topics, which can have any name.
 fn detect(root: Node<'_>) -> Result<Format> {
     if root.is_array() {
         let first = root.items()?.next().map(Node::object).transpose()?;
@@ -99,7 +101,7 @@ fn connect(entry: Node<'_>, found: &mut Collector<'_>) -> Result<()> {
     found.add_partition(number.line, &topic.scalar()?, &number.scalar()?, place)
 }
 
-/// Druid writes the map under both names, and reads this one first.
+/// Druid's map of offsets. Druid writes it under two names, and reads `partitionOffsetMap` first.
 fn druid_map<'a>(partitions: &Object<'a>) -> Result<Option<Node<'a>>> {
     Ok(partitions.get("partitionOffsetMap")?.or(partitions.get("partitionSequenceNumberMap")?))
 }
@@ -117,7 +119,8 @@ fn druid(root: &Object<'_>, found: &mut Collector<'_>) -> Result<()> {
     for name in ["partitionOffsetMap", "partitionSequenceNumberMap"] {
         let Some(map) = partitions.get(name)? else { continue };
         for (key, offset) in map.object()?.members {
-            // A supervisor of several topics has a pattern for its stream.
+            // A supervisor of several topics has a pattern as its stream, and `topic:partition`
+            // keys.
             let (topic, partition) = key.rsplit_once(':').unwrap_or((&stream, &key));
             let place = found.offset(offset.line, &offset.scalar()?)?;
             found.add_partition(offset.line, topic, partition, Some(place))?;
@@ -146,7 +149,8 @@ fn spark(root: &Object<'_>, found: &mut Collector<'_>) -> Result<()> {
 fn kcl(root: Node<'_>, found: &mut Collector<'_>) -> Result<()> {
     if root.is_object() {
         let scan = root.object()?;
-        // A shard that is left out would be taken for one that KCL has finished with.
+        // Refuse a partial scan: a shard missing from it would be taken for one that KCL has
+        // finished.
         if let Some(more) = scan.get("LastEvaluatedKey")?.or(scan.get("NextToken")?) {
             return Err(at_line(more.line, "this is only one page of the scan")
                 .with_hint("run `aws dynamodb scan --table-name TABLE` with no limit on items"));
@@ -168,7 +172,8 @@ fn attribute<'a>(item: &Object<'a>, name: &str) -> Result<Option<Node<'a>>> {
 
 fn kcl_lease(lease: &Object<'_>, found: &mut Collector<'_>) -> Result<()> {
     let require = |name| attribute(lease, name)?.ok_or_else(|| lease.lacks(name));
-    // In a table of several streams the key holds the stream too.
+    // In a table of several streams `leaseKey` includes the stream, so take the shard from
+    // `shardId`.
     let shard = match attribute(lease, "streamName")? {
         Some(stream) => {
             let identifier = stream.scalar()?;

@@ -79,7 +79,8 @@ impl Offsets {
         if bytes.len() > most_bytes {
             return Err(Error::invalid(format!("the file passes the limit of {most_bytes} bytes")));
         }
-        // A title may be in any encoding. A name that is not UTF-8 is refused later.
+        // Decode lossily, since a title line may be in any encoding. A split's name that is not
+        // UTF-8 is refused later.
         let text = String::from_utf8_lossy(&bytes);
         if text.trim().is_empty() {
             return Err(Error::invalid("the file is empty"));
@@ -116,7 +117,7 @@ impl Offsets {
     }
 }
 
-/// Whether a file that starts so is a dump, even one that has lost its header.
+/// Whether a file with these first bytes is a native dump, even one that has lost its header.
 pub(super) fn is_native(start: &[u8]) -> bool {
     let start = String::from_utf8_lossy(start);
     let Some(first) = start.trim_start().trim_start_matches('[').trim_start().strip_prefix('{')
@@ -228,7 +229,7 @@ impl Collector<'_> {
     }
 }
 
-/// Only plain digits are a number: `1.234` and `4.2E+11` have lost what they stood for.
+/// Parses plain digits only: a spreadsheet's `1.234` or `4.2E+11` is ambiguous or has lost digits.
 fn whole_number(line: u64, what: &str, text: &str) -> Result<u64> {
     let digits = text.strip_prefix('+').unwrap_or(text);
     let only = |others: &str| {

@@ -34,7 +34,8 @@ impl<'a> Node<'a> {
         Ok(Self { text, line: 1 }.locator()(value))
     }
 
-    /// Gives values within this one their lines. They must come in order.
+    /// Returns a function that finds the line of each value nested in this one. It must be given
+    /// the values in the order of the text.
     fn locator(self) -> impl FnMut(&'a RawValue) -> Self {
         let (mut line, mut counted) = (self.line, 0);
         move |value| {

@@ -6,7 +6,7 @@ use super::{Collector, Format};
 use crate::dump::text::{at_line, quoted};
 use crate::{Result, limits};
 
-/// How the lines of Kafka's tools that are not rows start.
+/// Prefixes of the warnings and log lines that Kafka's tools print among the rows.
 const NOISE: &[&str] = &[
     "#",
     "Consumer group ",
@@ -102,7 +102,7 @@ fn separator(text: &str) -> Option<u8> {
         };
         rows(text, *separator).take(SAMPLE_ROWS).filter(is_row).count()
     };
-    // The last of equals wins.
+    // `max_by_key` takes the last of a tie, so the preferred separator comes last.
     [None, Some(b'|'), Some(b'\t'), Some(b';'), Some(b',')].into_iter().max_by_key(score).flatten()
 }
 
@@ -169,7 +169,8 @@ fn is_plain_row(row: &Row<'_>) -> bool {
     matches!(&row.cells[..], [_, .., partition, offset] if is_digits(partition) && is_digits(offset))
 }
 
-/// A spreadsheet's last row, unless the rows above have a topic or a group of that name.
+/// Whether the row looks like a spreadsheet's total. It is not one if an earlier row has a topic or
+/// a group of the same name.
 fn is_total(row: &Row<'_>, found: &Collector<'_>) -> bool {
     row.cells.first().is_some_and(|first| {
         ["total", "grandtotal", "sum"].contains(&&*letters(first))
@@ -183,7 +184,7 @@ fn is_title(row: &Row<'_>) -> bool {
         |cell: &String| cell.trim_start_matches(['-', '+']).starts_with(char::is_numeric);
     match &row.cells[..] {
         [first, ..] if first.contains(' ') && row.cells.len() < 3 => true,
-        // A row with a separator of its own is one cell.
+        // A row that uses another separator than the file's parses as one cell, and is no title.
         [only] => !only.contains([',', ';', '\t']) || !only.ends_with(char::is_numeric),
         cells => !cells.iter().skip(1).any(has_number),
     }
@@ -233,7 +234,8 @@ fn by_position(row: &Row<'_>) -> Result<Columns> {
     Ok(Columns { group, topic, partition, offset, count, from_header: false, topic_at: None })
 }
 
-/// In an aligned table, a group's name may hold spaces.
+/// Splits a row of an aligned table at the header's topic column, since a group's name may hold
+/// spaces.
 fn realigned(row: &Row<'_>, columns: Columns) -> Option<Vec<String>> {
     let at = columns.topic_at.filter(|_| columns.group == Some(0) && columns.topic == 1)?;
     let (group, rest) = row.text.split_at(row.text.char_indices().nth(at)?.0);
@@ -253,7 +255,8 @@ fn add(
         (separator.is_none() && row.cells.len() > count).then(|| realigned(row, columns));
     let realigned = realigned.flatten();
     let cells = realigned.as_ref().unwrap_or(&row.cells);
-    // A row that stops at its offset, where the header goes on, may have been cut inside it.
+    // Require a cell after the last one needed, if the header has one: otherwise the row may have
+    // been cut in the middle of its offset.
     let least = count.min(columns.offset.max(columns.partition).max(columns.topic) + 2);
     if cells.len() < least || (cells.len() > count && realigned.is_none()) {
         let like = if from_header { "the header" } else { "the first row" };

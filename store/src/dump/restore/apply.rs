@@ -15,7 +15,7 @@ use crate::{
     Error, HistoryEntry, HistoryKind, Result, Snapshot, SourceInfo, SplitChange, SplitId, Store,
 };
 
-/// How much of a restore is shown, over all its sources.
+/// The most splits, and below the most bytes, that a restore's plan lists over all its sources.
 const SHOWN_SPLITS: usize = 1000;
 const SHOWN_BYTES: usize = 8 << 20;
 
@@ -179,7 +179,8 @@ impl Pass<'_> {
             self.state(tables)?;
         }
         self.splits(tables, Rules { replace, state_changes: self.plan.state_changes > 0, now_ms })?;
-        // The count never goes back, so it is in no history entry, and an undo leaves it.
+        // The count of dropped splits never goes back, so the history omits it and an undo leaves
+        // it.
         if self.staged.dropped > tables.rows().dropped(self.source)? {
             tables.put(keys::dropped(self.source), &self.staged.dropped)?;
             self.plan.changes_info = true;

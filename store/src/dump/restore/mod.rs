@@ -1,4 +1,4 @@
-//! A file's content, checked and sorted, ready to be planned or made so.
+//! A file's content, checked and sorted, ready to be planned or restored.
 
 mod apply;
 mod rules;
@@ -110,7 +110,7 @@ impl RestoreOptions {
                     (source, Item::Split(id, Wanted::Row(split.into_row(self.edited, now_ms))))
                 }
                 Record::State { source, key, value } => (source, Item::State(key.0, value.0)),
-                // The history is there to be read. A store's own tells what was done to it.
+                // A dump's history is not restored: a store's history lists only its own changes.
                 _ => return Ok(()),
             };
             if self.source.as_ref().is_none_or(|only| *only == source) {
@@ -152,7 +152,7 @@ impl RestoreOptions {
         let mut splits = offsets.splits;
         splits.reverse();
         while let Some((id, found)) = splits.pop() {
-            // Gives its memory back as the restore takes more.
+            // Free the list's memory as it empties, since the restore's copy grows meanwhile.
             if splits.len().is_multiple_of(65_536) {
                 splits.shrink_to_fit();
             }
@@ -189,7 +189,7 @@ pub struct Restore {
 struct Staged {
     /// The first line that names it.
     line: u64,
-    /// Only a native dump has this, and only it speaks of state.
+    /// The source's own record. Only a native dump has one, and only a native dump holds state.
     info: Option<SourceInfo>,
     dropped: u64,
     splits: Vec<Line<SplitId, Wanted>>,
@@ -203,7 +203,7 @@ struct Line<K, V> {
 }
 
 enum Item {
-    /// With its count of dropped splits.
+    /// A source's own record, and its count of dropped splits.
     Source(SourceInfo, u64),
     Split(SplitId, Wanted),
     State(Vec<u8>, Vec<u8>),
@@ -239,7 +239,7 @@ impl Wanted {
         }
     }
 
-    /// No less than its size in a message, and about its size in memory.
+    /// An upper bound on the split's size in a control message, and about its size in memory.
     fn weight_bytes(&self) -> usize {
         match self {
             Self::Row(row) => row_weight_bytes(row),
@@ -265,7 +265,7 @@ fn weight_bytes(position: Option<&Position>, parents: &[SplitId]) -> usize {
     position + parents.iter().map(|parent| 32 + parent.len()).sum::<usize>()
 }
 
-/// What a row weighs apart from its names and values.
+/// The bytes counted for each row besides its names and values.
 const ROW_BYTES: usize = 200;
 
 impl Restore {

@@ -10,8 +10,8 @@ pub(super) type SplitLine = Line<SplitId, Wanted>;
 #[derive(Clone, Copy)]
 pub(super) struct Rules {
     pub replace: bool,
-    /// The source's state changes. A writer that went on would commit over it from what it has in
-    /// memory, so even a split that stays where it is counts as reset.
+    /// Whether the restore changes the source's application state. A running writer would overwrite
+    /// that state from its memory, so even an active split that does not move counts as reset.
     pub state_changes: bool,
     pub now_ms: i64,
 }
@@ -54,7 +54,8 @@ impl Rules {
         if !self.replace && (&row.parents, row.inherit) != (&stored.parents, stored.inherit) {
             return Err(other_parents(line, stored));
         }
-        // With no identity, the source would take whatever log it finds for the right one.
+        // Keep the stored identity if the dump has none: without one, the source would accept any
+        // log of the same name.
         row.checkpoint = row.checkpoint.map(|c| Next::from(c).over(stored.checkpoint.as_ref()));
         Ok(row)
     }
@@ -65,7 +66,8 @@ impl Rules {
         parents: &[SplitId],
         stored: Option<&SplitRow>,
     ) -> Result<SplitRow> {
-        // Either side may lack parents that had expired when it first looked.
+        // The file or the store may lack parents that had expired before it first saw the shard, so
+        // one list of parents may be a subset of the other.
         let within = |some: &[SplitId], all: &[SplitId]| some.iter().all(|id| all.contains(id));
         match stored {
             Some(row) if row.parents == parents => Ok(row.clone()),
@@ -98,7 +100,7 @@ fn moved(mut row: SplitRow, next: Option<Position>, finished: bool, is_new: bool
             (row.marks.pinned, row.marks.read) = (true, false);
         }
     }
-    // A child is activated once its parents are seen to be over.
+    // A child starts as waiting. `mend` activates it if its parents are finished or deleted.
     row.marks.settled = row.parents.is_empty();
     row.status = if row.marks.settled { Status::Active } else { Status::Waiting };
     row
@@ -133,14 +135,15 @@ pub(super) fn mend(edit: &mut Edit<'_>, lines: &[&SplitLine], now_ms: i64) -> Re
             match (edit.get(parent)?, &line.value) {
                 (Some(found), _) if found.is_over() => {}
                 (Some(_), _) => touched.push(parent.clone()),
-                // KCL drops a shard's lease once it is read. Were it left out here, the source
-                // would list it as new, and it would be read again.
+                // KCL drops a shard's lease once the shard is read. Record the missing parent as
+                // finished, or the source would list it as new and read it again.
                 (None, Wanted::Offset { parents, .. }) if parents.contains(parent) => {
                     let mut finished = moved(SplitRow::root(None), None, true, true);
                     finished.stamp(now_ms);
                     edit.set(parent, Some(finished))?;
                 }
-                // `gc` drops a parent once its children hold what they took from it.
+                // A missing parent is fine here: `gc` drops a parent once its children have
+                // inherited.
                 (None, _) if row.marks.settled || row.checkpoint.is_some() => {}
                 (None, _) => {
                     let message = format!("{:?} waits for {parent:?}, which is unknown", line.key);

@@ -7,7 +7,7 @@ use crate::disk::codec::{Stored, WirePosition, WireSplit, optional};
 use crate::model::{SplitRow, names};
 use crate::{Error, Result, SourceInfo, SplitChange};
 
-/// A part is sent once it weighs this much. One more row still fits a request.
+/// A part is sent once it reaches this size, which leaves room in a request for one more row.
 const PART_BYTES: usize = 1 << 20;
 
 #[derive(Encode, BorrowDecode)]

@@ -1,4 +1,5 @@
-//! Choosing among old copies of a row whose current one is lost. A repeat is better than a loss.
+//! Choosing among old copies of a row whose current one is lost. Where unsure, prefer reading
+//! records twice to skipping them.
 
 use crate::disk::{codec, keys};
 use crate::model::SplitRow;
@@ -9,7 +10,8 @@ pub(super) struct Copy {
     pub pass: Option<u64>,
 }
 
-/// `None` if nothing tells the copies apart, and a wrong one would do harm.
+/// Picks the copy to keep. `None` for application state whose copies differ and can't be ordered,
+/// since a wrong value would do harm.
 pub(super) fn choose(key: &[u8], mut copies: Vec<Copy>) -> Option<Copy> {
     if keys::parse_split(key).is_some() {
         return choose_split(key, copies);
@@ -24,8 +26,9 @@ pub(super) fn choose(key: &[u8], mut copies: Vec<Copy>) -> Option<Copy> {
     copies.pop().filter(|_| is_ordered || agree || key.first() != Some(&keys::STATE))
 }
 
-/// Between resets a split only goes forward, so the last copy is the best. Across them, a copy
-/// may be from a restore that was never committed, or from before a rewind: the lowest is safe.
+/// Among copies with the same count of resets, takes the latest, since a split only goes forward.
+/// Among different counts, takes the lowest position, which skips nothing: a copy may be from a
+/// restore that was never committed, or from before a rewind.
 fn choose_split(key: &[u8], copies: Vec<Copy>) -> Option<Copy> {
     let decode = |copy: Copy| Some((codec::decode::<SplitRow>(key, &copy.value).ok()?, copy));
     let mut copies = Vec::from_iter(copies.into_iter().filter_map(decode));

@@ -87,9 +87,9 @@ struct Saved {
     rows: Unfolded,
     /// Where `state.redb` may have had rows that could not be read. In key order.
     gaps: Vec<Gap>,
-    /// The rows that may not be the last of their key, each with its pass if that is known.
+    /// The keys whose saved row may be out of date, each with the row's journal pass if known.
     old: BTreeMap<Vec<u8>, Option<u64>>,
-    /// Splits that were seen only as an advance.
+    /// Splits whose row is lost, and that are known only from an advance in the journal.
     bare: BTreeSet<Vec<u8>>,
     bad_keys: Vec<Vec<u8>>,
     losses: Findings,
@@ -129,21 +129,23 @@ impl Saved {
         }
     }
 
-    /// Whether `state.redb` can't vouch for this key's row or its absence.
+    /// Whether the key is in an unreadable range of `state.redb`, and no current row is saved for
+    /// it.
     fn is_in_doubt(&self, key: &[u8]) -> bool {
         let gap = self.gaps.get(self.gaps.partition_point(|gap| gap.is_below(key)));
         gap.is_some_and(|gap| gap.holds(key))
             && (self.old.contains_key(key) || !self.rows.0.contains_key(key))
     }
 
-    /// Returns the newest record of a fold that it finds.
+    /// Saves the readable rows of `state.redb`, and returns the newest fold's `Meta` that it finds.
     fn read_state(&mut self, pages: Option<&Pages>, pass: Option<u64>) -> Result<Option<Meta>> {
         let everything = || Tree { gaps: vec![Gap::default()], ..Tree::default() };
         let Some(pages) = pages else {
             self.gaps = everything().gaps;
             return Ok(None);
         };
-        // Each commit of redb starts a pass, so the journal's pass tells the last one's root.
+        // Each redb commit starts a journal pass, so the latest root is the one whose `Meta` has
+        // reached the journal's pass.
         let is_last =
             |root: &_| Some(meta_in(&pages.walk(*root, Some(keys::META)).rows)?.pass >= pass?);
         let root = match pages.root() {
@@ -221,8 +223,9 @@ impl Saved {
         self.losses.add(format!("{what}: splits may be behind, or out of step with state"));
     }
 
-    /// Of a frame that is not known to be good, only rows with their own checksums are taken. Of
-    /// one that was folded, only what the fold has lost.
+    /// Applies a frame. From a frame that is not known to be good, takes only rows that pass their
+    /// own checksums. From a frame that was already folded, takes only rows that `state.redb` has
+    /// lost.
     fn replay(&mut self, frame: &LooseFrame<'_>, is_good: bool, is_unfolded: bool) -> Result<()> {
         let replayed = frame::replay(frame.payload, |time_ms, key, step| {
             let is_trusted = match step {
@@ -268,7 +271,8 @@ impl Saved {
         let (mut sources, mut orphaned) = (BTreeSet::new(), BTreeSet::new());
         for (key, value) in &self.rows.0 {
             let Some(value) = value else { continue };
-            // A forgotten source leaves its count of dropped splits, and must not come back for it.
+            // A forgotten source leaves its count of dropped splits. That row alone must not bring
+            // the source back.
             let source = keys::source_of(key).filter(|_| key.first() != Some(&keys::DROPPED));
             sources.extend(source.map(str::to_owned));
             let indexed = keys::parse_child(key).map(|(source, _, child)| (source, child));
@@ -290,7 +294,8 @@ impl Saved {
                 (&mut self as &mut dyn RowsMut).put(key, &row)?;
             }
         }
-        // Were the start policy applied again, "latest" would skip what a lost split had left.
+        // If rows were lost, mark every source as started: applying a start policy of "latest"
+        // again would skip a lost split's unread records.
         let lost_rows = !self.gaps.is_empty();
         for source in sources {
             (&mut self as &mut dyn RowsMut).update_source(&source, |s| s.started |= lost_rows)?;
@@ -299,7 +304,8 @@ impl Saved {
         Ok(Salvage { snapshot: Snapshot::new(self, ()), losses })
     }
 
-    /// An old copy may be from before a reset, which asked for its acked records to be read again.
+    /// Drops the acked ranges of splits saved from old copies. A copy may be from before a reset,
+    /// after which those records must be read again.
     fn drop_doubtful_acks(&mut self) -> Result<()> {
         let splits = self.old.keys().filter(|key| keys::parse_split(key).is_some());
         for key in Vec::from_iter(splits.cloned()) {
@@ -333,7 +339,7 @@ impl Saved {
     }
 }
 
-/// What a pass's good frames have in common: from its salt, or else what most of them agree on.
+/// The checksum seed of a pass: from its salt if known, or else the one that most frames agree on.
 fn seed_of(frames: &[LooseFrame<'_>], meta: Option<Meta>) -> Option<u32> {
     if let Some(meta) = meta.filter(|meta| meta.pass == frames[0].pass) {
         return Some(journal::seed(meta.salt));

@@ -69,7 +69,7 @@ fn pointer(bytes: &[u8], page_at: usize, checksum_at: usize) -> Option<Pointer> 
     Some(Pointer { page: u64::from_le_bytes(page), checksum: u128::from_le_bytes(checksum) })
 }
 
-/// A table of ends at `table`, then the items that they end, from `first` on.
+/// Item `index` of a page, whose items start at `first` and have their end offsets at `table`.
 fn item(page: &[u8], table: usize, first: usize, index: usize) -> Option<&[u8]> {
     let start = index.checked_sub(1).map_or(Some(first), |last| end_at(page, table + 4 * last))?;
     page.get(start..end_at(page, table + 4 * index)?)
@@ -167,7 +167,8 @@ impl Pages {
     /// Reads the rows under a root, or with `only` just the leaf that would hold that key.
     pub fn walk(&self, root: Pointer, only: Option<&[u8]>) -> Tree {
         let (mut tree, mut work) = (Tree::default(), vec![(root, Gap::default(), 0)]);
-        // No tree has more pages than its file.
+        // Bound the walk, in case damaged pointers form a loop: no tree has more pages than its
+        // file.
         let mut pages_left = self.bytes / PAGE_BYTES + 1;
         while let Some((pointer, span, depth)) = work.pop() {
             if depth > DEEPEST || pages_left == 0 {
@@ -205,7 +206,8 @@ impl Tree {
         let count = entries(page).min(page.len() / 8);
         let rows = (0..count).map(|index| good_row(page, index).filter(|row| span.holds(&row.0)));
         let rows = Vec::from_iter(rows);
-        // With no bad row to explain its checksum, it may be an older page that was never replaced.
+        // A page that fails its checksum though all its rows are good may be a stale page that was
+        // never overwritten.
         let is_suspect = !is_sound && rows.iter().all(Option::is_some);
         if is_suspect || rows.iter().all(Option::is_none) {
             let key = leaf_row(page, 0).0.filter(|_| count == 1 && !is_suspect);
