@@ -1,4 +1,4 @@
-//! What the sources share whose records are computed from their offsets.
+//! Shared code for the sources whose records are computed from their offsets.
 
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
@@ -19,7 +19,7 @@ pub(super) trait Computed {
 
     fn identity(&self) -> &[u8];
 
-    /// How a checkpoint with this other identity differs.
+    /// Says, for an error, how a checkpoint's `identity` differs from this source's.
     fn mismatch(&self, identity: &[u8]) -> String;
 
     /// The records a second from each split.
@@ -28,7 +28,8 @@ pub(super) trait Computed {
     /// The records in a split's log.
     fn length(&self, split: &str) -> u64;
 
-    /// Where a split finishes, and its children. Otherwise it is idle at the end of its log.
+    /// The offset at which a split finishes, and its children. With `None`, the split stays idle at
+    /// the end of its log.
     fn fork(&self, _split: &str) -> Option<(u64, Vec<SplitInfo>)> {
         None
     }
@@ -95,7 +96,8 @@ impl SplitCursor {
 }
 
 pub(super) async fn read(logs: &impl Computed, link: Link) -> Result<()> {
-    // Splits take turns. Those at their end keep their feeds, or they would be started again.
+    // Splits take turns. A split at its end keeps its feed in `idle`, as a dropped feed is started
+    // again.
     let mut turns = VecDeque::<SplitCursor>::new();
     let mut idle = HashMap::new();
     let mut fruitless_turns = 0;

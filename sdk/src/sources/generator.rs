@@ -152,15 +152,17 @@ impl Source for Generator {
             let has_children = children.iter().any(|child| known.get(child.id()).is_some());
             let has_split = self.splits_at().is_some()
                 && matches!(status, Some(Status::Finished | Status::Deleted));
-            // Their tombstones stay listed: once `gc` dropped them too, the root would look new.
+            // Keep listing the children's tombstones: if `gc` dropped them as well as the root, the
+            // root would look new.
             splits
                 .extend(children.into_iter().filter(|c| has_split || known.get(c.id()).is_some()));
-            // Like a server's cleanup, it forgets a parent that was deleted, so `gc` can drop it.
+            // Leave out a deleted parent, as a server's cleanup would, so that `gc` can drop it.
             if !(has_children && matches!(status, None | Some(Status::Deleted))) {
                 splits.push(SplitInfo::new(root).starts_at(self.at(0)));
             }
         }
-        // Any child can be read, those that an operator recorded too: all logs are the same.
+        // List every known child, even one that an operator recorded: all splits have the same
+        // records, so any can be read.
         let live =
             known.iter().filter(|s| !s.parents().is_empty() && s.status() != Status::Deleted);
         splits.extend(live.map(|s| SplitInfo::new(s.id()).child_of(s.parents(), s.inherit())));

@@ -12,7 +12,7 @@ use super::throttle::SMALLEST_FETCH;
 use crate::source::Backlog;
 use crate::{Checkpoint, Position, Result, SplitId};
 
-/// A partition that has not answered by then goes without a time.
+/// How long to wait for the first unread records. A partition that takes longer gets no time.
 const PATIENCE: Duration = Duration::from_secs(5);
 const EARLIEST: i64 = -2;
 

@@ -22,14 +22,15 @@ use crate::source::Known;
 use crate::{Error, ErrorKind, Result, Timestamp};
 
 const SLOWEST_ANSWER: Duration = Duration::from_secs(10);
-/// One round of failed connections may only mean that a name's first address is not the broker's.
+/// How many times all brokers must be found down before a request fails. Once may only mean that a
+/// host name's first address is not the broker's.
 const FAILED_ROUNDS: u32 = 4;
 /// A topic that vanishes is given this long to come back, as itself or as a replacement.
 pub(super) const MISSING_FOR: Duration = Duration::from_secs(10);
 /// An answer that took longer than this may have waited in a socket while the process was frozen.
 const FRESH_WITHIN: Duration = Duration::from_millis(400);
 
-/// A broker that has not answered by then is not waited for alone.
+/// How long to wait for one broker's answer before asking the next broker as well.
 const ASK_NEXT_AFTER: Duration = Duration::from_millis(500);
 
 pub(super) struct Brokers {
@@ -40,7 +41,8 @@ pub(super) struct Brokers {
 #[derive(Default)]
 struct State {
     connection: Option<Arc<Connection>>,
-    /// The settings are known to work, so a failed login or a missing topic may pass.
+    /// Whether a listing has succeeded. The settings are then known to work, so a failed login or a
+    /// missing topic may be temporary.
     has_listed: bool,
     missing_since: Option<Instant>,
     partition_count: usize,
@@ -53,13 +55,13 @@ struct Connection {
     client: Queue,
     names_group: bool,
     cluster: OnceCell<Cluster>,
-    /// The place among the cluster's brokers of the one that last answered.
+    /// The index, among the cluster's brokers, of the broker that last answered.
     answering: AtomicUsize,
     trouble: Mutex<Trouble>,
 }
 
 impl Connection {
-    /// The cluster's id and its word on the topics, from whichever broker answers.
+    /// The cluster's id and a description of each named topic, from whichever broker answers.
     async fn describe(&self, names: &[String]) -> Result<(String, Vec<TopicInfo>), Failure> {
         let Cluster { id, brokers, .. } =
             self.cluster.get_or_try_init(|| self.client.cluster(false, SLOWEST_ANSWER)).await?;
@@ -94,13 +96,13 @@ struct Trouble {
 /// The source's topics, as they were `at` some time.
 pub(super) struct Topics {
     pub at: Instant,
-    /// When the question was put.
+    /// When the request was started.
     pub asked: Instant,
     pub cluster_id: String,
-    /// Those that only the pattern names, and that the broker does not have.
+    /// The topics that only the pattern names, and that the broker does not have.
     pub absent: BTreeSet<String>,
     identities: HashMap<Arc<str>, String>,
-    /// Whether each has a leader.
+    /// Every partition, and whether it has a leader.
     partitions: BTreeMap<Partition, bool>,
 }
 
@@ -168,8 +170,8 @@ impl Brokers {
         };
         let mut names = BTreeSet::from_iter(self.ask("list the topics", None, list).await?);
         names.retain(|name| self.settings.only_matches(name));
-        // A topic that we may no longer see is missing from that list too. Asking for it by name
-        // tells that from a deletion.
+        // A topic that the login may no longer describe is missing from the list, as a deleted one
+        // is. Keep the stored topics: asking for each by name tells the two cases apart.
         names.extend(pattern::unfinished(&self.settings, known).map(|of| of.topic.to_string()));
         self.state.lock().matched = Vec::from_iter(names);
         Ok(())
@@ -217,7 +219,7 @@ impl Brokers {
         Ok(topics)
     }
 
-    /// As of the last answer.
+    /// The number of partitions when the topics were last described.
     pub fn partition_count(&self) -> u32 {
         self.state.lock().partition_count.try_into().unwrap_or(u32::MAX)
     }
@@ -254,7 +256,8 @@ impl Brokers {
         let rows = &Vec::from_iter(led.map(|partition| OffsetEntry::new(partition, at)));
         let list = |connection: Arc<Connection>| async move {
             let rows = connection.client.list_offsets(rows, isolation).await?;
-            // A client is slow to learn of new leaders and partitions, and a new one is not.
+            // An existing client is slow to learn of new leaders and partitions, so after a failure
+            // ask again with a new client.
             let is_stale = rows.iter().any(|row| row.failure.is_some());
             is_stale.then(|| self.forget(&connection));
             Ok((rows, is_stale))
@@ -330,8 +333,9 @@ impl Brokers {
         answer.inspect_err(|_| self.forget(&connection))
     }
 
-    /// For a question about a `group` the client names one, though it never joins. Without that,
-    /// librdkafka follows a null pointer when a broker answers that it is not the coordinator.
+    /// The shared connection, opened if need be. For a question about a `group`, the client is
+    /// given a group id, though it never joins. Without one, librdkafka follows a null pointer when
+    /// a broker answers that it is not the coordinator.
     fn connect(&self, group: Option<&str>) -> Result<Arc<Connection>> {
         let mut state = self.state.lock();
         if let Some(connection) = &state.connection

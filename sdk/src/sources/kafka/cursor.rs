@@ -5,12 +5,12 @@ use super::place::Epoch;
 use crate::source::{Chunk, Feed};
 use crate::{Checkpoint, Position};
 
-/// A chunk ends with the record that takes it past this.
+/// A chunk ends with the record that takes it to this many bytes.
 const CHUNK_BYTES: usize = 1 << 20;
 
 pub(super) struct PartitionCursor {
     pub feed: Feed,
-    /// What the feed was last sent.
+    /// The last checkpoint that was sent to the feed.
     pub sent: Checkpoint,
     next: u64,
     epoch: Option<Epoch>,
@@ -90,7 +90,8 @@ impl PartitionCursor {
         if self.next > self.end {
             self.set_end(self.next);
         }
-        // It fails only if the feed has stopped, and then a command is on its way.
+        // The send fails only if the feed has stopped, and then the consumer's command is on its
+        // way.
         let _ = self.feed.send_now(chunk, self.sent.clone());
     }
 }

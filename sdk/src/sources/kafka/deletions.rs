@@ -15,12 +15,12 @@ const RELIST_FOR: Duration = Duration::from_secs(10);
 const RELIST_EVERY: Duration = Duration::from_millis(200);
 
 pub(super) struct Deletions {
-    /// Feeds whose topics are absent, and since when. A broker that has just started may only have
-    /// yet to hear of them.
+    /// Feeds whose topics are absent, and since when. They are not ended at once, as a broker that
+    /// has just started may not know of the topics yet.
     absent: HashMap<Partition, (Waiting, Instant)>,
     /// The last end that each partition was seen with.
     ends: HashMap<Partition, u64>,
-    /// `None` once a bounded run is free to end.
+    /// Until when to ask for extra listings. `None` once a bounded run is free to end.
     relist_until: Option<Instant>,
     relist_at: Instant,
 }
@@ -55,21 +55,24 @@ impl Deletions {
         back.map(|(partition, (waiting, _))| (partition, waiting)).collect()
     }
 
-    /// Nothing can show what was written between the last fetch and the deletion.
+    /// Ends the feed of a deleted topic with a possible gap, as nothing can show what was written
+    /// between the last fetch and the deletion.
     pub fn end(&mut self, partition: &Partition, Waiting { feed, at, .. }: Waiting) {
         let end = self.ends.remove(partition).zip(at.position().offset());
         let unread = match end.map(|(end, next)| end.saturating_sub(next)) {
             Some(count @ 1..) => format!("with at least {count} offsets unread"),
             _ => "and may have had records after the last one read".into(),
         };
-        // It fails only if the feed has stopped, and the next one then finds the same.
+        // This fails only if the feed has stopped, and the split's next feed then finds the same
+        // deletion.
         let _ =
             feed.possible_gap(format!("the topic {} was deleted {unread}", partition.topic), at);
         feed.gone(Vec::new());
     }
 
-    /// A re-created topic takes two listings: one drops the old splits, and the next adds its own.
-    /// A bounded run lists only when it is asked to, and would end before that.
+    /// Asks for extra listings while a re-created topic waits for its splits. That takes two
+    /// listings: one drops the old splits, and the next adds the new. A bounded run lists only when
+    /// asked, and would otherwise end too soon.
     pub fn hasten_listings(&mut self, brokers: &Brokers, link: &Link, now: Instant) {
         let Some(until) = self.relist_until else { return };
         if now >= until || !brokers.awaits_listing() {

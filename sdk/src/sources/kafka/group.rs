@@ -21,20 +21,23 @@ use crate::{Checkpoint, Error, ErrorKind, Result, SplitId};
 /// How long a rebalance or a close waits for the group to take the last checkpoints.
 const LAST_COMMIT: Duration = Duration::from_secs(6);
 const LEAVE: Duration = Duration::from_secs(2);
-/// A member's commit fails for as long as a rebalance lasts, and should follow it closely.
+/// The pause before a member tries again. It is short because commits fail throughout a rebalance,
+/// and one should go through soon after it ends.
 const MEMBER_RETRY: Duration = Duration::from_millis(100);
 const QUIET_RETRIES: u32 = 50;
 
 pub(super) struct Group {
     brokers: Arc<Brokers>,
     link: Link,
-    /// Empty if there is no group, and then no checkpoint comes.
+    /// The group's name. Empty if there is no group, and then no durable checkpoints arrive.
     name: String,
     member: Option<Member>,
 
-    /// What the group has given us, and whether it has had a checkpoint of ours since.
+    /// The partitions assigned to this member, each with whether the group has taken a checkpoint
+    /// for it since the assignment.
     owned: HashMap<Partition, bool>,
-    /// Given to us, and waiting for the group's offsets before the consumer hears of them.
+    /// Newly assigned partitions. The consumer is told of them once the group's offsets are
+    /// fetched.
     arriving: Option<Vec<Partition>>,
     leaving: Option<Leaving>,
     is_closing: bool,
@@ -43,11 +46,11 @@ pub(super) struct Group {
     unsent: BTreeMap<Partition, Checkpoint>,
     failures: u32,
     retry_at: Instant,
-    /// The mirror has turned out to be another reader's group. A commit while that reader restarts
-    /// would make it skip records.
+    /// Whether mirroring has stopped because the group turned out to be another reader's. A commit
+    /// while that reader restarts would make it skip records.
     is_given_up: bool,
-    /// The partitions for which the mirror is known to hold no other consumer's offset. `None` until
-    /// the first try to find that out has ended.
+    /// The partitions for which the mirror group is known to hold no other consumer's offset.
+    /// `None` until the first commit, which checks this, has succeeded or failed.
     mirrored: Option<HashSet<Partition>>,
 
     // Each holds one task at most.
@@ -58,9 +61,9 @@ pub(super) struct Group {
 /// Partitions that the group wants back.
 struct Leaving {
     partitions: Vec<Partition>,
-    /// Those whose acks the consumer still waits for.
+    /// The splits whose acks the consumer still waits for.
     held: HashSet<SplitId>,
-    /// Set once none is held.
+    /// When to stop waiting for the last commit. Set once `held` is empty, or on closing.
     deadline: Option<Instant>,
 }
 
@@ -91,8 +94,9 @@ impl Group {
         })
     }
 
-    /// A member reads nothing until the group knows where it starts. Otherwise, after a crash, the
-    /// next owner would apply its own start policy. A wrong mirror is refused before any record too.
+    /// A member reads a partition only once the group has its start position. Otherwise, after a
+    /// crash, the next owner would apply its own start policy. With a mirror, reading waits for the
+    /// check that the group is not another consumer's.
     pub fn may_read(&self, partition: &Partition) -> bool {
         self.mirrored.is_some()
             && (self.member.is_none() || self.owned.get(partition) == Some(&true))
@@ -174,7 +178,8 @@ impl Group {
         }
     }
 
-    /// The group's offset wins unless this store wrote it, when the store's is the same or newer.
+    /// Tells the consumer of the new partitions. Each starts at the group's offset, unless this
+    /// store wrote that offset: the store's checkpoint is then the same or newer.
     fn assign(&mut self, committed: Result<HashMap<Partition, Committed>>) -> Result<()> {
         let mut committed = match committed {
             Ok(committed) => committed,
@@ -195,7 +200,8 @@ impl Group {
         let gone = HashSet::<&Partition>::from_iter(&partitions);
         if let Some(arriving) = &mut self.arriving {
             arriving.retain(|partition| !gone.contains(partition));
-            // The assignment that ends this rebalance asks again.
+            // Cancel the request for offsets. The assignment that ends this rebalance makes a new
+            // one.
             self.offsets = JoinSet::new();
             self.arriving.take_if(|arriving| arriving.is_empty());
         }
@@ -251,7 +257,8 @@ impl Group {
         let as_member = self.member.as_ref().filter(|_| !rows.is_empty()).map(|m| m.commit(&rows));
         self.commit.spawn(async move {
             if brokers.settings.pattern.is_some() {
-                // The offset of a deleted topic would be refused for ever, or land in its namesake.
+                // Leave out deleted topics: their offsets would be refused for ever, or be
+                // committed for a new topic of the same name.
                 let topics = brokers.topics().await?;
                 rows.retain(|OffsetEntry { partition, .. }| {
                     topics.has(partition)
@@ -304,7 +311,7 @@ impl Group {
                 self.is_given_up = true;
                 self.link.notice(format!("this run will not mirror its checkpoints: {error}"));
             }
-            // The mirror is only for show, so reading goes on without it.
+            // The mirror only shows the lag, so reading goes on without it.
             Err(error) => {
                 if self.failures == 0 {
                     self.link.notice(format!("checkpoints are not being mirrored: {error}"));
@@ -337,7 +344,8 @@ impl Group {
             (!self.is_given_up).then(|| self.warn_of_unsent());
             self.unsent.clear();
         }
-        // A revoke that is still open would be answered out of turn once the leaving has begun.
+        // Answer any open revoke first: once the member starts to leave, that answer would be out
+        // of turn.
         if self.finish_leaving().is_ok() && self.member.as_ref().is_some_and(|m| m.leave().is_ok())
         {
             self.serve_until(LEAVE, |group| group.member.iter().all(Member::has_left)).await;
@@ -371,7 +379,7 @@ pub(super) async fn check_mirror(
     Err(Error::new(ErrorKind::Held, message))
 }
 
-/// What a person is told of that error.
+/// Turns the `Held` error of `check_mirror` into bad input, with a way out.
 pub(super) fn refusal(error: Error) -> Error {
     match error.kind() {
         ErrorKind::Held => Error::invalid(error.summary()).with_hint(

@@ -159,7 +159,8 @@ impl Kafka {
         spec: OffsetSpec,
     ) -> Result<Vec<Option<Checkpoint>>> {
         let find = |spec| self.brokers().offsets(topics, partitions, spec);
-        // The end comes first, so that a record that is written meanwhile is not passed over.
+        // A time after the last record falls back to the end. Ask for the end first, so that a
+        // record written between the two requests is not skipped.
         let end =
             if let OffsetSpec::Time(_) = spec { Some(find(OffsetSpec::End).await?) } else { None };
         let found = find(spec).await?;
@@ -173,7 +174,8 @@ impl Kafka {
         partitions.iter().map(checkpoint).collect()
     }
 
-    /// Warns of offsets from a file, which have no identity yet, that reading will not start from.
+    /// Warns of offsets restored from a file that reading will not start from, because the group's
+    /// offset wins or the partition does not exist. Such offsets have no identity yet.
     async fn warn_of_unused(&self, known: &Known, topics: &Topics) -> Result<()> {
         let is_bare = |split: &&Split| {
             split.status() == Status::Active
@@ -211,7 +213,8 @@ impl Kafka {
         Ok(())
     }
 
-    /// A group's offsets win over the store's, so joining one that is ahead would pass over records.
+    /// Refuses a first join of a group that is ahead of the store. The group's offsets win, so
+    /// records would be skipped.
     async fn check_first_join(&self, known: &Known, topics: &Topics) -> Result<()> {
         let Some(url) = known.url() else { return Ok(()) };
         let stored = Self::from_url(url, &<_>::default()).ok();
@@ -254,7 +257,8 @@ impl Kafka {
                 .with_hint("check its name with `kafka-consumer-groups --list`"));
         }
         if self.settings.groups.mirror_to.as_deref() == Some(id) {
-            // The same offsets, marked as a mirror's, say that the group was taken over.
+            // Commit the same offsets again, marked as a mirror's, so that later checks don't take
+            // them for another consumer's.
             let row = |(partition, at): (_, &Committed)| {
                 Committed::write(partition, &at.checkpoint, "start", true)
             };
@@ -289,7 +293,8 @@ impl Source for Kafka {
         self.brokers().match_topics(known).await?;
         let topics = self.brokers().topics().await?;
         if let Some((group, any)) = self.group_id().zip(topics.partitions().next()) {
-            // A member that can't find or use its group would otherwise wait in silence.
+            // Ask the group something now: a member that can't find or use its group would
+            // otherwise wait with no error.
             self.brokers().committed(group, std::slice::from_ref(any)).await?;
         }
         if known.iter().len() > 0 && !self.has_checked_store.load(Ordering::Relaxed) {
@@ -318,7 +323,8 @@ impl Source for Kafka {
             && !self.has_checked_store.load(Ordering::Relaxed)
             && !matches!(&at, Target::Group(id) if id == mirror)
         {
-            // A first start is refused before it is stored, so that another can be chosen.
+            // Check the mirror before the first start's positions are stored, so that the user can
+            // still choose another start.
             group::check_mirror(self.brokers(), mirror, &partitions, None)
                 .await
                 .map_err(group::refusal)?;

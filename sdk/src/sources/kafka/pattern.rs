@@ -45,7 +45,7 @@ fn compile(text: &str) -> Result<Regex> {
     let build = |text: &str| {
         RegexBuilder::new(text).unicode(false).size_limit(LARGEST_PROGRAM_BYTES).build()
     };
-    // It is built alone first, since `a)|(b` would be valid between the anchors and escape them.
+    // Compile the pattern alone first: `a)|(b` would be valid between the anchors, and escape them.
     build(text).and_then(|_| build(&format!("^(?:{text})$"))).map_err(|cause| {
         Error::invalid(format!("the topic pattern {text:?} is not valid"))
             .with_cause(cause)
@@ -56,13 +56,14 @@ fn compile(text: &str) -> Result<Regex> {
 /// What has become of the topic that a checkpoint is in.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Fate {
-    /// Nothing shows that it is another or is gone.
+    /// Nothing shows that the topic was replaced or deleted.
     Same,
     /// It matched the pattern, and the broker that was asked does not have it.
     Absent,
     /// It matched the pattern, and a new topic has its name.
     Recreated,
-    /// It was named and is another now, or the cluster is another. Only an operator can go on.
+    /// A named topic was re-created, or the address leads to another cluster. Only a reset lets
+    /// reading go on.
     Replaced(String),
 }
 
@@ -73,7 +74,7 @@ pub(super) fn fate(settings: &Settings, topics: &Topics, of: &Partition, at: &Ch
     }
     match place::replacement(was, now) {
         _ if topics.absent.contains(&*of.topic) => Fate::Absent,
-        // These topics were asked for before the pattern matched this one.
+        // `topics` was fetched before the pattern matched this topic, and says nothing of it.
         _ if now.is_empty() => Fate::Same,
         Some(_) if settings.only_matches(&of.topic) => Fate::Recreated,
         Some(how) => Fate::Replaced(how),
@@ -95,10 +96,12 @@ pub(super) fn unfinished<'a>(
         .filter(|partition| settings.only_matches(&partition.topic))
 }
 
-/// The splits to list, and whether a new topic waits for the store to drop its namesake's.
+/// The splits to list, and whether a re-created topic waits for the store to drop the old topic's
+/// splits.
 ///
-/// The store drops the tombstones that a listing leaves out. Those of a deleted topic are left out,
-/// so that a new topic of its name is new to the store too, and is read from its beginning.
+/// The store drops the tombstones that a listing leaves out. A deleted topic's tombstones are left
+/// out, so that a new topic of the same name is new to the store too, and is read from its
+/// beginning.
 pub(super) fn listing(
     settings: &Settings,
     topics: &Topics,
@@ -121,10 +124,12 @@ pub(super) fn listing(
         }
     }
     if settings.pattern.is_some() {
-        // Only a feed can record a possible gap, so these are listed until theirs has ended them.
+        // Only a feed can record a possible gap, so a deleted topic's splits stay listed until
+        // their feeds have ended them.
         let gone = unfinished(settings, known).filter(|partition| !topics.has(partition));
         splits.extend(gone.map(|partition| SplitInfo::new(partition.split())));
-        // An operator's deletion holds while its topic is there, or is outside the pattern.
+        // Keep the tombstones of topics outside the pattern, so that an operator's deletion holds.
+        // The tombstones of partitions that still exist are kept by being listed above.
         let is_outside = |split: &&Split| {
             Partition::of(split.id())
                 .is_none_or(|p| !topics.has(&p) && !settings.only_matches(&p.topic))

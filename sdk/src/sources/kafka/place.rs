@@ -93,8 +93,9 @@ pub(super) struct Committed {
     pub checkpoint: Checkpoint,
     /// The id of the store that wrote it.
     pub store: Option<String>,
-    /// It only shows a lag, and no reader goes on from it. Such a commit has a `+` before its count
-    /// of resets. Format 1's release left that out, so only their own store can tell its mirrors.
+    /// Whether a mirror wrote the commit, only to show the lag. A mirror's commit has a `+` before
+    /// its count of resets. The release with format 1 wrote no `+`, so its mirror commits are
+    /// recognised only by the store that wrote them.
     pub is_mirror: bool,
 }
 

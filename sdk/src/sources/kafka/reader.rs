@@ -26,23 +26,27 @@ use crate::{Checkpoint, Error, ErrorKind, Position, Result};
 
 /// How long after the topics' ids were confirmed their messages may be taken.
 ///
-/// librdkafka goes on fetching a re-created topic at the old offset, and says nothing. But its
-/// first fetch after the deletion fails, and it then pauses for longer than this, unless it hears
-/// of a new leader first. Then the new topic must also have passed that offset within this time.
+/// librdkafka goes on fetching a re-created topic at the old offset, and reports nothing. But its
+/// first fetch after the deletion fails, and it then pauses for longer than this limit, unless it
+/// hears of a new leader first. Even then, wrong records get through only if the new topic passes
+/// the old offset within the limit.
 const IDS_HOLD_FOR: Duration = Duration::from_millis(400);
-/// Re-creating a topic stops its messages for a while. So those that come after a pause this long
-/// wait for ids that were asked for later than they came.
+/// Re-creating a topic stops its messages for a while. So messages that follow a pause this long
+/// are taken only after a check of the topics' ids that began after they arrived.
 const QUIET: Duration = Duration::from_millis(25);
-/// If a check has let through something but less than this, the next waits until it is
-/// [`IDS_HOLD_FOR`] old. A trickle would otherwise cost a request for each record.
+/// If some bytes but fewer than this were taken since the last check of the ids, the next check
+/// waits until the last is [`IDS_HOLD_FOR`] old. A trickle would otherwise cost a request for each
+/// record.
 const TRICKLE_BYTES: usize = 8 << 10;
 /// How often the ends are read, which also finds new partitions and outages.
 const PROBE_EVERY: Duration = Duration::from_secs(2);
-/// With many partitions a probe is costly, so it is rarer. A broken connection still brings one at once.
+/// What each partition adds to the time between probes, as a probe of many partitions is costly. A
+/// broken connection still causes a probe at once.
 const PROBE_PER_PARTITION: Duration = Duration::from_millis(3);
 /// A probe that is this late counts as an outage, without waiting for it to fail.
 const SLOW_PROBE: Duration = Duration::from_secs(4);
-/// The longest sleep. Timers of the group, and its need to be polled, rely on it.
+/// The reader's longest sleep. The group's timers and its polling rely on the loop running this
+/// often.
 const TICK: Duration = Duration::from_millis(200);
 
 /// Reads on a thread of its own, so that copying records never holds up the application's runtime.
@@ -76,7 +80,7 @@ struct Reader {
     group: Group,
 
     waiting: HashMap<Partition, Waiting>,
-    /// In the survey that is under way.
+    /// The feeds whose partitions are in the survey that is under way.
     surveyed: HashMap<Partition, Waiting>,
     reading: HashMap<Partition, PartitionCursor>,
     deletions: Deletions,
@@ -90,12 +94,12 @@ struct Reader {
 
     /// When messages were last taken, unless the pause since then has been noticed.
     taken_at: Option<Instant>,
-    /// Ids that were asked for before this prove nothing.
+    /// A check of the topics' ids counts only if it began at this time or later.
     ids_count_from: Instant,
     ids_hold_until: Instant,
     id_check_at: Instant,
     id_checked_at: Instant,
-    /// Roughly the bytes taken since then.
+    /// Roughly the bytes taken since the last check of the ids began.
     taken: usize,
     probe_at: Instant,
     probed_at: Instant,
@@ -176,7 +180,7 @@ impl Reader {
             if has_work && ids_hold {
                 self.take_messages()?;
                 self.taken_at = Some(now);
-                // Lets the questions' tasks run.
+                // Let the spawned requests run: they share this thread.
                 tokio::task::yield_now().await;
             }
             let (id_check_at, awaits_id_check) =
@@ -231,7 +235,7 @@ impl Reader {
         while let Some(news) = self.fetcher.news.news() {
             match news {
                 News::Log(line) => self.brokers.settings.log(&line),
-                // The probe says whether it matters.
+                // Probe soon, to find out whether the error is an outage.
                 News::Error(_) => self.probe_at = self.probe_at.min(Instant::now() + TICK),
                 News::Assign(_) | News::Revoke(_) => {}
             }
@@ -309,7 +313,8 @@ impl Reader {
         }
     }
 
-    /// Gives the feed back if its topic is still the same.
+    /// Ends or suspends a feed whose topic has changed, and gives the feed back if the topic is the
+    /// same.
     fn meet(&mut self, fate: Fate, partition: &Partition, waiting: Waiting) -> Option<Waiting> {
         match fate {
             Fate::Same => return Some(waiting),
@@ -344,7 +349,7 @@ impl Reader {
     /// Starts fetching the surveyed feeds that may be read, and ends the others.
     fn start(&mut self, survey: Result<Survey>) -> Result<()> {
         let mut surveyed = Vec::from_iter(self.surveyed.drain());
-        // So that the same trouble always names the same split.
+        // Sort, so that a failure that hits several splits always names the same one.
         surveyed.sort_by(|(a, _), (b, _)| a.cmp(b));
         match survey {
             Ok(survey) => {
@@ -398,7 +403,7 @@ impl Reader {
                     Some(Epoch { number, reaches }) => (reaches, number),
                     None => (next, -1),
                 };
-                // It is no more than the high watermark, which came as an `i64`.
+                // The cast is safe: `from` is at most the high watermark, which came as an `i64`.
                 let start = OffsetEntry { epoch, ..OffsetEntry::new(&partition, from as i64) };
                 self.reading.insert(partition, cursor);
                 return Some(start);

@@ -54,7 +54,8 @@ impl Kafka {
         let before = self.brokers().committed(group, &partitions).await?;
 
         if self.brokers().commit_unless_joined(group, &rows).await? {
-            // The store catches up first, so that an undo goes back to where the group was.
+            // First move the store to the group's old offsets, so that an undo goes back to where
+            // the group was.
             let missed = plan.changes().iter().filter_map(|change| {
                 let at = &before.get(&Partition::of(change.split())?)?.checkpoint;
                 let stored = change.before().and_then(Split::position);

@@ -17,16 +17,19 @@ const FETCH_WAIT: &str = "fetch.wait.max.ms";
 /// Settings that the user may change.
 const DEFAULTS: [(&str, &str); 9] = [
     ("client.id", "leftoff"),
-    // The library triples its buffer to unpack zstd, up to this, so any batch of 110 MB is read. With
-    // more, a TLS alert from a port that wants TLS would pass for the length of an answer.
+    // librdkafka triples its buffer to unpack zstd, up to this limit, so any batch of 110 MB can be
+    // read. With a higher limit, a TLS alert from a port that wants TLS would pass for the length
+    // of an answer.
     (UNPACK_LIMIT, "330000000"),
     // The queue is shared by all partitions, so these bound memory however many there are. The
     // second also bounds a fetch.
     ("queued.min.messages", "30000"),
     ("queued.max.messages.kbytes", "4096"),
-    // The pause of a fetcher whose queue is full. The library's second would starve the reader.
+    // The pause of a fetcher whose queue is full. librdkafka's default of one second would starve
+    // the reader.
     ("fetch.queue.backoff.ms", "5"),
-    // A partition that starts waits for the fetch of those that are idle.
+    // Short, because a newly started partition waits for the fetch that is under way for the idle
+    // ones.
     (FETCH_WAIT, "100"),
     ("topic.metadata.refresh.interval.ms", "10000"),
     ("reconnect.backoff.max.ms", "2000"),
@@ -131,12 +134,15 @@ impl Settings {
 
     /// The settings of a client that asks a broker for so many bytes at a time.
     pub fn fetcher_config(&self, bytes: u64, followed_partitions: u32) -> Result<Config> {
-        // The library wants room in a fetch for a message, whose limit is otherwise a producer's.
+        // librdkafka requires a fetch to be at least `message.max.bytes`, which otherwise matters
+        // only to producers, so lower that too.
         let [fetch, message] =
             [bytes, bytes.clamp(1000, 1_000_000)].map(|bytes| bytes.max(1000).to_string());
-        // A new client waits for half of this before it turns to a leader, and each size takes one.
+        // A new client waits half of this pause before it connects to a leader, and every change of
+        // fetch size takes a new client. So keep it short.
         let pause = self.number(RECONNECT_PAUSE).unwrap_or(22).to_string();
-        // Each fetch names every partition, so an idle one must be rare. A record ends the wait at once.
+        // Each fetch names every partition, so with many partitions an idle fetch waits longer. A
+        // record ends the wait at once.
         let given =
             self.client.iter().rfind(|(key, _)| key == FETCH_WAIT).map(|(_, ms)| ms.clone());
         let wait = given.unwrap_or_else(|| followed_partitions.clamp(100, 3000).to_string());

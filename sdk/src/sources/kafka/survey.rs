@@ -39,7 +39,8 @@ impl Survey {
         let topics = brokers.topics().await?;
         let all = Vec::from_iter(starts.iter().map(|(partition, _)| partition.clone()));
         let find = |spec| brokers.offsets(&topics, &all, spec);
-        // In this order, as each only grows and none is past the next.
+        // Ask in this order: each offset only grows, so earliest <= end <= high holds for the
+        // answers too.
         let earliest = find(OffsetSpec::Earliest).await?;
         let (end, high) = (find(OffsetSpec::End).await?, find(OffsetSpec::HighWatermark).await?);
         let mut times = HashMap::new();
@@ -92,7 +93,8 @@ pub(super) fn judge(
     let cut =
         |how: String| StartVerdict::Diverged(format!("records that were read are gone, {how}"));
     let has_new_leader = epoch.is_some_and(|epoch| epoch.number < of.epoch);
-    // A fetch starts here if markers follow the last record, and would be refused again and again.
+    // If transaction markers follow the last record, the fetch starts at this offset and not at
+    // `next`. A refusal of it counts too, or it would be retried for ever.
     let checked = epoch.map(|epoch| epoch.reaches).filter(|reaches| *reaches >= of.earliest);
     match refused.map(u64::try_from) {
         Some(Err(_)) => cut(match epoch {

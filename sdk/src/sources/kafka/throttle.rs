@@ -10,7 +10,8 @@ const UNPACKED_BYTES: u64 = 32 << 20;
 const RECORD_BYTES: u64 = 300;
 /// A broker always sends one whole batch, however small the fetch.
 pub(super) const SMALLEST_FETCH: u64 = 16 << 10;
-/// So many fetches make a sample, as the last may have arrived and not be unpacked yet.
+/// How many fetches' worth of bytes make a sample. It takes several, as the last fetch may have
+/// arrived and not be unpacked yet.
 const FETCHES_IN_SAMPLE: u64 = 8;
 
 pub(super) struct Throttle {

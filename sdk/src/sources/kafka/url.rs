@@ -45,7 +45,7 @@ impl Settings {
     pub fn url(&self) -> String {
         let url = format!("kafka://{}/{}", self.brokers, self.topics.join(","));
         let group = self.groups.join.iter().map(|group| format!("?group={}", escape(group)));
-        // A valid source has at most one of the two.
+        // A valid source has a group or a pattern but never both, so the URL gets at most one `?`.
         let pattern =
             self.pattern.iter().map(|pattern| format!("?pattern={}", escape(&pattern.text)));
         group.chain(pattern).fold(url, |url, query| url + &query)

@@ -9,14 +9,15 @@ use std::ops::RangeInclusive;
 use md5::{Digest, Md5};
 
 const MAGIC: [u8; 4] = [0xf3, 0x89, 0x9a, 0xc2];
-/// The partition key that the KPL gives every aggregate. Others use their first record's.
+/// The partition key that the KPL gives every aggregate. Other producers use their first record's
+/// key.
 const KPL_KEY: &[u8] = b"a";
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Part<'a> {
     pub key: &'a [u8],
     pub value: &'a [u8],
-    /// In decimal. It takes the place of the key's hash.
+    /// An explicit hash key, in decimal. It takes the place of the partition key's hash.
     hash_key: Option<&'a [u8]>,
 }
 
@@ -31,8 +32,9 @@ impl Part<'_> {
 
 /// The parts to deliver from a shard with this hash range, each with its index among all of them.
 ///
-/// Just after a reshard the KPL may put a record in the wrong shard, and then sends it again to
-/// the right one. Other producers mix keys in an aggregate and never send again, so theirs all stay.
+/// Just after a reshard the KPL may put a record in the wrong shard, and then sends it again to the
+/// right one, so the first copy is dropped. Other producers mix keys in an aggregate and never send
+/// again, so all of their parts are kept.
 pub(super) fn owned_parts<'a>(
     key: &'a [u8],
     value: &'a [u8],

@@ -20,7 +20,7 @@ use crate::source::kit::{Peer, backoff};
 use crate::sources::aws::{self, first_line};
 use crate::{Checkpoint, Error, ErrorKind, Position, Result, Sequence, SplitId, Timestamp};
 
-/// Far above any quota. It ends a listing whose pages never do.
+/// A limit far above any quota, so that a listing with endless pages fails.
 const MOST_SHARDS: usize = 1_000_000;
 /// Throttled calls in a row, about 20 seconds of them, before the service counts as out of reach.
 const MOST_THROTTLED: u32 = 10;
@@ -37,7 +37,7 @@ impl Summary {
         mark::timestamp(self.created_ms).to_string()
     }
 
-    /// Says how it differs from the stream that `checkpoint` is in, if it does.
+    /// Says how this stream differs from the one that `checkpoint` is in, if it does.
     pub fn differs_from(&self, checkpoint: &Checkpoint) -> Option<String> {
         let (stored, now) = (checkpoint.identity(), self.identity());
         (!stored.is_empty() && stored != now.as_bytes()).then(|| {
@@ -83,7 +83,8 @@ pub(super) struct Page {
     pub iterator: Option<String>,
     pub names_children: bool,
     pub behind_ms: i64,
-    /// Nothing came, and nothing is left. An empty page alone proves nothing.
+    /// Whether the page is empty and the service says that no record is left to read. An empty page
+    /// alone does not show that.
     pub is_at_tip: bool,
     pub now_ms: i64,
 }
@@ -167,7 +168,8 @@ impl Client {
         Ok(self.aws.lock().insert(aws_sdk_kinesis::Client::from_conf(config.build())).clone())
     }
 
-    /// The server's time, which is up to a second later than this.
+    /// The server's time, in milliseconds. It may be up to a second behind, as the server gives
+    /// whole seconds.
     pub fn now(&self) -> i64 {
         match *self.clock.0.lock() {
             Some((time_ms, seen)) => time_ms + seen.elapsed().as_millis() as i64,
@@ -359,7 +361,8 @@ fn is_sequence_number(sequence: &Sequence) -> bool {
     sequence.as_str().len() <= 129 && sequence.parts().count() == 1
 }
 
-/// Rounded, as it came through a floating-point number of seconds. Clamped, so sums can't overflow.
+/// A time in milliseconds. It is rounded, as it came as a floating-point number of seconds, and
+/// clamped so that sums can't overflow.
 fn millis(time: &DateTime) -> i64 {
     time.secs().clamp(0, 250_000_000_000) * 1000
         + i64::from((time.subsec_nanos() + 500_000) / 1_000_000)

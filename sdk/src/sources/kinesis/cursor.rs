@@ -1,7 +1,8 @@
 //! One shard's position, and what each page means for it. No I/O.
 //!
-//! An iterator starts *at* the last record read, its anchor. That gives the rest of an aggregate,
-//! and if the anchor comes back then nothing after it was trimmed. Otherwise the mark decides.
+//! An iterator starts *at* the last record read, called the anchor. That gives the rest of an
+//! aggregate, and if the anchor comes back then nothing after it was trimmed. Otherwise the
+//! `ArrivalMark` decides whether unread records may have been trimmed.
 
 use std::ops::RangeInclusive;
 
@@ -45,7 +46,8 @@ pub(super) struct ShardCursor {
 }
 
 impl ShardCursor {
-    /// `None` if the position is not one of Kinesis's. `birth` is from the shard's parents.
+    /// `None` if the position is not one of Kinesis's. `birth` is the mark that the shard's parents
+    /// left, from before its first record.
     pub fn new(start: &Checkpoint, birth: Option<ArrivalMark>, stream: &Summary) -> Option<Self> {
         let (position, stored) = (start.position().clone(), ArrivalMark::decode(start.detail()));
         let (anchor, mark) = match &position {
@@ -94,7 +96,8 @@ impl ShardCursor {
         let holds = |mark: ArrivalMark| mark.holds(now_ms, stream);
         let is_at_tip = page.is_at_tip && !is_closed && page.iterator.is_some();
         if !self.is_new {
-            // An iterator passes over trimmed records too, if it runs along the trim horizon.
+            // An open iterator also skips trimmed records in silence, so one near the trim horizon
+            // must be checked against the anchor again.
             let unbroken = self.quiet_at_ms.is_some_and(|at| now_ms - at < NO_PAUSE_MS);
             if !unbroken && !self.mark.is_some_and(holds) {
                 return PageVerdict::SeekAgain;
@@ -106,7 +109,8 @@ impl ShardCursor {
             None => holds(*self.mark.get_or_insert(ArrivalMark::idle(now_ms, stream))),
         } {
             return match first {
-                // The horizon moves on, so the next seek is allowed a little more of the same gap.
+                // The trim horizon keeps moving, so the mark allows a little more to be trimmed
+                // before the next seek, as part of the same gap.
                 Some(first) => PageVerdict::Expired(Some(stream.checkpoint(
                     Position::At(join(&first.sequence, 0)),
                     Some(ArrivalMark::idle(now_ms - stream.retention_ms + SLACK_MS, stream)),
@@ -128,7 +132,7 @@ impl ShardCursor {
         self.anchor.as_ref().is_some_and(|(anchor, _)| record.sequence <= *anchor)
     }
 
-    /// A position past the gap in a shard that holds no record to name.
+    /// The checkpoint that goes on after a gap, in a shard that has no record left to point at.
     fn past_all(&self, now_ms: i64, stream: &Summary) -> Checkpoint {
         let position = match &self.anchor {
             Some((record, part)) => Position::At(join(record, part.saturating_add(1))),

@@ -1,4 +1,4 @@
-//! How far back a shard's unread records can reach.
+//! How old a shard's unread records can be.
 //!
 //! Kinesis passes over trimmed records in silence, and its sequence numbers have holes. There are
 //! two ways to know that nothing was lost: the last record read is still there, or no unread one is
@@ -11,11 +11,13 @@ use crate::{Position, Timestamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct ArrivalMark {
-    /// No record that we still owe arrived before this.
+    /// No unread record arrived before this time.
     pub since_ms: i64,
-    /// The retention at the time. Raising it later brings nothing back.
+    /// The stream's retention when the mark was made. Raising it later brings no trimmed record
+    /// back.
     retention_ms: i64,
-    /// Whether `since_ms` is later than the last record read, and so may outlive it.
+    /// Whether `since_ms` is later than the last record read, so that the mark may still hold after
+    /// that record is trimmed.
     pub is_idle: bool,
 }
 
@@ -28,7 +30,7 @@ impl ArrivalMark {
         Self { is_idle: false, ..Self::idle(arrival_ms, stream) }
     }
 
-    /// Whether every record that we owe is too young to have been trimmed.
+    /// Whether every unread record is too young to have been trimmed.
     pub fn holds(self, now_ms: i64, stream: &Summary) -> bool {
         now_ms < self.since_ms.saturating_add(self.retention_ms.min(stream.retention_ms))
     }

@@ -173,8 +173,9 @@ impl Source for Kinesis {
             Target::Time(time) if time.as_millisecond() <= now - summary.retention_ms => None,
             Target::Time(time) if time.as_millisecond() <= now => Some(time.as_millisecond()),
             Target::Time(_) | Target::Latest => {
-                // The server tells whole seconds. Once the next has begun, every earlier record
-                // is before it and every later one is not, whatever our own clock says.
+                // The server gives its time in whole seconds, so use the start of its next second
+                // and wait for that. Records written before this call are then before the position,
+                // and those written after it are not, whatever the local clock says.
                 tokio::time::sleep(Duration::from_secs(1)).await;
                 Some(now + 1000)
             }

@@ -17,9 +17,11 @@ use crate::{Checkpoint, Error, ErrorKind, Position, Result, SplitId};
 pub(super) const PACE: Duration = Duration::from_millis(200);
 /// How soon a reader notices a change of retention, or an idle stream that was created again.
 const SUMMARY_AGE: Duration = Duration::from_secs(10);
-/// A new iterator could be another stream's. Shards that start together share one answer.
+/// How old the summary may be when a new iterator is made, which could belong to a re-created
+/// stream. It is not zero, so that shards that start together share one request.
 const SUMMARY_AGE_TO_SEEK: Duration = Duration::from_secs(1);
-/// A reader that pauses this long may miss the moment when a stream that is created again is gone.
+/// In a pause this long the stream could be deleted and created again unnoticed, so the reader then
+/// checks a fresh summary.
 const LONG_PAUSE: Duration = Duration::from_secs(2);
 
 enum End {
@@ -33,7 +35,8 @@ struct Reader<'a> {
     link: &'a Link,
     feed: &'a Feed,
     cursor: ShardCursor,
-    /// The stream that we are reading, to compare the present one with.
+    /// The checkpoint that reading began at. Its identity shows whether the stream was created
+    /// again.
     origin: Checkpoint,
     iterator: Option<String>,
     /// A record that arrives after this is past the end of a bounded run.
@@ -79,8 +82,8 @@ async fn read_to_end(stream: &Stream, turns: &Semaphore, link: &Link, feed: &Fee
     Ok(end)
 }
 
-/// The time from which `stored` still owes records, or `None` if a reader would report an expiry.
-/// Where that can't be told, it is `stored` itself.
+/// A time at or before the first record after `stored`, or `None` if a reader would report an
+/// expiry. Where neither can be told, it is `stored` itself.
 pub(super) async fn probe(
     stream: &Stream,
     shard: &SplitId,
@@ -118,7 +121,8 @@ pub(super) async fn probe(
     Ok(since.or_else(|| Some(stored.clone())))
 }
 
-/// The arrival of the first unread record, or if that is far off, how far behind the service says we are.
+/// The arrival time of the first unread record. If a few pages don't reach that record, the
+/// service's own figure for the lag is used.
 pub(super) async fn backlog(
     stream: &Stream,
     shard: &SplitId,
@@ -148,11 +152,12 @@ pub(super) async fn backlog(
     Ok(Backlog::since_ms(client.now().saturating_sub(behind_ms)))
 }
 
-/// The service refuses a time in the future.
+/// Waits until a start time has passed, as the service refuses a time in the future.
 async fn wait_for_start_time(stream: &Stream, feed: &Feed) {
     let Position::Time(time) = feed.start().position() else { return };
     while let ahead_ms @ 1.. = time.as_millisecond() - stream.client.now() {
-        // Within the clock's error, there may be records already.
+        // A bounded run may end only if the start is clearly ahead: within the clock's error, there
+        // may be records already.
         if ahead_ms > 2000 {
             feed.caught_up();
         }
@@ -164,7 +169,8 @@ impl Reader<'_> {
     async fn run(&mut self, turns: &Semaphore) -> Result<End> {
         let (mut throttled, mut read_at) = (0, Instant::now());
         loop {
-            // A page lives only during a turn, and none is fetched while there is no room for it.
+            // A page is held only with a permit, which bounds memory, and is fetched only once the
+            // consumer has room.
             let turn = turns.acquire().await;
             self.link.room().await;
             let had_iterator = self.iterator.is_some();
@@ -198,7 +204,8 @@ impl Reader<'_> {
                     PACE
                 }
                 Err(Refusal::Unknown(_)) if had_iterator => {
-                    // The next iterator might be another stream's.
+                    // The stream may have been created again, so refresh the summary before the
+                    // next iterator.
                     self.stream.summary(Duration::ZERO).await?;
                     self.iterator = None;
                     PACE
@@ -235,7 +242,8 @@ impl Reader<'_> {
             {
                 return Ok(Some(End::Replaced(how)));
             }
-            // The shard goes on, though only a new iterator can.
+            // The page had no next iterator. If the shard is still open, a placeholder keeps it
+            // from being finished, and the next read gets a new iterator.
             page.iterator = (!self.is_closed()).then(String::new);
             page.is_at_tip = false;
         }

@@ -16,7 +16,7 @@ pub(super) struct Shards {
     /// Ancestors that the store lacks although it has their descendants. They were read and then
     /// forgotten, as the KCL does with a finished lease.
     forgotten: HashSet<SplitId>,
-    /// Each parent's last mark. Its children were born later.
+    /// Each parent's last mark. All of its children's records arrived later.
     marks: HashMap<SplitId, ArrivalMark>,
 }
 
@@ -44,16 +44,17 @@ impl Shards {
         self.marks.entry(id.clone()).and_modify(|old| *old = mark.max(*old)).or_insert(mark);
     }
 
-    /// A mark from before the shard's first record. A parent that aged out unseen left none, and
-    /// its child is past the retention too.
+    /// A mark from before the shard's first record, taken from its parents. A parent that aged out
+    /// unseen left no mark, so it counts as older than the retention.
     pub fn birth(&self, id: &SplitId, stream: &Summary) -> Option<ArrivalMark> {
         let long_ago = |parent| self.get(parent).is_none().then(|| ArrivalMark::idle(0, stream));
         let mark = |parent| self.marks.get(parent).copied().or_else(|| long_ago(parent));
         self.get(id)?.parents.iter().filter_map(mark).max()
     }
 
-    /// Every shard that is ours to read. A child's mark comes from its parents when it starts,
-    /// except at a first start, when nothing from the past is owed.
+    /// Every listed shard that is not forgotten. At a first start each gets the mark `first_start`,
+    /// as records trimmed before then are no gap. Otherwise a child takes its parents' mark when it
+    /// starts.
     pub fn splits(&self, stream: &Summary, first_start: Option<ArrivalMark>) -> Vec<SplitInfo> {
         let ours = |id: &&SplitId| !self.forgotten.contains(*id);
         let split = |shard: &Shard| {
@@ -64,7 +65,7 @@ impl Shards {
         self.listed.values().filter(|shard| ours(&&shard.id)).map(split).collect()
     }
 
-    /// The answer to a listing.
+    /// The splits to list, with the stored shards that have aged out marked as expired.
     pub fn compare(&mut self, known: &Known, stream: &Summary, now: i64) -> Result<Vec<SplitInfo>> {
         known.iter().try_for_each(|split| self.check_identity(split, stream))?;
         self.find_forgotten(known);
@@ -85,9 +86,10 @@ impl Shards {
         Ok(splits)
     }
 
-    /// A new stream uses the old one's shard ids again. A reset can move a shard that is a root in
-    /// both, so its feed reports it. Any other would pass for finished, or wait for a wrong parent,
-    /// even after a reset.
+    /// Fails if the stream was created again in a way that no reset can mend. A new stream reuses
+    /// the old one's shard ids. A reset can move an active shard that is a root in both, so its
+    /// feed reports the change. Any other shard would pass for finished, or wait for a wrong
+    /// parent.
     fn check_identity(&self, split: &Split, stream: &Summary) -> Result<()> {
         let parents = self.get(split.id()).map(|shard| &shard.parents);
         let is_root = parents.is_some_and(Vec::is_empty) && split.parents().is_empty();

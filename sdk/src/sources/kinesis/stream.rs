@@ -15,9 +15,9 @@ pub(super) struct Stream {
     pub settings: Settings,
     pub client: Client,
     pub shards: Mutex<Shards>,
-    /// With the moment that it was asked for.
+    /// The last summary, and when it was asked for.
     summary: tokio::sync::Mutex<Option<(Summary, Instant)>>,
-    /// When the last listing began. Held during one.
+    /// When the last listing began. The lock is held throughout a listing.
     listing: tokio::sync::Mutex<Option<Instant>>,
 }
 
@@ -64,8 +64,8 @@ impl Stream {
     /// Lists the shards for a reader at `checkpoint`, and tells the consumer of them, unless the
     /// stream is another one now.
     ///
-    /// A closed shard's last page names its children too, but a merged child may have a second
-    /// parent that we have yet to hear of, which would pass for an expired one.
+    /// A closed shard's last page names its children too, but that is not enough: a merged child
+    /// may have a second parent that is not known yet, and would be taken for expired.
     pub async fn relist(&self, link: &Link, checkpoint: &Checkpoint) -> Result<Summary> {
         let wanted = Instant::now();
         let mut listing = self.listing.lock().await;

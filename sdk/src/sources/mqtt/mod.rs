@@ -135,7 +135,8 @@ impl Source for Mqtt {
 
     async fn list(&self, known: &Known) -> Result<Vec<SplitInfo>> {
         self.check()?;
-        // A broker that wants a certain client id may refuse any other.
+        // Try the login before a first start, under a random client id. Skip that if an id is
+        // given, as the broker may refuse any other.
         if known.get(&self.filter).is_none() && self.client_id.is_none() {
             session::try_login(self).await?;
         }

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 /// How long a broker may say nothing after a ping.
 pub(super) const PATIENCE: Duration = Duration::from_secs(8);
 const PROBE_EVERY: Duration = Duration::from_millis(100);
-/// So many probes in a row must find no backlog.
+/// How many probes in a row must find no backlog before a bounded run has caught up.
 const SLACK_PROBES: u32 = 5;
 
 pub(super) struct Pulse {
@@ -20,7 +20,7 @@ pub(super) struct Pulse {
     pinged: Instant,
     unanswered: u32,
     silent_since: Option<Instant>,
-    /// What the current probe has counted, and the most that any has.
+    /// The messages that the current probe has counted, and the most that any probe has.
     in_flight: usize,
     widest: usize,
     slack_probes: u32,
@@ -58,7 +58,7 @@ impl Pulse {
         self.silent_since.get_or_insert(now);
     }
 
-    /// Bytes came, or we are not listening for them.
+    /// Stops counting the broker's silence: bytes came, or the session is not reading.
     pub fn excuse_silence(&mut self) {
         self.silent_since = None;
     }
@@ -85,7 +85,8 @@ impl Pulse {
 mod tests {
     use super::*;
 
-    /// The probe at which a run ends, of those that each count so many messages.
+    /// The index of the probe at which a bounded run ends, given the messages that each probe
+    /// counts.
     fn end_of(probes: &[usize]) -> Option<usize> {
         let now = Instant::now();
         let mut pulse = Pulse::new(Duration::from_secs(30), true, now);

@@ -66,7 +66,7 @@ impl Wire {
 
     /// The next packet, if all of it has come.
     pub fn packet(&mut self) -> Result<Option<Packet>> {
-        // rumqttc takes these short forms for malformed.
+        // Handle a short CONNACK or DISCONNECT here, as rumqttc rejects them as malformed.
         match self.incoming[..] {
             [0x20, 2, _, _, ..] => {
                 let message = format!("{} does not speak MQTT 5", self.peer);
@@ -84,7 +84,8 @@ impl Wire {
         let before = self.incoming.len();
         match Packet::read(&mut self.incoming, None) {
             Ok(packet) => Ok(Some(packet)),
-            // A whole packet that is short inside gives the same error, but is consumed.
+            // A complete packet with a truncated field gives the same error, but is consumed. Wait
+            // for more only if nothing was.
             Err(Unread::InsufficientBytes(_)) if self.incoming.len() == before => Ok(None),
             Err(cause) => Err(self.peer.unreachable("sent what is not MQTT").with_cause(cause)),
         }

@@ -19,14 +19,14 @@ use crate::{Error, ErrorKind, Remedy, Result};
 /// How long a server that owes an answer may send nothing but chatter, such as cluster news.
 const LONGEST_SILENCE: Duration = Duration::from_secs(10);
 const CHATTER_BYTES: u64 = 8 << 10;
-/// The client drops what a subscription has no room for.
+/// The capacity of a subscription. The client drops messages that don't fit.
 pub(super) const QUEUED_MESSAGES: usize = 2048;
 const LOGINS: [&[&str]; 4] = [&["user", "password"], &["token"], &["nkey"], &["creds"]];
 
 pub(super) struct Connection {
     pub client: Client,
     pub host: String,
-    /// Why it is of no more use.
+    /// Why the connection can no longer be used, once it has failed.
     failure: watch::Sender<Option<Error>>,
 }
 
@@ -59,7 +59,7 @@ impl Connection {
     }
 
     pub fn check(&self) -> Result<()> {
-        // Events come late, so the client is asked too.
+        // The client's events arrive late, so check its state directly too.
         if self.client.connection_state() != State::Connected
             || self.client.statistics().connects.load(Relaxed) > 1
         {
@@ -88,7 +88,7 @@ impl Connection {
     }
 }
 
-/// The first failure is the cause of the others.
+/// Records a failure, unless one is recorded already: the first is the cause of any others.
 fn fail(failure: &watch::Sender<Option<Error>>, error: Error) {
     failure.send_modify(|failure| _ = failure.get_or_insert(error));
 }
@@ -96,7 +96,8 @@ fn fail(failure: &watch::Sender<Option<Error>>, error: Error) {
 fn failure_of(event: Event, host: &str) -> Option<Error> {
     match event {
         Event::Disconnected | Event::Closed => Some(lost(host)),
-        // A refused request gets no other answer. Deleting our consumer is only a courtesy.
+        // A request that lacks permission gets no answer but this event. A refusal to delete the
+        // temporary consumer is ignored, as the server removes it anyway.
         Event::ServerError(ServerError::Other(text))
             if text.to_lowercase().starts_with("permissions violation")
                 && !text.to_lowercase().contains(".consumer.delete.") =>
@@ -115,7 +116,8 @@ fn options(settings: &Settings) -> Result<ConnectOptions> {
     let mut options = ConnectOptions::new()
         .name("leftoff")
         .ignore_discovered_servers()
-        // The fewest there can be: 0 means for ever, even after the client is dropped.
+        // One is the fewest reconnections allowed: 0 means for ever, even after the client is
+        // dropped.
         .max_reconnects(1)
         .request_timeout(None)
         .subscription_capacity(QUEUED_MESSAGES);
@@ -134,7 +136,7 @@ fn options(settings: &Settings) -> Result<ConnectOptions> {
         Login::Nkey(seed) => options.nkey(seed.expose().trim().into()),
         Login::File(path) => {
             let text = String::from_utf8_lossy(&Tls::read(path)?).into_owned() + "\n";
-            // The parser's error may quote the file.
+            // Drop the parser's error, which may quote the credentials.
             options.credentials(&text).map_err(|_| {
                 Error::invalid(format!("{} holds no NATS user JWT and seed", path.display()))
                     .with_hint("make one with `nsc generate creds`")
@@ -146,7 +148,7 @@ fn options(settings: &Settings) -> Result<ConnectOptions> {
 fn explain(error: &ConnectError, peer: &Peer) -> Error {
     let cause = std::error::Error::source(error).unwrap_or(error);
     let broken = peer.broken(cause);
-    // What follows a semicolon is advice on the client's own options.
+    // Cut the message at a semicolon: what follows is advice on the client library's own options.
     let said = cause.to_string().split(';').next().unwrap_or_default().to_owned();
     match error.kind() {
         ConnectErrorKind::AuthorizationViolation => {

@@ -1,7 +1,8 @@
-//! A place in a stream, and whether the stream still bears it out. No I/O.
+//! A position in a stream, and whether the stream still matches it. No I/O.
 //!
 //! A checkpoint's identity is the stream's creation time in nanoseconds. Its detail is a byte that
-//! is 1 if the place floats, then the witness's sequence and time, if any. All are big-endian.
+//! is 1 if the position floats (it means "the earliest message"), then the sequence and time of the
+//! witness (a message that identifies the stream), if any. All are big-endian.
 
 use super::message::{Message, Stamp};
 use super::subject;
@@ -18,9 +19,10 @@ pub(super) struct State {
     pub end: u64,
     /// The last message written, which may be gone.
     pub last: Option<Stamp>,
-    /// What it listens to, or `None` if it also gets messages in other ways.
+    /// The stream's subjects, or `None` if it also gets messages in other ways.
     pub subjects: Option<Vec<String>>,
-    /// The holes inside it, if it limits the messages of each subject, which may have made them.
+    /// The number of missing sequences inside the stream, if it has a limit of messages for each
+    /// subject, which may have removed them.
     pub evicted: u64,
 }
 
@@ -35,13 +37,15 @@ pub(super) enum Halt {
 #[derive(Debug)]
 pub(super) struct StreamCursor {
     pub next: u64,
-    /// A message of this stream, as a rule the last one passed. The creation time alone proves too
-    /// little: it can move when the server restarts, and it stays when a crash cuts the log.
+    /// A message that identifies the stream, as a rule the last one passed. The creation time alone
+    /// proves too little: it can move when the server restarts, and it stays when a crash cuts the
+    /// log.
     pub witness: Option<Stamp>,
-    /// It means "the earliest", and nothing was read yet. A full stream drops its first message at
-    /// every write, so a fixed earliest would have expired before it could be read.
+    /// Whether the position means "the earliest message", and nothing was read yet. A full stream
+    /// drops its first message at every write, so a fixed earliest would expire before it could be
+    /// read.
     pub floats: bool,
-    /// Whether it has floated past anything.
+    /// Whether messages expired ahead of the cursor while it meant "the earliest".
     has_floated: bool,
     identity: Vec<u8>,
 }
@@ -49,9 +53,9 @@ pub(super) struct StreamCursor {
 /// What to tell the consumer after a read, in this order.
 #[derive(Debug, Default)]
 pub(super) struct Step {
-    /// Where a floating cursor came to rest.
+    /// The fixed checkpoint that a cursor at "the earliest" has now settled on.
     pub pin: Option<Checkpoint>,
-    /// Messages expired before it came to rest.
+    /// Whether messages expired before the cursor settled on `pin`.
     pub has_floated: bool,
     pub chunk: Chunk,
     pub has_expired: bool,

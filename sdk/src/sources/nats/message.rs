@@ -49,14 +49,14 @@ impl Message {
         Some(Self { stamp, subject: stored.subject, headers, payload: decode(stored.data)? })
     }
 
-    /// With its number among its consumer's deliveries.
+    /// A message that a consumer delivered, with its number among that consumer's deliveries.
     pub fn from_delivery(delivery: &async_nats::Message) -> Option<(u64, Self)> {
         let (number, stamp) = parse_reply(delivery.reply.as_ref()?)?;
         let mut headers = Vec::new();
         for (name, values) in delivery.headers.iter().flat_map(|headers| headers.iter()) {
             headers.extend(values.iter().map(|value| (name.to_string(), value.as_str().into())));
         }
-        // The client has lost their order.
+        // The client does not keep the headers' order, so sort them by name.
         headers.sort_by(|a, b| a.0.cmp(&b.0));
         let (subject, payload) = (delivery.subject.to_string(), delivery.payload.to_vec());
         Some((number, Self { stamp, subject, headers, payload }))

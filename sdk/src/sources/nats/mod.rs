@@ -39,8 +39,9 @@ use crate::{Checkpoint, Error, ErrorKind, Result, Split, SplitId};
 pub struct Nats {
     settings: Settings,
     shared: Arc<Shared>,
-    /// A creation time that the server gives now, and the one in the store for the same stream.
-    /// With it, a reset does not take a stream whose creation time has moved for another.
+    /// The stream's creation time as the server gives it now, and the stored identity, if the two
+    /// differ though the stream is the same. `locate` then gives the stored identity, so that a
+    /// reset does not take the stream for replaced.
     alias: Mutex<Option<(i64, Vec<u8>)>>,
     /// Whether the store had the stream at the last listing, so that a `locate` is for a reset.
     is_known: AtomicBool,
@@ -155,7 +156,8 @@ impl Source for Nats {
                     .with_hint("give the sequence after a consumer's ack floor as an offset"));
             }
         };
-        // A reset promises the position in its plan.
+        // A reset must go to the position in its plan, so only a first start's "earliest" may move
+        // on.
         cursor.floats &= !self.is_known.load(Ordering::Relaxed);
         let found = match &*self.alias.lock() {
             Some((now, stored)) if *now == state.created_ns => {

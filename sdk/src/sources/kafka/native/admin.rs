@@ -12,8 +12,9 @@ use super::{Client, Code, Event, Failure, OffsetEntry, Queue, c_string, codes, i
 /// Whether the end of a partition is before its open transactions, or after them.
 pub(in super::super) use sys::rd_kafka_IsolationLevel_t as Isolation;
 
-/// The longest time-out that librdkafka takes. Callers give up far sooner, and drop the client: it
-/// frees a request twice if a group's coordinator turns up after that request has timed out.
+/// The longest time-out that librdkafka takes, so that no request times out: librdkafka frees a
+/// request twice if a group's coordinator turns up after its time-out. Callers give up far sooner,
+/// and drop the client.
 const FORGET_AFTER: Duration = Duration::from_secs(3600);
 
 #[derive(Debug)]
@@ -27,9 +28,9 @@ pub(in super::super) struct TopicInfo {
 }
 
 pub(in super::super) struct Cluster {
-    /// Empty if it has none, as Event Hubs has not.
+    /// Empty if the cluster has no id, as with Event Hubs.
     pub id: String,
-    /// The one that answered comes first, if it is known which that was.
+    /// The brokers' ids. The broker that answered comes first, if that is known.
     pub brokers: Vec<i32>,
     pub topics: Vec<String>,
 }
@@ -202,7 +203,8 @@ impl Client {
 unsafe fn array<'a, T>(get: impl FnOnce(*mut usize) -> *mut T) -> &'a [T] {
     let mut count = 0;
     let first = get(&mut count);
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that `first` is null or points to `count` items that last for
+    // `'a`.
     unsafe { items(first, count) }.unwrap_or_default()
 }
 
@@ -237,7 +239,7 @@ unsafe fn topic_info(topic: *const sys::rd_kafka_TopicDescription_t) -> TopicInf
         let partitions = array(|n| sys::rd_kafka_TopicDescription_partitions(topic, n));
         TopicInfo {
             name: text(sys::rd_kafka_TopicDescription_name(topic)),
-            // As Kafka's own tools print it.
+            // Use the URL-safe base64 alphabet, as Kafka's own tools do.
             id: text(id).replace('+', "-").replace('/', "_"),
             partitions: partitions.iter().map(partition).collect(),
             failure: Failure::copy(sys::rd_kafka_TopicDescription_error(topic)),

@@ -57,7 +57,7 @@ impl Failure {
     /// # Safety
     /// `error` is null, or valid and ours to free.
     pub(super) unsafe fn take(error: *mut sys::rd_kafka_error_t) -> Result<(), Self> {
-        // SAFETY: both calls take null, and it is not used again.
+        // SAFETY: both calls accept null, and `error` is not used after it is freed.
         unsafe {
             let failure = Self::copy(error);
             sys::rd_kafka_error_destroy(error);
@@ -65,7 +65,8 @@ impl Failure {
         }
     }
 
-    /// For a call that asks no broker, and so gives one of the library's own codes.
+    /// Checks the result of a call that asks no broker. Its code is librdkafka's own, so the
+    /// bindings' enum has it.
     pub(super) fn check(code: RDKafkaRespErr) -> Result<(), Self> {
         Self::of(code as c_int).map_or(Ok(()), Err)
     }

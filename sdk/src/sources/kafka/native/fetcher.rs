@@ -16,7 +16,7 @@ use super::{
 
 /// The most messages that one call takes.
 const BATCH: usize = 4096;
-/// What a fetch's answer says of each partition, besides its records.
+/// The bytes that a fetch's answer spends on each partition, besides its records.
 const BYTES_FOR_A_PARTITION: u64 = 48;
 
 /// A client in no group, so that a partition starts and stops without disturbing another, and
@@ -49,13 +49,14 @@ impl Fetcher {
         Ok(topic)
     }
 
-    /// Lets go of a topic, unless a partition of it is started. The client asks the brokers about
-    /// each topic that it holds, for as long as it does.
+    /// Frees a topic's handle, unless one of its partitions is started. The client keeps asking the
+    /// brokers about every topic that it has a handle for.
     pub fn release(&mut self, name: &str) {
         if !self.started.iter().any(|partition| *partition.topic == *name)
             && let Some(topic) = self.topics.remove(name)
         {
-            // SAFETY: it is ours, and a message holds its topic by itself.
+            // SAFETY: the handle is ours to free, and each message holds its own reference to the
+            // topic.
             unsafe { sys::rd_kafka_topic_destroy(topic.get()) };
         }
     }
@@ -77,14 +78,16 @@ impl Fetcher {
         }
         let overhead = BYTES_FOR_A_PARTITION * (1 + self.started.len() as u64);
         self.news.client.traffic.overhead.store(overhead, Ordering::Relaxed);
-        // Only a seek checks an epoch. It voids what was fetched since the start, and fails only
-        // for a partition that has already stopped, with an error in the queue.
+        // librdkafka checks a leader epoch only on a seek. The seek discards what was fetched since
+        // the start above, and fails only for a partition that has already stopped, with an error
+        // in the queue.
         entries.retain(|entry| entry.epoch >= 0);
         if entries.is_empty() {
             return Ok(());
         }
         let (client, list) = (self.news.client.raw(), OffsetEntry::list(&entries));
-        // SAFETY: both are alive, and the error is ours. It waits for no broker.
+        // SAFETY: the client and the list are alive, and the error is ours to free. The call waits
+        // for no broker.
         unsafe { Failure::take(sys::rd_kafka_seek_partitions(client, list.ptr(), -1)) }
     }
 
@@ -98,7 +101,7 @@ impl Fetcher {
         }
     }
 
-    /// The bytes of records that it has been sent, as they were on the wire.
+    /// The bytes of records that this client has received, as they were on the wire.
     pub fn received(&self) -> u64 {
         self.news.client.traffic.bytes.load(Ordering::Relaxed)
     }
@@ -106,7 +109,8 @@ impl Fetcher {
     /// The messages that are waiting, in order within each partition.
     pub fn take(&self) -> Vec<Message<'_>> {
         let mut batch = Vec::<Message<'_>>::with_capacity(BATCH);
-        // SAFETY: a `Message` is a pointer, and it writes as many as it says, which are ours.
+        // SAFETY: a `Message` is a pointer. The call writes `count` of them, at most `BATCH`, and
+        // they are ours to free.
         unsafe {
             let queue = self.messages.raw.get();
             let count =
@@ -120,19 +124,20 @@ impl Fetcher {
 impl Drop for Fetcher {
     fn drop(&mut self) {
         self.started.clone().iter().for_each(|partition| self.stop(partition));
-        // SAFETY: each is ours, and the queues, which hold the client, are dropped after this.
+        // SAFETY: each topic handle is ours to free, and the queues, which keep the client alive,
+        // are dropped after this.
         self.topics.values().for_each(|topic| unsafe { sys::rd_kafka_topic_destroy(topic.get()) });
     }
 }
 
-/// A record, or news of a partition. It keeps the whole of its fetch in memory.
+/// A record, or an error or end-of-partition event. It keeps the whole of its fetch in memory.
 #[repr(transparent)]
 pub(in super::super) struct Message<'a>(NonNull<sys::rd_kafka_message_t>, PhantomData<&'a Fetcher>);
 
 impl Message<'_> {
     #[inline]
     fn fields(&self) -> &sys::rd_kafka_message_t {
-        // SAFETY: it is ours until the drop.
+        // SAFETY: this value owns the message until it is dropped.
         unsafe { self.0.as_ref() }
     }
 
@@ -217,7 +222,7 @@ impl Message<'_> {
 impl Drop for Message<'_> {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: it is ours.
+        // SAFETY: this value owns the message.
         unsafe { sys::rd_kafka_message_destroy(self.0.as_ptr()) }
     }
 }

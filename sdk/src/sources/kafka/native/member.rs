@@ -57,7 +57,8 @@ impl Member {
         }
     }
 
-    /// Whether the group has gone on without us.
+    /// Whether the group has taken this member's partitions away without waiting, as after a
+    /// session time-out.
     pub fn is_lost(&self) -> bool {
         // SAFETY: the client is alive.
         unsafe { sys::rd_kafka_assignment_lost(self.raw()) != 0 }
@@ -69,7 +70,7 @@ impl Member {
         to: &[OffsetEntry],
     ) -> impl Future<Output = Result<Vec<OffsetEntry>, Failure>> + use<> {
         let (queue, list) = (self.news.private(), OffsetEntry::list(to));
-        // SAFETY: all three are alive, and the client copies the list.
+        // SAFETY: the client, the list and the queue are alive, and the client copies the list.
         let sent = Failure::check(unsafe {
             sys::rd_kafka_commit_queue(
                 self.raw(),
@@ -87,7 +88,7 @@ impl Member {
 
     /// Starts to leave. Rebalances must be answered until it [has left](Self::has_left).
     pub fn leave(&self) -> Result<(), Failure> {
-        // SAFETY: both are alive, and the error is ours.
+        // SAFETY: the client and its queue are alive, and the error is ours to free.
         unsafe {
             Failure::take(sys::rd_kafka_consumer_close_queue(self.raw(), self.news.raw.get()))
         }

@@ -37,14 +37,14 @@ unsafe fn text(string: *const c_char) -> String {
     if string.is_null() {
         return String::new();
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: `string` is not null, so the caller guarantees that it is a C string.
     unsafe { CStr::from_ptr(string) }.to_string_lossy().into_owned()
 }
 
 /// # Safety
 /// `first` is null, or points to `count` items that last for `'a`.
 unsafe fn items<'a, T>(first: *const T, count: usize) -> Option<&'a [T]> {
-    // SAFETY: the caller's promise.
+    // SAFETY: `first` is not null, so the caller guarantees `count` items that last for `'a`.
     (!first.is_null()).then(|| unsafe { slice::from_raw_parts(first, count) })
 }
 
@@ -59,11 +59,11 @@ impl Config {
     /// A later setting wins over an earlier one.
     pub fn new<'a>(settings: impl Iterator<Item = (&'a str, &'a str)>) -> Result<Self, Failure> {
         crate::kafka_client::start_openssl();
-        // SAFETY: it takes nothing, and never returns null.
+        // SAFETY: the call has no arguments, and never returns null.
         let config = Self(unsafe { sys::rd_kafka_conf_new() }, None);
         for (key, value) in settings {
             let (key, value, mut why) = (c_string(key)?, c_string(value)?, [0; 512]);
-            // SAFETY: it copies both strings, and writes a C string no longer than `why`.
+            // SAFETY: the call copies both strings, and writes a C string no longer than `why`.
             unsafe {
                 let (key, value) = (key.as_ptr(), value.as_ptr());
                 let set = sys::rd_kafka_conf_set(config.0, key, value, why.as_mut_ptr(), why.len());
@@ -78,12 +78,13 @@ impl Config {
 
 impl Drop for Config {
     fn drop(&mut self) {
-        // SAFETY: it is ours, as a client that takes it forgets this value.
+        // SAFETY: this value still owns the settings: when a client takes them over, it is
+        // forgotten and not dropped.
         unsafe { sys::rd_kafka_conf_destroy(self.0) }
     }
 }
 
-/// A pointer to one of librdkafka's objects that lock themselves.
+/// A pointer to a librdkafka object that does its own locking.
 struct Shared<T>(*mut T);
 
 // SAFETY: clients, queues and topics may be used and freed from any thread.
@@ -108,7 +109,7 @@ pub(super) struct Client {
 #[derive(Default)]
 struct Traffic {
     bytes: AtomicU64,
-    /// What an answer takes even if it has no record.
+    /// The bytes of a fetch's answer that holds no record, which are left out of `bytes`.
     overhead: AtomicU64,
 }
 
@@ -134,7 +135,7 @@ unsafe extern "C" fn count_fetches(
         traffic: *mut c_void,
     ) -> RDKafkaRespErr {
         const FETCH: i16 = 1;
-        // SAFETY: it lasts until the client has been destroyed.
+        // SAFETY: the `Traffic` is kept alive until the client has been destroyed.
         let Traffic { bytes, overhead } = unsafe { &*traffic.cast() };
         if api == FETCH {
             bytes.fetch_add(
@@ -212,7 +213,7 @@ impl Client {
                         why.len(),
                     )
                 };
-                // Its own words may quote the token.
+                // Drop librdkafka's own message, which may quote the token.
                 Failure::check(set)
                     .map_err(|_| Failure::bad_setting("the token is empty, malformed or expired"))
             });
@@ -229,10 +230,12 @@ impl Drop for Client {
     fn drop(&mut self) {
         const NO_CONSUMER_CLOSE: i32 = 8;
         let (raw, (done, is_done)) = (Shared(self.raw()), mpsc::channel::<()>());
-        // With no thread to be had, the client is leaked, and so must its count be.
+        // If the thread can't start, the client is leaked. Its callback still writes to `traffic`,
+        // so that must be leaked too.
         let traffic = std::mem::ManuallyDrop::new(self.traffic.clone());
         let _ = thread::Builder::new().name("leftoff-hangup".into()).spawn(move || {
-            // SAFETY: all that it handed out held this value, and so has been freed.
+            // SAFETY: everything that the client handed out kept this value alive, and so has been
+            // freed.
             unsafe { sys::rd_kafka_destroy_flags(raw.get(), NO_CONSUMER_CLOSE) };
             drop((done, std::mem::ManuallyDrop::into_inner(traffic)));
         });
@@ -247,7 +250,7 @@ pub(super) struct Queue {
     client: Arc<Client>,
 }
 
-/// What a client has to say that answers no question.
+/// An event from a client that is not the answer to a request.
 pub(super) enum News {
     Log(String),
     Error(Failure),
@@ -271,7 +274,7 @@ impl Queue {
         }
         let bell = Arc::new(Notify::new());
         let opaque = Arc::as_ptr(&bell).cast_mut().cast();
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that `raw` is a valid queue.
         unsafe { sys::rd_kafka_queue_cb_event_enable(raw, Some(ring), opaque) };
         Self { raw: Shared(raw), bell, client }
     }
@@ -315,7 +318,7 @@ impl Queue {
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        // SAFETY: it is ours, and the client is dropped after it.
+        // SAFETY: this value owns the queue, and the client is dropped after it.
         unsafe {
             sys::rd_kafka_queue_cb_event_enable(self.raw.get(), None, ptr::null_mut());
             sys::rd_kafka_queue_destroy(self.raw.get());
@@ -373,7 +376,7 @@ impl Event<'_> {
 
 impl Drop for Event<'_> {
     fn drop(&mut self) {
-        // SAFETY: it is ours.
+        // SAFETY: this value owns the event.
         unsafe { sys::rd_kafka_event_destroy(self.raw) }
     }
 }
