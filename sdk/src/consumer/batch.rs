@@ -77,8 +77,8 @@ impl Batch {
         self.ack.nack();
     }
 
-    /// Parts the records from the ack, so that a sink can drop the records and ack much later.
-    /// The records also come apart, each into an [`OwnedRecord`](crate::OwnedRecord).
+    /// Separates the records from the ack, so that a sink can drop the records and ack much later.
+    /// Iterating over the records by value gives each as an [`OwnedRecord`](crate::OwnedRecord).
     pub fn into_parts(mut self) -> (Records, Ack) {
         if self.ack.hub.look(|machine| machine.wants_range(&self.ack.receipt)) {
             self.ack.range = self.records.slice().to_range();
@@ -130,7 +130,8 @@ impl<'a> IntoIterator for &'a Batch {
 pub struct Ack {
     hub: Arc<Hub>,
     receipt: Receipt,
-    /// What a restart knows its records by, if they may be acked before earlier ones.
+    /// The records' positions and hash, by which a restart recognises them as acked. Set only if
+    /// they may be acked before earlier records.
     range: Option<AckedRange>,
 }
 
@@ -167,12 +168,13 @@ impl Ack {
         self.hub.look(|machine| machine.standing(&self.receipt))
     }
 
-    /// Whether its records will come again, or are now another's.
+    /// Whether this ack no longer counts: its records will be delivered again, or their split now
+    /// belongs to another consumer.
     pub(crate) fn is_void(&self) -> bool {
         self.standing() == Standing::Void
     }
 
-    /// It rises in the order in which a split's records are delivered.
+    /// A sort key that rises in the order in which a split's records are delivered.
     pub(super) fn place(&self) -> (u64, u64) {
         (self.receipt.lane, self.receipt.tickets.start)
     }

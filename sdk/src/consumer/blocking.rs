@@ -2,7 +2,8 @@
 
 use crate::{Ack, Batch, Commit, Consumer, ConsumerBuilder, Event, Handle, Plan, Reset, Result};
 
-/// Blocks the thread. Inside a tokio task, a spent budget would otherwise never be renewed.
+/// Blocks the thread on `future`, outside tokio's cooperative budget: if the caller is a tokio
+/// task, a spent budget would never be renewed.
 pub(crate) fn wait<T>(future: impl Future<Output = T>) -> T {
     pollster::block_on(tokio::task::coop::unconstrained(future))
 }

@@ -142,9 +142,9 @@ impl ConsumerBuilder {
         self
     }
 
-    /// Whether records that are acked beyond one that is not are remembered across a restart. It is
-    /// on by default. Records are hashed for it when they are parted from their ack while an
-    /// earlier one is outstanding, which a sink that always acks in order can spare itself. Ranges
+    /// Whether records that are acked after an unacked one are remembered across a restart. It is
+    /// on by default. It costs a hash of each batch that is acked, or separated from its ack, while
+    /// an earlier one is outstanding, so a sink that always acks in order can turn it off. Ranges
     /// that an earlier run has stored count either way.
     pub fn acked_ranges(mut self, remember: bool) -> Self {
         self.settings.makes_ranges = remember;
@@ -243,11 +243,12 @@ impl ConsumerBuilder {
         BlockingConsumer::start(self)
     }
 
-    /// The consumer of this one's spool. It has the same patience, and ends when `spool` says.
+    /// A builder for the consumer that reads this one's spool. It has the same monitor and policy
+    /// on expired records, and stops when `spool` reports its end.
     pub(crate) fn for_spool(&self, name: &str, spool: impl Source) -> Self {
         let mut second = Self::new(&self.store, name, AnySource::new(spool));
         second.settings.auto_reset = self.settings.auto_reset;
-        // A commit is what frees space.
+        // Commit often, since only a commit frees space in the spool.
         let second = second.commit_interval(Duration::from_millis(100));
         second.monitor(self.monitor.clone()).stop_at_end(true)
     }
@@ -264,14 +265,15 @@ impl ConsumerBuilder {
         self.settings.give_up_after
     }
 
-    /// `kept` are the checkpoints of a sink that keeps them, which need not be all.
+    /// Sets the consumer up for a pipeline. `kept` is `Some` if the sink keeps checkpoints, and
+    /// need not cover every split.
     pub(crate) fn for_pipeline(
         mut self,
         kept: Option<BTreeMap<SplitId, Checkpoint>>,
         check_sink: impl Fn() -> Result<()> + Send + Sync + 'static,
     ) -> Self {
         (self.monitor, self.settings.sink_keeps_all) = (self.monitor.check_sink(check_sink), false);
-        // A pump acks in order.
+        // A pipeline acks in order, so it needs no acked ranges.
         kept.into_iter().fold(self.acked_ranges(false), Self::resume_from)
     }
 

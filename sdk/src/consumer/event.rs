@@ -73,8 +73,9 @@ pub enum Event {
         /// What the source found.
         reason: String,
     },
-    /// The source can't read on in something, and goes on with all else. If that lasts, a bounded
-    /// run ends with an error. [`Handle::held`](crate::Handle::held) has the current list.
+    /// The source can't read further in a split or a file, and goes on with the rest. If that
+    /// lasts, a bounded run ends with an error. [`Handle::held`](crate::Handle::held) has the
+    /// current list.
     #[non_exhaustive]
     Held {
         /// What and why, with the way out as its hint. It may name a split.
@@ -83,7 +84,8 @@ pub enum Event {
     /// One of the monitor's checks failed.
     #[non_exhaustive]
     MonitorFailed {
-        /// How many in a row. Those for an unreachable source are counted apart from the store's.
+        /// How many checks have failed in a row. The store, the source and the sink are counted
+        /// separately.
         consecutive: u32,
         /// Why.
         error: Error,
@@ -99,7 +101,7 @@ pub enum Event {
     },
 }
 
-/// One message for any number of splits, or none for none.
+/// One notice that says `what` of all these splits, or `None` if there are no splits.
 pub(super) fn notice_about(splits: &[SplitId], what: &str) -> Option<String> {
     Some(match splits {
         [] => return None,

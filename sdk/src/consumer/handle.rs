@@ -27,8 +27,9 @@ pub struct Handle {
 }
 
 impl Handle {
-    /// Makes these acks and `state` durable as one unit: the way to exactly once when the work's
-    /// result can live in the store, or be cut back to a length that does.
+    /// Makes these acks and `state` durable as one unit. This gives exactly once when the work's
+    /// result lives in the store, or in an output that can be truncated to a length kept in the
+    /// store.
     ///
     /// The commit starts at the call, from any thread, and goes on even if the future is dropped.
     /// Commits take effect in the order of their calls, and before a later `flush` or `close`.
@@ -196,7 +197,8 @@ impl Handle {
         self.hub.look(|machine| machine.progress(std::time::Instant::now()))
     }
 
-    /// What the source can't read on in just now. See [`Event::Held`](crate::Event::Held).
+    /// An error for each split or file that the source can't read further in just now. See
+    /// [`Event::Held`](crate::Event::Held).
     pub fn held(&self) -> Vec<Error> {
         self.hub.look(|machine| machine.held().to_vec())
     }

@@ -1,4 +1,4 @@
-//! The consumer: where the application meets the rest.
+//! The consumer, which delivers a source's records to the application and commits its acks.
 //!
 //! The `machine` decides, the `driver` gives it threads and time, and the files beside this one are
 //! the public handles.
@@ -82,7 +82,7 @@ use crate::{Commit, Error, ErrorKind, Result, Store};
 /// Dropping it commits what was acked too, but blocks to do so and can't report a failure.
 pub struct Consumer {
     hub: Arc<Hub>,
-    /// An error to give once this flush is over.
+    /// A flush under way, and the error to return once it is over.
     failing: Option<(CallResult, Error)>,
     /// The application has been told of a dropped ack.
     reported: bool,
@@ -137,8 +137,8 @@ impl Consumer {
         let budget = ready!(tokio::task::coop::poll_proceed(context));
         let result = loop {
             if let Some((flush, error)) = &mut self.failing {
-                // If the flush fails, `close` tries again and says so. The monitor's limit may be
-                // that of a disk that hangs.
+                // Ignore a failed flush: `close` tries again and reports it. Don't wait for the
+                // flush at the monitor's limit, whose cause may be a disk that hangs.
                 if error.kind() != ErrorKind::MonitorLimit {
                     let _ = ready!(Pin::new(flush).poll(context));
                 }

@@ -70,8 +70,8 @@ impl Monitor {
         self
     }
 
-    /// Has each check ask after the application's sink too. `check` must not block. Its failures
-    /// are counted apart from the store's, up to the same [limit](Self::max_errors).
+    /// Adds the application's sink to each check. `check` must not block. Its failures are counted
+    /// apart from the store's, up to the same [limit](Self::max_errors).
     pub fn check_sink(self, check: impl Fn() -> Result<()> + Send + Sync + 'static) -> Self {
         Self { sink: Some(SinkCheck(Arc::new(check))), ..self }
     }

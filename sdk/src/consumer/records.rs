@@ -113,8 +113,9 @@ impl ExactSizeIterator for IntoIter {}
 /// One record that can go to any thread or task. Cheap to clone.
 ///
 /// It shares its bytes with the rest of its batch, and counts against the consumer's bounds by its
-/// own size until it is dropped. Only when records that are held keep twice the
-/// [bound on bytes](crate::ConsumerBuilder::max_bytes_in_flight) alive are further ones copied.
+/// own size until it is dropped. Once the shared buffers that held records keep alive reach twice
+/// the [bound on bytes](crate::ConsumerBuilder::max_bytes_in_flight), further records are copied
+/// out instead.
 ///
 /// ```
 /// # use leftoff::{Consumer, Store, sources::Generator};

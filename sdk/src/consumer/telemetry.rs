@@ -72,7 +72,7 @@ impl Meters {
             commit_time: metrics::histogram!("leftoff_commit_seconds", "source" => label()),
             offsets_passed: 0,
         };
-        // An alert on a rise needs the series to be there before it.
+        // Create each series at zero: an alert on an increase needs a sample from before it.
         [&meters.possible_gaps, &meters.skipped, &meters.expired]
             .iter()
             .for_each(|c| c.increment(0));
@@ -86,8 +86,8 @@ impl Meters {
         self.held.set(count as f64);
     }
 
-    /// The `metrics` crate can't remove a series. A lane drops this handle when it ends, which a
-    /// recorder can take as the series' end.
+    /// The gauge of a split's lag. The `metrics` crate can't remove a series, so the handle is
+    /// dropped when reading of the split ends, which a recorder can take as the end of the series.
     pub fn lag(&self, split: &SplitId) -> Gauge {
         metrics::gauge!("leftoff_lag", "source" => self.source.clone(), "split" => split.to_string())
     }

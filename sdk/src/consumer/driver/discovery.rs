@@ -1,4 +1,5 @@
-//! From what a source lists and what the store knows, to one commit. No I/O.
+//! Compares a source's listing with the store's splits, and builds the commit that reconciles them.
+//! No I/O.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -24,7 +25,7 @@ pub(super) struct Discovery<'a> {
     pub known: &'a Known,
     /// A sink's checkpoints for splits that are new to the store.
     pub kept: &'a BTreeMap<SplitId, Checkpoint>,
-    /// Whether a split is unfinished, with no feed to say what became of it.
+    /// Whether a split is unfinished and is not being read, so that no feed will report its end.
     pub is_at_rest: &'a dyn Fn(&SplitId) -> Result<bool>,
 }
 
@@ -72,8 +73,8 @@ impl Discovery<'_> {
     /// The splits that are not present, and whose tombstones must outlast this listing.
     fn spared<'s>(&'s self, splits: &'s [SplitInfo]) -> impl Iterator<Item = &'s SplitId> {
         let kept = splits.iter().filter(|info| info.presence == Presence::Kept);
-        // A feed may have ended one of these while the source was asked, and then the source has
-        // had no chance to say that it must stay.
+        // Also spare active splits that the listing omits. A feed may have ended one during the
+        // listing, before the source could ask for its tombstone to be kept.
         let named = HashSet::<_>::from_iter(splits.iter().map(|info| &info.id));
         let unnamed = self.known.iter().filter(move |split| {
             self.settings.capabilities.kept_tombstones.is_some()
@@ -105,7 +106,8 @@ impl Discovery<'_> {
             let mut parents = info.parents.clone();
             let is_known = |id: &SplitId| present.contains_key(id) || self.known.get(id).is_some();
             match starts {
-                // They expired before we ever started, so there is nothing to have missed.
+                // At a first start, unknown parents expired before reading began, so they are no
+                // gap.
                 Some(_) => parents.retain(is_known),
                 None => {
                     for parent in
@@ -117,7 +119,7 @@ impl Discovery<'_> {
             }
             let (id, start) = (&info.id, policy(&info.id));
             let own = info.start.clone();
-            // A child's phase is its parents' business: it never takes a snapshot again.
+            // A child never takes a snapshot of its own, so its start is in the streaming phase.
             let fresh = own.clone().filter(|_| info.inherit == Inherit::Fresh);
             let fresh = fresh.map(|start| start.with_phase(Phase::Streaming));
             outcome.add(|commit| match (parents.is_empty(), start) {
@@ -134,7 +136,7 @@ impl Discovery<'_> {
         Ok(())
     }
 
-    /// A parent that we never saw: a whole generation came and went while we were away.
+    /// Handles a parent that appeared and expired between two listings, and so was never read.
     fn expire_unseen(
         &self,
         outcome: &mut Outcome,
@@ -168,7 +170,8 @@ impl Discovery<'_> {
         present: &Present<'_>,
         is_complete: bool,
     ) -> Result<()> {
-        // What its children say of an unlisted parent: with a fresh log, they don't hold its rest.
+        // Infer an unlisted parent's fate from its children. If they continue its log, nothing is
+        // lost. If they have logs of their own, its unread records have expired.
         let mut fates = HashMap::new();
         let listed = present.values().map(|info| (&info.parents[..], info.inherit));
         let stored = self.known.iter().filter(|split| present.contains_key(split.id()));
@@ -231,7 +234,9 @@ impl Discovery<'_> {
     }
 }
 
-/// A source may stop naming parents that expired, or name ones that had expired when we started.
+/// Refuses a listing whose parents contradict the stored ones. Either list may be a subset of the
+/// other: a source may stop naming expired parents, or name ones that expired before the first
+/// start.
 fn check_lineage(stored: &Split, listed: &SplitInfo) -> Result<()> {
     let within = |some: &[SplitId], all: &[SplitId]| some.iter().all(|id| all.contains(id));
     if within(stored.parents(), &listed.parents) || within(&listed.parents, stored.parents()) {

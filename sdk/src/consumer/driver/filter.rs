@@ -7,7 +7,8 @@ use crate::SplitId;
 
 type IsWanted = dyn Fn(&SplitId) -> bool + Send + Sync;
 
-/// It runs the application's code, so the machine only hears its answers.
+/// The application's filter on splits. The driver calls it, so that the state machine runs no
+/// application code.
 #[derive(Clone, Default)]
 pub(crate) struct Filter(Option<Arc<IsWanted>>);
 

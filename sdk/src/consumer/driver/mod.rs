@@ -1,7 +1,7 @@
-//! What the machine lacks: a lock, the time, threads, the store and the source.
+//! Runs the state machine, and supplies its lock, the time, threads, the store and the source.
 //!
-//! Any thread may [step](Hub::step) it, a few times a batch. That thread then starts the effects,
-//! and none of them runs on it.
+//! Any thread may [step](Hub::step) the machine, which happens a few times a batch. That thread
+//! starts the step's effects, but they run on other threads.
 
 mod discovery;
 mod filter;
@@ -73,7 +73,7 @@ struct Core {
     callers: VecDeque<oneshot::Sender<Result<()>>>,
 }
 
-/// What runs the source's and the application's code.
+/// The source, the sink's check, and the tasks that list and read the source.
 struct Tasks {
     source: AnySource,
     start: Start,
@@ -257,13 +257,13 @@ impl Hub {
             core.taker = effects.delivery.is_none().then(|| context.waker().clone());
         });
         if effects.wake_application && effects.delivery.is_none() {
-            // The rest of that very step has made something to take.
+            // This step queued a delivery after it found the queue empty, so poll again.
             context.waker().wake_by_ref();
         }
         effects.delivery.map_or(Poll::Pending, Poll::Ready)
     }
 
-    /// Waits for something that wakes the application. Cancel-safe.
+    /// Waits until `holds` is true, checking whenever a step wakes the application. Cancel-safe.
     pub(super) async fn wait(&self, holds: impl Fn(&Machine) -> bool) {
         until(&self.application, || self.look(&holds).then_some(())).await;
     }
@@ -279,7 +279,8 @@ impl Hub {
         self.threads.control.spawn(waiting).await.unwrap_or(false)
     }
 
-    /// Past this, records that are a small part of their chunk are copied out of it.
+    /// The most bytes of chunks that held records may keep alive. Past this, records that are a
+    /// small part of their chunk are copied out of it.
     pub(super) fn most_pinned_bytes(&self) -> usize {
         self.settings.most_in_flight.bytes.saturating_mul(2)
     }
@@ -301,7 +302,7 @@ impl Hub {
 
     /// After the machine has closed, drops the source and the store.
     pub(super) fn let_go(&self) {
-        // Dropping either may step the machine, so no lock is held meanwhile.
+        // Dropping the source or the store may step the machine, so no lock is held meanwhile.
         let tasks = self.tasks.lock().take();
         let storage = self.storage.lock().take();
         if let Some(Tasks { listing, reading, .. }) = &tasks {

@@ -1,4 +1,4 @@
-//! The source's side of the hub.
+//! The calls that a source makes on its consumer.
 
 use std::sync::Arc;
 use std::time::Instant;

@@ -41,7 +41,7 @@ impl Storage {
         scope: Scope,
         with_lane: &SplitSet,
     ) -> Result<Recorded> {
-        // What was known before the source was asked may be out of date for a split in trouble.
+        // Ask the store again: `known` was read before the listing, and may be out of date.
         let is_at_rest = |split: &SplitId| {
             let stored = self.store.find(split)?.map(|split| split.status());
             let unfinished = matches!(stored, Some(Status::Active | Status::Waiting));
@@ -66,8 +66,8 @@ impl Storage {
         Ok(Recorded { events, departed: Vec::new(), present })
     }
 
-    /// Those of the `remembered` splits that the source no longer has, and that the store has
-    /// deleted or dropped. One that can't be looked up is left for the next listing.
+    /// The `remembered` splits that the source no longer has, and that the store has deleted or
+    /// dropped. A split that can't be looked up is left for the next listing.
     fn departed(
         &self,
         known: &Known,
@@ -78,13 +78,13 @@ impl Storage {
         let present = HashSet::<_>::from_iter(present);
         let is_over = |split: Option<&Split>| split.is_none_or(|s| s.status() == Status::Deleted);
         remembered.retain(|id| !present.contains(id) && is_over(known.get(id)));
-        // It may have been discovered or reset since the source was asked.
+        // Ask the store again: a split may have been discovered or reset since `known` was read.
         remembered.retain(|id| self.store.find(id).is_ok_and(|split| is_over(split.as_ref())));
         remembered
     }
 }
 
-/// What to say of deleted splits that the source still has, and that no child goes on from.
+/// A notice about deleted splits that the source still has, and that have no children.
 fn unread_tombstones(known: &Known, listed: &[SplitInfo]) -> Option<String> {
     let stored = known.iter().flat_map(Split::parents);
     let parents = HashSet::<_>::from_iter(stored.chain(listed.iter().flat_map(|s| &s.parents)));

@@ -12,7 +12,7 @@ use crate::consumer::machine::{
 use crate::source::Known;
 use crate::{Checkpoint, Commit, ErrorKind, Lease, Result, SourceStore, SplitId, Status, Watch};
 
-/// Gives the machine the store's news, on the thread that caused it.
+/// Passes a change in the store to the state machine, on the thread that made the change.
 type Tell = Arc<dyn Fn(Input) + Send + Sync>;
 
 pub(crate) struct Storage {
@@ -37,7 +37,8 @@ impl Storage {
         Self { store, settings, filter, kept, leases: HashMap::new(), tell, watch: None }
     }
 
-    /// Does what comes before the machine's first step, and returns what to tell the application.
+    /// Checks that the stored source is this one, applies the sink's checkpoints and starts
+    /// watching the store. Returns notices for the application.
     pub fn open(&mut self) -> Result<Vec<String>> {
         if let Some(stored) = self.store.info()? {
             self.settings.capabilities.check_binding(&stored)?;
@@ -121,8 +122,8 @@ impl Storage {
             };
         }
         commit = commit.advance(lease, lane.next.clone());
-        // The entry shows the checkpoint, which an undo can safely go back to, and so only its
-        // reason can say where the record is.
+        // These skipped records lie beyond the checkpoint. Each history entry holds the checkpoint,
+        // which is safe for an undo to return to, so the record's own position goes in the reason.
         for (_, note) in &lane.skips_ahead {
             commit =
                 commit.skip(lease, lane.next.clone(), format!("at {}: {}", note.from, note.reason));
@@ -175,8 +176,9 @@ impl Storage {
             match self.status(&opening.split)? {
                 Some(Status::Active) => active.push(opening),
                 None => leasing.unknown.push(opening.split),
-                // The store's word on the children comes after the lease's end, and after an
-                // unknown outcome not at all. A bounded run must not end meanwhile.
+                // Return the active children now, so that a bounded run does not end before reading
+                // them. The store reports them only after the parent's lease ends, and not at all
+                // after a commit of unknown outcome.
                 Some(Status::Finished | Status::Deleted) => {
                     for child in self.store.children(&opening.split)? {
                         if self.status(&child)? == Some(Status::Active) {

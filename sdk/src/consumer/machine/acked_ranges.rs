@@ -4,8 +4,8 @@
 //! A stored range is never trusted. Its records are read again and hashed, and only if they are
 //! the same do they count as acked. If they differ, the log has diverged, and they are delivered.
 //!
-//! Whatever makes one range be dropped drops all later ones too. So the records that come again
-//! are the last ones of each key, and no old value is handled after a newer one that is not.
+//! Dropping a range drops all later ones too. So the records that are delivered again are the last
+//! ones of each key, and an old value is never replayed without the newer ones.
 
 use std::collections::VecDeque;
 
@@ -17,7 +17,7 @@ use crate::{AckedRange, Checkpoint, Event, Phase, Result, SplitId, limits};
 
 /// The part of the first expected range that has been read so far.
 struct Proof {
-    /// Where to read again from if it fails.
+    /// Where to read again from if the records turn out not to match the range.
     from: Checkpoint,
     records: u64,
     hash: u64,
@@ -38,7 +38,7 @@ pub(super) struct Ranges {
 impl Ranges {
     pub fn new(stored: Vec<AckedRange>, are_used: bool) -> Self {
         let version = u64::from(!stored.is_empty());
-        // A range of no records, as an edited dump may hold, would be proven by nothing.
+        // Stop at a range of no records, as an edited dump may hold: it has nothing to verify.
         let expected =
             stored.into_iter().take_while(|range| are_used && range.records() > 0).collect();
         Self { expected, version, stored_version: version, ..Self::default() }
@@ -54,14 +54,15 @@ impl Ranges {
         self.version += u64::from(self.version > 0);
     }
 
-    /// Returns where to read again from, if some records have been passed over unproven.
+    /// Drops the expected ranges. Returns where to read again from, if records of a partly verified
+    /// range were held back.
     fn drop_expected(&mut self) -> Option<Checkpoint> {
         self.version += u64::from(!self.expected.is_empty());
         self.expected.clear();
         self.proof.take().map(|proof| proof.from)
     }
 
-    /// Expects these again, before the others, since reading goes back.
+    /// Puts these ranges before the expected ones, because reading goes back to before them.
     pub fn expect_again(&mut self, ranges: impl DoubleEndedIterator<Item = AckedRange>) {
         self.proof = None;
         ranges.rev().for_each(|range| self.expected.push_front(range));
@@ -97,15 +98,16 @@ impl Lane {
         (ranges, end)
     }
 
-    /// Gives up the expected ranges, and goes back to before any records that were passed over
-    /// unproven. Returns whether there were such.
+    /// Drops the expected ranges, and goes back to before any records that were held back for a
+    /// partly verified range. Returns whether there were any.
     pub fn give_up_ranges(&mut self) -> bool {
         self.ranges.drop_expected().map(|from| self.sent = from).is_some()
     }
 }
 
 impl Machine {
-    /// Admits the records that lie in no acked range, and proves the ranges by the others.
+    /// Queues the records that lie outside the stored acked ranges, and checks those inside against
+    /// the ranges' hashes.
     pub(super) fn sift(
         &mut self,
         split: &SplitId,
@@ -147,7 +149,8 @@ impl Machine {
         self.admit_before_limit(split, records, next).map(drop)
     }
 
-    /// Adds records to the open proof. Returns false if that fails it.
+    /// Hashes records of the range being verified. Returns false if the range does not match, so
+    /// that reading starts again before it.
     fn prove(&mut self, split: &SplitId, records: &Slice, after: Checkpoint) -> bool {
         let Some(lane) = self.lanes.get_mut(split) else { return false };
         let Some((proof, range)) = lane.ranges.proof.as_mut().zip(lane.ranges.expected.front())
@@ -172,8 +175,8 @@ impl Machine {
         true
     }
 
-    /// The log does not bear out the expected ranges. Returns whether its feed starts again, to
-    /// deliver records that were passed over.
+    /// Drops the expected ranges because the log does not match them. Returns whether the split's
+    /// feed restarts, to deliver records that were held back.
     pub(super) fn doubt_ranges(&mut self, split: &SplitId) -> bool {
         let Some(lane) = self.lanes.get_mut(split) else { return false };
         if lane.ranges.expected.is_empty() {
@@ -193,7 +196,7 @@ impl Machine {
         goes_back
     }
 
-    /// Whether some records have been passed over unproven.
+    /// Whether a stored range is partly verified, so that some records have been held back.
     pub(super) fn is_proving(&self, split: &SplitId) -> bool {
         self.lanes.get(split).is_some_and(|lane| lane.ranges.proof.is_some())
     }

@@ -1,4 +1,4 @@
-//! What the application says of the records that it was handed.
+//! Acks, nacks and skips of the records that were delivered to the application.
 
 use std::ops::Range;
 
@@ -14,7 +14,7 @@ pub(crate) struct Receipt {
     pub split: SplitId,
     pub lane: u64,
     pub tickets: Range<u64>,
-    /// Progress alone takes one ticket, and has none.
+    /// False for a batch that only moves the checkpoint, which still takes one ticket.
     pub has_records: bool,
     pub from: Checkpoint,
     pub next: Checkpoint,
@@ -52,7 +52,7 @@ pub(crate) enum Standing {
     Paused,
     /// The server waits to have their split back.
     Revoked,
-    /// They will come again, or are now another's.
+    /// The records will be delivered again, or their split now belongs to another consumer.
     Void,
 }
 
@@ -65,8 +65,8 @@ impl Machine {
         self.lanes.get(&receipt.split).map(Box::as_ref).filter(|lane| lane.number == receipt.lane)
     }
 
-    /// Whether these records still need handling: those that will come again, or are now
-    /// another's, don't. Once it is false it stays so.
+    /// Whether these records still need handling. They don't if they will be delivered again, or if
+    /// their split now belongs to another consumer. Once false, it stays false.
     pub fn is_owed(&self, receipt: &Receipt) -> bool {
         let is_owed = |lane: &Lane| lane.stage.is_ours() && lane.delivers(receipt.tickets.start);
         self.lane_of(receipt).is_some_and(is_owed)
@@ -81,7 +81,7 @@ impl Machine {
         }
     }
 
-    /// Counts the steps that may have changed a standing, or stopped the consumer.
+    /// Counts the steps that may have changed a batch's `Standing`, or stopped the consumer.
     pub fn standing_changes(&self) -> u64 {
         self.standing_changes
     }
@@ -91,8 +91,8 @@ impl Machine {
         self.effects.wake_application = true;
     }
 
-    /// Whether their ack may come before an earlier one. Once it is false it stays so, and thus
-    /// records that are acked in order are never hashed.
+    /// Whether these records need an acked range, because an earlier record is not yet acked. Once
+    /// false, it stays false, so records that are acked in order are never hashed.
     pub fn wants_range(&self, receipt: &Receipt) -> bool {
         let is_ahead = |lane: &Lane| lane.progress.frontier() < receipt.tickets.start;
         self.settings.makes_ranges

@@ -11,10 +11,10 @@ pub(crate) enum Call {
     Flush,
     /// Stops reading, commits every plain ack, and tells the source to close.
     Close,
-    /// What a commit becomes once it is refused: a flush, so that what had a plain ack does not
-    /// come again too.
+    /// A refused `Commit`. Plain acks are flushed before its splits are read again, so that their
+    /// records are not repeated too.
     Refusal(Vec<Receipt>, Error),
-    /// What a close becomes once the splits that had just ended are recorded with their children.
+    /// The second step of a `Close`: the flush that follows the recording of newly found children.
     LastFlush,
 }
 

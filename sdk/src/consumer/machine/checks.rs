@@ -88,7 +88,7 @@ impl Machine {
         let outage = self.outages.oldest(self.now).map(|(_, cause)| cause.clone());
         self.count(|checks| &mut checks.source, outage);
         self.effects.check_sink = true;
-        // Other splits may keep the consumer from counting as stalled.
+        // Warn here too: while other splits move, the consumer does not count as stalled.
         if let Some(wait) = self.wait_for_acks() {
             tracing::warn!(source = self.settings.name, "{wait}");
         }

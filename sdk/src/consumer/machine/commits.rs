@@ -14,7 +14,7 @@ use crate::{AckedRange, Checkpoint, Commit, Error, ErrorKind, Event, Result, Spl
 pub(crate) struct LaneCommit {
     pub split: SplitId,
     pub lease: u64,
-    /// What the checkpoint passes over on its way to `next`.
+    /// The skips and gaps up to `next`, for the history.
     pub notes: Vec<Note>,
     pub next: Checkpoint,
     /// The acked ranges beyond `next`, unless the lane has never had any.
@@ -46,9 +46,9 @@ impl LaneCommit {
         }
     }
 
-    /// Whether the store shows that this commit, of unknown outcome, took effect. One that changed
-    /// nothing but the history can't be told from none. It is made again, since a possible gap is
-    /// better recorded twice than never.
+    /// Whether the store shows that this commit, of unknown outcome, took effect. A commit that
+    /// changed only the history can't be detected, so it is made again: a possible gap is better
+    /// recorded twice than never.
     fn is_in(&self, stored: &Leased, before: &Checkpoint) -> bool {
         stored.checkpoint.as_ref() == Some(&self.next)
             && self.ranges.as_ref().is_none_or(|ranges| *ranges == stored.acked)
@@ -104,7 +104,8 @@ impl Machine {
         dirty.map(|(split, lane)| LaneCommit::new(split, lane, &lane.progress)).collect()
     }
 
-    /// What to commit for these acks, which don't count until that has succeeded.
+    /// The lanes' parts of a commit of these acks. The acks are applied to copies of the lanes'
+    /// progress, since they count only once the commit succeeds.
     pub(super) fn exact_commit(&self, receipts: &[Receipt]) -> Result<Vec<LaneCommit>> {
         let mut drafts = BTreeMap::new();
         for receipt @ Receipt { split, tickets, next, .. } in receipts {
@@ -154,7 +155,8 @@ impl Machine {
             (Err(error), None) => {
                 self.commit_due = Some(self.now);
                 if error.kind() == ErrorKind::Fenced {
-                    // A reset came first. The other splits' acks still count, so it is tried again.
+                    // A reset ended one lease first. The other splits' acks still count, so the
+                    // commit is tried again.
                     return;
                 }
                 for commit in lanes {
@@ -182,7 +184,7 @@ impl Machine {
         }
         for commit @ LaneCommit { split, lane, frontier, closing, .. } in commits {
             self.now_durable(commit);
-            // A lane that changed its mind meanwhile comes round again through `review`.
+            // If the lane's `Closing` changed during the commit, `review` schedules another.
             let unchanged = |lane: &&mut Lane| lane.closing_at(*frontier) == closing.as_ref();
             if self.lane_numbered(split, *lane).filter(unchanged).is_some() {
                 match closing {

@@ -40,7 +40,7 @@ impl Machine {
                 has_records.then(|| self.note_sent(split, age));
                 self.report_lag(split);
             }
-            // A range was stored with no gap in its midst, so this is not the log that it was of.
+            // No stored range spans a gap, so the log has changed since this range was stored.
             FeedInput::PossibleGap(..) if self.is_proving(split) => {
                 self.doubt_ranges(split);
                 return Err(stopped(split));
@@ -78,9 +78,10 @@ impl Machine {
         Ok(())
     }
 
-    /// Ends a feed at its source's word, so no `Stop` is sent. The caller sets the true stage.
+    /// Ends a feed that the source itself has ended, so no `Stop` is sent. The caller then sets the
+    /// lane's real stage.
     fn end_feed(&mut self, split: &SplitId) -> &mut Self {
-        // This one counts as busy just as reading does.
+        // `Paused` counts as busy just as `Reading` does, so the counts of lanes stay right.
         self.lanes.get_mut(split).into_iter().for_each(|lane| lane.stage = Stage::Paused);
         self
     }
@@ -127,8 +128,9 @@ impl Machine {
         }
     }
 
-    /// A gap takes a ticket that is acked at once. So reading goes on, and yet the records before
-    /// the gap, which may never be read again, are committed before it is.
+    /// Moves past a gap, which takes a ticket that is acked at once. Reading goes on, but the gap
+    /// is committed only once all earlier records are acked, since they may never be readable
+    /// again.
     fn pass(&mut self, split: &SplitId, to: Checkpoint, cause: Cause, reason: &str) {
         let Some(lane) = self.lanes.get_mut(split) else { return };
         let tickets = lane.progress.issue(1);
@@ -164,7 +166,7 @@ impl Machine {
         self.outages.reading_is_up();
         self.lanes.get_mut(split).into_iter().for_each(|lane| lane.lag.catch_up());
         self.report_lag(split);
-        // The ranges that are still expected lie past the log's end.
+        // Any acked range that is still expected lies past the log's end, so the log has changed.
         if !self.doubt_ranges(split) && self.settings.bounded {
             self.set_stage(split, Stage::Resting);
         }
@@ -180,7 +182,7 @@ impl Machine {
         }
     }
 
-    /// Starts the feed again after a pause, unless the error says that there is no point.
+    /// Restarts the feed after a back-off, or fails the consumer if the error is not transient.
     fn feed_failed(&mut self, split: &SplitId, error: Option<Error>) {
         match error {
             Some(error) if !error.kind().is_transient() => return self.fail(error),
@@ -193,7 +195,8 @@ impl Machine {
         self.set_stage(split, Stage::Retrying(self.retry_at(failures)));
     }
 
-    /// Where an expiry begins: records that were passed over unproven count as unread.
+    /// The checkpoint where expired records begin. Records held back for a partly verified acked
+    /// range count as unread.
     fn expires_from(&mut self, split: &SplitId) -> Checkpoint {
         if self.is_proving(split) {
             self.lanes.get_mut(split).map(|lane| lane.give_up_ranges());
@@ -217,7 +220,8 @@ impl Machine {
         };
         let to = Next::from(earliest).over(Some(&from));
         if to.position() == from.position() || !to.may_follow(&from) {
-            // The source's range moved while it was being asked for.
+            // The earliest position is not past ours, so the source's range moved while it was
+            // being queried. Try again.
             return self.feed_failed(split, Some(Error::new(ErrorKind::Unreachable, reason)));
         }
         self.pass_gap(split, &from, to, &reason);

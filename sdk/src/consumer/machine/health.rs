@@ -16,7 +16,7 @@ pub(super) struct Activity {
     pub retrying: Option<Error>,
     /// When the application last took, acked or dropped records.
     moved_at: Option<Instant>,
-    /// Since when reading has waited for an application that has done none of that.
+    /// Since when reading has waited for an application that takes, acks and drops nothing.
     waiting_since: Option<Instant>,
     stall_is_logged: bool,
 }
@@ -94,7 +94,7 @@ impl Machine {
         Some(error.with_hint("give them up at `Event::AcksWanted`"))
     }
 
-    /// The first of these that applies, with its cause.
+    /// The consumer's state, with its cause. If several states apply, the first tested below wins.
     pub fn health_state(&self, now: Instant) -> (HealthState, Option<Error>) {
         let stall = || self.stalls_at().filter(|at| *at <= now).and_then(|_| self.stall());
         let mut ours = self.lanes.iter().filter(|(_, lane)| lane.stage.is_ours()).peekable();

@@ -1,4 +1,4 @@
-//! What the source can't read on in, while it reads all else.
+//! The splits and files that the source can't read further in, while it reads the rest.
 
 use std::collections::HashSet;
 
@@ -30,7 +30,7 @@ impl Machine {
         &self.holds.errors
     }
 
-    /// Whether the source has promised a list, and its current `read` has yet to give one.
+    /// Whether the source reports what it can't read, and its current `read` has yet to do so.
     pub(super) fn awaits_holds(&self) -> bool {
         self.settings.capabilities.reports_holds
             && self.run().is_none_or(|run| self.holds.run != Some(run))

@@ -42,7 +42,7 @@ pub(crate) enum Input {
         input: LinkInput,
     },
     Listed(Box<Listing>),
-    /// Unless the source failed, the store could not be read for it.
+    /// If `by_source` is false, it was reading the store for the listing that failed.
     ListingFailed {
         error: Error,
         by_source: bool,
@@ -75,7 +75,7 @@ pub(crate) struct Effects {
     /// Follow with [`Input::SinkChecked`], if there is a sink to check.
     pub check_sink: bool,
 
-    // Who may find that their wait is over.
+    // Which waiters to wake, since what they wait for may have happened.
     pub wake_application: bool,
     pub wake_source: bool,
     pub wake_timer: bool,

@@ -9,7 +9,7 @@ use super::Machine;
 use super::lane::{Closing, Lane, Stage};
 use crate::{Checkpoint, Position, SplitId};
 
-/// How often the gauges follow the clock while anything waits, and how finely waits are told apart.
+/// How often the time gauges are updated while any record is uncommitted.
 const TICK: Duration = Duration::from_secs(1);
 const MOST_MARKS: usize = 64;
 
@@ -19,15 +19,15 @@ pub(super) struct Lag {
     pub end: Option<u64>,
     /// By ticket: the records that were sent and are not committed.
     sent: Waits,
-    /// By offset: those that the source is known to hold, sent or not.
+    /// By offset: the records that the source is known to hold, sent or not.
     held: Waits,
-    /// Before a nack, the first record to be sent had waited for so long by then.
+    /// After a nack: how long the oldest record had waited, and when that was measured.
     nacked: Option<(Duration, Instant)>,
     pub offsets: Option<Gauge>,
     pub seconds: Option<Gauge>,
 }
 
-/// Stretches of a rising count, oldest first.
+/// How long runs of records have waited, oldest first. Each run ends at a ticket or an offset.
 #[derive(Default)]
 struct Waits(VecDeque<Wait>);
 
@@ -41,7 +41,7 @@ struct Wait {
 impl Waits {
     fn add(&mut self, until: u64, age: Duration, now: Instant) {
         if self.0.len() >= MOST_MARKS {
-            // Neighbours merge, and keep the time of the older.
+            // Halve the list by merging neighbours. Each pair keeps the older one's time.
             let mut waits = std::mem::take(&mut self.0).into_iter();
             while let Some(first) = waits.next() {
                 let until = waits.next().map_or(first.until, |second| second.until);
@@ -49,7 +49,7 @@ impl Waits {
             }
         }
         if self.0.back().is_none_or(|last| last.until < until) {
-            // Most of very many splits only ever have one.
+            // Reserve room for just one: there may be very many splits, and most never need more.
             self.0.reserve_exact(usize::from(self.0.is_empty()));
             self.0.push_back(Wait { until, age, seen: now });
         }
@@ -71,7 +71,8 @@ impl Lag {
         self.nacked.map_or(Duration::ZERO, age)
     }
 
-    /// The source has nothing more, so what was nacked and has not come again never will.
+    /// Stops timing nacked records: the source has nothing more, so those that have not been sent
+    /// again never will be.
     pub fn catch_up(&mut self) {
         self.nacked = None;
     }
@@ -118,7 +119,7 @@ impl Machine {
         self.report_lag(split);
     }
 
-    /// The records that were last given tickets wait from now on, and the first is `age` old.
+    /// Starts timing the records that were just given tickets. The first is already `age` old.
     pub(super) fn note_sent(&mut self, split: &SplitId, age: Duration) {
         let Some(lane) = self.lanes.get_mut(split) else { return };
         lane.lag.sent.add(lane.progress.issued(), age.max(lane.lag.since_nack(self.now)), self.now);
@@ -126,7 +127,8 @@ impl Machine {
         self.lag_alarm.get_or_insert(self.now + TICK);
     }
 
-    /// A nack makes a new lane, whose records have waited no less for that.
+    /// Keeps a lane's lag for the lane that replaces it after a nack, so that the wait is not
+    /// reset.
     pub(super) fn keep_lag_for_restart(&mut self, split: &SplitId) {
         let Some(lane) = self.lanes.get_mut(split) else { return };
         if matches!(lane.stage, Stage::Draining { then: Closing::Restart, .. }) {
@@ -154,7 +156,8 @@ impl Machine {
         }
         let (has_room, mut any_waits) = (self.has_room(), !self.restarting.is_empty());
         for lane in self.lanes.values_mut() {
-            // What the source could send and does not is no record, such as half a line.
+            // With room to send and nothing uncommitted, any offsets that the source still holds
+            // are not records yet, such as half a line.
             if has_room && lane.committed == lane.progress.issued() {
                 lane.lag.held.0.clear();
             }

@@ -29,11 +29,11 @@ pub(super) enum Stage {
     Reading {
         feed: u64,
     },
-    /// Its feed failed, and starts again then.
+    /// Its feed failed, and restarts at this time.
     Retrying(Instant),
     /// Its feed is stopped until the application resumes it.
     Paused,
-    /// A run that has an end has read it, or the consumer has stopped.
+    /// It is not being read: it has reached the run's end or limit, or the consumer has stopped.
     Resting,
     /// Waiting for the tickets below `until` to be acked and committed. `awaited` says whether
     /// more reading depends on that, once the store has said whether it has children.
@@ -58,7 +58,7 @@ impl Stage {
         self.wants_feed() || *self == Self::Paused
     }
 
-    /// Whether the split's fate is in the hands of its feed, or of its acks.
+    /// Whether this consumer still owns the split.
     pub fn is_ours(&self) -> bool {
         !matches!(self, Self::Lost | Self::Idle)
     }
@@ -104,7 +104,7 @@ impl Note {
         Self { from, to, cause, reason: Self::cut(reason) }
     }
 
-    /// A long reason must not make the commit fail.
+    /// Truncates a reason, so that the store's limit on its length can't fail the commit.
     pub fn cut(reason: &str) -> String {
         reason.chars().take(4096).collect()
     }
@@ -117,7 +117,7 @@ pub(super) struct Lane {
     pub stage: Stage,
     pub progress: Progress,
     pub ranges: Ranges,
-    /// By the ticket after them.
+    /// Uncommitted skips and gaps, each keyed by the ticket after it.
     pub notes: BTreeMap<u64, Note>,
     /// The keys of the notes that are possible gaps, in order.
     pub possible_gaps: VecDeque<u64>,
@@ -141,7 +141,7 @@ pub(super) struct Lane {
 }
 
 impl Lane {
-    /// It keeps the number of its first lease.
+    /// A new lane, which is numbered after its first lease and keeps that number across renewals.
     pub fn new(lease: u64, start: Option<Checkpoint>, ranges: Ranges) -> Self {
         let start = start.unwrap_or_else(|| Position::Beginning.into());
         Self {
@@ -175,8 +175,8 @@ impl Lane {
         self.lease_end == Some(LeaseEnd::Interrupted)
     }
 
-    /// Keeps a note until it is committed. Behind a record that is held for long, skips could pile up
-    /// without end, so the oldest goes once there are more than the history would keep.
+    /// Keeps a note until it is committed. Skips can pile up behind a record that is not acked, so
+    /// the oldest skip is dropped once there are more notes than the history would keep.
     pub fn note(&mut self, after: u64, note: Note) {
         self.notes.insert(after, note);
         if self.notes.len() as u64 > limits::HISTORY_ENTRIES {
@@ -192,7 +192,7 @@ impl Lane {
         skips.map(|(after, note)| (*after, note.clone())).collect()
     }
 
-    /// What to do with it, if `frontier` is as far as it had to get.
+    /// How to close the lane, if it is draining and `frontier` has reached the ticket it waits for.
     pub fn closing_at(&self, frontier: u64) -> Option<&Closing> {
         match &self.stage {
             Stage::Draining { until, then, awaited: Some(_) } if frontier >= *until => Some(then),

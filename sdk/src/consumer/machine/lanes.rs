@@ -9,7 +9,7 @@ impl Machine {
         self.lanes.iter().filter(|(_, lane)| is_wanted(lane)).map(|(id, _)| id.clone()).collect()
     }
 
-    /// The one way to change a lane's stage. It stops the feed that the lane had.
+    /// Changes a lane's stage, updates the counts and alarms, and stops the feed that the lane had.
     pub(super) fn set_stage(&mut self, split: &SplitId, stage: Stage) {
         let Some(lane) = self.lanes.get_mut(split) else { return };
         let before = std::mem::replace(&mut lane.stage, stage.clone());
@@ -67,7 +67,8 @@ impl Machine {
         self.touch(split);
     }
 
-    /// It never waits for the store, so a rebalance can't either.
+    /// Restarts failed feeds and gives back revoked splits whose time has come. It never waits for
+    /// the store, so a slow store can't hold up a rebalance.
     pub(super) fn ring_lane_alarms(&mut self) {
         while self.is_due(self.lane_alarms.first().map(|(at, _)| *at))
             && let Some((_, split)) = self.lane_alarms.pop_first()
@@ -119,7 +120,7 @@ impl Machine {
         }
         let stage = match self.lanes.get(split).map(|lane| &lane.stage) {
             None | Some(Stage::Lost | Stage::Idle) => return,
-            // Some of its queued chunks were passed over, so the rest must be too.
+            // After a nack some of its queued chunks were dropped, so the rest must be too.
             Some(Stage::Draining { then: Closing::Restart, .. }) => Stage::Idle,
             Some(Stage::Draining { then: Closing::Release(_), .. }) => {
                 self.order(Order::Released(split.clone()));
@@ -138,7 +139,7 @@ impl Machine {
         }
     }
 
-    /// Whether the server has all that it must of a reset that left `split` like this.
+    /// Whether the server has confirmed the reset that left `split` like this, or needs no telling.
     pub fn server_has_reset(&self, split: &Split) -> bool {
         let capabilities = &self.settings.capabilities;
         !(capabilities.server_assigned && capabilities.wants_durable)

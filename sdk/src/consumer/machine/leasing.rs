@@ -11,7 +11,7 @@ use crate::source::SplitInfo;
 use crate::{Error, ErrorKind, Event, LeaseEnd, SplitId};
 
 impl Machine {
-    /// Has a split compared with the store.
+    /// Queues a split to be compared with the store, which may open or close its lane.
     pub(super) fn touch(&mut self, split: &SplitId) {
         self.touched.insert(split.clone());
     }
@@ -37,7 +37,8 @@ impl Machine {
     }
 
     pub(super) fn store_changed(&mut self, split: &SplitId) {
-        // A lease ends only once, so one that a failed write has ended says nothing of a reset.
+        // A lease reports only its first end. If a failed write ended it, this change is the only
+        // sign of a later reset.
         if let Some(lane) = self.lanes.get_mut(split).filter(|lane| lane.is_interrupted()) {
             lane.lease_end = Some(LeaseEnd::Reset);
             self.standings_change();
@@ -74,13 +75,14 @@ impl Machine {
         self.request(Task::Record(Box::new(Recording { named, with_lane })), pending);
     }
 
-    /// The splits without a lane that anything is remembered of.
+    /// The splits that have no lane, but still have an entry in `listed`, `was_reset` or
+    /// `confirmed`.
     pub(super) fn remembered(&self) -> Vec<SplitId> {
         let all = self.listed.iter().chain(&self.was_reset).chain(self.confirmed.keys());
         all.filter(|split| !self.lanes.contains_key(*split)).cloned().collect()
     }
 
-    /// How many entries it has for single splits.
+    /// How many per-split entries the machine holds, over its maps and sets.
     pub fn split_entries(&self) -> usize {
         let of_server = self.assigned.len() + self.confirmed.len() + self.source.durable.len();
         self.lanes.len() + self.listed.len() + self.was_reset.len() + of_server
@@ -107,7 +109,8 @@ impl Machine {
             self.remove_if_fenced(split);
             match self.lanes.get(split).map(|lane| &lane.stage) {
                 Some(Stage::Draining { awaited: None, .. }) => closing.push(split.clone()),
-                // A split that was lost and has come back may have had acks since.
+                // A split that was lost and has come back has late acks: commit them before
+                // reopening it.
                 Some(Stage::Idle) if self.may_read(split) && self.dirty.contains(split) => {
                     self.commit_due = Some(self.now);
                     self.touch(split);
@@ -136,7 +139,7 @@ impl Machine {
         match lane.lease_end {
             None | Some(LeaseEnd::Interrupted) => {}
             Some(LeaseEnd::Finished | LeaseEnd::Deleted) => {
-                // For a recorder that keeps the series.
+                // Zero the gauges, in case the metrics recorder keeps the series.
                 lane.lag.offsets.iter().chain(&lane.lag.seconds).for_each(|lag| lag.set(0));
                 self.forget_lane(split);
                 self.announce(Event::Finished { split: split.clone() });
@@ -168,8 +171,8 @@ impl Machine {
         for (opening, leased) in opened {
             self.open_lane(opening, leased);
         }
-        // `gc` has dropped these. But one that a restore or an undo took away while it was being
-        // read is still in the source, and must be read at once if it is put back.
+        // Forget the splits that `gc` has dropped. Keep one that a restore or an undo removed while
+        // it was being read: it is still in the source, and must be read at once if it is put back.
         for split in unknown.iter().filter(|split| !self.was_reset.contains(*split)) {
             self.listed.remove(split);
         }
@@ -180,7 +183,7 @@ impl Machine {
         let Some(lane) = self.lanes.get(split) else { return };
         let Stage::Draining { until, then, awaited: None } = lane.stage.clone() else { return };
         if self.touched.contains(split) {
-            // It has changed since the store was asked.
+            // The split has changed since the store was asked, so wait for the next answer.
             return;
         }
         let awaited = has_children || matches!(then, Closing::Restart | Closing::Release(_));

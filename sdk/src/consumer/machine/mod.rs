@@ -76,9 +76,10 @@ pub(crate) struct Machine {
     lane_alarms: BTreeSet<(Instant, SplitId)>,
     /// Splits whose lanes a reset ended, and that have no new one yet.
     was_reset: SplitSet,
-    /// The splits that the source has named, less those that have left it and are over.
+    /// The splits that the source has named, less those that have since left it and been deleted.
     listed: SplitSet,
-    /// The splits that the server gave us, each with its checkpoint until the store has that.
+    /// The splits that the server gave us, each with the server's checkpoint until the store has
+    /// it.
     assigned: Map<Option<Checkpoint>>,
     rebalancing: bool,
     /// The count of resets in the last checkpoint that the server took for each split.
@@ -107,8 +108,7 @@ pub(crate) struct Machine {
     failure: Option<Error>,
     /// No feed starts any more.
     stopped: bool,
-    /// False once handling more records would only mean repeating them, or the application has
-    /// had enough.
+    /// False once handling more records would only mean repeating them, or after a stop or a close.
     wants_work: bool,
     closed: bool,
 }
@@ -155,7 +155,7 @@ impl Machine {
         }
     }
 
-    /// The one way to change it. `now` never goes back.
+    /// The only way to change the machine. `now` must never go back.
     pub fn step(&mut self, now: Instant, input: Input) -> Effects {
         self.now = now;
         let had_room = self.has_room();
@@ -202,7 +202,8 @@ impl Machine {
         }
     }
 
-    /// Only an earlier time wakes the timer. A tick that comes too early sets the next one.
+    /// Sets the time of the next tick. The timer is woken only for an earlier time: a tick that
+    /// comes too early just sets the next one.
     fn set_alarm(&mut self) {
         let times = [
             self.lane_alarms.first().map(|(at, _)| *at),
@@ -240,7 +241,7 @@ impl Machine {
 
     /// Whether a run that has an end has nothing more to read.
     fn is_drained(&self) -> bool {
-        // A follower with no split yet has not reached its limit in any.
+        // A run that follows up to a limit does not end before it has a split to read.
         let ends =
             self.settings.bounded || (self.settings.until.is_some() && !self.lanes.is_empty());
         let awaited = self.rebalancing || self.awaits_holds() || self.has_parked_chunks();

@@ -10,7 +10,7 @@ const QUIET_FOR: Duration = Duration::from_secs(30);
 
 struct Outage {
     since: Instant,
-    /// `None` if the source will say when it is over.
+    /// When the outage is taken to be over, or `None` if the source will say when it is.
     until: Option<Instant>,
     cause: Error,
 }
@@ -48,7 +48,8 @@ impl Outages {
         Outage::extend(&mut self.reading, now, None, cause);
     }
 
-    /// A read failed, and we are the ones to try it again.
+    /// Notes a failed read that the consumer will retry. No source reports the end of such an
+    /// outage, so it also ends after `QUIET_FOR` with no failure.
     pub fn reading_failed(&mut self, now: Instant, cause: Error) {
         Outage::extend(&mut self.reading, now, Some(now + QUIET_FOR), cause);
     }

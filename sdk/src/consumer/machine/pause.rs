@@ -1,9 +1,10 @@
 //! Pausing splits.
 //!
-//! While all are paused, the source just finds no room, and keeps its feeds. While only some are,
-//! their feeds stop, and their queued records are parked, where they take no room from the others.
-//! The source may have lost those by the time they are resumed, so they are given back to it only
-//! once as much is parked as may be in flight.
+//! While all splits are paused, the source keeps its feeds and just finds no room to send. While
+//! only some are, their feeds stop, and their queued records are parked, where they take no room
+//! from the other splits. The source may have lost those records by the time of the resume, so they
+//! are dropped, to be read again, only once the parked records reach the bound on records in
+//! flight.
 
 use super::lane::Stage;
 use super::{Closing, Machine, Receipt, SplitSet};
@@ -61,8 +62,9 @@ impl Machine {
         self.standings_change();
     }
 
-    /// Puts a paused lane back to before its first queued chunk, unless that might not be read
-    /// again: the source can't seek, the split has left it, or a gap follows.
+    /// Moves a paused lane back to before its first queued chunk, and returns whether it did. It
+    /// does not if the chunk might not be readable again: the source can't seek, the split has left
+    /// the source, or a gap follows.
     fn rewind(&mut self, first: &Receipt) -> bool {
         let Receipt { split, tickets, from, .. } = first;
         if !self.settings.capabilities.seekable || self.stopped {

@@ -10,9 +10,10 @@ use crate::{AckedRange, Checkpoint};
 pub(super) enum Acked {
     NoRecords,
     Range(AckedRange),
-    /// Records that a restart could not recognise.
+    /// Records with no hash, which a restart could not recognise as acked.
     Unhashed,
-    /// It joins no neighbour, since a restart finds the gap again between their records.
+    /// A gap. It never merges with its neighbours, since a restart finds the gap again between
+    /// their records.
     Gap,
 }
 

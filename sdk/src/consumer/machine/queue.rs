@@ -8,7 +8,7 @@ use crate::consumer::telemetry;
 use crate::record::{Load, Slice};
 use crate::{Error, Event, SplitId};
 
-/// Events are dropped past this many, plus four a split. They have been logged.
+/// Events are dropped once this many are queued, plus four a split. They are still logged.
 const MOST_EVENTS: usize = 4096;
 
 /// What the application gets next.
@@ -18,8 +18,8 @@ pub(crate) enum Delivery {
     /// Never a batch.
     Event(Event),
     Failed(Error),
-    /// The run was stopped, or has read all that it can. In the second case it comes with the
-    /// first of what the source holds.
+    /// The run was stopped, or has read all that it can. In the second case it carries the error of
+    /// the first split or file that the source can't read further in, if any.
     Ended(Option<Error>),
 }
 
@@ -70,7 +70,8 @@ impl Machine {
 
     pub(super) fn announce(&mut self, event: Event) {
         telemetry::report(&self.settings.name, &self.meters, &event);
-        // A lost lane waits for its event, and has only one.
+        // Never drop `Lost`: the lane becomes idle only once that event is delivered. There is at
+        // most one a lane.
         let needed = matches!(event, Event::Lost { .. });
         if needed || self.queue.events < MOST_EVENTS + 4 * self.listed.len() {
             self.queue.events += 1;
@@ -79,7 +80,8 @@ impl Machine {
         }
     }
 
-    /// Puts the parked chunks back, and gives each lane's first queued chunk with the load of all.
+    /// Moves the parked chunks back to the queue. Returns the receipt of each lane's first queued
+    /// chunk, with the load of all that lane's queued chunks.
     pub(super) fn unpark(&mut self) -> Vec<(Receipt, Load)> {
         let Queue { parked, items, parked_load, .. } = &mut self.queue;
         parked
@@ -100,7 +102,8 @@ impl Machine {
         lanes
     }
 
-    /// Drops the queued chunks that `is_dropped` takes, and parks those of paused splits.
+    /// Drops the queued chunks of splits for which `is_dropped` is true, and parks those of paused
+    /// splits.
     pub(super) fn sort_queue(&mut self, is_dropped: impl Fn(&SplitId) -> bool) {
         for item in std::mem::take(&mut self.queue.items) {
             match item {

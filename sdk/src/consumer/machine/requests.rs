@@ -1,4 +1,4 @@
-//! What the machine asks of the store, and the answers. It knows a lease by a number of its own.
+//! The machine's requests to the store, and their answers. The machine refers to leases by number.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -53,12 +53,13 @@ pub(crate) struct Listing {
 
 pub(crate) struct Recording {
     pub named: Named,
-    /// The splits whose fate is in the hands of their feeds, or of their acks.
+    /// The splits that have a lane and are still ours. Their feeds and acks decide how they end,
+    /// not the listing.
     pub with_lane: SplitSet,
 }
 
 pub(crate) enum Named {
-    /// With the splits that the machine remembers, though they have no lane.
+    /// A whole listing. `remembered` are the splits that the machine tracks without a lane.
     All {
         listing: Listing,
         remembered: Vec<SplitId>,
@@ -96,6 +97,6 @@ pub(crate) struct Leasing {
     pub opened: Vec<(Opening, Leased)>,
     /// Splits to open that the store lacks.
     pub unknown: Vec<SplitId>,
-    /// The active children of the splits to open that are over.
+    /// The active children of the splits to open that turned out to be finished or deleted.
     pub heirs: Vec<SplitId>,
 }

@@ -16,9 +16,9 @@ pub(crate) struct Settings {
     pub auto_reset: bool,
     /// The sink keeps checkpoints, so it must see progress that comes with no record too.
     pub delivers_progress: bool,
-    /// Such a sink should have a checkpoint for every split that was read.
+    /// A sink that keeps checkpoints is expected to have one for every split that was read.
     pub sink_keeps_all: bool,
-    /// Whether acks beyond a record that has none make new acked ranges.
+    /// Whether records that are acked after an unacked one are stored as acked ranges.
     pub makes_ranges: bool,
     pub most_in_flight: Load,
     pub largest_batch: usize,
@@ -54,8 +54,8 @@ impl Settings {
         }
     }
 
-    /// Whether acked ranges count. A checkpoint that a sink or a server keeps has none, and it
-    /// wins over the store's.
+    /// Whether acked ranges apply. They don't where a sink or a server keeps checkpoints: those
+    /// have no ranges, and win over the store's.
     pub fn uses_ranges(&self) -> bool {
         let Capabilities { fixed_positions, seekable, server_assigned, .. } = self.capabilities;
         fixed_positions && seekable && !server_assigned && !self.delivers_progress

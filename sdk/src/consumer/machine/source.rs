@@ -8,22 +8,22 @@ use super::{LinkInput, Listing, Machine, Named};
 use crate::source::port::Order;
 use crate::{Checkpoint, Error, Event, Result, SplitId};
 
-/// A `read` that lasted this long had connected, so its failure is the first of a new series.
+/// A `read` that lasted this long had connected, so its failure restarts the back-off.
 const HEALTHY_AFTER: Duration = Duration::from_secs(30);
 
 enum Lister {
-    /// Until the next listing is due, or is asked for.
+    /// Waiting until the next listing is due at this time, or is asked for.
     Resting(Option<Instant>),
-    /// After a failure, until then.
+    /// Waiting until this time to retry a failed listing.
     Retrying(Instant),
-    /// Since then.
+    /// Waiting for the source's answer since this time.
     Asking(Instant),
     Answered(Box<Listing>),
     Recording,
 }
 
 enum Reader {
-    /// Until then, or for good.
+    /// Not reading until this time, or with `None` for good.
     Resting(Option<Instant>),
     Reading {
         run: u64,
@@ -151,13 +151,15 @@ impl Machine {
             (Reader::Reading { run, since: self.now }, Some(run));
     }
 
-    /// Ends it. A server's assignment does not outlive the connection that it came by.
+    /// Ends the current call of the source's `read`. Splits that a server assigned are lost, since
+    /// an assignment does not outlive its connection.
     pub(super) fn end_run(&mut self, result: Result<()>) {
         let Reader::Reading { since, .. } = self.source.reader else { return };
         let mut lost = self.splits_where(|lane| lane.stage.is_revoked());
         lost.extend(self.assigned.keys().cloned());
         if self.settings.capabilities.server_assigned {
-            // The next connection must not give the server a checkpoint of a split that this one gave back.
+            // The next connection must not send the server checkpoints of splits that we no longer
+            // own.
             self.source.durable.clear();
         }
         lost.iter().for_each(|split| self.lose(split));

@@ -20,7 +20,7 @@ pub(super) enum Pending {
     },
     Heartbeat,
     Listing,
-    /// With the splits to lease once these are recorded.
+    /// The discovered splits being recorded, and the splits to lease afterwards.
     Discovery(BTreeMap<SplitId, SplitInfo>, BTreeSet<SplitId>),
     Leasing(BTreeSet<SplitId>),
 }
@@ -30,16 +30,17 @@ pub(super) struct Turns {
     pub pending: Option<Pending>,
     /// The kind of work that is offered the next turn first, so that no kind starves another.
     next: usize,
-    /// Failures in a row, and until when the consumer's own work waits. Calls and checks don't.
+    /// The store's failures in a row, and below, when their back-off ends. The application's calls
+    /// and the monitor's checks ignore the back-off.
     failures: u32,
     waits_until: Option<Instant>,
-    /// Leases that are done with.
+    /// Leases to drop with the next request.
     pub retired: Vec<u64>,
-    /// Ends of leases that the pending answer may bring.
+    /// Ends of leases that arrived before the pending answer, which may grant those leases.
     pub early_ends: Vec<EndedLease>,
     /// A failed write has ended the leases.
     pub interrupted: bool,
-    /// Nothing is read while the store fails.
+    /// The store's current transient failure. Nothing is read while there is one.
     pub failure: Option<Error>,
 }
 
@@ -64,7 +65,7 @@ impl Machine {
         }
     }
 
-    /// Whether work that nobody waits for may use the store now.
+    /// Whether background work may use the store now: not during a back-off, or after the close.
     pub(super) fn may_use_store(&self) -> bool {
         self.turns.waits_until.is_none() && !self.closed
     }
@@ -139,7 +140,8 @@ impl Machine {
         }
     }
 
-    /// Waits before the next try. An error that will not pass stops the consumer too.
+    /// Backs off before the next use of the store. An error that is not transient also fails the
+    /// consumer.
     pub(super) fn retry_later(&mut self, error: Error) {
         if !error.kind().is_transient() {
             self.fail(error);

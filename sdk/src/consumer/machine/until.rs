@@ -7,8 +7,8 @@ use crate::record::Slice;
 use crate::{Checkpoint, Error, ErrorKind, Phase, Position, Record, Result, SplitId, Until};
 
 impl Machine {
-    /// Whether a lane has no record left before the limit. An acked range is proven to its end
-    /// even past the limit, since if it fails there are records to deliver.
+    /// Whether a lane has no record left before the limit. An acked range is verified to its end
+    /// even past the limit, since if it does not match, its records must be delivered.
     pub(super) fn is_at_limit(&self, split: &SplitId) -> bool {
         let Some((until, lane)) =
             self.settings.until.as_ref().and_then(|until| Some((until, self.lanes.get(split)?)))

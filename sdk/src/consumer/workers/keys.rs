@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use foldhash::fast::FixedState;
 
-/// A record that is its key's next.
+/// The next record to handle for one key.
 pub(crate) struct Turn<T> {
     pub key: u64,
     pub item: T,
@@ -16,11 +16,13 @@ pub(crate) struct Turn<T> {
     number: u64,
 }
 
-/// A key has one turn at a time: that is ready, resting, set aside, or out with a worker.
+/// Records queued by key. Each key has one turn at a time, which is ready, waiting for a retry, set
+/// aside, or with a worker.
 pub(crate) struct Keys<T> {
     /// For each key that has a turn, the records that wait behind it.
     waiting: HashMap<u64, VecDeque<(u64, T)>, FixedState>,
-    /// The oldest goes first, so that checkpoints keep moving.
+    /// The turns that can start, by arrival. The oldest goes first, so that checkpoints keep
+    /// moving.
     ready: BTreeMap<u64, Turn<T>>,
     resting: BTreeMap<(Instant, u64), Turn<T>>,
     aside: Vec<Turn<T>>,
@@ -77,7 +79,8 @@ impl<T> Keys<T> {
         self.aside.push(turn);
     }
 
-    /// Makes ready each turn that was set aside, and each resting one that `is_due` takes.
+    /// Makes ready each turn that was set aside, and each that waits for a retry and passes
+    /// `is_due`.
     pub fn wake(&mut self, is_due: impl Fn(&T) -> bool) {
         self.ready.extend(self.aside.drain(..).map(|turn| (turn.number, turn)));
         for (at, turn) in std::mem::take(&mut self.resting) {
@@ -88,7 +91,7 @@ impl<T> Keys<T> {
         }
     }
 
-    /// When the next resting turn is ready.
+    /// When the next retry is due.
     pub fn next_retry(&self) -> Option<Instant> {
         self.resting.first_key_value().map(|((at, _), _)| *at)
     }

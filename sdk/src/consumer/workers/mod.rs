@@ -24,9 +24,9 @@ type DeadLetter =
 /// Meanwhile it holds up its own key alone, until that key's records fill the consumer's
 /// [bounds](crate::ConsumerBuilder::max_records_in_flight).
 ///
-/// This is at least once. What comes again after a crash is the end of a key's records, in order:
-/// those of the last commit interval, or all past the first
-/// [`ACKED_RANGES`](crate::limits::ACKED_RANGES) records that wait in a split.
+/// Delivery is at least once. After a crash, each key's last records come again, in order: those
+/// acked in the last commit interval or, if more than [`ACKED_RANGES`](crate::limits::ACKED_RANGES)
+/// records of a split were waiting, all after those.
 ///
 /// ```
 /// use leftoff::sources::Generator;
@@ -55,8 +55,8 @@ pub struct Workers {
 }
 
 impl Workers {
-    /// So many records at once, 1 or more. They are ordered by [their keys](OwnedRecord::key), and
-    /// those with no key by their split.
+    /// Handles `count` records at once, 1 or more. Records are ordered by [their
+    /// keys](OwnedRecord::key), and those with no key by their split.
     pub fn new(count: usize) -> Self {
         let key_of: KeyOf = Box::new(|record, hasher| match record.key() {
             Some(key) => hasher.hash_one(Ok::<_, &str>(key)),

@@ -24,7 +24,8 @@ struct Job {
     last_error: String,
 }
 
-/// A record that was never handled comes again at the next start, so that is no fault here.
+/// Disarms the ack, so that dropping an unhandled record does not fail the consumer. The record
+/// comes again at the next start.
 impl Drop for Job {
     fn drop(&mut self) {
         self.ack.take().map(Ack::into_receipt);
@@ -43,7 +44,7 @@ pub(super) struct Pool<H> {
     hub: Arc<Hub>,
     hasher: RandomState,
     keys: Keys<Job>,
-    /// Each gives its turn back, settled or not.
+    /// The running attempts. Each returns its turn, whether or not the record was acked.
     running: JoinSet<Turn<Job>>,
     /// How many records have failed and are to be tried again.
     failing: usize,
@@ -72,8 +73,8 @@ where
                 is_at_end = false;
             }
             let is_stopped = !self.start_turns();
-            // A failed consumer's records may never come again, so each gets its attempt. But none
-            // is waited for.
+            // After the consumer fails, its records may never come again, so each still gets an
+            // attempt. But no retry is waited for.
             let is_ending = is_stopped || failure.is_some();
             if is_ending && self.running.is_empty() {
                 return failure
@@ -82,7 +83,7 @@ where
             }
             let is_free = !is_ending && self.running.len() < self.workers.count;
             let retry = self.keys.next_retry().filter(|_| is_free);
-            // The last acks may release children, so the end counts only once nothing is out.
+            // The last acks may release children, so the end is final only once no record is left.
             is_at_end &= !self.keys.is_empty();
             tokio::select! {
                 biased;
@@ -120,7 +121,7 @@ where
                 Err(error) => return self.fail(error),
             }
         }
-        // It may bring progress alone.
+        // The batch is empty now, but one that came empty still has a checkpoint to ack.
         batch.ack();
     }
 
@@ -146,8 +147,9 @@ where
         false
     }
 
-    /// Whether a later record has been started. A group's offset can't hold holes, so such a record
-    /// is handled before its split is given back, or the next owner would repeat the later one.
+    /// Whether a later record of the split has been started. A group's offset can't skip a record,
+    /// so this one is handled before the split is given back, or the next owner would repeat the
+    /// later one.
     fn lies_behind(&self, Turn { item, .. }: &Turn<Job>) -> bool {
         let furthest = self.furthest.get(item.record.split());
         item.ack.as_ref().zip(furthest).is_some_and(|(ack, furthest)| ack.place() < *furthest)
@@ -161,7 +163,7 @@ where
             let furthest = self.furthest.entry(record.split().clone()).or_default();
             *furthest = ack.place().max(*furthest);
         }
-        // The task acks, so that a handler that blocks this thread holds up no other's ack.
+        // Ack in the spawned task, so that a handler that blocks this thread delays no other ack.
         match self.workers.give_up.clone().filter(|(attempts, _)| turn.failures >= *attempts) {
             None => {
                 let handling = guarded("a handler", || Ok((self.handler)(record)))?;
@@ -204,7 +206,7 @@ where
             return self.done(&turn);
         }
         if !may_retry {
-            // Its key keeps waiting for it, so that no later record overtakes it.
+            // Leave the key blocked, so that no later record overtakes the failed one.
             return;
         }
         let (Job { record, last_error, .. }, attempts) =
