@@ -11,15 +11,15 @@ use crate::sources::lines::{HOLE_BYTES, Lines, TooLong};
 pub(super) enum Step {
     /// Lines, perhaps none, and the print of the bytes up to the offset after them.
     Lines(Chunk, Print),
-    /// A hole starts at the offset, and text goes on here.
+    /// A hole starts at the cursor's offset, and the text resumes at this one.
     Hole(u64),
-    /// On the way to the offset in a packed file.
+    /// No lines yet, as when a packed file is not unpacked up to the offset. Ask again.
     Seeking,
-    /// The offset is in the midst of a line, which does not end before this.
+    /// The cursor's offset is in the midst of a line, which goes on at least to this offset.
     Passing(u64),
     /// No whole line is left. `None` if the text goes on past the limit.
     End(Option<Ending>),
-    /// The offset is past the text's end, which is here.
+    /// The cursor's offset is past the text's end, which is at this offset.
     Beyond(u64),
     TooLong(TooLong),
 }
@@ -63,7 +63,7 @@ impl LineCursor<'_> {
                 Some(Ending::Open) => self.is_complete,
                 ending => *ending == Some(Ending::Whole),
             };
-            // What is left of a file that was made at its full size is no line.
+            // Trailing zeros are the unwritten space of a preallocated file, and not a line.
             if ending.is_some() && new.iter().all(|byte| *byte == 0) {
                 return Ok(Step::End(ending));
             }
@@ -93,7 +93,7 @@ impl LineCursor<'_> {
         let Some(more) = text.after_zeros(self.offset)? else {
             return Ok(Step::End(Some(text.ending())));
         };
-        // Now that there is text beyond it, it may turn out to have been filled.
+        // The writer may have filled the hole before it wrote the text beyond, so check again.
         let zeros = Print::of(self.offset, &[0; HOLE_BYTES]);
         Ok(match text.is_packed || text.has(zeros)? {
             true => Step::Hole(more - more % self.lines.unit() as u64),

@@ -49,8 +49,8 @@ pub(super) struct Listed {
     pub inode_number: u64,
 }
 
-/// A file on a disk. Numbers are reused, which the time of birth shows where there is one. The
-/// device is left out, as its number may change at a reboot.
+/// A file on a disk. Inode numbers are reused, so the time of birth, if known, tells their files
+/// apart. The device is left out, as its number may change at a reboot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Inode {
     pub number: u64,
@@ -80,7 +80,7 @@ impl Stamp {
         (self.device, self.inode)
     }
 
-    /// When it was made, or failing that the latest that this can have been.
+    /// When the file was made. With no time of birth, its last change serves as an upper bound.
     pub fn made_ns(&self) -> u64 {
         if self.inode.born_ns == 0 { self.changed_ns } else { self.inode.born_ns }
     }

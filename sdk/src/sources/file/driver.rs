@@ -15,17 +15,17 @@ use crate::source::kit::sleep_until;
 use crate::source::{Command, Feed, Handover, Link, SplitInfo, Target};
 use crate::{Checkpoint, Position, Result, SplitId};
 
-/// How long a first listing waits for a log to hold still. One that does not is listed later.
+/// How long a first listing waits for a log to stop rotating. A log that doesn't is listed later.
 const LISTING_PATIENCE: Duration = Duration::from_millis(1500);
 
 pub(super) struct Driver {
     tracker: Tracker<Os>,
     schedule: Schedule,
     watcher: Watcher,
-    /// It is reading, and not just to the end.
+    /// The driver is reading, and the run is not bounded.
     follows: bool,
     is_reading: bool,
-    /// It is in a [`Handover`], where the next driver finds it.
+    /// The driver is in a [`Handover`], so the next driver may take over its open files.
     has_heir: bool,
     /// Counts the calls of `read`, as one that was dropped may outlast the start of the next.
     runs: u64,
@@ -56,7 +56,7 @@ impl Driver {
     }
 
     pub fn locate(&mut self, splits: &[SplitId], at: &Target) -> Result<Vec<Option<Checkpoint>>> {
-        // The end of a file that is being read is where it is now.
+        // Look again, so that `Latest` is the file's end now and not as of the last look.
         if self.is_reading && *at == Target::Latest {
             self.look();
             self.watcher.inbox.has_news.notify_one();
@@ -115,7 +115,7 @@ pub(super) fn hand_over(driver: &Arc<Mutex<Driver>>, handover: &Handover) {
     driver.has_heir = true;
     if let Some(earlier) = earlier {
         let mut earlier = earlier.lock();
-        // Its reader may not have heard of the stop yet.
+        // The earlier driver's `read` may still be running. A new run number makes it stop.
         earlier.runs += 1;
         driver.tracker.inherit(&mut earlier.tracker, now());
     }

@@ -25,7 +25,7 @@ const OF_FOLDERS: WatchMask = WatchMask::CREATE
     .union(WatchMask::ATTRIB)
     .union(WatchMask::MOVE_SELF)
     .union(WatchMask::ONLYDIR);
-/// The pause after events that said nothing new, in which the kernel merges a busy writer's.
+/// The pause after events that said nothing new. It lets the kernel merge a busy writer's events.
 const REST: Duration = Duration::from_millis(10);
 /// The file systems that only this machine's kernel writes to: ext2 to ext4, XFS, Btrfs, tmpfs, ramfs,
 /// F2FS, ZFS, bcachefs, overlayfs, UBIFS, JFFS2, FAT, exFAT and SquashFS.
@@ -65,13 +65,13 @@ impl Inbox {
     }
 }
 
-/// Whom a watch is for, and the file unless it is on a folder.
+/// The inbox that a watch reports to, and the watched file, or `None` for a folder.
 type Listener = (Arc<Inbox>, Option<FileId>);
 
 struct Shared {
     watches: Watches,
     listeners: HashMap<WatchDescriptor, Vec<Listener>>,
-    /// Half of the user's watches are left to other programs.
+    /// The most watches to take. Half of the user's limit is left to other programs.
     most: usize,
 }
 
@@ -130,7 +130,7 @@ impl Shared {
         listeners.retain(|(known, of)| !(Arc::ptr_eq(known, inbox) && *of == file));
         if listeners.is_empty() {
             self.listeners.remove(watch);
-            // Its file may have gone already.
+            // This fails harmlessly if the watched file has gone already.
             let _ = self.watches.remove(watch.clone());
         }
     }
@@ -155,7 +155,7 @@ impl Watcher {
         let Some(shared) = &*SHARED else { return false };
         let (mut before, mut is_whole) = (std::mem::take(&mut self.folders), true);
         for folder in folders {
-            // One that is missing is awaited from the nearest that is there.
+            // For a missing folder, watch its nearest ancestor that exists.
             let mut tries = folder.ancestors().map(|folder| self.add(shared, folder, None));
             match tries.find(|watch| !watch.as_ref().is_err_and(is_absence)) {
                 Some(Ok(watch)) => {
@@ -171,7 +171,7 @@ impl Watcher {
         for (id, path) in files {
             let known =
                 before.remove(&id).filter(|watch| shared.lock().listeners.contains_key(watch));
-            // Once polling is needed, more watches would only be taken from others.
+            // Once the source must poll anyway, new watches would only use up the shared limit.
             match known.map(Ok).or_else(|| is_whole.then(|| self.add(shared, path, Some(id)))) {
                 Some(Ok(watch)) => drop(self.files.insert(id, watch)),
                 failed => is_whole &= failed.is_some_and(|failed| failed.is_err_and(is_forbidden)),
@@ -215,7 +215,8 @@ impl Drop for Watcher {
     }
 }
 
-/// What can't be watched for that reason can't be read either, and its folder tells of a change to that.
+/// Such a failure to watch needs no polling: the path can't be read either, and its folder's watch
+/// reports a change of permissions.
 fn is_forbidden(error: io::Error) -> bool {
     error.kind() == io::ErrorKind::PermissionDenied
 }

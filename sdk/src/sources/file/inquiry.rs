@@ -17,7 +17,7 @@ pub(super) struct Inquiry<'a, D: Disk> {
     ids: &'a [FileId],
     /// The files that were read.
     read: Vec<usize>,
-    /// Files that count as shorter than so many bytes.
+    /// Files that a verdict assumes to be shorter than the given length.
     shorter: Vec<(usize, u64)>,
     has_failed: bool,
 }
@@ -33,7 +33,7 @@ impl<'a, D: Disk> Inquiry<'a, D> {
         answer.ok()
     }
 
-    /// Whether the answers are all true of one moment.
+    /// Whether the answers still hold: no read failed, and no file has changed so as to void one.
     pub fn holds(mut self) -> bool {
         self.read.sort_unstable();
         self.read.dedup();

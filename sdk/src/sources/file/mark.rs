@@ -15,7 +15,7 @@ use super::print::{HEAD_BYTES, Print};
 use crate::{Checkpoint, Error, Position, Result, SplitId};
 
 const VERSION: u8 = 2;
-/// The length of its detail. What `join` keeps comes after that.
+/// The length of a mark's bytes in a checkpoint's detail. What `join` keeps comes after them.
 pub(super) const DETAIL_BYTES: usize = 66;
 /// The most digests in each of a mark's lists.
 pub(super) const MOST_DIGESTS: usize = 8;
@@ -31,18 +31,20 @@ pub(super) struct FileMark {
     pub check: Option<Print>,
     /// The last whole lines that a look has seen.
     pub seen: Print,
-    /// It is packed, and its text may go on past what was read and seen.
+    /// The file is packed, and its text may go on past what was read and seen.
     pub has_more: bool,
     /// The [seal](super::sample::Sample::seal) of the packed file that was read to its end, or 0.
-    /// Version 1 has its size, which fits no seal, so such a file is unpacked once more.
+    /// Version 1 stored the file's size here, which matches no seal, so such a file is unpacked
+    /// once more.
     pub seal: u64,
-    /// The time of the last look that found it.
+    /// The time of the last look that found the file.
     pub found_ns: u64,
-    /// It could not be found. If it turns up, a new split goes on from here.
+    /// The file could not be found. If it turns up, a new split goes on from this mark.
     pub is_lost: bool,
     /// A possible gap that is not in the history yet.
     pub gap: Option<Gap>,
-    /// How many have been sent, modulo 4, which shows whether the last one was committed.
+    /// How many possible gaps have been sent, modulo 4. The stored count shows whether the last one
+    /// was committed.
     pub gaps_sent: u8,
 }
 
@@ -53,25 +55,25 @@ pub(super) struct Identity {
     pub generation: u64,
     pub inode: Inode,
     pub head: Print,
-    /// The inode number of its log's folder, which shows that the folder was copied.
+    /// The inode number of the log's folder. A change in it shows that the folder was copied.
     pub folder: u64,
-    /// The base of the glob that matched it, which the other paths are stored from.
+    /// The base of the glob that matched the file. The other paths are stored relative to it.
     pub base: Arc<Path>,
-    /// The path that the glob matched: its own, a link's, or that of its log.
+    /// The path that the glob matched: the file's own, a link's, or its log's.
     pub matched: Arc<Path>,
     /// The path that its writer opens.
     pub log: Arc<Path>,
-    /// Where it was last seen.
+    /// Where the file was last seen.
     pub path: Arc<Path>,
     pub older: Older,
-    /// The digests of files that hold only a first part of it.
+    /// The digests of copies that hold only a first part of the file.
     pub copies: Vec<u64>,
 }
 
 /// The rotated files of a log that no glob matches, and that are from before it was followed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Older {
-    /// The newest of them.
+    /// The digests of the newest such files.
     Digests(Vec<u64>),
     WrittenBy(u64),
 }
@@ -111,7 +113,8 @@ impl Identity {
         Name::within(&self.path, &self.log)
     }
 
-    /// The same file in a copy of its folder, or on a disk that is mounted elsewhere.
+    /// This identity with its paths below `base`, for a folder that was copied or mounted
+    /// elsewhere.
     pub fn moved_to(&self, base: &Arc<Path>) -> Self {
         let [matched, log, path] =
             [&self.matched, &self.log, &self.path].map(|path| base.join(self.stored(path)).into());
@@ -212,7 +215,7 @@ impl FileMark {
         self.check.map_or(0, |check| check.end())
     }
 
-    /// Whether it knows no byte of the file.
+    /// Whether the mark knows no byte of the file.
     pub fn is_blank(&self) -> bool {
         self.identity.head.is_empty() && self.seen.is_empty() && self.read_end() == 0
     }
@@ -238,7 +241,7 @@ impl FileMark {
         bytes
     }
 
-    /// `working_folder` is what a relative name starts from.
+    /// Reads the mark in a checkpoint. A relative split name starts from `working_folder`.
     ///
     /// # Errors
     /// Some other kind of source wrote the checkpoint.
@@ -274,7 +277,8 @@ impl FileMark {
                 let [start, len, hash, end, seal] = take(&mut &*bytes)?;
                 mark.check = Some(print(start, len, hash)?);
                 (mark.has_more, mark.is_lost) = (end == u64::MAX, *is_lost != 0);
-                // Its end was the file's size, which may take in half a line or unwritten space.
+                // Version 1 stored the file's size as `end`, which may include half a line or
+                // unwritten space.
                 mark.seen = Print::at(if mark.has_more { 0 } else { end });
                 mark.seal = seal;
             }

@@ -2,10 +2,11 @@
 //!
 //! - `matcher` says which file is which split, `tracker` what to read next, and `schedule` when to look.
 //! - `scan` finds files, `table` holds them open, and `sample` says what is in one.
-//! - `text` and `cursor` read a file, and `join` makes one record of several lines. `mark` is what the
-//!   store keeps of it.
-//! - All of those reach files through `disk` alone, and are given the time. `os`, `events` and
-//!   `driver` add the real ones and a thread. `sim` adds simulated ones, and an oracle.
+//! - `text` and `cursor` read a file, and `join` makes one record of several lines. `mark` is what
+//!   a checkpoint says about a file.
+//! - All of these modules reach files through `disk` alone, and are given the time. `os`, `events`
+//!   and `driver` add the real file system, clocks and events, and a thread. `sim` adds simulated
+//!   ones, and an oracle.
 
 mod cursor;
 mod disk;
@@ -57,7 +58,7 @@ use crate::{Checkpoint, Error, ErrorKind, Result, Split, SplitId};
 const KEPT_TOMBSTONES: usize = 1000;
 const ROTATED_TO_SETTING: &str = "rotated.to";
 
-/// These iterate in the same order in every run, so that a simulation replays.
+/// `Map` and `Set` iterate in the same order in every run, so that a simulation replays.
 type Map<K, V> = HashMap<K, V, FixedState>;
 type Set<K> = HashSet<K, FixedState>;
 
@@ -99,7 +100,7 @@ pub struct Files {
     selection: Selection,
     settings: Settings,
     joining: Joining,
-    /// The first call that was given something wrong.
+    /// The error of the first builder call that was given a bad value.
     mistake: Option<Error>,
     driver: OnceLock<Arc<Mutex<Driver>>>,
 }
@@ -330,7 +331,8 @@ impl Source for Files {
         let capabilities =
             Capabilities::new().identity_may_change().reports_holds().lists_in_pages();
         let capabilities = capabilities.keep_tombstones(KEPT_TOMBSTONES);
-        // Where a joined record ends may depend on when its lines were read.
+        // Where a joined record ends may depend on when its lines were read, so joined records have
+        // no fixed positions.
         let capabilities = match self.joining.is_on() {
             true => capabilities.wants_durable(),
             false => capabilities.fixed_positions(),

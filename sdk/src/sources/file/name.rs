@@ -42,8 +42,8 @@ pub(super) struct Name {
     pub role: Role,
     /// How much of the name is left without the ending that packing adds.
     unpacked_len: usize,
-    /// Its number or date comes before its extension, as in `worker.1.log`. That may as well be a log's
-    /// own name.
+    /// The number or date comes before the extension, as in `worker.1.log`, so it may be part of a
+    /// log's own name and not a sign of rotation.
     pub is_ambiguous: bool,
 }
 
@@ -56,18 +56,18 @@ pub(super) enum Role {
     Backup,
 }
 
-/// Of two that are of one kind, the older generation is the less.
+/// The age that a rotated name gives. Within one variant, the older generation sorts first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Age {
     Number(Reverse<u32>),
-    /// Its runs of digits.
+    /// The date's runs of digits, as numbers.
     Date(Vec<u128>),
     /// The name gives no order.
     Unknown,
 }
 
 impl Name {
-    /// Takes any number or date for a rotation's.
+    /// Parses a name, taking any number or date as a sign of rotation.
     pub fn of(path: &Path) -> Self {
         Self::read(path, false)
     }
@@ -77,7 +77,7 @@ impl Name {
         Self::read(path, true)
     }
 
-    /// The reading that makes it a name of `log`, if there is one.
+    /// Parses an ambiguous name so that it belongs to `log`, if it can.
     pub fn within(path: &Path, log: &Path) -> Self {
         Some(Self::literal(path))
             .filter(|name| Some(&*name.log) == log.file_name())

@@ -44,7 +44,8 @@ impl Disk for Os {
     fn list(&self, folder: &Path) -> io::Result<Vec<Listed>> {
         let listed = |entry: io::Result<fs::DirEntry>| {
             let entry = entry?;
-            // Where the type takes a call of its own, the file may be gone. A `stat` will tell.
+            // Getting the type may take another system call, which fails if the file is gone. Treat
+            // it as a link then, and let the later `stat` decide.
             let kind = entry.file_type().map_or(Kind::Link, kind_of);
             Ok(Listed { name: entry.file_name(), kind, inode_number: entry.ino() })
         };

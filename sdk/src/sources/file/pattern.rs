@@ -22,7 +22,7 @@ const OPTIONS: MatchOptions = MatchOptions {
 /// holds `//`.
 const ALSO: &str = "//+";
 const EXCEPT: &str = "//-";
-/// And this before each folder that rotation moves files to.
+/// In a URL this comes before each folder that rotation moves files to.
 const ROTATED_TO: &str = "//>";
 
 #[derive(Clone, Debug)]
@@ -143,16 +143,16 @@ enum Exclusion {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Selection {
     pub globs: Vec<Glob>,
-    /// Their bases, each once.
+    /// The globs' bases, each once.
     pub bases: BTreeSet<Arc<Path>>,
-    /// A shell may expand a glob to thousands of paths, so those with no wildcard are looked up.
-    /// These hold indexes of `globs`.
+    /// Indexes of `globs`. A shell may expand a glob to thousands of paths, so paths with no
+    /// wildcard are looked up in `plain`, and only the globs in `wild` are tried in turn.
     plain: Map<PathBuf, usize>,
     wild: Vec<usize>,
     exclusions: Vec<Exclusion>,
     /// Folders that rotation moves files to. One that is relative starts from each log's folder.
     pub rotated_to: Vec<PathBuf>,
-    /// Files that the reader writes, which hold its lines and are no copies of their files.
+    /// Files that the lines are written to, which must not be taken for copies of a log.
     pub outputs: Vec<PathBuf>,
 }
 
@@ -235,7 +235,7 @@ impl Selection {
         self.glob_of(path).is_some()
     }
 
-    /// A folder that is excluded takes all below it along.
+    /// Whether a path is excluded. Excluding a folder excludes all below it.
     pub fn excludes(&self, path: &Path) -> bool {
         self.exclusions.iter().any(|exclusion| match exclusion {
             Exclusion::Name(part, _) => part.matches(path.file_name().unwrap_or_default()),

@@ -39,7 +39,7 @@ impl Print {
         Self::of(from + start as u64, &bytes[start..])
     }
 
-    /// A print of nothing, which only says how far something goes.
+    /// An empty print, which marks an offset and hashes no bytes.
     pub fn at(offset: u64) -> Self {
         Self::of(offset, &[])
     }

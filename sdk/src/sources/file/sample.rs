@@ -16,9 +16,10 @@ pub(super) struct Sample {
     pub size: u64,
     pub is_packed: bool,
     pub lines: Lines,
-    /// Of its first whole lines, after any zeros that it starts with.
+    /// The print of the first whole lines, after any zeros that the text starts with.
     pub head: Print,
-    /// Its head is full, and is not one stretch over and over, so chance is unlikely to match it.
+    /// The head is full, and is not one stretch over and over, so another file is unlikely to have
+    /// it by chance.
     pub is_distinctive: bool,
     /// Its first two lines are the same, as in a log of heartbeats.
     pub repeats_a_line: bool,
@@ -30,14 +31,14 @@ pub(super) struct Sample {
 /// How a text ends. Half a line may yet be cut off, and zeros filled in, so neither counts as seen.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Tail {
-    /// Of its last whole lines.
+    /// The print of the last whole lines.
     pub lines: Print,
-    /// Of its last bytes that are not zeros.
+    /// The print of the last bytes that are not zeros.
     pub text: Print,
-    /// `None` if only its first part was unpacked, which the prints are then of.
+    /// `None` if only the first part of the text was unpacked. The prints then describe that part.
     pub ending: Option<Ending>,
-    /// Its last line has no newline, and is too long already. It counts as whole, so that the
-    /// reader comes to it and says so.
+    /// The last line has no newline, and is too long already. It counts as whole, so that the
+    /// reader reaches it and reports it as too long.
     pub is_endless: bool,
 }
 
@@ -57,7 +58,7 @@ impl Sample {
         let is_packed = match packing(&first[..first.len().min(MAGIC_BYTES)]) {
             Packing::Foreign(name) => return Ok(Err(name)),
             Packing::Packed => true,
-            // A first byte of text may be that of a magic too, but then it is printable.
+            // Plain text may start like a packing's magic number too, but with a printable byte.
             Packing::Undecided => first.first().is_some_and(|byte| !byte.is_ascii_graphic()),
             Packing::Plain => false,
         };
@@ -90,7 +91,8 @@ impl Sample {
         Ok(Ok(Self { size, is_packed, lines, head, is_distinctive, repeats_a_line, tail, guard }))
     }
 
-    /// Stands for a packed file's bytes, which end in a checksum of its text. Never 0.
+    /// A hash of a packed file's size and last bytes. It stands for the whole file, as those bytes
+    /// hold a checksum of the text. Never 0.
     pub fn seal(&self) -> u64 {
         (self.guard.hash ^ self.size) | 1
     }
@@ -106,7 +108,7 @@ impl Sample {
     }
 }
 
-/// Whether its second half is found earlier too, as in a log of identical lines.
+/// Whether the second half of `head` also occurs earlier in it, as in a log of identical lines.
 fn is_repetitive(head: &[u8]) -> bool {
     memchr::memmem::find(&head[..head.len() - 1], &head[head.len() / 2..]).is_some()
 }
@@ -164,7 +166,8 @@ impl Tail {
         loop {
             let from = text.size.saturating_sub(reach).max(start);
             let tail = Self::scan(text, lines, from, u64::MAX)?;
-            // It may yet end in a CR and half a newline, which don't count.
+            // The 3 bytes allow for a CR and half a newline in UTF-16, which don't count towards
+            // the line's length.
             if tail.text.end() > from.max(tail.lines.end()) + max_line_bytes as u64 + 3 {
                 return Ok(Self { lines: tail.text, is_endless: true, ..tail });
             }

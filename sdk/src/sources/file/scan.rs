@@ -49,7 +49,7 @@ pub(super) enum Reach {
     Below,
     /// By its rotated name, in a folder that a setting names.
     Setting,
-    /// In the search for a split's file. Nothing about its name speaks for it.
+    /// In the search for a split's missing file. Its name does not tie it to the log.
     Search,
 }
 
@@ -58,7 +58,7 @@ pub(super) type Logs = BTreeMap<OsString, Set<OsString>>;
 
 type Listing = Result<Rc<[Listed]>, Rc<io::Error>>;
 
-/// Each file is in it once, however many links it has.
+/// The files that one look finds. Each is listed once, however many links it has.
 pub(super) struct Scan<'a, D> {
     disk: &'a D,
     selection: &'a Selection,
@@ -84,7 +84,7 @@ pub(super) struct Scan<'a, D> {
 #[derive(Default)]
 pub(super) struct Moves {
     logs: Set<PathBuf>,
-    /// Where a setting sends files, a name may be that of any folder's log.
+    /// Bare log names. A file in a folder of `rotated.to` may belong to a log in any folder.
     names: Set<OsString>,
 }
 
@@ -134,8 +134,8 @@ impl<'a, D: Disk> Scan<'a, D> {
         self.by_id.contains_key(id)
     }
 
-    /// Reads a name. `worker.1.log` is a generation of `worker.log` if there is such a log, unless it
-    /// is known as a log or has generations of its own.
+    /// Parses a file's name. `worker.1.log` is a generation of `worker.log` if there is such a log,
+    /// unless `worker.1.log` is known as a log or has generations of its own.
     pub fn name_of(&mut self, path: &Path) -> Name {
         let name = Name::of(path);
         let Some(folder) = path.parent().filter(|_| name.is_ambiguous) else { return name };
@@ -179,7 +179,7 @@ impl<'a, D: Disk> Scan<'a, D> {
                 continue;
             };
             let Ok(listing) = self.list(&path) else {
-                // A folder that can't be listed may still let a name through.
+                // A folder that can't be listed may still allow access to a file by name.
                 match part.name() {
                     Some(name) => work.push((path.join(name), Kind::Link, later)),
                     None => self.closed_folders.push(path),
@@ -213,7 +213,7 @@ impl<'a, D: Disk> Scan<'a, D> {
         found
     }
 
-    /// Adds the files beside these logs that have their names, rotated or not.
+    /// Adds the files in these logs' folders that have a log's name, rotated or not.
     pub fn add_generations(&mut self, logs: &Logs) {
         for (folder, names) in logs {
             let folder = Path::new(folder);
@@ -228,8 +228,8 @@ impl<'a, D: Disk> Scan<'a, D> {
         }
     }
 
-    /// Adds their rotated files from other folders. A folder that has a file of the log's own name
-    /// has a log of its own, whose generations those are.
+    /// Adds these logs' rotated files from other folders. If such a folder has a file of the log's
+    /// own name, its rotated files belong to that other log and are skipped.
     pub fn add_moved_generations(&mut self, logs: &Logs) {
         for (log_folder, names) in logs {
             for (folder, reach) in self.folders_around(log_folder.as_ref()) {
@@ -243,7 +243,7 @@ impl<'a, D: Disk> Scan<'a, D> {
                         continue;
                     }
                     let path = folder.join(&listed.name);
-                    // It may have been found under another name before.
+                    // If the file was found under another name before, that entry stays as it is.
                     if let Some(at) = self.add(path.clone(), Kind::File, false, reach)
                         && *self.files[at].0.path == *path
                     {
@@ -298,8 +298,8 @@ impl<'a, D: Disk> Scan<'a, D> {
         self.listings.get(folder.as_os_str())?.as_ref().err().map(|error| &**error)
     }
 
-    /// Lists each folder again. A scan is not atomic, so it says nothing sure of a log in which a
-    /// name has changed meanwhile.
+    /// Lists each folder again to find the names that changed. A scan is not atomic, so it can't be
+    /// trusted for a log in which a name changed meanwhile.
     pub fn moves(&self) -> Moves {
         let mut moves = Moves::default();
         for (folder, before) in &self.listings {
@@ -344,12 +344,13 @@ impl<'a, D: Disk> Scan<'a, D> {
             return *at;
         }
         let target = (kind == Kind::Link).then(|| self.target(&path));
-        // A file that is there a moment later would be taken to have the link's name.
+        // A dangling link is skipped: a target that appears before the `stat` below would be
+        // recorded under the link's name.
         let is_dangling = matches!(&target, Some(Err(error)) if is_absence(error));
         let target = target.and_then(Result::ok);
         // A link that is moved from file to file makes them one log's generations.
         target.iter().filter(|target| **target != path).for_each(|target| self.note_series(target));
-        // Its folder is listed first, so that a rotation from now on shows in `moves`.
+        // List the target's folder before the `stat`, so that any later rotation shows in `moves`.
         target
             .iter()
             .filter_map(|target| target.parent())
@@ -381,7 +382,8 @@ impl<'a, D: Disk> Scan<'a, D> {
         }
     }
 
-    /// Where a link leads, by way of its own folder's name if it stays below that.
+    /// A link's target. One that is below the link's folder is spelled with that folder's path as
+    /// given, and not as resolved.
     fn target(&self, link: &Path) -> io::Result<PathBuf> {
         let (target, folder) = (self.disk.resolve(link)?, link.parent().unwrap_or(link));
         let real_folder = self.disk.resolve(folder)?;

@@ -14,11 +14,12 @@ use super::disk::{Disk, FileId};
 use super::tracker::Tracker;
 use super::{Now, Set};
 
-/// However many files there are, looking at them takes one part in this many of the time.
+/// The pause after a look is at least this many times as long as the look took.
 const IDLE_PER_LOOK: u32 = 10;
 /// The pause after a look that left something undecided. A rotation also gets this long to finish.
 const BETWEEN_TRIES: Duration = Duration::from_millis(20);
-/// The time between looks that no event asks for, and that as a multiple of a look's own time.
+/// A look that no event asks for comes after this long, or after `IDLE_PER_SLOW_LOOK` times the
+/// last look's duration if that is longer.
 const SLOW_INTERVAL: Duration = Duration::from_secs(15);
 const IDLE_PER_SLOW_LOOK: u32 = 1000;
 
@@ -26,7 +27,7 @@ const IDLE_PER_SLOW_LOOK: u32 = 1000;
 #[derive(Default)]
 pub(super) struct Hints {
     written: Set<FileId>,
-    /// When the first of each kind came.
+    /// When the first write came, and when the first other change did.
     written_at: Option<Duration>,
     other_at: Option<Duration>,
 }
@@ -123,7 +124,7 @@ impl Schedule {
         })
     }
 
-    /// Makes a look, and says whether it came to be one at everything.
+    /// Makes a look, and says whether it ended up looking at everything.
     pub fn make<D: Disk>(
         &mut self,
         look: Look,

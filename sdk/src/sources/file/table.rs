@@ -16,7 +16,7 @@ use super::text::{Text, Window};
 use super::{Map, Now};
 use crate::sources::lines::{HOLE_BYTES, LineSettings};
 
-/// The coarsest step of a file's times. A write this soon after another may leave them as they were.
+/// The coarsest resolution of file times. A write this soon after another may not change them.
 const TIME_STEP: Duration = Duration::from_secs(2);
 
 /// From this many files on, it is quicker to sync their whole device than each of them.
@@ -25,7 +25,8 @@ const MANY_TO_SYNC: usize = 256;
 pub(super) struct File<D: Disk> {
     pub entry: Arc<ScanEntry>,
     pub stamp: Stamp,
-    /// The last scan found it. If not, only its descriptor holds it, and `entry` is out of date.
+    /// The last scan found the file by a name. If not, only its descriptor holds it, and `entry` is
+    /// out of date.
     pub is_named: bool,
     /// Its place among its log's files at the last look, oldest first.
     pub rank: Option<usize>,
@@ -37,19 +38,20 @@ pub(super) struct File<D: Disk> {
     pub version: u64,
     /// Its descriptor has been open since before this look.
     pub is_watched: bool,
-    /// A look has decided what it is, since it last changed.
+    /// A look has decided what the file is, since the file last changed.
     pub is_judged: bool,
     /// All that was sampled is durable.
     pub is_synced: bool,
-    /// A packed file that may grow goes on from here, and is not unpacked again.
+    /// Where unpacking has got to, so that a packed file that grows is not unpacked from its start.
     window: Option<Box<Window>>,
-    /// Reading failed where sampling may not, so the next sample fails with this.
+    /// An error from reading. The next sample fails with it, as sampling alone might miss the
+    /// fault.
     fault: Option<io::Error>,
     open: Option<D::File>,
-    /// When a change was last seen, and how old it was by then.
+    /// When a change was last seen, and how old the change was by then.
     changed: (Duration, Duration),
     may_hide_a_write: bool,
-    /// What the matcher has asked about it since it last changed.
+    /// `digest` and `answers` cache what the matcher has asked since the file last changed.
     pub digest: Option<Print>,
     pub answers: Vec<(Print, bool)>,
 }
@@ -87,7 +89,7 @@ impl<D: Disk> File<D> {
         now.saturating_sub(self.changed.0) + self.changed.1
     }
 
-    /// When it will have been quiet for so long.
+    /// When the file will have been quiet for `wait`.
     pub fn quiet_at(&self, wait: Duration) -> Duration {
         self.changed.0.saturating_add(wait.saturating_sub(self.changed.1))
     }
@@ -109,7 +111,7 @@ impl<D: Disk> Table<D> {
         Self { disk, files: Map::default(), settings, window: Window::default(), versions: 0 }
     }
 
-    /// Takes a scan's word for a file.
+    /// Adds or updates a file that a scan found.
     pub fn note(&mut self, entry: ScanEntry, stamp: Stamp, now: Now) {
         if let Some(file) = self.files.get_mut(&stamp.id()) {
             if *file.entry != entry {
@@ -170,7 +172,8 @@ impl<D: Disk> Table<D> {
         let Some(file) = self.files.get_mut(id) else { return true };
         let sample = match &file.sample {
             _ if file.is_stale => return true,
-            // A change of permissions shows in the stamp, and the end of a fault does not.
+            // A change of permissions shows in the stamp. Recovery from any other I/O error does
+            // not, so such a file is sampled again.
             Some(Err(Refusal::Io(error))) => {
                 return error.kind() != io::ErrorKind::PermissionDenied;
             }
@@ -253,7 +256,8 @@ impl<D: Disk> Table<D> {
         let Some(file) = self.files.get_mut(id).filter(|file| !file.is_synced) else { return };
         let path = file.entry.path.clone();
         let synced = self.with_file(id, |disk, open, _| Ok(disk.sync(open)));
-        // The lines are there to be read either way, and a second try would prove nothing.
+        // After a failed sync the lines are still read. It is not retried, as a later success would
+        // not prove them durable.
         if let Ok(Err(error)) = &synced {
             let path = path.display();
             tracing::warn!("{path} can't be synced, so a power cut may repeat it: {error}");
@@ -274,7 +278,8 @@ impl<D: Disk> Table<D> {
         }
     }
 
-    /// Has the next look sample a file again, as reading it gave other bytes, or a `fault`.
+    /// Makes the next look sample a file again, as a read gave unexpected bytes or failed with
+    /// `fault`.
     pub fn distrust(&mut self, id: &FileId, fault: Option<io::Error>) {
         let Some(file) = self.files.get_mut(id) else { return };
         (file.is_stale, file.window) = (true, None);

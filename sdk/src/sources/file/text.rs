@@ -52,7 +52,7 @@ pub(super) struct Text<'a, D: Disk> {
 }
 
 impl Window {
-    /// Makes it fit for another file.
+    /// Makes the window ready for another file.
     pub fn clear(&mut self) {
         if self.unpacking.take().is_some() || self.buffer.len() > 2 * READ_BYTES {
             self.buffer = Vec::new();
@@ -99,7 +99,7 @@ impl<D: Disk> Text<'_, D> {
         &self.window.buffer[..count]
     }
 
-    /// How it stops, after a read that gave less than was asked for.
+    /// How the text stops. Valid after a read that gave less than was asked for.
     pub fn ending(&self) -> Ending {
         match self.window.unpacking.as_deref().filter(|_| self.is_packed) {
             None => Ending::Open,
@@ -109,7 +109,7 @@ impl<D: Disk> Text<'_, D> {
         }
     }
 
-    /// Its length, after a read that gave less than was asked for.
+    /// The text's length. Valid after a read that gave less than was asked for.
     pub fn len(&self) -> u64 {
         let unpacking = self.window.unpacking.as_ref().filter(|_| self.is_packed);
         unpacking.map_or(self.size, |unpacking| unpacking.start + self.window.buffer.len() as u64)
@@ -128,7 +128,8 @@ impl<D: Disk> Text<'_, D> {
         Ok(print.is_empty() || Print::of(print.start, self.bytes(print.start, print.len)?) == print)
     }
 
-    /// The first offset from `from` on that holds no zero. The bytes before it stay in reach.
+    /// The offset of the first byte from `from` on that is not zero. The bytes just before it stay
+    /// in the window.
     pub fn after_zeros(&mut self, mut from: u64) -> io::Result<Option<u64>> {
         static ZEROS: [u8; READ_BYTES] = [0; READ_BYTES];
         let mut want = 4 * CHECK_BYTES;

@@ -5,8 +5,8 @@ use zstd::zstd_safe::{self, DCtx, DParameter, InBuffer, OutBuffer};
 
 use super::magic::Codec;
 
-/// A stream names its own dictionary or window, so this is what bounds memory: 128 MiB, which is
-/// what `zstd --long` takes and twice what `xz -9` does.
+/// The largest dictionary or window that a stream may ask for, which bounds memory. 128 MiB is
+/// zstd's default in long mode, and twice what xz takes at its highest level.
 const MOST_WINDOW_LOG: u32 = 27;
 /// liblzma counts its own state along with the dictionary.
 const MOST_XZ_BYTES: u64 = (1 << MOST_WINDOW_LOG) + (1 << 20);
@@ -87,7 +87,8 @@ impl Zstd {
                 return Ok(progress);
             }
         }
-        // libzstd fails after a few calls that do nothing, as each look at an idle file would be.
+        // libzstd fails after a few calls that make no progress, which looks at an idle file would
+        // cause.
         if input.is_empty() {
             return Ok((0, false));
         }

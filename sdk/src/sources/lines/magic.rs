@@ -1,6 +1,6 @@
 //! Telling packed bytes from text by how they start.
 
-/// So many of its first bytes tell how anything is packed.
+/// This many first bytes are enough to tell any packing.
 pub(crate) const MAGIC_BYTES: usize = 10;
 
 /// What some bytes are, by their start.
@@ -11,7 +11,7 @@ pub(crate) enum Packing {
     Packed,
     /// Packed in the named way, which is not unpacked.
     Foreign(&'static str),
-    /// Too few to tell. They hold no newline, and are text if no more come.
+    /// Too few bytes to tell. They hold no newline, and are text if no more come.
     Undecided,
 }
 
@@ -36,7 +36,7 @@ const fn exact(codec: Result<Codec, &'static str>, bytes: &'static [u8]) -> Magi
     Magic { codec, bytes, free_bits: &[] }
 }
 
-/// Each is long enough that no text starts with it: `BZh` and `PK` alone could be words.
+/// Each magic is long enough that no text starts with it: `BZh` and `PK` alone could be words.
 const MAGICS: [Magic; 16] = [
     exact(Ok(Codec::Gzip), b"\x1f\x8b"),
     exact(Ok(Codec::Zstd), b"\x28\xb5\x2f\xfd"),
@@ -55,7 +55,7 @@ const MAGICS: [Magic; 16] = [
     exact(Err("lzop"), b"\x89LZO\0"),
     exact(Err("rar"), b"Rar!\x1a\x07"),
     exact(Err("snappy"), b"\xff\x06\0\0sNaPpY"),
-    // It has no magic, so these are its usual properties, any dictionary and an unknown length.
+    // lzma has no magic, so match its usual properties, any dictionary size and an unknown length.
     Magic {
         codec: Err("lzma"),
         bytes: b"\x5d\0\0\0\0\xff\xff\xff\xff\xff",
@@ -64,7 +64,7 @@ const MAGICS: [Magic; 16] = [
 ];
 
 impl Magic {
-    /// Whether `head` is the same, as far as both go.
+    /// Whether `head` matches this magic over the length of the shorter.
     fn agrees_with(&self, head: &[u8]) -> bool {
         let free_bits = self.free_bits.iter().chain(std::iter::repeat(&0));
         head.iter().zip(self.bytes).zip(free_bits).all(|((byte, own), free)| byte & !free == *own)
@@ -90,7 +90,8 @@ pub(super) fn is_part_of_a_magic(head: &[u8]) -> bool {
 }
 
 impl Codec {
-    /// No two start with the same byte, and each one's decoder checks the rest of its magic.
+    /// One byte is enough: no two codecs start with the same, and each decoder checks the rest of
+    /// its magic.
     pub fn starting_with(byte: u8) -> Option<Self> {
         agreeing(&[byte]).find_map(|magic| magic.codec.ok())
     }

@@ -25,7 +25,7 @@ impl Default for LineSettings {
 }
 
 impl LineSettings {
-    /// Their names among a URL's settings.
+    /// The settings' keys.
     pub const KEYS: [&str; 2] = [MAX_LINE_SETTING, ENCODING_SETTING];
 
     pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
@@ -57,7 +57,7 @@ fn encoding_named(label: &str) -> Result<&'static Encoding> {
         return Err(Error::invalid(format!("there is no encoding {label:?}"))
             .with_hint("give a WHATWG label, such as utf-16le, windows-1252 or shift_jis"));
     };
-    // The others shift between states, so reading could not resume at a line.
+    // Other encodings shift between states, so reading could not resume at a line.
     if encoding.is_ascii_compatible() || encoding == UTF_16LE || encoding == UTF_16BE {
         return Ok(encoding);
     }

@@ -11,11 +11,12 @@ pub(crate) const HOLE_BYTES: usize = 512;
 
 /// Spare bytes in a chunk, so that adding a checkpoint's detail does not move its lines.
 const ROOM_FOR_DETAIL: usize = 64;
-/// A record costs some 70 bytes beside its text. So a chunk has one line for this many bytes of
-/// input, and no more, with the count kept within [`MOST_LINES`].
+/// A record costs some 70 bytes beside its text. To bound memory, a chunk has at most one line for
+/// this many bytes of input, with that count clamped to [`MOST_LINES`].
 const INPUT_BYTES_PER_LINE: usize = 8;
 const MOST_LINES: std::ops::RangeInclusive<usize> = 1024..=65_536;
-/// Decoding may treble a line. A chunk of this size still has room for the longest.
+/// A chunk of decoded lines ends once it passes this size. That leaves room for the longest line,
+/// which decoding may treble.
 const FULL_DECODED_BYTES: usize = 64 << 20;
 
 /// A line that is longer than the limit.
@@ -26,12 +27,12 @@ pub(crate) struct TooLong {
 }
 
 impl TooLong {
-    /// Its error, with the remedy that passes over the line if the source has one.
+    /// The error for this line, with the remedy that skips it if the source has one.
     pub fn in_text(&self, name: impl std::fmt::Display, skip: Option<Remedy>) -> Error {
         self.error("line", name, skip)
     }
 
-    /// The same for a record of joined lines.
+    /// As `in_text`, for a record of joined lines.
     #[cfg(feature = "file")]
     pub fn of_record(&self, name: impl std::fmt::Display, skip: Remedy) -> Error {
         self.error("joined record", name, Some(skip))
@@ -101,7 +102,8 @@ impl Lines {
             &bytes[start..first_end.map_or(bytes.len(), |end| end - self.unit()).max(start)];
         let first_bytes = match first_end.is_some() || is_end {
             true => self.without_return(first).len(),
-            // It may yet turn out to end in a CR and part of a newline, which don't count.
+            // The unfinished line may end in a CR and part of a newline, which don't count towards
+            // its length.
             false => first.len().saturating_sub(2 * self.unit() - 1),
         };
         if first_bytes > self.max_line_bytes {
@@ -155,7 +157,8 @@ impl Lines {
     /// Where in `bytes`, which start at `offset`, the first run of [`HOLE_BYTES`] or more zero
     /// bytes starts. Only whole code units count, as a character of UTF-16 may hold a zero.
     pub fn hole(&self, bytes: &[u8], offset: u64) -> Option<usize> {
-        // Every hole covers one of the words at this stride, and text hardly ever has one of zeros.
+        // Probe one word in each stride: every hole covers a probed word, and text hardly ever has
+        // a word of zeros.
         const WORD: [u8; 8] = [0; 8];
         let probes = (0..bytes.len()).step_by(HOLE_BYTES - WORD.len());
         probes.filter(|at| bytes[*at..].first_chunk() == Some(&WORD)).find_map(|at| {
@@ -169,7 +172,7 @@ impl Lines {
     fn measure(&self, bytes: &[u8], offset: u64, is_end: bool) -> (usize, usize) {
         let most =
             (bytes.len() / INPUT_BYTES_PER_LINE).clamp(*MOST_LINES.start(), *MOST_LINES.end());
-        // Counting the byte alone is vectorised. In UTF-16 it may count too many.
+        // Counting newline bytes is vectorised. In UTF-16 the count may be too high.
         let count = memchr::memchr_iter(b'\n', bytes).count();
         if count >= most
             && let Some((_, next)) = self.newlines(bytes, offset).nth(most - 1)

@@ -10,8 +10,9 @@ use super::magic::{Codec, MAGIC_BYTES, Packing, is_part_of_a_magic, packing};
 const MOST_LAYERS: usize = 3;
 /// How much one layer unpacks at a time for the next.
 const RELAY_BYTES: usize = 32 << 10;
-/// An inner layer may take this much, and [`MOST_BYTES_PER_TEXT_BYTE`] for its text. Without a
-/// limit, a few bytes could unpack to terabytes of padding within one call.
+/// An inner layer may take this much input, plus [`MOST_BYTES_PER_TEXT_BYTE`] for each byte of text
+/// that it gives. Without a limit, a few bytes could unpack to terabytes of padding within one
+/// call.
 const MOST_BYTES_WITHOUT_TEXT: u64 = 16 << 20;
 const MOST_BYTES_PER_TEXT_BYTE: u64 = 1024;
 
@@ -23,21 +24,22 @@ pub(crate) struct Unpacker {
     /// `None` between streams.
     stream: Option<Decoder>,
     payload: Payload,
-    /// It outlasts each stream, so that a new one does not renew its allowance.
+    /// The next layer. It outlasts each stream, so that a new stream does not renew its allowance.
     inner: Option<Box<InnerLayer>>,
     /// Unpacked bytes, of which those from `passed` on have yet to be passed on.
     held: Vec<u8>,
     passed: usize,
-    /// The last streams held only this part of a magic, which had to be given out as text.
+    /// The start of a magic number that the last streams ended in, and that had to be given out as
+    /// text.
     short_text: Vec<u8>,
-    /// It is reported once all that came before it has been passed on.
+    /// Damage that was found. It is reported once all text before it has been passed on.
     damage: Option<String>,
 }
 
 /// What a stream unpacks to.
 #[derive(Default)]
 enum Payload {
-    /// Its first bytes are held until they tell.
+    /// Not known yet. The first bytes are held until they show whether it is packed.
     Unknown,
     #[default]
     Text,
@@ -46,7 +48,7 @@ enum Payload {
 
 struct InnerLayer {
     unpacker: Unpacker,
-    /// How much more it may take without giving text.
+    /// How much more input the layer may take without giving text.
     allowance: u64,
 }
 
@@ -96,8 +98,8 @@ impl Unpacker {
         Ok(taken > 0 || out.len() > before)
     }
 
-    /// Says whether the held bytes were enough to tell. At a stream's end they have to be, as
-    /// nothing says that another will follow.
+    /// Decides from the held bytes whether the payload is text or packed, and says whether it
+    /// could. At a stream's end it must decide, as no other stream may follow.
     fn identify_payload(&mut self) -> Result<bool, String> {
         let joined = [&self.short_text[..], &self.held].concat();
         let part = [&joined, &self.held].into_iter().find(|head| is_part_of_a_magic(head));
@@ -149,7 +151,7 @@ impl Unpacker {
         Ok(true)
     }
 
-    /// Says whether `input` had anything but padding.
+    /// Starts the next stream, and says whether `input` had anything but padding.
     fn start_stream(&mut self, input: &mut &[u8]) -> bool {
         // Tape blocks and some writers pad with zeros.
         *input = &input[input.iter().take_while(|byte| **byte == 0).count()..];

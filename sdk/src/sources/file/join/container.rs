@@ -12,7 +12,7 @@ use serde::Deserialize;
 use crate::Timestamp;
 use crate::source::Pushed;
 
-/// The first is for lines in no container's format, which pass as they are.
+/// The number of streams. Stream 0 is for lines in no container's format, which pass as they are.
 pub(in super::super) const STREAMS: usize = NAMES.len();
 const NAMES: [&str; 3] = ["", "stdout", "stderr"];
 
@@ -64,7 +64,8 @@ impl<'a> Piece<'a> {
             _ => return None,
         };
         let mut text = Cow::from(fields.next().unwrap_or_default());
-        // The reader of lines took a CR for a part of the newline, but the line was only cut there.
+        // The line reader stripped a CR as part of the newline. In a partial line that CR is data,
+        // so put it back.
         if is_partial && self.end - self.start == line.len() as u64 + 2 {
             text.to_mut().push(b'\r');
         }

@@ -13,13 +13,13 @@ const NOWHERE: Spot = Spot { generation: u64::MAX, offset: u64::MAX };
 /// The lines of one stream in older files that are this split's to deliver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in super::super) struct Claim {
-    /// The file before, and the bytes of it that have them.
+    /// The generation of the previous file. `start..end` are its bytes that hold the claimed lines.
     pub generation: u64,
     pub start: u64,
     pub end: u64,
-    /// The first of them, which may be in a file before that.
+    /// The first claimed line, which may be in a still older file.
     pub from: Spot,
-    /// The first of them that is not delivered.
+    /// The first claimed line that is not delivered.
     pub open_from: Option<Spot>,
 }
 
@@ -58,7 +58,8 @@ impl Kept {
         }
     }
 
-    /// `None` if the checkpoint was made with no joining, or another kind. Its position holds then.
+    /// `None` if the checkpoint was made with no joining, or another kind. Only its position then
+    /// counts.
     pub fn of(how: &Joining, checkpoint: &Checkpoint) -> Option<Self> {
         let bytes = &mut checkpoint.detail().get(DETAIL_BYTES..)?.strip_prefix(&[kind(how)])?;
         let mut kept = Self { done: [0; STREAMS], claims: Default::default() };

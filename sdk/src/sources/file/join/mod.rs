@@ -72,7 +72,8 @@ impl Joining {
             )));
         }
         self.starts = Some(Regex::new(pattern).map_err(|cause| {
-            // The lines before its last draw the pattern.
+            // The regex error's last line gives the reason. The lines above it only quote the
+            // pattern.
             let cause = cause.to_string();
             let why = cause.lines().last().unwrap_or_default().trim_start_matches("error: ");
             Error::invalid(format!("the pattern of the option `multiline` is not valid: {why}"))
@@ -107,7 +108,7 @@ pub(super) struct LongRecord {
 pub(super) struct Loan<K> {
     pub claim: Claim,
     pub to: K,
-    /// The store has the record.
+    /// The later split has committed the record.
     pub is_settled: bool,
 }
 
@@ -116,7 +117,7 @@ pub(super) struct Stream<K> {
     pub done: u64,
     pub open: Open,
     pub loans: Vec<Loan<K>>,
-    /// What it has from older files, as last sent and as the store has it.
+    /// The lines that the stream claims from older files: as last sent, and as the store has them.
     pub claim: Option<Claim>,
     pub stored_claim: Option<Claim>,
     /// The claimed lines, kept until the store has their record, as the feed may start again.
@@ -138,11 +139,11 @@ pub(super) struct Joined<K> {
     pub streams: [Stream<K>; STREAMS],
     /// The offset after the last line that it was given.
     pub read: u64,
-    /// The last position that it gave, which no later one goes back from.
+    /// The last position given out. No later position is lower.
     floor: u64,
-    /// It has had no line since its feed started.
+    /// The split has had no line since its feed started.
     pub awaits_lines: bool,
-    /// It had nothing to give, though its file seems to have lines.
+    /// The split's last turn gave no lines, though its file seems to have some.
     pub is_dry: bool,
 }
 
@@ -176,14 +177,16 @@ impl<K: Copy> Joined<K> {
         joined
     }
 
-    /// Goes back to a checkpoint. Loans are to be worked out again, and then [`Self::skip_settled`].
+    /// Goes back to a checkpoint. The caller must then work out the loans again, and call
+    /// [`Self::skip_settled`].
     pub fn restart(&mut self, offset: u64, kept: Option<&Kept>) {
         (self.read, self.floor, self.awaits_lines, self.is_dry) = (offset, offset, true, false);
         for (at, stream) in self.streams.iter_mut().enumerate() {
             let stored = kept.and_then(|kept| kept.claims[at]);
             stream.done = kept.map_or(0, |kept| kept.done[at]).max(offset);
             stream.claim = match (&stored, stream.claim.take()) {
-                // The older file may have been let go of, and these lines with it.
+                // Keep a claim that is not stored yet: the older file may be closed by now, so
+                // `inherited` may be the only copy of its lines.
                 (None, Some(claim)) if stream.done == 0 && !stream.inherited.is_empty() => {
                     Some(Claim { open_from: Some(claim.from), ..claim })
                 }
@@ -202,7 +205,8 @@ impl<K: Copy> Joined<K> {
             let Some(claim) = &mut stream.claim else { continue };
             let has_it =
                 |loan: &Loan<K>| loan.is_settled && claim.open_from == Some(loan.claim.from);
-            // Once it is read again, its lines must be seen to the end, to be dropped there.
+            // A record that is already being read again must be read to its end, and is dropped
+            // there.
             if stream.open.is_empty()
                 && let Some(loan) = stream.loans.iter().find(|loan| has_it(loan))
             {
@@ -287,7 +291,8 @@ impl<K: Copy> Joined<K> {
         let next: [u64; STREAMS] =
             std::array::from_fn(|at| self.next_of(&self.streams[at.min(used - 1)]));
         self.floor = next.into_iter().fold(u64::MAX, u64::min);
-        // Most records then have the same detail, which a chunk holds once.
+        // `done` is 0 for a stream at the position. Most records then have the same detail, which a
+        // chunk holds once.
         let done = next.map(|next| if next == self.floor { 0 } else { next });
         (self.floor, Kept { done, claims: std::array::from_fn(|at| self.streams[at].claim) })
     }
@@ -305,7 +310,8 @@ impl<K: Copy> Joined<K> {
             self.read = piece.end;
             return Ok(());
         }
-        // The first time, a wait may have ended the record before the claimed one.
+        // A claimed record starts here, so end the one before it. On the first reading a timeout
+        // may have done that.
         if self.streams[at].loans.iter().any(|loan| loan.claim.from == spot) {
             self.end(how, at, out)?;
         }
@@ -317,7 +323,8 @@ impl<K: Copy> Joined<K> {
         if overflow { self.end(how, at, out) } else { Ok(()) }
     }
 
-    /// Gives up an unfinished record that has come to where a later split claimed it.
+    /// Gives up an unfinished record that has been read again as far as a later split's claim.
+    /// Returns that split, the stream and the record.
     pub fn next_claimed(&mut self) -> Option<(K, usize, Open)> {
         self.streams.iter_mut().enumerate().find_map(|(at, stream)| {
             let is_due = |loan: &&Loan<K>| {
@@ -371,7 +378,8 @@ impl<K: Copy> Joined<K> {
         Ok(())
     }
 
-    /// Gives up a stream's unfinished record to a later split, with the claim that this will have.
+    /// Gives up a stream's unfinished record to a later split, with the claim for that split to
+    /// keep.
     pub fn lend(&mut self, at: usize) -> Option<(Claim, Open)> {
         let from = self.streams[at].open.start()?;
         let (generation, start, end) = (self.generation, self.own_offset(from), self.read);

@@ -20,7 +20,7 @@ pub(super) struct Part {
     pub from: Spot,
     pub text: Vec<u8>,
     pub time_ms: Option<i64>,
-    /// How much did not fit.
+    /// How many bytes did not fit within the limit.
     passed_bytes: usize,
 }
 
@@ -97,13 +97,13 @@ impl Open {
         };
         let line = self.line.get_or_insert_with(new);
         line.add(&piece.text, how.most_bytes);
-        // A container with a terminal ends its lines so.
+        // A container with a terminal ends its lines with CR LF.
         line.text.pop_if(|last| *last == b'\r' && piece.stream > 0 && !piece.is_partial);
         self.touched_at = now;
         if piece.is_partial { None } else { self.end_line(how) }
     }
 
-    /// Returns the first record of what is left, as it is.
+    /// Ends and returns the first record that is left, finished or not.
     pub(super) fn end(&mut self, how: &Joining) -> Option<Part> {
         self.end_line(how).or_else(|| self.record.take())
     }

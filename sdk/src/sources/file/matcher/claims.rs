@@ -13,12 +13,12 @@ impl Matching<'_> {
         let claims =
             |s: &usize| subjects[*s].standing != Standing::Lost && !subjects[*s].mark.is_blank();
         let mut order = Vec::from_iter((0..subjects.len()).filter(claims));
-        // Those that know most of their file go first: a short hash fits many files by chance.
+        // Splits that know most of their file go first: a short hash fits many files by chance.
         let strength = |s: &usize| {
             let Subject { mark, standing, .. } = subjects[*s];
             (standing != Standing::Live, Reverse(mark.read_end().max(mark.seen.end())))
         };
-        // Of two that had the same inode, the later one has it now.
+        // Of two splits that had the same inode, the later one has it now.
         order.sort_by_key(|s| (strength(s), Reverse(*s)));
         order.iter().for_each(|subject| self.keep_own(*subject));
         order.sort_by_key(|s| (strength(s), *s));
@@ -42,7 +42,8 @@ impl Matching<'_> {
         self.verdicts[subject] = verdict;
     }
 
-    /// Keeps a file that is plainly the subject's from being taken by another.
+    /// Gives the subject the file with its inode, if that is plainly its own, before another split
+    /// can take it.
     fn keep_own(&mut self, subject: usize) {
         let Subject { mark, own: Some(own), .. } = self.subjects[subject] else { return };
         let has_stayed = self.files[own].entry.path == mark.identity.path;
@@ -68,7 +69,8 @@ impl Matching<'_> {
             && !self.ends_as_seen(subject, own)
     }
 
-    /// Takes the oldest generation that bears the subject out, or a copy that merely extends it.
+    /// Gives the subject the oldest generation that has its hashes, or a copy that merely extends
+    /// that generation.
     fn choose(&mut self, subject: usize) {
         let (Subject { own, log, .. }, files) = (&self.subjects[subject], self.files);
         // `keep_own` may have run before the subject's successors had their files.
@@ -110,7 +112,7 @@ impl Matching<'_> {
         else {
             return;
         };
-        // Earlier splits that know no byte of their files have had the oldest ones.
+        // The oldest candidates belong to earlier splits that know no byte of their files.
         let waiting = self.homeless_before(subject).min(pool.len() - 1);
         if waiting > 0 && Some(best) != fixed && self.knows_only_a_header(subject, best) {
             best = pool[waiting];
@@ -131,7 +133,7 @@ impl Matching<'_> {
             .for_each(|file| self.uses[file] = Use::Spent);
     }
 
-    /// Whether a file that bears the subject out does so only by starting as the subject's file does.
+    /// Whether a file has the subject's hashes only because another generation starts the same way.
     fn is_of_another_generation(&mut self, subject: usize, file: usize) -> bool {
         let kept = self.verdicts[subject].file().map(|kept| &self.files[kept]);
         let is_settled = kept.is_some_and(|kept| kept.is_rotated() || kept.repeats_a_line());
@@ -142,8 +144,8 @@ impl Matching<'_> {
             || (is_settled && self.is_anothers(subject, file))
     }
 
-    /// The free files that are worth asking about. A subject that is sure of its file only needs
-    /// those that may be copies of it.
+    /// The free files that may be the subject's. If it `is_placed`, and so sure of its file, only
+    /// possible copies of that file are needed.
     pub(super) fn candidates(&self, subject: usize, is_placed: bool) -> Vec<usize> {
         let Subject { mark, own, log, .. } = self.subjects[subject];
         let is_free = |file: &&usize| self.uses[**file] == Use::Free;
@@ -166,7 +168,8 @@ impl Matching<'_> {
         files
     }
 
-    /// Whether a file that bears the subject out may be its file by more than chance.
+    /// Whether a file that has the subject's hashes is likely to be its file, and not a chance
+    /// match.
     fn may_take(&mut self, subject: usize, file: usize) -> bool {
         let Subject { mark, own, log, .. } = self.subjects[subject];
         let (known, files) = (&mark.identity, self.files);
@@ -189,7 +192,8 @@ impl Matching<'_> {
         let was_current = known.path == known.log || known.name().role == Role::Backup;
 
         let is_likely = match &found.entry.name.role {
-            // A rotated name passes from one generation to the next.
+            // The same path is not enough for a rotated name, which passes from one generation to
+            // the next.
             _ if found.is_named
                 && found.entry.path == known.path
                 && (!found.is_rotated() || found.stamp.bytes <= mark.seen.end()) =>
@@ -198,7 +202,8 @@ impl Matching<'_> {
             }
             _ if found.log != log || found.entry.reach == Reach::Search => {
                 let is_needed = mark.has_unread() || (was_current && self.current[log].is_some());
-                // The reader's own output may hold the same lines, but it was there before.
+                // The reader's own output may hold the same lines, but is older than the last look
+                // that found the split's file.
                 let has_birth = found.stamp.inode.born_ns != 0 || found.is_packed();
                 let is_new = has_birth && found.stamp.made_ns() >= mark.found_ns;
                 let is_made_from_it = is_needed && is_new && !found.is_excluded;
@@ -211,7 +216,7 @@ impl Matching<'_> {
                     && (found.entry.matched.is_some() || is_made_from_it)
             }
             _ if self.heirs.get(&file).is_some_and(|heir| files[*heir].is_packed()) => true,
-            // A temporary file may yet be thrown away.
+            // A backup needs more evidence, as it may be a temporary file that is thrown away.
             Role::Backup => {
                 let is_new = self.subjects[subject].is_watched
                     || found.entry.matched.is_some()

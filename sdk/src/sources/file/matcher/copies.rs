@@ -8,7 +8,7 @@ use crate::sources::file::print::HEAD_BYTES;
 use crate::sources::file::scan::Reach;
 
 impl Matching<'_> {
-    /// The file with a split, or about to get one, that this one is a copy of.
+    /// The original that `file` is a copy of, among the files that have a split or are about to.
     pub(super) fn original_of(&mut self, file: usize) -> Option<usize> {
         let found = &self.files[file];
         let content = found.content.filter(|content| !content.is_empty)?;
@@ -27,7 +27,7 @@ impl Matching<'_> {
             is_claimed(other) && !(is_next && self.files[**other].log != found.log)
         };
         let alike = alike.into_iter().flatten().filter(may_be_original).take(MOST_TRIED);
-        // The current file and backups sort last.
+        // Search from the end, as the current file and backups sort last.
         let nameless = self.nameless_of.get(&found.log).into_iter().flatten();
         let others = nameless.chain(self.files_of[found.log].iter().rev());
         let named = self.by_stem.get(found.stem()).into_iter().flatten().chain(others);
@@ -51,7 +51,8 @@ impl Matching<'_> {
                 && self.is_prefix(other, file)
             {
                 self.rely_on_shorter(other, file);
-                // Two new files, and the one that came first is the part.
+                // Both files are new, and `other`, which was handled first, is only a first part of
+                // `file`.
                 if self.are_twins(other, file)
                     || !self.files[other].is_named
                     || self.heirs.get(&file) == Some(&other)
@@ -72,7 +73,7 @@ impl Matching<'_> {
             _ if from.log != to.log => false,
             _ if self.are_twins(original, copy) => true,
             (Role::Backup, _) | (_, Role::Backup) => true,
-            // It was replaced by a longer copy, which has been rotated since.
+            // The deleted file was replaced by a longer copy, which has been rotated since.
             (Role::Rotated(_), Role::Current) if from.is_named && to.stamp.is_deleted => {
                 !from.is_judged && !self.heirs.contains_key(&copy)
             }
@@ -194,7 +195,7 @@ impl Matching<'_> {
                 && !self.files[to].is_packed())
     }
 
-    /// Whether the subject's own file is a whole generation, so that `next` is no copy of it.
+    /// Whether the subject's file `own` is a whole generation, so that `next` is not a copy of it.
     fn was_rotated(&mut self, subject: usize, own: usize, next: usize) -> bool {
         let found = &self.files[own];
         let has_successor = self.has_successor(subject, next) && !found.is_backup();
@@ -226,8 +227,9 @@ impl Matching<'_> {
                 && self.original_of(file).is_none())
     }
 
-    /// Takes the longest copy that was made before the subject had read as far as it has.
-    /// It `may_guess` only once every split has had the chance to claim a file by better evidence.
+    /// Gives the subject the longest copy of its file that stops short of what it has read or seen.
+    /// `may_guess` is set only once every split has had the chance to claim a file by better
+    /// evidence.
     pub(super) fn choose_short(&mut self, subject: usize, may_guess: bool) {
         let Subject { mark, log, own, .. } = self.subjects[subject];
         let mut best = None;
@@ -259,8 +261,9 @@ impl Matching<'_> {
         best.into_iter().for_each(|(.., file)| self.give(subject, FileVerdict::Short(file)));
     }
 
-    /// For a copy that no look saw beside its original, the head has to do. It does only if it is
-    /// no header: no other generation has it, and there is one to show that.
+    /// Guesses from its head whether `file` is a copy of the subject's file, though no look saw the
+    /// two together. The head must not be a common header: the log must have other generations, and
+    /// none of them may have it.
     fn is_like_copy(&self, subject: usize, file: usize) -> bool {
         let Subject { mark, log, own, .. } = self.subjects[subject];
         let found = &self.files[file];

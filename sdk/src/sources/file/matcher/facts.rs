@@ -3,7 +3,8 @@
 use super::{MOST_TRIED, Matching, Subject};
 
 impl Matching<'_> {
-    /// Whether a file has the bytes that the subject was known by, as far as it has read.
+    /// Whether a file has the subject's hashes: those of its head and of the bytes that it read
+    /// last.
     pub(super) fn bears_out(&mut self, subject: usize, file: usize) -> bool {
         let Subject { mark, own, is_verified, .. } = self.subjects[subject];
         (is_verified && own == Some(file))
@@ -12,13 +13,14 @@ impl Matching<'_> {
                 && self.evidence.has(file, mark.check.unwrap_or_default()))
     }
 
-    /// Whether it also has the last lines that a look has seen.
+    /// Whether a file has the last lines that a look saw in the subject's file.
     pub(super) fn has_seen(&mut self, subject: usize, file: usize) -> bool {
         let Subject { mark, own, is_verified, .. } = self.subjects[subject];
         (is_verified && own == Some(file)) || self.evidence.has(file, mark.seen)
     }
 
-    /// Whether the file is all that the subject has seen and no more, so that no line is at stake.
+    /// Whether the file is not its log's current one and ends just where the subject's was seen to,
+    /// so that taking it skips no line.
     pub(super) fn ends_as_seen(&mut self, subject: usize, file: usize) -> bool {
         let seen = self.subjects[subject].mark.seen;
         !self.files[file].is_current()
@@ -32,7 +34,8 @@ impl Matching<'_> {
         !copies.is_empty() && copies.contains(&self.evidence.digest(file).hash)
     }
 
-    /// Whether this is the subject's file of before, and not another that was given its inode.
+    /// Whether `file` is certainly the one that the subject had, and not another that reuses its
+    /// inode.
     pub(super) fn is_sure(&self, subject: usize, file: usize) -> bool {
         let Subject { own, is_watched, mark, .. } = self.subjects[subject];
         own == Some(file) && (is_watched || mark.identity.inode.born_ns != 0)
@@ -76,13 +79,13 @@ impl Matching<'_> {
             }
     }
 
-    /// Makes the verdicts void if `file` has meanwhile grown to the length of `than`.
+    /// Makes the verdicts void if `file` has meanwhile grown as long as the file `than`.
     pub(super) fn rely_on_shorter(&mut self, file: usize, than: usize) {
         let len = self.evidence.tail(than).end();
         self.evidence.rely_on_shorter(file, len);
     }
 
-    /// A log's files, newest first, as many as are tried.
+    /// A log's newest files, newest first, up to `MOST_TRIED`.
     fn newest_files(&self, log: usize) -> Vec<usize> {
         self.files_of[log].iter().rev().take(MOST_TRIED).copied().collect()
     }
@@ -101,7 +104,8 @@ impl Matching<'_> {
         })
     }
 
-    /// Whether `part`, which `whole` starts with, also starts a file that has nothing to do with it.
+    /// Whether `part`, which `whole` starts with, is a mere header: another generation starts with
+    /// it too, and then differs from `whole`.
     pub(super) fn is_header(&mut self, part: usize, whole: usize) -> bool {
         let others = self.newest_files(self.files[whole].log);
         others.into_iter().filter(|other| ![part, whole].contains(other)).any(|other| {
@@ -111,7 +115,7 @@ impl Matching<'_> {
         })
     }
 
-    /// Whether a copy may as well be of another generation.
+    /// Whether `copy` could as well be a copy of a generation other than `file`.
     pub(super) fn is_shared(&mut self, copy: usize, file: usize) -> bool {
         let others = self.newest_files(self.files[file].log);
         others.into_iter().any(|other| {

@@ -1,4 +1,4 @@
-//! Where lines may have been lost with nothing to show whether they were.
+//! Possible gaps: places where lines may have been lost, though nothing proves it.
 
 use std::path::Path;
 
@@ -17,7 +17,7 @@ struct Clues<'a> {
 }
 
 impl Matching<'_> {
-    /// One for each subject.
+    /// The possible gap of each subject, if it has one.
     pub(super) fn gaps(&mut self) -> Vec<Option<Gap>> {
         let mut clues = Clues::default();
         for (at, (file, used)) in self.files.iter().zip(&self.uses).enumerate() {
@@ -52,7 +52,8 @@ impl Matching<'_> {
             }
             FileVerdict::Short(file) => {
                 let len = self.evidence.tail(file).end();
-                // A later generation that is only a header has the digest of a copy that was.
+                // A later generation that holds only a header has the same digest as an earlier
+                // copy that held only that header.
                 let may_be_a_header = !is_watched
                     && !mark.seen.is_empty()
                     && mark.identity.path == mark.identity.log
@@ -60,7 +61,8 @@ impl Matching<'_> {
                     && self.files_of[self.files[file].log][..self.rank[file]]
                         .iter()
                         .any(|older| self.uses[*older] == Use::Free);
-                // By its head alone, it may also be a file that was cut back and then got other lines.
+                // A file that matches only by its head may instead have been cut back and then
+                // given other lines.
                 let is_guess =
                     own != Some(file) && (may_be_a_header || !self.was_copy(subject, file));
                 return (is_guess || mark.seen.end() > mark.offset.max(len)).then_some(Gap::Cut);
@@ -108,7 +110,8 @@ impl Matching<'_> {
         let is_newest = self.subjects_of[log].last() == Some(&subject);
         let mut new = self.files_of[log].iter().filter(|file| self.uses[**file] == Use::New);
         match is_end_known {
-            // Its own end is known, but a generation may have come and gone since the last look.
+            // The end of the subject's file is known, but a whole generation may have come and gone
+            // since the last look.
             true => {
                 is_newest
                     && self.files_of[log].iter().any(|file| {
@@ -132,8 +135,9 @@ impl Matching<'_> {
         }
     }
 
-    /// Whether the subject knew too little of its file to tell it from the one that it took. The
-    /// rotation may have gone on until its own was deleted, unless an older one is still there.
+    /// Whether `file` may be a later generation, as the subject knew too little of its own file to
+    /// tell them apart. Rotation may have deleted the subject's file, unless an older generation is
+    /// still there.
     fn may_be_a_successor(&mut self, subject: usize, file: usize) -> bool {
         let Subject { mark, log, own, is_relocated, .. } = self.subjects[subject];
         let found = &self.files[file];
@@ -174,8 +178,8 @@ impl Matching<'_> {
             && self.has_seen(subject, next)
     }
 
-    /// Whether the subject's file has just got a successor, and a file that is not read was made since,
-    /// and last written between the two.
+    /// Whether an unread file may be a generation between the subject's file and its new successor:
+    /// it was made since the subject's file was last found, and last written between the two.
     fn may_hide_a_generation(&self, subject: usize, file: usize, clues: &Clues<'_>) -> bool {
         let Subject { mark, log, .. } = self.subjects[subject];
         let (known, found) = (&mark.identity, &self.files[file]);
@@ -200,7 +204,8 @@ impl Matching<'_> {
                 && stamp.made_ns() >= mark.found_ns
                 && (found.stamp.written_ns..=until_ns).contains(&stamp.written_ns)
         };
-        // If its own name says nothing, then neither need the other's.
+        // If the subject's file was rotated to an unrelated name, a missed generation may have any
+        // name too.
         let may_be_of_its_log = |other: &Sighting| match has_moved {
             true if found.log != log => true,
             true => other.entry.path.file_name().zip(known.log.file_name()).is_some_and(

@@ -3,7 +3,7 @@
 //! Content decides, and names and inodes only say where to look and what is likely. In turn:
 //!
 //! 1. `older`: rotated files from before a log was followed are set aside.
-//! 2. `claims`: each split takes a file that bears out its hashes, or else a copy that stops short.
+//! 2. `claims`: each split takes a file that has its hashes, or else a copy that stops short.
 //! 3. `newcomers`: each file that is left is a copy of a claimed one, or is new. A split that knows
 //!    no byte of its file takes the oldest new file of its log.
 //! 4. `gaps`: what the verdicts leave unexplained is a possible gap.
@@ -31,13 +31,13 @@ use super::print::Print;
 use super::scan::{Reach, ScanEntry};
 use super::{Map, Set};
 
-/// How many files are tried for each question, so that a folder of look-alikes costs no square.
+/// How many files are tried for each question, so that many look-alikes don't take quadratic time.
 const MOST_TRIED: usize = 64;
 
 /// What the matcher may ask about a file's text. Files are known by their indexes.
 pub(super) trait Evidence {
     fn has(&mut self, file: usize, print: Print) -> bool;
-    /// The print of its last bytes, which ends where it does.
+    /// The print of a file's last bytes. Its end is the end of the text.
     fn tail(&mut self, file: usize) -> Print;
     /// The print of its first 64 KiB, which stays the same when it is renamed or packed.
     fn digest(&mut self, file: usize) -> Print;
@@ -82,13 +82,13 @@ pub(super) struct Subject<'a> {
     pub standing: Standing,
     /// The file that has its inode.
     pub own: Option<usize>,
-    /// That file has been held open since it was last found to be this split's.
+    /// `own` has been held open since it was last found to be this split's file.
     pub is_watched: bool,
-    /// That file has only grown since it last bore out the mark.
+    /// `own` has only grown since it last matched the mark's hashes.
     pub is_verified: bool,
-    /// That file has no name, was read to its end, and has been quiet for long enough.
+    /// `own` has no name, was read to its end, and has been quiet for long enough.
     pub is_spent: bool,
-    /// Its log's folder is another one than it was, so inodes say nothing.
+    /// The log's folder has a new inode, as after a copy, so the stored inodes prove nothing.
     pub is_relocated: bool,
     /// A glob matches its log's own name, so the log's rotated files are read too.
     pub follows_log: bool,
@@ -97,22 +97,23 @@ pub(super) struct Subject<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Standing {
     Live,
-    /// An operator ended it. It only keeps its file from being taken for a new one.
+    /// An operator deleted the split. It is matched only so that its file is not taken for a new
+    /// one.
     Deleted,
-    /// Its file was gone. One that bears it out goes on from its offset.
+    /// The split's file was gone. A file that turns up with its hashes is read on from its offset.
     Lost,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum FileVerdict {
     In(usize),
-    /// All that is left of it is this copy, which stops before what was read last.
+    /// All that is left of the split's file is this copy, which stops before what was read last.
     Short(usize),
-    /// It knows no byte of its file, which so far is a copy of another.
+    /// The split knows no byte of its file, and that file is so far a copy of another.
     Parked(usize),
-    /// It knew no byte of its file, which has turned out to be another split's.
+    /// The split knew no byte of its file, and that file has turned out to be another split's.
     Superseded,
-    /// It is, or may be, in this file, which can't be read.
+    /// The split's file is, or may be, this one, which can't be read.
     Unreadable(usize),
     Nowhere,
 }
@@ -128,9 +129,9 @@ impl FileVerdict {
 
 pub(super) struct Newcomer {
     pub file: usize,
-    /// The lost split that it goes on from.
+    /// The lost split from whose offset the file is read on.
     pub resumes: Option<usize>,
-    /// Another log's file that it merely extends, and so goes on from the end of.
+    /// Another log's file that this one merely extends. Reading starts at that file's end.
     pub extends: Option<usize>,
     /// The first split of its log that has a later file.
     pub precedes: Option<usize>,
@@ -156,10 +157,10 @@ pub(super) struct Outcome {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Use {
     Free,
-    /// By this subject.
+    /// Taken by the subject with this index.
     Claimed(usize),
     New,
-    /// Of this file.
+    /// A copy of the file with this index.
     Copy(usize),
     Older,
     /// It has no name, and its split is done with it.
@@ -192,16 +193,16 @@ struct Matching<'a> {
     /// Each log's subjects, and its files, oldest first.
     subjects_of: Vec<Vec<usize>>,
     files_of: Vec<Vec<usize>>,
-    /// Those of a log's files that have lost their names.
+    /// For each log, its files that have lost their names.
     nameless_of: Map<usize, Vec<usize>>,
-    /// For such a file, the rotated one that was made from it.
+    /// For a file that has lost its name, its heir: the rotated copy or archive made from it.
     heirs: Map<usize, usize>,
-    /// Those whose heir can be no other file's, and so shows their place.
+    /// The nameless files whose heir can be a copy of no other file, and so gives their rank.
     ranked_by_heir: Set<usize>,
     current: Vec<Option<usize>>,
     /// Each file's place among those of its log.
     rank: Vec<usize>,
-    /// The files with a distinctive head.
+    /// The files that have a distinctive head, by that head.
     by_head: Map<Print, Vec<usize>>,
     /// Files by their paths, less what packing or a backup added.
     by_stem: Map<&'a OsStr, Vec<usize>>,

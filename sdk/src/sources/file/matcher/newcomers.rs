@@ -59,7 +59,8 @@ impl Matching<'_> {
                 false if found.entry.matched.is_some() => true,
                 false => continue,
             };
-            // It has stood under its log's name, so it is no copy of an earlier generation.
+            // A split has had this file under the log's own name, so it is not a copy of an earlier
+            // generation.
             let is_own = expected.contains(&file) && found.is_rotated() && !found.is_packed();
             match self.original_of(file).filter(|original| {
                 !(is_own
@@ -78,7 +79,8 @@ impl Matching<'_> {
                 None if found.is_empty() && found.entry.name.role != Role::Current => {}
                 None => {
                     self.uses[file] = Use::New;
-                    // It would be a mere copy if its twin has been written since its sample.
+                    // The file would be a mere copy if the unpacked file of the same name has grown
+                    // since its sample.
                     if let Some(twin) = self.unpacked_twin(file) {
                         self.rely_on_shorter(twin, file);
                     }
@@ -106,8 +108,8 @@ impl Matching<'_> {
         subjects.into_iter().any(|(subject, _)| subject.follows_log) && !has_not_rotated
     }
 
-    /// A folder below may hold another log of the same name, so it counts only once a split has
-    /// gone there, or may have.
+    /// Whether a file may count as a generation of `log`. A subfolder may hold another log of the
+    /// same name, so its files count only once a split's file has moved there, or may have.
     fn is_in_reach(&self, log: usize, file: usize) -> bool {
         let entry = &self.files[file].entry;
         if entry.reach != Reach::Below {
@@ -153,7 +155,7 @@ impl Matching<'_> {
         others.into_iter().max_by_key(|other| self.evidence.tail(*other).end())
     }
 
-    /// For each new file that a lost split knows, that split.
+    /// Maps each new file that has a lost split's hashes to that split.
     fn resume_lost(&mut self) -> Map<usize, usize> {
         let (subjects, mut resumed) = (self.subjects, Map::default());
         if !self.uses.contains(&Use::New) {
@@ -161,7 +163,8 @@ impl Matching<'_> {
         }
         let (mut lost, going_on): (Vec<_>, Vec<_>) =
             (0..subjects.len()).partition(|s| subjects[*s].standing == Standing::Lost);
-        // A split that goes on from a lost one has its generation.
+        // A split that resumes a lost one has the same generation number, so no lost split is
+        // resumed twice.
         let generation = |subject: &usize| subjects[*subject].mark.identity.generation;
         let mut generations = Set::from_iter(going_on.iter().map(generation));
         lost.sort_by_key(|subject| Reverse(subjects[*subject].mark.offset));
@@ -189,7 +192,8 @@ impl Matching<'_> {
         resumed
     }
 
-    /// A split that knows no byte of its file has the first lines that its log got afterwards.
+    /// Finds the file of a split that knows no byte of it: the one with the first lines that its
+    /// log got after the split was made.
     fn place_blank(&mut self, subject: usize, resumed: &Map<usize, usize>) {
         let Subject { mark, log, own, standing, is_spent, .. } = self.subjects[subject];
         let (files, known) = (self.files, &mark.identity);
@@ -211,14 +215,16 @@ impl Matching<'_> {
         });
         let kept = original.or(own).filter(is_open).filter(|file| self.is_in_order(subject, *file));
         let is_unread = standing == Standing::Live && !is_spent && mark.offset == 0;
-        // Rotation deletes the oldest first, so a later file that is gone has taken this one along.
+        // Rotation deletes the oldest first, so if a later split's file is gone, so is this
+        // split's.
         let later_owns = Vec::from_iter(self.successors(subject).filter_map(|other| other.own));
         let is_outlived = later_owns.iter().any(|own| {
             !(files[*own].is_named || files[*own].is_empty() || self.copies.contains_key(own))
         });
         let is_its = |file: &usize| {
             let is_before_own = match kept {
-                // Its own file was copied and emptied, or an older one has got its lines late.
+                // The split's own file was copied and emptied, or its lines were written late to an
+                // older file.
                 Some(kept) => {
                     files[kept].log == log
                         && self.rank[*file] < self.rank[kept]
@@ -239,7 +245,7 @@ impl Matching<'_> {
         };
         let mut open = self.files_of[log].iter().copied().filter(is_open);
         let oldest = open.clone().filter(is_its).min_by_key(|file| files[*file].is_empty());
-        // With no inode to go by, as when an operator made the split, its path is all there is.
+        // With no inode to go by, as when an operator made the split, match by path alone.
         let named =
             || open.find(|file| mark.check.is_none() && files[*file].entry.path == known.path);
         // A deleted file that is a copy so far may yet get lines of its own.
@@ -257,7 +263,7 @@ impl Matching<'_> {
             (None, _) => FileVerdict::Nowhere,
         };
         if let Some((kept, file)) = kept.zip(verdict.file()).filter(|(kept, file)| kept != file) {
-            // That would be a mere copy if its own file has been written meanwhile.
+            // `file` would be a mere copy if the split's own file has been written meanwhile.
             self.rely_on_shorter(kept, file);
         }
         self.give(subject, verdict);
@@ -277,7 +283,7 @@ impl Matching<'_> {
             }
             Some(_) if is_spent => false,
             Some(own) if matches!(self.uses[own], Use::Copy(_)) => true,
-            // A later split was made for that file, so this one had gone on in another.
+            // A later split was made for `own`, so this split's lines were in another file.
             Some(own) if later_owns.contains(&own) => false,
             Some(own) => {
                 self.is_sure(subject, own) || self.files[own].entry.path == mark.identity.path

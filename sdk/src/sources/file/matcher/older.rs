@@ -1,5 +1,6 @@
-//! Rotated files that no glob matches are read only if they came after the first start. Times can't
-//! tell, as clocks step, so each log's newest split lists those that were there before.
+//! Rotated files that no glob matches are read only if they came after the first start. File times
+//! can't show that, as clocks step, so each log's newest split lists the files that were there
+//! before.
 
 use super::{MOST_TRIED, Matching, Standing, Use};
 use crate::sources::file::Map;
@@ -60,8 +61,8 @@ impl Matching<'_> {
         self.by_stem.get(found.stem())?.iter().copied().find(is_plain)
     }
 
-    /// Each digest accounts for one file, as a later generation may have the same bytes. A full list
-    /// accounts for those that are older still.
+    /// The `files` that `digests` lists. Each digest accounts for one file, as a later generation
+    /// may have the same bytes. A full list also accounts for all files older than its first match.
     fn listed(&mut self, files: &[usize], digests: &[u64]) -> Vec<usize> {
         let (mut left, mut listed) = (digests.to_vec(), Vec::new());
         let mut may_be_more = digests.len() == MOST_DIGESTS;
@@ -72,7 +73,7 @@ impl Matching<'_> {
             let own = [self.evidence.digest(file).hash, self.files[file].digest_of_stamp];
             let Some(found) = left.iter().position(|digest| own.contains(digest)) else { continue };
             listed.push(file);
-            // One that has lost its name may live on as an archive.
+            // A file that has lost its name does not use up the digest, which its archive may need.
             if self.files[file].is_named {
                 left.remove(found);
                 listed.extend(&files[..if std::mem::take(&mut may_be_more) { at } else { 0 }]);

@@ -16,7 +16,8 @@ impl Matching<'_> {
         if !nameless.is_empty() {
             self.nameless_of.insert(log, nameless.to_vec());
         }
-        // One that has lost its name goes beside its copy, or else after those that it came after.
+        // A file that has lost its name is ranked beside its copy, or else after the files that
+        // were older at the last look.
         let mut rank = 0;
         for &file in nameless {
             let was_older = |other: &&usize| {
@@ -44,7 +45,7 @@ impl Matching<'_> {
         self.files_of[log] = members;
     }
 
-    /// The later splits of the subject's log, newest first, as many as are tried.
+    /// The later splits of the subject's log, newest first, up to `MOST_TRIED`.
     pub(super) fn successors(&self, subject: usize) -> impl Iterator<Item = &Subject<'_>> {
         let all = self.subjects_of[self.subjects[subject].log].iter().rev();
         all.take_while(move |other| **other > subject)
@@ -52,7 +53,7 @@ impl Matching<'_> {
             .map(|other| &self.subjects[*other])
     }
 
-    /// The same for the earlier ones, by their indexes.
+    /// The indexes of the earlier splits of the subject's log, newest first, up to `MOST_TRIED`.
     fn predecessors(&self, subject: usize) -> impl Iterator<Item = usize> {
         let all = self.subjects_of[self.subjects[subject].log].iter().rev().copied();
         all.skip_while(move |other| *other >= subject).take(MOST_TRIED)
@@ -91,7 +92,7 @@ impl Matching<'_> {
                 && files[*file].stamp.written_ns >= files[known].stamp.written_ns
         };
         let mut new = members.iter().filter(is_new).peekable();
-        // The splits before it must have still lower numbers, if they have files.
+        // The log's earlier splits must have still lower numbers, if they have files.
         let agrees = |subject: &usize| match self.verdicts[*subject].file() {
             Some(file) => {
                 file == known || (has_number(&file) && self.rank[file] > self.rank[known])
@@ -115,7 +116,7 @@ impl Matching<'_> {
         self.set_order(log, members);
     }
 
-    /// Whether `copy` has all of a file, or is an archive of more of it than a header.
+    /// Whether `copy` holds all of `file`, or is an archive of more than its header.
     fn lives_on_in(&mut self, file: usize, copy: usize) -> bool {
         let found = &self.files[copy];
         if !found.is_rotated() || found.is_empty() || !self.is_prefix(copy, file) {
@@ -125,7 +126,7 @@ impl Matching<'_> {
             || (found.is_packed() && !self.is_shared(copy, file))
     }
 
-    /// Whether the file comes before those of the subject's successors.
+    /// Whether `file` comes before the files of the subject's successors.
     pub(super) fn is_in_order(&self, subject: usize, file: usize) -> bool {
         let Subject { log, mark: known, .. } = self.subjects[subject];
         let is_placed = |file: &usize| {
@@ -137,7 +138,7 @@ impl Matching<'_> {
         let mut later =
             later.filter_map(|other| match (self.verdicts[*other], &self.subjects[*other]) {
                 (FileVerdict::In(file) | FileVerdict::Short(file), _) => Some(file),
-                // A split that knows no byte is placed last, but its file is most likely its own.
+                // A split that knows no byte has no verdict yet, so assume the file with its inode.
                 (_, Subject { mark, own: Some(own), standing: Standing::Live, .. })
                     if mark.is_blank() =>
                 {
@@ -174,7 +175,7 @@ impl Matching<'_> {
         })
     }
 
-    /// The oldest of the log's newest splits whose files all come after this one.
+    /// The oldest split of the log from which on every split's file comes after `file`.
     pub(super) fn first_split_after(&self, file: usize) -> Option<usize> {
         let (found, log) = (&self.files[file], self.files[file].log);
         let is_later = |other: usize| {
@@ -204,7 +205,7 @@ impl Matching<'_> {
             .count()
     }
 
-    /// Whether the file comes before that of one of the subject's predecessors.
+    /// Whether `file` comes before the file of one of the subject's predecessors.
     pub(super) fn is_before_a_predecessor(&self, subject: usize, file: usize) -> bool {
         let log = self.subjects[subject].log;
         let is_placed = |file: usize| {
@@ -223,8 +224,8 @@ impl Matching<'_> {
     }
 }
 
-/// Logs of their own whose names differ only by a number or a date, such as one for each day, swap
-/// their places until they are in that order.
+/// Sorts each series by name, within the places that its members have in `order`. A series is
+/// separate logs whose names differ only by a number or a date, such as one for each day.
 pub(super) fn sort_series(order: &mut [usize], files: &[Sighting]) {
     let mut series = Map::<_, Vec<_>>::default();
     for (place, file) in order.iter().enumerate() {
@@ -245,7 +246,8 @@ pub(super) fn sort_series(order: &mut [usize], files: &[Sighting]) {
     }
 }
 
-/// Whether numbers or dates put one file after another. A name only ever gets older.
+/// Whether numbers or dates make `one` newer than `other`. Rotation only renames a file to an older
+/// name, so this holds even if `other`'s name is out of date.
 fn is_named_newer(one: &Sighting, other: &Sighting) -> bool {
     match (&one.entry.name.role, &other.entry.name.role) {
         (Role::Rotated(one), Role::Rotated(other)) => {

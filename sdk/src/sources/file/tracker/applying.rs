@@ -1,4 +1,4 @@
-//! Acting on a look's verdicts, for the logs that held still during it.
+//! Acting on a look's verdicts, for the logs whose names and bytes did not change under the look.
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ use crate::sources::file::sample::Sample;
 use crate::sources::file::scan::Scan;
 use crate::sources::file::{Now, Set};
 
-/// While other names change, a file is missed this often in a row before it counts as gone.
+/// While other names change, a file must be missed by this many looks in a row to count as gone.
 const MOST_MISSES: u8 = 3;
 const GENERATION_STEP: u64 = 256;
 
@@ -127,7 +127,8 @@ impl<D: Disk> Tracker<D> {
 
         let (mark, wait) = (&track.mark, self.settings.rotation_wait);
         let is_recent = |at: usize, wait| file(at).quiet_for(now.steady) < wait;
-        // A copy that is written over the file starts with nothing, and then with the same head.
+        // A file that is being overwritten with a copy of itself is first empty, and then short
+        // with the same head.
         let may_be_refilled = |at: &usize| {
             let is_part = |sample: &Sample| {
                 // Programs write whole blocks, which may end within the lines of the head.
@@ -205,7 +206,7 @@ impl<D: Disk> Tracker<D> {
         self.troubles.are_stale |= was_held;
     }
 
-    /// Puts a track in a file.
+    /// Records that a track's file is the one at index `at`, and updates the track's mark from it.
     fn settle(
         &mut self,
         (key, log): (Key, usize),
@@ -235,7 +236,8 @@ impl<D: Disk> Tracker<D> {
                 .is_some_and(|sample| !is_unpacked(&track.mark, sample, id.1))
             && !(track.mark.has_unread() || track.mark.is_blank())
         {
-            // Until its end is known, it would count as having unread lines.
+            // Find the archive's end now. Until that is known, the split would count as having
+            // unread lines.
             let _ = self.table.tail(&id);
         }
         let file = &self.table.files[&id];
@@ -276,7 +278,8 @@ impl<D: Disk> Tracker<D> {
             let left = track.file.filter(|left| *left != id && !before.is_blank());
             (track.file, track.proven_version, track.drained) =
                 (Some(id), Some(file.version), None);
-            // It would pass for a new file if it got another line.
+            // Close the nameless file that the split has left: with another line, it would pass for
+            // a new file.
             if let Some(left) =
                 left.filter(|left| self.table.files.get(left).is_some_and(|file| !file.is_named))
             {
@@ -297,10 +300,11 @@ impl<D: Disk> Tracker<D> {
         let (log, entry) = (found.files[newcomer.file].log, &found.files[newcomer.file].entry);
         let resumed = newcomer.resumes.map(|subject| found.keys[subject]);
         let key = match resumed.filter(|key| self.tracks[key].is_wanted()) {
-            // It is back before its feed was ended.
+            // The lost file came back before its feed was ended, so its split goes on.
             Some(key) => key,
             None => {
-                // A generation that no glob matches is read for the sake of one that does.
+                // A rotated file that no glob matches takes the matched path of a split that
+                // follows its log.
                 let followers =
                     found.keys.iter().zip(&found.subjects).rev().filter(|(_, (of, ..))| *of == log);
                 let mut followers =
@@ -342,7 +346,8 @@ impl<D: Disk> Tracker<D> {
         key
     }
 
-    /// A generation for a new track. They are far apart, so that one which is found late fits between.
+    /// A generation number for a new track. The numbers are far apart, so that a file which is
+    /// found late fits between two.
     fn generation_before(&self, successor: Option<Key>) -> u64 {
         let before = self.tracks.range(..successor.unwrap_or((u64::MAX, u64::MAX))).next_back();
         let before = before.map_or(0, |((generation, _), _)| *generation);
@@ -351,10 +356,11 @@ impl<D: Disk> Tracker<D> {
     }
 
     /// Lets each track be read as far as it was seen to go. But a writer may have added to an old
-    /// file since its sample, and then have gone on in the new one before that was sampled. Then the
-    /// new lines wait for the next look.
+    /// file since its sample, and then have gone on in the new file before that was sampled. The
+    /// new file's lines then wait for the next look, to keep the order.
     ///
-    /// Returns whether any do, and for each log whether a bounded run must look at it again.
+    /// Returns whether any lines wait, and for each log whether a bounded run must look at it
+    /// again.
     fn set_limits(
         &mut self,
         placed: &[(Key, usize)],

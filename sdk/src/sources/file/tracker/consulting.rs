@@ -1,4 +1,4 @@
-//! Putting what a look found to the matcher.
+//! Building the matcher's input from what a look found, and collecting its verdicts.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ pub(super) struct Findings {
     pub keys: Vec<Key>,
     pub ids: Vec<FileId>,
     pub files: Vec<Sighting>,
-    /// Each subject's log, the file that has its inode, and whether it is done with that.
+    /// For each subject: its log, the file that has its inode, and whether that file is spent.
     pub subjects: Vec<(usize, Option<usize>, bool)>,
     /// Each log's path, and its folder's inode number.
     pub logs: Vec<(Arc<Path>, u64)>,
@@ -34,8 +34,8 @@ pub(super) struct Findings {
 }
 
 impl Findings {
-    /// Whether an archive has been begun of this file. Its packer may have read its last byte long
-    /// before the archive shows where that was.
+    /// Whether an archive of this file has been begun. The packer may have read to the file's end
+    /// long before the archive shows where that end was.
     pub fn is_being_packed(&self, file: usize) -> bool {
         let original = &self.files[file];
         self.packing.iter().filter(|at| **at != file).map(|at| &self.files[*at]).any(|archive| {
@@ -72,7 +72,8 @@ impl<D: Disk> Tracker<D> {
             let (mark, (log, folder)) = (&track.mark, index_of(&track.mark.identity.log));
             let held = track.file.and_then(|id| by_id.get(&id));
             let is_relocated = mark.identity.folder != folder;
-            // With no time of birth, any file may have been given the number.
+            // With no time of birth, any file may have reused the inode number, so its name must
+            // fit too.
             let is_plausible = |own: &&usize| {
                 let (known, file) = (&mark.identity, &files[**own]);
                 if known.inode.born_ns != 0 {
@@ -163,7 +164,8 @@ impl<D: Disk> Tracker<D> {
     }
 
     /// Notes the order of each log's files, for when they have lost their names. Names that were
-    /// changing may mislead, so files that no settled look has found come after all that one has.
+    /// changing may mislead, so a file that no settled look has ranked comes after all ranked
+    /// files.
     pub(super) fn keep_ranks(&mut self, found: &Findings) {
         const UNSETTLED: usize = usize::MAX / 2;
         for ((id, sighting), rank) in found.ids.iter().zip(&found.files).zip(&found.outcome.ranks) {

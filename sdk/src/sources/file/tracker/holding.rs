@@ -60,8 +60,8 @@ impl<D: Disk> Tracker<D> {
                         && file.quiet_for(now.steady) >= COPY_WAIT)))
     }
 
-    /// Whether a track holds its file open for the sake of lines that the store may not have yet.
-    /// One that has a copy would let go of the file at once, as it goes on in that copy.
+    /// Whether a track holds its file open for the sake of lines that may not be committed yet: it
+    /// has ended, or its file has no name and the split is about to go on in a copy.
     pub(super) fn needs_commit(&self, track: &Track) -> bool {
         let file = track.file.and_then(|id| self.table.files.get(&id));
         let may_move = track.is_wanted()
@@ -70,13 +70,14 @@ impl<D: Disk> Tracker<D> {
         track.state == State::Ended || (may_move && track.committed != Some(track.mark.offset))
     }
 
-    /// Whether a file can be let go of, if no split has it. Until then it may get lines of its own,
-    /// even if it is deleted.
+    /// Whether a file that no split has can be let go of. Until it is nameless and quiet it may get
+    /// lines of its own, even if it is deleted.
     pub(super) fn is_over(&self, file: &File<D>, now: Now) -> bool {
         !file.is_named && file.quiet_for(now.steady) >= self.settings.rotation_wait
     }
 
-    /// Forgets the files that nothing needs, and gives the descriptors to those most at risk.
+    /// Forgets the files that nothing needs, and gives descriptors first to files with unread
+    /// lines.
     pub(super) fn keep_files(&mut self, found: &Findings, now: Now) {
         // A split that has to wait for its verdict needs the file all the same.
         let awaited = found
@@ -110,7 +111,7 @@ impl<D: Disk> Tracker<D> {
         let is_closed =
             |id: &&FileId| self.table.files.get(*id).is_some_and(|file| !file.is_open());
         let closed = Vec::from_iter(unread.iter().filter(is_closed).copied());
-        // One more is kept free for the next file that is found.
+        // One descriptor is kept free for the next file that is found.
         let mut lacking = closed.len() as isize + 1 - self.disk.spare_descriptors();
         if lacking > 0 {
             let unread = Set::from_iter(&unread);

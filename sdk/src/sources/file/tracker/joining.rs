@@ -11,7 +11,7 @@ use crate::sources::file::disk::Disk;
 use crate::sources::file::join::{Joined, Kept, Loan, LongRecord, Open, Output, STREAMS};
 use crate::{Checkpoint, Position, SplitId};
 
-/// How a file stands whose whole lines have all been read.
+/// The state of a file once all of its whole lines have been read.
 pub(super) struct Standstill {
     pub has_ended: bool,
     pub has_half_line: bool,
@@ -30,7 +30,8 @@ impl<D: Disk> Tracker<D> {
         self.tracks.get_mut(&key)?.joined.as_deref_mut()
     }
 
-    /// Makes a track known as one of its log's. `stored` is its checkpoint, if the store has one.
+    /// Registers a track with its log for joining. `stored` is its checkpoint, if the store has
+    /// one.
     pub(super) fn note_for_joining(&mut self, key: Key, stored: Option<&Checkpoint>) {
         let Some(track) = self.tracks.get_mut(&key).filter(|_| self.joining.is_on()) else {
             return;
@@ -162,7 +163,7 @@ impl<D: Disk> Tracker<D> {
             let after_last =
                 out.chunk.iter().next_back().and_then(|last| last.next_position().offset());
             let (offset, kept) = after_last.zip(out.last_kept().cloned()).unwrap_or(before);
-            // It goes back to before that record, so that the file counts as unread from there.
+            // Go back to before the long record, so that the file counts as unread from there.
             let stored = joined.streams.each_ref().map(|stream| stream.stored_claim);
             joined.restart(offset, Some(&kept));
             joined
@@ -262,7 +263,7 @@ impl<D: Disk> Tracker<D> {
         if successor.is_some_and(|(_, is_coming)| is_coming) {
             return false;
         }
-        // The next file of a log in motion may have lines that no look has settled.
+        // If the last look could not settle the log, its next file may have lines not yet seen.
         let is_moving = self.moving.contains(&track.mark.identity.log) && !self.settings.complete;
         let has_ended = file.has_ended && !is_moving;
         let is_calm = !(self.is_bounded() || file.has_half_line || is_moving);
@@ -270,7 +271,7 @@ impl<D: Disk> Tracker<D> {
             (self.settings.complete, self.joining.wait, self.looked_at);
         self.end_records(key, |_, open| match open.is_mid_line() {
             _ if open.is_too_long() => true,
-            // Its other pieces may come in a file that is not there yet.
+            // The rest of the line may come in a file that is not there yet.
             true => is_complete || (has_ended && successor.is_some_and(|(has_begun, _)| has_begun)),
             false => has_ended || (is_calm && looked_at >= open.touched_at().saturating_add(wait)),
         });
@@ -286,8 +287,9 @@ impl<D: Disk> Tracker<D> {
         true
     }
 
-    /// Ends or hands on the records of a file that is gone. Returns false while a later split has a
-    /// part of it that the store lacks: a tombstone would hide that loss after a crash.
+    /// Ends or hands on the records of a file that is gone. Returns false while a later split has
+    /// claimed lines of the file and not committed them: a tombstone would hide their loss in a
+    /// crash.
     pub(super) fn leave_joined(&mut self, key: Key) -> bool {
         let track = &self.tracks[&key];
         let has_gap = track.mark.has_unread() || track.mark.gap.is_some();

@@ -49,7 +49,8 @@ impl<D: Disk> Tracker<D> {
                     let key = self.load(id, mark()?, state, now);
                     self.note_for_joining(key, checkpoint.as_ref());
                 }
-                // What was known before the listing began may be out of date for these.
+                // For a track that has a feed or has just ended one, the stored state may be out of
+                // date.
                 Some(track) if track.has_feed || track.state == state => {}
                 Some(Track { state: State::Ended | State::CaughtUp, .. })
                     if state == State::Active => {}
@@ -135,7 +136,8 @@ impl<D: Disk> Tracker<D> {
                     Some(info.starts_at(Self::durable_checkpoint(&mut self.table, track)))
                 }
                 State::Over if track.mark.is_lost => {
-                    // With its folder away, as when a disk is not mounted, it may well come back.
+                    // If the log's folder is missing or empty, as when a disk is not mounted, the
+                    // file may come back, so keep the tombstone.
                     let identity = &track.mark.identity;
                     let folder = identity.log.parent().unwrap_or(Path::new("/"));
                     let may_return = identity.inode != Default::default()
@@ -206,8 +208,8 @@ pub(super) fn coverage(selection: &super::Selection, mark: &FileMark) -> (bool, 
 struct Names {
     /// For each path, the highest number that a split has with it.
     highest: Map<String, u64>,
-    /// How many splits there have ever been, once the store has dropped some. No number that was
-    /// given is higher, so those that are higher are safe.
+    /// How many splits there have ever been, set once the store has dropped a tombstone. No name
+    /// has had a higher number, so any higher number is unused.
     floor: Option<u64>,
 }
 
@@ -220,7 +222,8 @@ impl Names {
         names
     }
 
-    /// A file may itself be called `a#2`, so a name counts both ways.
+    /// Notes a name as used. A file may itself be called `a#2`, so that name counts both as the
+    /// second of `a` and as the first of `a#2`.
     fn note(&mut self, id: &str) {
         for (path, number) in without_number(id).into_iter().chain([(id, 1)]) {
             let highest = self.highest.entry(path.into()).or_default();

@@ -16,13 +16,13 @@ use crate::sources::file::scan::{Logs, Reach, Scan, ScanEntry, add_log};
 use crate::sources::file::table::File;
 use crate::sources::file::{Map, Now, Set};
 
-/// How long a file must be left alone before a copy that was being made of or over it counts as done.
+/// How long a file must be left alone before any copying to or from it counts as finished.
 pub(super) const COPY_WAIT: Duration = Duration::from_secs(1);
 
 impl<D: Disk> Tracker<D> {
     /// Looks at everything.
     pub fn look(&mut self, now: Now) {
-        // A split that is not where it was makes the next pass search for it.
+        // A split whose file is not where it was makes the next pass search for that file.
         for pass in 0..3 {
             let is_due = match pass {
                 0 => self.is_undecided || self.has_changed(now),
@@ -41,8 +41,8 @@ impl<D: Disk> Tracker<D> {
         self.report_troubles();
     }
 
-    /// Looks at the logs of some files. If more has happened there than a write, that may bear on other
-    /// logs, so it looks at everything and returns false.
+    /// Looks at the logs of some files. Any change there other than a write may bear on other logs,
+    /// so it then looks at everything and returns false.
     pub fn look_at(&mut self, files: &Set<FileId>, now: Now) -> bool {
         let log = |id| Some(self.table.files.get(id)?.entry.log.clone());
         let logs =
@@ -63,7 +63,7 @@ impl<D: Disk> Tracker<D> {
         self.look_at(&file.map(|(id, _)| *id).into_iter().collect(), now);
     }
 
-    /// The cheap test that ends a look at files that are idle.
+    /// Whether anything has changed that calls for a close look. This is cheap, for idle files.
     fn has_changed(&mut self, now: Now) -> bool {
         let (disk, selection) = (self.disk.clone(), self.selection.clone());
         let mut scan = Scan::new(&*disk, &selection, Logs::new());
@@ -101,7 +101,8 @@ impl<D: Disk> Tracker<D> {
         })
     }
 
-    /// The logs by which ambiguous names are read. A mark that no look has settled only guesses its log.
+    /// The logs that decide how ambiguous names are parsed. A mark that no look has settled is left
+    /// out, as its log is only a guess.
     fn known_logs(&self) -> Logs {
         let mut logs = Logs::new();
         let known = self
@@ -115,7 +116,7 @@ impl<D: Disk> Tracker<D> {
         logs
     }
 
-    /// Gives a split the log of its own name, once that turns out to be no rotation's.
+    /// Corrects a split's log when its file's name turns out not to be a rotated name of that log.
     fn correct_logs(&mut self, scan: &mut Scan<'_, D>) {
         for track in self.tracks.values_mut().filter(|track| track.standing() != Standing::Lost) {
             let known = &mut track.mark.identity;
@@ -148,7 +149,8 @@ impl<D: Disk> Tracker<D> {
         logs
     }
 
-    /// Returns false if it is to look at `only` some logs, and that is not enough.
+    /// Scans, samples, matches and applies the verdicts. Returns false if the look was limited to
+    /// `only` some logs, and found a change that needs a look at everything.
     fn look_closely(&mut self, only: Option<&Set<Arc<Path>>>, now: Now) -> bool {
         let (disk, selection) = (self.disk.clone(), self.selection.clone());
         let is_in = |log: &Path| only.is_none_or(|only| only.contains(log));
@@ -163,7 +165,7 @@ impl<D: Disk> Tracker<D> {
         let owned = self.owned_files();
         let mut strays = Set::default();
         for (entry, stamp) in std::mem::take(&mut scan.files) {
-            // A file of a log stays one while it is held, whatever it is called by now.
+            // A file that is held open stays in its log, even if it now has an unrelated name.
             let is_held = |file: &File<D>| {
                 file.is_open() && file.entry.reach != Reach::Search && !owned.contains(&stamp.id())
             };
@@ -246,8 +248,8 @@ impl<D: Disk> Tracker<D> {
         }
     }
 
-    /// Samples the files that have changed, and drops those that are gone. Returns the first, and
-    /// the logs of those that went after they were found.
+    /// Samples the files that have changed, and drops those that are gone. Returns the sampled
+    /// files, and the logs of the files that vanished after the scan found them.
     ///
     /// An original is sampled before what may be its copy. So a copy is whole if its original was
     /// seen emptied, and has its last length if its original was seen to go further.
@@ -279,7 +281,7 @@ impl<D: Disk> Tracker<D> {
         (sampled, vanished)
     }
 
-    /// Whether every split of a look at one log is where it was, and knew its file before.
+    /// Whether the look found no new file, and every split in the file that it already knew.
     fn is_mere_growth(&self, findings: &Findings) -> bool {
         let Outcome { verdicts, newcomers, .. } = &findings.outcome;
         let has_stayed = |(key, (verdict, _)): (&Key, &(FileVerdict, _))| {

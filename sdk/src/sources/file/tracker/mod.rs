@@ -3,8 +3,8 @@
 //! - `listing` keeps the tracks in step with the store, and names new splits.
 //! - `looking` finds the files, `consulting` asks the matcher about them, and `applying` acts on its
 //!   verdicts. `holding` keeps the descriptors, and `waits` says when time alone calls for a look.
-//! - `reading` takes the tracks in rounds, and `trouble` words what holds one up. `joining` comes
-//!   between the lines and the consumer, where a record may have several.
+//! - `reading` takes the tracks in rounds, and `trouble` words the errors and notices. `joining`
+//!   comes between the lines and the consumer, where a record may have several lines.
 //!
 //! Invariants:
 //!
@@ -60,7 +60,7 @@ pub(super) enum FeedEffect {
     SetEnd(u64),
     /// A followed file has been read as far as the last look saw it go.
     AtEnd,
-    /// Each of these ends the feed.
+    /// This and each effect below it end the feed.
     CaughtUp,
     Gone,
     Expired,
@@ -80,10 +80,11 @@ pub(super) struct Tracker<D: Disk> {
     joining: Arc<Joining>,
     working_folder: PathBuf,
     table: Table<D>,
-    /// Oldest first. Boxed, as half of a map's room is empty.
+    /// Oldest first. Boxed, as about half of a `BTreeMap`'s slots are empty.
     tracks: BTreeMap<Key, Box<Track>>,
     keys: Map<SplitId, Key>,
-    /// Kept only if lines are joined. It may name tracks that have gone, or have left that log.
+    /// Each log's tracks, kept only if lines are joined. It may name tracks that have gone, or have
+    /// left that log.
     by_log: Map<Arc<Path>, BTreeSet<Key>>,
     /// The logs that the last look could not settle.
     moving: Set<Arc<Path>>,
@@ -162,7 +163,7 @@ impl<D: Disk> Tracker<D> {
         self.is_undecided
     }
 
-    /// Whether a log has been in motion at every look since the first listing.
+    /// Whether some log has been settled by no look since the first listing.
     pub fn awaits_a_log(&self) -> bool {
         self.awaited.as_ref().is_none_or(|logs| !logs.is_empty())
     }
@@ -181,7 +182,7 @@ impl<D: Disk> Tracker<D> {
         let stored_offset = mark.offset;
         mark.offset = self.restart_joining(key, checkpoint).unwrap_or(stored_offset);
         let Some(track) = self.tracks.get_mut(&key) else { return Ok(()) };
-        // What comes after a feed that went back must wait for it again.
+        // If the feed went back, newer files must wait for it again, so start a new round.
         let has_moved = track.restart(mark);
         track.is_behind = true;
         track.is_told &= track.mark.offset == stored_offset;
@@ -211,7 +212,7 @@ impl<D: Disk> Tracker<D> {
         key
     }
 
-    /// Asks for a listing. One that only `reminds` is asked for every two seconds at most.
+    /// Asks for a listing. If the request only `reminds`, it is made every two seconds at most.
     fn relist(&mut self, reminds: bool, now: Duration) {
         let is_recent = |at| now < at + Duration::from_secs(2);
         if !(reminds && self.relisted_at.is_some_and(is_recent)) {

@@ -20,7 +20,8 @@ use crate::sources::file::print::Print;
 use crate::sources::file::text::Ending;
 use crate::sources::file::{Now, Set};
 
-/// Feeds start one by one. All newer files wait this long for one, and after that those of its log.
+/// Feeds start one by one. All newer files wait this long for a track's feed to start. After that,
+/// only the files of the same log go on waiting.
 const START_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Debug, PartialEq, Eq)]
@@ -56,7 +57,7 @@ enum Turn {
     More,
     Stalled,
     Done,
-    /// Its successors must wait for it.
+    /// The newer files of the track's log must wait for it.
     Waiting,
 }
 
@@ -87,7 +88,7 @@ impl<D: Disk> Tracker<D> {
                     return Progress::Idle;
                 }
                 Some(_) => {
-                    // An operator may have deleted it, which only a listing shows.
+                    // An operator may have deleted the split, which only a listing shows.
                     self.relist(true, now.steady);
                     Turn::Waiting
                 }
@@ -157,7 +158,7 @@ impl<D: Disk> Tracker<D> {
         if !standstill.has_half_line {
             return self.rest_after_lines(key, is_all_allowed, &standstill);
         }
-        // Its writer may not have heard of the rotation yet, or its packing may not be done.
+        // The writer may not have heard of the rotation yet, or the archive may not be finished.
         if is_retired && !is_quiet {
             return Turn::Waiting;
         }
@@ -172,7 +173,8 @@ impl<D: Disk> Tracker<D> {
         self.rest_after_lines(key, is_all_allowed, &standstill)
     }
 
-    /// Rests a track that has sent the lines up to its limit, which may have been all of them.
+    /// Ends the turn of a track that has sent the lines up to its limit. `were_all` says that no
+    /// line was seen beyond that limit.
     fn rest_after_lines(&mut self, key: Key, were_all: bool, standstill: &Standstill) -> Turn {
         if were_all && !self.rest_joined(key, standstill) {
             return Turn::Done;
@@ -205,7 +207,7 @@ impl<D: Disk> Tracker<D> {
         if track.needs_sync {
             self.table.sync(&id);
         }
-        // It may have been emptied and filled again, even in the midst of that very read.
+        // The file may have been emptied and filled again, even during the read above.
         let (step, sample) = match step {
             Ok(step) if self.table.is_intact(&id) => step,
             failed => {
@@ -267,7 +269,8 @@ impl<D: Disk> Tracker<D> {
         self.rest(key)
     }
 
-    /// Says what is left to say of a track that has nothing to read.
+    /// Ends the turn of a track that has nothing to read, and sends any gap, checkpoint or end of
+    /// feed that is due.
     fn rest(&mut self, key: Key) -> Turn {
         self.report_troubles();
         self.send_gap(key);
@@ -287,7 +290,8 @@ impl<D: Disk> Tracker<D> {
         Turn::Done
     }
 
-    /// Until the store has its successor, a split is all that would show a gap after a crash.
+    /// Whether the track's log has a newer split that the store lacks. Until that one is stored,
+    /// this split must not end: after a crash, nothing else would show a gap.
     fn has_unstored_successor(&self, key: Key) -> bool {
         let log = &self.tracks[&key].mark.identity.log;
         let newest = self.tracks.range(key..).rev().map(|(_, track)| track).take(64);
@@ -336,7 +340,7 @@ impl<D: Disk> Tracker<D> {
         Some(self.joined_checkpoint(key, of_mark))
     }
 
-    /// No record is joined across a hole, unless that only starts the file.
+    /// Moves past a run of zeros. No record is joined across it, unless it starts the file.
     fn pass_hole(&mut self, key: Key, offset: u64, end: u64) {
         match offset {
             0 if self.joining.is_on() => self.take_over(key, &Chunk::new()),

@@ -12,7 +12,7 @@ use crate::sources::file::sample::Sample;
 use crate::sources::file::text::Ending;
 use crate::sources::lines::TooLong;
 
-/// Its generation, and a number that makes it unique.
+/// A track's generation number, and a serial number that makes the key unique.
 pub(super) type Key = (u64, u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,11 +20,12 @@ pub(super) enum State {
     /// The store does not have it yet.
     New,
     Active,
-    /// A bounded run has read all that it was to.
+    /// A bounded run has read the split as far as it is to go.
     CaughtUp,
     /// An operator has made it wait for a parent.
     Waiting,
-    /// Its file is gone and its feed has ended. It comes back if its last lines are not acked.
+    /// The file is gone and the feed has ended. The feed starts again if its last lines are not
+    /// acked.
     Ended,
     /// A tombstone, or finished.
     Over,
@@ -32,16 +33,16 @@ pub(super) enum State {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum FilePlace {
-    /// No look has settled it.
+    /// No look has settled where the file is.
     Unknown,
     In {
         file: FileId,
-        /// It is a copy that stops before the offset.
+        /// The file is a copy that stops before the offset.
         is_short: bool,
-        /// Rotation has taken it away from its writer.
+        /// Rotation has taken the file away from its writer.
         is_retired: bool,
     },
-    /// Its file has nothing of its own so far.
+    /// The file is so far only a copy of another, with no lines of its own.
     Parked,
     /// Its file, or the folder that it may be in, can't be read.
     Unreadable,
@@ -68,13 +69,14 @@ pub(super) struct Track {
     pub id: Option<SplitId>,
     pub state: State,
     pub mark: FileMark,
-    /// The mark's paths were moved to the glob's base in the hope of a copy. These are the stored ones.
+    /// The identity as stored, while the mark's paths are moved to a glob's base to see whether the
+    /// folder was copied there.
     pub unmoved: Option<Box<Identity>>,
-    /// The globs still cover it.
+    /// The globs still cover the split.
     pub is_selected: bool,
-    /// They match its log's own name.
+    /// A glob matches its log's own name.
     pub follows_log: bool,
-    /// The consumer has the mark as it is.
+    /// The consumer has been sent the mark as it is now.
     pub is_told: bool,
     /// Its offset in the store, as of the last listing.
     pub committed: Option<u64>,
@@ -84,29 +86,29 @@ pub(super) struct Track {
     pub place: FilePlace,
     /// The file that it had last, which is held open while a rewind may need it.
     pub file: Option<FileId>,
-    /// The version of that file that bore out the mark.
+    /// The version of `file` that matched the mark's hashes.
     pub proven_version: Option<u64>,
     pub search: Search,
-    /// How many looks in a row have missed it while other names were changing.
+    /// How many looks in a row have missed the file while other names were changing.
     pub misses: u8,
-    /// Since when its file has looked like a copy that is being written over it.
+    /// Since when the file has looked as if it is being overwritten with a copy of itself.
     pub awaited_since: Option<Duration>,
 
     /// How far it may be read, and how far the last look saw it go.
     pub limit: u64,
     pub next_limit: Option<u64>,
     pub has_feed: bool,
-    /// Its feed has yet to be told that all there was at its start has been sent.
+    /// The feed has not been told that it is at the end since it started.
     pub is_behind: bool,
     pub unfed_since: Duration,
     /// The file's size and the limit at which reading last came to an end, and how.
     pub drained: Option<(u64, u64, Option<Ending>)>,
-    /// How far a line that an operator skips has been passed.
+    /// The offset reached in the search for the end of a line that an operator's reset skips.
     pub passed: u64,
     pub flaw: Option<Flaw>,
     /// It has had the notice about its unfinished end.
     pub has_notice: bool,
-    /// The last possible gap that was sent, in case a feed starts before it.
+    /// The last possible gap that was sent, to send again if a feed restarts from before it.
     pub sent_gap: Option<Gap>,
     /// Its unfinished records, if lines are joined.
     pub joined: Option<Box<Joined<Key>>>,
@@ -168,18 +170,20 @@ impl Track {
         self.mark.gaps_sent = stored.gaps_sent;
         if has_moved {
             let FileMark { offset, check, seal, .. } = stored;
-            // It may have been packed since that was stored.
+            // The file may have been packed since the checkpoint was stored.
             let is_packed = self.mark.has_more || self.mark.seal != 0;
             let has_more = stored.has_more || (is_packed && seal == 0);
             self.mark = FileMark { offset, check, has_more, seal, ..self.mark.clone() };
-            // The start and the end are borne out already, and only a look can vouch for others.
+            // The file's start and its last seen lines are known to match. Any other position needs
+            // a look to check its hash.
             let is_proven = check == Some(self.mark.seen) || check == Some(Print::at(0));
             self.proven_version.take_if(|_| {
                 !is_proven || matches!(self.place, FilePlace::In { is_short: true, .. })
             });
             (self.drained, self.passed, self.flaw, self.needs_sync) = (None, 0, None, true);
         }
-        // It was brought back, or has lines to read again from a file that it was done with.
+        // An operator revived the split, or it must read lines again from a file that it was done
+        // with.
         if self.state == State::Over
             || (self.place == FilePlace::Gone && has_moved && self.file.is_some())
         {
@@ -191,7 +195,7 @@ impl Track {
         has_moved
     }
 
-    /// Takes in what a look found in the file that it is in.
+    /// Updates the mark from a look's sample of the track's file.
     pub fn learn(&mut self, sample: &Sample, stamp: &Stamp, is_short: bool) {
         let (mark, tail) = (&mut self.mark, &sample.tail);
         let before = (mark.identity.inode, mark.identity.head, mark.seen);
@@ -214,7 +218,8 @@ impl Track {
             mark.has_more || before != (mark.identity.inode, mark.identity.head, mark.seen);
     }
 
-    /// Its file is nowhere. If it `was_destroyed`, a file with its inode is another one.
+    /// Notes that the file is gone. If it `was_destroyed`, the inode is forgotten, as any file that
+    /// has it now is another one.
     pub fn lose(&mut self, was_destroyed: bool) {
         self.place = FilePlace::Gone;
         if was_destroyed {

@@ -1,4 +1,4 @@
-//! What holds a file up or passes it over, and the words for it.
+//! The errors and notices for files that are held or passed over.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -21,11 +21,11 @@ use crate::{Error, ErrorKind, Position, Remedy, ResetTo, Result};
 
 #[derive(Default)]
 pub(super) struct Troubles {
-    /// The consumer may not have the current list.
+    /// The consumer may not have the current list of holds.
     pub are_stale: bool,
     /// The files that a split may be in and that can't be read, as the current look finds them.
     pub refused: Vec<FileId>,
-    /// The same for files and folders that can't even be examined.
+    /// Errors for files and folders that a split's file may be in, and that can't even be examined.
     hidden: Vec<Error>,
     /// What the last scan could not examine, and what the last verdicts could not read.
     unexamined: Vec<Error>,
@@ -34,7 +34,7 @@ pub(super) struct Troubles {
     stubs: Vec<Stub>,
     notices: BTreeSet<String>,
     told_notices: BTreeSet<String>,
-    /// Whether some glob matches a file, and whether it has been said that none does.
+    /// Whether some glob matches a file.
     has_match: bool,
 }
 
@@ -68,7 +68,8 @@ impl Troubles {
                 .filter(|cause| cause.kind() != io::ErrorKind::PermissionDenied)
             {
                 Some(cause) => errors.push(unreadable(&selection.shown(folder), cause)),
-                // Nothing says that it holds a match, and most disks have a `lost+found`.
+                // Only a notice: the folder may hold no match, and most disks have an unreadable
+                // `lost+found`.
                 None => drop(self.notices.insert(passed(folder, "permission denied"))),
             }
         }
@@ -140,7 +141,7 @@ impl<D: Disk> Tracker<D> {
         };
         let mut stubs = Vec::from_iter((0..found.ids.len()).filter(is_stub));
         if !stubs.is_empty() {
-            // One that is being packed from a file beside it hides nothing.
+            // An archive that is being packed from a file beside it hides no lines.
             let named = found.files.iter().filter(|file| file.is_named);
             let plain = named.filter(|file| !file.entry.has_packed_name());
             let plain = Set::from_iter(plain.map(|file| file.entry.stem()));
@@ -160,7 +161,8 @@ impl<D: Disk> Tracker<D> {
         self.troubles.are_stale |= before.values().any(|stub| stub.error.is_some());
     }
 
-    /// Treats each stub as an archive that is cut short further on: a notice, or else a hold.
+    /// Reports each stub like any other archive that is cut short: with a notice while it may still
+    /// grow, and else with a hold.
     fn report_stubs(&mut self) {
         let is_bounded = self.is_bounded();
         for stub in self.troubles.stubs.iter_mut().filter(|stub| stub.error.is_none()) {
@@ -189,7 +191,7 @@ impl<D: Disk> Tracker<D> {
             self.effects.extend(notices.difference(told_notices).cloned().map(Effect::Notice));
             told_notices.clone_from(notices);
         }
-        // The first list lets a bounded run end, so it waits until every split is listed.
+        // The first list of holds lets a bounded run end, so it waits until every split is listed.
         let is_early = || {
             run.is_bounded
                 && (self.awaits_a_log() || self.tracks.values().any(|track| track.id.is_none()))

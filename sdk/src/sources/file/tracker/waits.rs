@@ -1,4 +1,4 @@
-//! What calls for a look though no event does, and what to watch for those that do.
+//! When a look is due though no event asks for one, and which paths to watch for events.
 
 use std::io::ErrorKind;
 use std::path::Path;
@@ -20,7 +20,8 @@ impl<D: Disk> Tracker<D> {
         named.map(|(id, file)| (*id, &*file.entry.path))
     }
 
-    /// When the next wait ends that only a look at everything can act on. A time in the past asks for polling.
+    /// The earliest end of a wait that needs a look at everything. A time in the past asks for
+    /// polling.
     pub fn next_wait(&self) -> Option<Duration> {
         let of_files = self.table.files.values().filter_map(|file| self.wait_of_file(file));
         of_files.chain(self.tracks.values().filter_map(|track| self.wait_of_track(track))).min()
@@ -32,7 +33,7 @@ impl<D: Disk> Tracker<D> {
                 return None;
             }
             Some(Err(Refusal::Packing(_))) => return None,
-            // Space that was made beforehand may be filled through a mapping, which gives no event.
+            // Preallocated space may be filled through a memory map, which gives no event.
             Some(Ok(sample)) if file.is_named && !sample.has_unwritten_space() => sample,
             _ => return Some(Duration::ZERO),
         };
@@ -56,7 +57,8 @@ impl<D: Disk> Tracker<D> {
         ends.filter(|end| *end > self.looked_at).chain(retires).min()
     }
 
-    /// When a file will have been left alone for the rotation's wait, unless a look has seen that.
+    /// When a file will have been quiet for `rotation_wait`, or `None` if the last look was after
+    /// that.
     fn quiet_at(&self, file: &File<D>) -> Option<Duration> {
         Some(file.quiet_at(self.settings.rotation_wait)).filter(|at| *at > self.looked_at)
     }
