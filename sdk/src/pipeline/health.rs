@@ -31,12 +31,12 @@ struct Shown {
 pub struct PipelineHealth {
     /// Its name.
     pub name: String,
-    /// What it is doing. With a spool, that is the worse of what its two halves are. One that has come
-    /// to its source's end is idle.
+    /// What it is doing. With a spool, this is the worse of its two halves' states. A pipeline that
+    /// has come to its source's end is idle.
     pub state: HealthState,
     /// Why it is stalled, is cut off or has failed, on one line.
     pub cause: Option<String>,
-    /// The same as an error, in the process that runs it.
+    /// The `cause` as an error. Only the process that runs the pipeline has it.
     #[serde(skip)]
     pub error: Option<Error>,
     /// When it last committed a delivery, if it has since it started.
@@ -107,7 +107,7 @@ impl PipelineHandle {
     /// What it is doing and why, and how far it is behind. It waits for no store, source or sink.
     pub fn health(&self) -> PipelineHealth {
         let spool = self.0.has_spool.load(Ordering::Relaxed).then(|| self.0.level.lock().clone());
-        // A spool that is only being drained has no size, and nothing fills it.
+        // A spool that is only being drained has no limit, and no intake leg to look at.
         let intake = spool.as_ref().and_then(|level| level.limit).map(|_| Look::at(self.intake()));
         let output = Look::at(self.output());
         let source = if spool.is_some() { intake.as_ref() } else { Some(&output) };

@@ -21,12 +21,12 @@ pub(super) struct Leg {
     pub on_filled: Option<Box<dyn FnMut() + Send>>,
 }
 
-/// What a leg shows of itself, over any number of runs.
+/// What a leg shows to the pipeline's handle, over any number of runs.
 #[derive(Debug, Default)]
 pub(super) struct Window {
     pub pump: Arc<Watched>,
     pub consumer: Mutex<Option<Handle>>,
-    /// How the last run ended: with whether it came to the source's end.
+    /// How the last run ended. `Ok(true)` if it came to the source's end.
     pub ended: Mutex<Option<Result<bool>>>,
 }
 

@@ -41,7 +41,7 @@ pub struct Pipeline {
     name: String,
     source: Capabilities,
     consumer: ConsumerBuilder,
-    /// `None` while a leg has it.
+    /// `None` while a leg has the sink.
     sink: Option<Box<dyn Sink>>,
     spool: Option<u64>,
     map: Option<Map>,
@@ -154,7 +154,7 @@ impl Pipeline {
     /// run will be given a [start](ConsumerBuilder::start_at).
     ///
     /// # Errors
-    /// The sink's own, and those that [`run`](Self::run) gives for its place.
+    /// The sink's own errors, and those that [`run`](Self::run) gives for where the sink writes.
     pub fn probe(
         store_dir: &Path,
         source: &impl Source,

@@ -15,7 +15,7 @@ use crate::sink::Description;
 use crate::source::Capabilities;
 use crate::{Error, Result};
 
-/// More than a name and a path take.
+/// The buffer for reading a note, which is larger than any source name and store path.
 const MOST_NOTE_BYTES: usize = 16 << 10;
 
 pub(super) struct Origin {

@@ -19,7 +19,7 @@ pub(super) fn check(store: &Path, source: &Capabilities, sink: &Description) -> 
             return Err(Error::invalid(format!("{shown} is among the store's own files"))
                 .with_hint(format!("put the output outside {}", store.display())));
         }
-        // It would grow for ever.
+        // An output that the source reads would grow for ever.
         if would_read(source, file)? {
             return Err(Error::invalid(format!("{shown} is also an input")).with_hint(
                 "write where the input's path or glob does not match, or leave the output out \

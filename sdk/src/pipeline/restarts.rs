@@ -28,7 +28,8 @@ pub(super) struct Restarts {
     pub handover: Handover,
 }
 
-/// Whether time alone may mend it: a disk or an uplink comes back, a topic is made, a lock is let go.
+/// Whether time alone may mend an error: a disk or an uplink comes back, a topic is made, or a lock
+/// is released.
 fn may_pass(error: &Error) -> bool {
     error.kind().exit_code() == 1
         || matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Held)
@@ -53,8 +54,8 @@ impl Restarts {
         Ok(Pipeline { handle: self.handle.clone(), ..pipeline })
     }
 
-    /// Shows the failure of a run that `began` then, and waits until another is worth trying. Gives
-    /// `None` if the stop comes first.
+    /// Shows the failure of a run that started at `began`, waits until another run is worth trying,
+    /// and makes its pipeline. Gives `None` if the stop comes first.
     pub async fn after(
         &self,
         mut error: Error,

@@ -77,7 +77,7 @@ impl Halves<'_> {
             let result = result.map_err(|error| of_spool(error, spool));
             *window.ended.lock() = Some(result.clone().map(|()| true));
             let (Err(error), Some(restarts)) = (&result, restarts) else { return result };
-            // It has been logged, and the stop has come.
+            // `None` means that the stop has come. The error has been logged already.
             let Some(mut again) = restarts.after(error.clone(), began, window, stop).await else {
                 return Ok(());
             };
@@ -143,7 +143,8 @@ impl Pipeline {
         let halves_of = Halves { spool, restarts: restarts.as_ref(), stop: &halt };
         let first = async {
             let result = halves_of.keep(first, Half::First, handle.intake()).await;
-            // What was read is safe either way. A run that follows may wait for its output for hours.
+            // What was read is safe in the spool either way. After a failure, a run that follows
+            // stops without draining the spool, as it might wait hours for its output.
             if result.is_err() && follows {
                 halves.stop()
             } else {
@@ -242,7 +243,8 @@ fn named(error: Error, name: &str) -> Error {
     if error.source_name().is_some() { error } else { error.with_source_name(name) }
 }
 
-/// If a reset of the spool mends an error, that is under the spool's name.
+/// Explains a spool's error. One that a reset of the spool would mend gets the spool's source name,
+/// which that reset needs.
 fn of_spool(error: Error, spool: &Spool) -> Error {
     let error = Spooled::explain(error);
     let is_in_spool =

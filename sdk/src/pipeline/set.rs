@@ -111,8 +111,9 @@ impl Pipelines {
         Self { store: store.clone(), members, reloads: watch::Sender::new(()) }
     }
 
-    /// Makes these its jobs. In a running set, those that are left out or have another
-    /// [version](Job::version) are stopped, new ones start, and those that have failed are tried again.
+    /// Replaces the set's jobs. In a running set, jobs that are left out or have another
+    /// [version](Job::version) are stopped, new ones start, and those that have failed are tried
+    /// again.
     pub fn set(&self, jobs: impl IntoIterator<Item = Job>) {
         let jobs = Vec::from_iter(jobs);
         let mut members = self.members.lock();
@@ -176,7 +177,8 @@ impl Pipelines {
                 }
             }
             for (name, (job, handle)) in members {
-                // One that replaces another starts when that has stopped.
+                // A job that replaces one of the same name starts only once the old one has
+                // stopped.
                 running.entry(name.clone()).or_insert_with(|| {
                     let (stopper, stop) = Stopper::new();
                     let handover = handovers.entry(name.clone()).or_default().clone();

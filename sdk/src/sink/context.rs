@@ -51,7 +51,8 @@ impl std::fmt::Debug for Context {
 #[derive(Debug)]
 struct CachedStamp {
     stamp: Mutex<Option<Stamp>>,
-    /// Something other than an advance changed the source's splits, which may have been a restore.
+    /// Set when the source's splits change other than by an advance. That may have been a restore,
+    /// so the stamp is made again.
     is_disturbed: Arc<AtomicBool>,
     _watch: Watch,
 }
@@ -70,8 +71,8 @@ impl Context {
         &self.store
     }
 
-    /// A split with the checkpoint that was last delivered. Behind a spool, the [store](Self::store)'s
-    /// own is further on.
+    /// A split with the checkpoint that was last delivered. Behind a spool, the checkpoint in the
+    /// [store](Self::store) is further on, as it counts spooled records too.
     pub fn split(&self, id: &str) -> Result<Option<Split>> {
         self.spool.as_ref().map_or_else(|| self.store.find(id), |spool| spool.split(id))
     }
@@ -100,19 +101,19 @@ impl Context {
         self.follows
     }
 
-    /// How long the run bears an outage, if not for ever.
+    /// How long the run waits out an outage. `None` is for ever.
     pub fn give_up_after(&self) -> Option<Duration> {
         self.give_up_after
     }
 
     /// Whether the run was told to stop at least `patience` ago. A call that waits should ask now
-    /// and then, and fail with [`ErrorKind::Unreachable`](crate::ErrorKind::Unreachable), which
-    /// ends the run well.
+    /// and then, and if so fail with [`ErrorKind::Unreachable`](crate::ErrorKind::Unreachable),
+    /// which ends the run with no error.
     pub fn is_stopped_for(&self, patience: Duration) -> bool {
         self.stop.borrow().is_some_and(|asked| asked.elapsed() >= patience)
     }
 
-    /// A stamp to keep with state that says what to take back.
+    /// A stamp for the sink to store with any state that tells its recovery what to take back.
     pub fn stamp(&self) -> Result<Stamp> {
         let mut cached = self.stamp.stamp.lock();
         if self.stamp.is_disturbed.swap(false, Ordering::SeqCst) {
@@ -149,7 +150,7 @@ impl Stamp {
         self.restore.is_some()
     }
 
-    /// Whether it was made in this store, and the source has not been restored since.
+    /// Whether the stamp was made in this store, and the source has not been restored since.
     pub fn holds_in(&self, source: &SourceStore) -> Result<bool> {
         Self::of(source).map(|now| self.store == now.store && self.restore >= now.restore)
     }

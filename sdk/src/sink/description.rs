@@ -16,14 +16,15 @@ pub enum Guarantee {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Pace {
-    /// It has this many records. No limit by default.
+    /// The sink has taken this many records. No limit by default.
     pub records: u64,
-    /// They took about this much memory. 8 MiB by default.
+    /// The records took about this much memory. 8 MiB by default.
     pub bytes: usize,
-    /// None has come for this long, or for up to three times as long after a batch of several. If this is
-    /// less than `longest`, the first batch after such a silence is committed at once. 50 ms by default.
+    /// No record has come for this long, or for up to three times as long after a batch of several.
+    /// If this is less than `longest`, the first batch after such a silence is committed at once.
+    /// 50 ms by default.
     pub idle: Duration,
-    /// The oldest has waited this long. 250 ms by default.
+    /// The oldest record has waited this long. 250 ms by default.
     pub longest: Duration,
     /// For a sink that is at least once: a commit counts only when a [`check`](super::Sink::check)
     /// succeeds this long after it. Zero by default.
@@ -66,8 +67,8 @@ impl Description {
         self
     }
 
-    /// Names a file that it may write, or one like it. A pipeline refuses to start if that is among
-    /// the store's files, or if its source would read it.
+    /// Names a file that the sink may write, or a typical one if its names vary. A pipeline refuses
+    /// to start if that file is among the store's, or if its source would read it.
     pub fn writes(mut self, file: impl Into<PathBuf>) -> Self {
         self.files.push(file.into());
         self

@@ -160,7 +160,7 @@ fn field(name: &str, bytes: Option<&[u8]>, value_as: ValueAs, out: &mut Vec<u8>)
         }
         (Ok(text), ValueAs::Json) if serde_json::from_str::<IgnoredAny>(text).is_ok() => {
             out.extend_from_slice(b"\":");
-            // Valid JSON has these only between its tokens.
+            // Valid JSON has line breaks only between its tokens, so spaces can replace them.
             out.extend(
                 bytes.iter().map(|byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { *byte }),
             );
@@ -179,7 +179,8 @@ fn field(name: &str, bytes: Option<&[u8]>, value_as: ValueAs, out: &mut Vec<u8>)
     }
 }
 
-/// The vector code first makes room for six times the text, which a small machine may not have.
+/// Longer texts avoid the SIMD escaper, which reserves six times the text's size: a small machine
+/// may not have that.
 const LONGEST_AT_ONCE: usize = 64 << 10;
 
 fn string(text: &str, out: &mut Vec<u8>) {

@@ -22,7 +22,7 @@ pub use self::description::{Description, Guarantee, Pace};
 pub use self::format::{Format, Formatter, ValueAs, append_headers};
 use crate::{Checkpoint, Commit, Iter, Result, SplitId};
 
-/// Where each of some splits goes on. A checkpoint is `Serialize`: keep all of it.
+/// The checkpoints that some splits go on from. A checkpoint is `Serialize`: keep all of it.
 pub type Checkpoints = BTreeMap<SplitId, Checkpoint>;
 
 /// Where a pipeline's records go.
@@ -119,8 +119,8 @@ pub trait Sink: Send + 'static {
     /// records, and a sink that keeps them may get some with no record at all.
     fn prepare(&mut self, context: &Context, checkpoints: &Checkpoints) -> Result<Prepared>;
 
-    /// What was last prepared is committed, and may be shown. It comes before the next `prepare`,
-    /// but maybe after the next `write`.
+    /// Tells the sink that what it last prepared is committed, and may be shown. This call comes
+    /// before the next `prepare`, but maybe after the next `write`.
     fn publish(&mut self, _context: &Context) -> Result<()> {
         Ok(())
     }
@@ -138,13 +138,15 @@ pub trait Sink: Send + 'static {
     }
 }
 
-/// Who knows how far a sink has come. A sink always gives the same one.
+/// Whether the store or the sink knows how far the sink has come. A sink always gives the same
+/// variant.
 #[derive(Clone, Debug)]
 pub enum Recovered {
-    /// The store does. This is the answer of a sink that is at least once, too.
+    /// The store knows. This is the answer of a sink that is at least once, too.
     InStore,
-    /// The sink does. Each of these wins over the store's, unless the store has seen a later reset.
-    /// It must have those of its last commit, and any other split goes on from the store's.
+    /// The sink knows. Each of these checkpoints wins over the store's, unless the store has seen a
+    /// later reset. They must include those of the sink's last commit. Any other split goes on from
+    /// the store's checkpoint.
     InSink(Checkpoints),
 }
 
@@ -155,7 +157,7 @@ type Work = Box<dyn FnOnce() -> Result<Commit> + Send>;
 pub struct Prepared(Work);
 
 impl Prepared {
-    /// Nothing: the records are durable.
+    /// No work is left: the records are durable.
     pub fn done() -> Self {
         Self::with_state(Commit::new())
     }
@@ -221,7 +223,8 @@ impl<S: Sink + ?Sized> Sink for Box<S> {
     }
 }
 
-/// A remote sink's recovery finds all that its probe would, and that may be costly.
+/// Probes a sink that writes local files. A remote sink is not probed: that may be costly, and its
+/// recovery finds the same faults.
 pub(crate) fn probe_if_local(sink: &mut dyn Sink) -> Result<()> {
     if sink.describe().files.is_empty() {
         return Ok(());

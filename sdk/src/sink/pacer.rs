@@ -59,7 +59,7 @@ impl Pacer {
         let was_idle =
             self.pace.idle < self.pace.longest && self.idle_at.is_some_and(|at| at <= now);
         let idle = self.pace.idle.saturating_mul(records.clamp(1, MOST_IDLES) as u32);
-        // Progress with no record makes no source busy.
+        // A batch with no records does not make an idle source count as busy.
         if records > 0 || !was_idle {
             self.idle_at = now.checked_add(idle);
         }
@@ -77,12 +77,12 @@ impl Pacer {
         held.is_sink_full = is_sink_full;
     }
 
-    /// Something waits for the acks of what is held.
+    /// Makes the commit due at once, as something waits for the acks of the held batches.
     pub fn hurry(&mut self) {
         self.held.iter_mut().for_each(|held| held.is_wanted = true);
     }
 
-    /// When to commit. A time past the clock's end is never.
+    /// When to commit. `None` if nothing is held, or if the time is too far off for the clock.
     pub fn due(&self) -> Option<Instant> {
         let held = self.held.as_ref()?;
         if held.is_wanted || self.room() == 0 {
@@ -92,7 +92,7 @@ impl Pacer {
         times.into_iter().flatten().min()
     }
 
-    /// What is held has gone into a commit, or has been given back.
+    /// Forgets the held batches, which have gone into a commit or been given back.
     pub fn let_go(&mut self) {
         self.held = None;
     }

@@ -3,7 +3,8 @@
 use super::Checkpoints;
 use crate::{Ack, Batch, Error, ErrorKind, Position, Remedy, ResetTo, SplitId};
 
-/// What is neither acked nor committed when this is dropped is read again.
+/// The acks and checkpoints of one commit. Batches that are neither acked nor committed when this
+/// is dropped are read again.
 #[derive(Default)]
 pub(super) struct Parcel {
     acks: Vec<Ack>,
@@ -17,7 +18,8 @@ pub(super) struct Parcel {
 struct First {
     split: SplitId,
     at: Position,
-    /// The split and the position of a reset that passes it. Those of a spool are its own.
+    /// The split and the position of a reset that skips the record. Behind a spool, these are the
+    /// spool's split and position.
     skip: (SplitId, Position),
 }
 
@@ -58,7 +60,8 @@ impl Parcel {
         }
     }
 
-    /// Why its only record is skipped, for the history, which has only the number of one in a spool.
+    /// The history's reason for skipping the parcel's only record. Behind a spool it names the
+    /// original split and position, as the history has only the record's number in the spool.
     pub fn reason(&self, rejection: &Error) -> String {
         match self.first.as_ref().filter(|first| first.split != first.skip.0) {
             Some(First { split, at, .. }) => format!("{split} at {at}: {}", rejection.summary()),
@@ -66,7 +69,7 @@ impl Parcel {
         }
     }
 
-    /// The error that names its only record as the one that the sink has rejected.
+    /// The error for a sink's rejection of the parcel's only record, which names that record.
     pub fn blame(&self, rejection: &Error, is_seekable: bool) -> Error {
         let Some(First { split, at, skip: (reset, next) }) = self.first.clone() else {
             return rejection.clone();

@@ -74,13 +74,13 @@ impl Command {
     }
 }
 
-/// Gives `None` if it had to be killed.
+/// Runs the script with `batch` as its stdin. Gives `None` if it had to be killed.
 fn run(
     script: &str,
     batch: Vec<u8>,
     is_out_of_time: impl Fn() -> bool,
 ) -> io::Result<Option<ExitStatus>> {
-    // Unlike a pipe, this is whole even if we die while the command reads it.
+    // Unlike a pipe, a memory file gives the command the whole batch even if this process dies.
     let mut input = File::from(memfd_create("leftoff-batch", MemfdFlags::CLOEXEC)?);
     input.write_all(&batch).and_then(|()| input.rewind())?;
     drop(batch);
@@ -94,7 +94,7 @@ fn run(
         std::thread::sleep(pause);
         pause = (pause + pause / 4).min(LONGEST_WAIT);
     }
-    // It has not been waited for, so its id is still its own.
+    // The child has not been waited for, so its process id can't have been reused.
     let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
     child.wait().map(|status| Some(status).filter(ExitStatus::success))
 }
@@ -128,7 +128,7 @@ impl Sink for Command {
         let (timeout, context) = (self.timeout, context.clone());
         Ok(Prepared::later(move || {
             let (began, is_stopped) = (Instant::now(), || context.is_stopped_for(PATIENCE_AT_STOP));
-            // The script is not repeated, as it may hold a secret.
+            // The error leaves out the script, as that may hold a secret.
             let failure = match run(&script, batch, || began.elapsed() >= timeout || is_stopped()) {
                 Ok(Some(status)) if status.success() => return Ok(Commit::new()),
                 Ok(Some(status)) => format!("the command failed ({status})"),

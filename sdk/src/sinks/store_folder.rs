@@ -16,13 +16,13 @@ pub(super) struct StoreFolder {
     inode: Option<u64>,
 }
 
-/// What a store is to the one that wrote some state.
+/// How a store relates to the original one that wrote some state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Relation {
     Same,
-    /// It is in another folder, and the first is gone.
+    /// The store is in another folder, and the original folder is gone.
     Moved,
-    /// The first is still there, and its output is its own.
+    /// The original store is still there, and still owns its output.
     Copy,
 }
 
@@ -32,7 +32,7 @@ impl StoreFolder {
     }
 
     pub fn relation_of(&self, disk: &dyn Disk, store: &Path) -> io::Result<Relation> {
-        // This user may not be allowed to look there.
+        // An error counts as absence, as this user may not be allowed to see the original folder.
         let (first, ours) = (disk.node(self.path.as_ref()).ok().flatten(), disk.node(store)?);
         Ok(if first != ours && first.is_some_and(|first| Some(first.inode) == self.inode) {
             Relation::Copy
@@ -43,7 +43,8 @@ impl StoreFolder {
         })
     }
 
-    /// The error for a copy that was given the output in which the first has a run open.
+    /// The error for a copy of a store that was given the output in which the original has a run
+    /// open.
     pub fn owns(&self, output: &Path) -> Error {
         let (output, first) = (output.display(), self.path.display());
         Error::invalid(format!(

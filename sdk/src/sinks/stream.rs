@@ -22,8 +22,8 @@ const LINGER: Duration = Duration::from_millis(500);
 const PATIENCE_AT_STOP: Duration = Duration::from_secs(2);
 /// The longest that a wait goes without looking for a stop.
 const LONGEST_WAIT: Duration = Duration::from_millis(20);
-/// A pipe that has any room takes this much without blocking. Other programs share it, so it can't
-/// be made non-blocking.
+/// A pipe that has any room takes this much without blocking. Other programs share the pipe, so it
+/// can't be made non-blocking.
 const PIPE_BUF: usize = 4096;
 
 /// Writes to stdout, a FIFO or a device. What is written can't be taken back, so delivery is at
@@ -147,7 +147,7 @@ impl Target {
             }
         }
         let mut pause = Duration::from_micros(20);
-        // Nothing wakes a writer when its pipe becomes empty.
+        // Poll until the reader has emptied the pipe, as nothing wakes a writer when that happens.
         while self.kind == Kind::Pipe && rustix::io::ioctl_fionread(file)? > 0 {
             is_ready(file, PollFlags::empty(), pause)?;
             check_patience(context)?;
@@ -160,7 +160,7 @@ impl Target {
         let kind = match cause.kind() {
             io::ErrorKind::BrokenPipe => ErrorKind::Closed,
             io::ErrorKind::TimedOut if cause.raw_os_error().is_none() => ErrorKind::Unreachable,
-            // Part of a record may be out, so nothing can follow it.
+            // Part of a record may have been written, so the sink can't try again.
             _ => ErrorKind::SinkFailed,
         };
         let name = self.path.as_deref().unwrap_or("stdout".as_ref()).display();
@@ -238,7 +238,8 @@ impl Sink for Stream {
         self.target.opened().and_then(look).map(drop).map_err(|cause| self.target.failed(cause))
     }
 
-    /// A FIFO's reader waits for a writer, even one with nothing to write.
+    /// Waits to open a FIFO that was never opened: its reader blocks until a writer comes, even one
+    /// with nothing to write.
     fn close(&mut self, context: &Context) -> Result<()> {
         while !context.is_stopped_for(Duration::ZERO) && matches!(self.target.opened(), Ok(None)) {
             std::thread::sleep(LONGEST_WAIT);

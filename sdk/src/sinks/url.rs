@@ -48,7 +48,8 @@ impl UrlOptions {
     /// What these options mean for a sink that writes bytes and has no settings.
     ///
     /// # Errors
-    /// [`ErrorKind::InvalidInput`] if there are settings, or a raw format has a way to hold values.
+    /// [`ErrorKind::InvalidInput`] if there are settings, or if `value` was given with a raw
+    /// format.
     pub fn formatter(&self) -> Result<Formatter> {
         self.refuse_settings()?;
         let format = self.format.unwrap_or_default();

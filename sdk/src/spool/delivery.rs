@@ -16,20 +16,20 @@ use crate::sink::{Checkpoints, Context, Deliveries, Description, Prepared, Recov
 use crate::spooled::{SPLIT, WAYPOINTS, Waypoint};
 use crate::{Checkpoint, Commit, Error, Iter, Phase, Record, Result, Sink, SplitId, Status};
 
-/// For each split that the sink had more of than the store knew when the spool began to read it:
-/// the sink's checkpoint. The records before that are in the spool a second time.
+/// The key prefix for the sink's checkpoint of each split in which the sink was ahead of the store
+/// when the spool began to read. The spool's records before that checkpoint are already delivered.
 const AHEAD: &str = "ahead/";
 
 pub(crate) struct Delivery {
     spool: Arc<Spool>,
-    /// The pipeline takes it back if the spool retires.
+    /// Shared, so that the pipeline can take the sink back if the spool retires.
     sink: Arc<Mutex<Box<dyn Sink>>>,
     /// The spool goes out of use once it is drained.
     retires: bool,
     is_probed: bool,
     keeps_checkpoints: bool,
     ahead: Checkpoints,
-    /// After the records that were written since the last `prepare`.
+    /// Each split's waypoint after the records that were written since the last `prepare`.
     written: BTreeMap<SplitId, Waypoint>,
 }
 
@@ -39,7 +39,7 @@ impl Delivery {
         Self { spool, sink, retires, is_probed: false, keeps_checkpoints, ahead, written }
     }
 
-    /// Leaves the sink as a run with no spool would have.
+    /// Takes the drained spool out of use, and leaves the sink as a run with no spool would have.
     fn retire(&mut self, context: &Context) -> Result<()> {
         let (spool, mut commit) = (&self.spool, Commit::new());
         for (split, checkpoint) in spool.ahead()? {
@@ -54,7 +54,8 @@ impl Delivery {
         }
         spool.source.commit(commit)?;
         if self.keeps_checkpoints {
-            // A split may have moved on since its last record, and the sink's checkpoint would win.
+            // A split's checkpoint may have moved on since its last record. Give the sink the
+            // current ones, or its older ones would win at the next start.
             let active =
                 spool.source.splits()?.into_iter().filter(|s| s.status() == Status::Active);
             let all =
@@ -76,7 +77,8 @@ fn is_past(checkpoint: &Checkpoint, other: &Checkpoint) -> bool {
     is_comparable(checkpoint, other) && checkpoint.position() > other.position()
 }
 
-/// A snapshot that is taken again may give other rows at the same positions.
+/// Whether two checkpoints' positions can be compared. Those in a snapshot can't, as a snapshot
+/// that is taken again may give other rows at the same positions.
 fn is_comparable(checkpoint: &Checkpoint, other: &Checkpoint) -> bool {
     checkpoint.resets() == other.resets()
         && [checkpoint, other].iter().all(|at| at.phase() == Phase::Streaming)
@@ -88,14 +90,16 @@ impl Spool {
         Ok(rows.flat_map(|(_, json)| serde_json::from_slice(&json)).collect())
     }
 
-    /// Takes in the checkpoints that a sink has kept. Returns the spool's, if that one counts.
+    /// Takes in the checkpoints that a sink has kept. Returns the sink's checkpoint in the spool,
+    /// if delivery can go on from it.
     pub(super) fn adopt(&self, mut kept: Checkpoints) -> Result<Option<Checkpoint>> {
         let (delivered, mut own, mut source) =
             (self.stored_position()?, Commit::new(), Commit::new());
         let is_ours = |at: &Checkpoint| at.identity() == self.folder.id.to_le_bytes();
         let position = kept.remove(SPLIT).filter(is_ours);
         let number = position.as_ref().and_then(|at| at.position().offset());
-        // A sink can't be past what was committed, but for one that a copy of this store has written to.
+        // A sink can be past the spool's committed end only if a copy of this store has written to
+        // it.
         let newest =
             if self.has_sent.load(Ordering::Relaxed) { u64::MAX } else { self.next_at_open };
         if let Some(record) = number.filter(|number| *number >= delivered && *number <= newest) {
@@ -109,7 +113,8 @@ impl Spool {
         for (split, checkpoint) in kept.into_iter().filter(|_| is_seekable) {
             let stored = self.split(&split)?;
             match stored.as_ref().and_then(|split| split.checkpoint()) {
-                // The destination has gone back, past what the spool still has.
+                // The destination has gone back to before what the spool still has, so rewind the
+                // source.
                 Some(stored)
                     if is_past(stored, &checkpoint) && number.is_some_and(|n| n < delivered) =>
                 {
@@ -150,7 +155,7 @@ impl Sink for Delivery {
             records.relayed().ok_or_else(|| Error::invalid("a record is not from the spool"))?;
         let (split, mut fresh) = (&relayed.split, records.clone());
         self.spool.has_sent.store(true, Ordering::Relaxed);
-        // A restored store may give a name to another log than the first store did.
+        // After a restore, a split's name may stand for another log than in the original store.
         let is_same_log = |ahead: &&Checkpoint| {
             is_comparable(ahead, &relayed.end)
                 && (ahead.identity() == relayed.end.identity()
@@ -182,7 +187,8 @@ impl Sink for Delivery {
 
     fn prepare(&mut self, context: &Context, in_spool: &Checkpoints) -> Result<Prepared> {
         let (mut checkpoints, mut own) = (in_spool.clone(), Commit::new());
-        // What has to linger may yet turn out not to be delivered, and a dump must not pass over it.
+        // If the sink's commits linger, these records may yet turn out undelivered. No waypoint is
+        // stored then, so that a dump does not skip them.
         let is_final = self.describe().pace.linger.is_zero();
         for (split, waypoint) in std::mem::take(&mut self.written) {
             if is_final {

@@ -30,7 +30,7 @@ pub(super) const HEADER_BYTES: usize = 40;
 
 const OFFSETS: u8 = 1;
 const OTHER_POSITIONS: u8 = 2;
-/// The detail of the checkpoints from this record on.
+/// The record has a new checkpoint detail, which holds for it and the records after it.
 const DETAIL: u8 = 4;
 const VALUE: u8 = 8;
 const KEY: u8 = 16;

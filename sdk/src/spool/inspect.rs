@@ -100,7 +100,7 @@ pub fn verify(admin: &Admin) -> Result<(u64, Vec<Damage>)> {
         let look = || View::of(admin, &admin.snapshot()?, source);
         let Some(view) = look()? else { continue };
         let lost = view.damage().map_err(failed("read", &view.folder.path))?;
-        // What was delivered meanwhile is gone with good reason.
+        // Records that were delivered during the check may have been removed, which is not damage.
         let delivered = look()?.map_or(u64::MAX, |view| view.waiting.start);
         let lost = lost.into_iter().map(|lost| lost.start.max(delivered)..lost.end);
         let lost = lost.filter(|lost| !lost.is_empty());

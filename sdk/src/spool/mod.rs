@@ -70,21 +70,22 @@ pub struct Level {
 /// What the two halves of a pipeline share.
 pub(crate) struct Spool {
     folder: Folder,
-    /// The pipeline's source, and the one that counts what is delivered.
+    /// The pipeline's source. `own` is the spool's source, whose position counts the delivered
+    /// records.
     source: SourceStore,
     own: SourceStore,
-    /// The number of the next record when it was opened.
+    /// The number of the next record when the spool was opened.
     next_at_open: u64,
     state: Mutex<State>,
-    /// Follows the oldest record.
+    /// The reader that finds the time of the oldest undelivered record.
     oldest: Mutex<Reader>,
-    /// What `state` says, for those that must not keep the store open.
+    /// A summary of `state`, for handles that must not keep the store open.
     level: Arc<Mutex<Level>>,
-    /// The sink has been given records since it was opened.
+    /// The sink has been given records since the spool was opened.
     has_sent: AtomicBool,
-    /// Wakes the second half.
+    /// Wakes the pipeline's second half, which reads the spool.
     has_news: Notify,
-    /// Wakes the first.
+    /// Wakes the pipeline's first half, which fills the spool.
     has_room: Arc<Notify>,
 }
 
@@ -213,7 +214,8 @@ impl Spool {
                 if last.length()? > end.bytes {
                     last.cut(end.bytes)?;
                 }
-                // An earlier try may have cut it and then failed.
+                // Sync even if nothing was cut: an earlier try may have cut the segment and then
+                // failed.
                 last.sync()?;
             }
             Ok(segments)
@@ -230,7 +232,7 @@ impl Spool {
     /// Takes note of how far the delivery is committed, and gives the space back.
     fn release(&self, delivered: u64) -> Result<()> {
         let mut state = self.state.lock();
-        // A position past the end is a slip, which the source reports.
+        // A position past the end comes from a mistaken reset. The spool's source reports it.
         if delivered <= state.end.next {
             state.delivered = delivered;
         }
@@ -299,7 +301,8 @@ impl Deliveries for Spool {
         if id == SPLIT {
             return self.own.find(id);
         }
-        // In this order, a record that is spooled meanwhile has a waypoint.
+        // Read the split before its waypoints, so that a record that is spooled meanwhile has a
+        // waypoint.
         let Some(split) = self.source.find(id)? else { return Ok(None) };
         let mut waypoints = Vec::new();
         for (_, json) in self.own.scan(key_of(WAYPOINTS, split.id()))? {

@@ -29,7 +29,7 @@ pub(super) struct End {
     /// The last segment, by its first record, and how many of its bytes are committed.
     pub segment: u64,
     pub bytes: u64,
-    /// It was drained, and the pipeline has since done without it.
+    /// The spool was drained, and the pipeline has since run without it.
     pub is_retired: bool,
 }
 
@@ -81,7 +81,7 @@ pub(super) type Segments = BTreeMap<u64, Segment>;
 
 impl Folder {
     pub fn new(disk: Arc<dyn Disk>, store: &std::path::Path, source: &str, id: u64) -> Self {
-        // The id makes it unique, and the name is for people.
+        // The id makes the folder's name unique, and the source's name is there for people.
         let plain = source.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' });
         let name = format!("{}-{id:016x}", String::from_iter(plain.take(64)));
         Self { disk, path: store.join(FOLDER).join(name), id }
@@ -91,7 +91,7 @@ impl Folder {
         self.path.join(format!("{first:020}{EXTENSION}"))
     }
 
-    /// Every segment, as far as `end` says that it is committed. One that is not has no bytes.
+    /// Every segment, with only the bytes that `end` says are committed. An uncommitted one has 0.
     pub fn list(&self, end: &End) -> io::Result<Segments> {
         let numbered = self.disk.list(&self.path)?.into_iter().filter_map(|file| {
             let first = file.name.to_str()?.strip_suffix(EXTENSION)?.parse().ok()?;
@@ -113,12 +113,14 @@ impl Folder {
 /// What a reader finds at a number.
 pub(super) enum FrameLookup<T> {
     Frame(T),
-    /// The records from there to before this number are damaged or missing.
+    /// The records from the one asked for up to, but not including, this number are damaged or
+    /// missing.
     Lost(u64),
     End,
 }
 
-/// The committed part of the segment that has a record, or else the next number that any has.
+/// Where a record is: in the committed part of a segment, lost up to the next number that a segment
+/// has, or past the end.
 #[derive(Clone, Copy)]
 pub(super) enum Whereabouts {
     In { first: u64, until: u64 },
@@ -144,7 +146,7 @@ pub(super) fn whereabouts(segments: &Segments, end: u64, number: u64) -> Whereab
 pub(super) struct Reader {
     /// The last frame that was found: its segment, its offset and its first record.
     last: Option<(u64, u64, u64)>,
-    /// Open only between calls that follow each other, so that a removed segment's space is free.
+    /// Closed whenever the reader is idle, so that removing the segment frees its space.
     file: Option<Arc<dyn OpenFile>>,
     body: Vec<u8>,
 }
@@ -225,7 +227,7 @@ impl Reader {
 fn next_magic(file: &dyn OpenFile, mut offset: u64, length: u64) -> io::Result<u64> {
     let mut bytes = Vec::new();
     while offset + HEADER_BYTES as u64 <= length {
-        // Short at first, as records may be full of the magic bytes.
+        // Read little at first, as records may be full of the magic bytes.
         let want = (2 * bytes.len() as u64).clamp(256, SEARCH_BYTES);
         bytes.resize(want.min(length - offset) as usize, 0);
         file.read_at(offset, &mut bytes)?;

@@ -12,7 +12,7 @@ use crate::{Checkpoint, Error, ErrorKind, Position, Remedy, ResetTo, Result, Sou
 pub(crate) struct Spooled(pub Arc<Spool>);
 
 impl Spooled {
-    /// Says what an expiry means in a spool.
+    /// Rewords an expiry or a position past the end in terms of the spool, and adds the remedies.
     pub fn explain(error: Error) -> Error {
         let (Some(at), Some(earliest)) = (error.position(), error.earliest()) else { return error };
         let (from, to) = (at.offset().unwrap_or(0), earliest.offset().unwrap_or(0));
@@ -114,7 +114,7 @@ async fn read(spool: &Spool, link: &Link) -> Result<()> {
         match found.map_err(spool.failed("read"))? {
             FrameLookup::Frame(chunk) => {
                 let until = next + chunk.len() as u64;
-                // It fails only once the feed has stopped, and a command is then on its way.
+                // A send fails only once the feed has stopped, and a command is then on its way.
                 let _ = fed.send_now(chunk, checkpoint_at(spool.folder.id, until));
                 (has_more, feed) = (true, Some((fed, until)));
             }

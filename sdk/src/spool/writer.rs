@@ -16,13 +16,13 @@ use crate::{Commit, Error, Iter, Result, Sink, SplitId, Timestamp};
 /// Space comes back a segment at a time, so a spool has at least this many.
 const SEGMENTS: u64 = 8;
 const LARGEST_SEGMENT_BYTES: u64 = 8 << 20;
-/// Damage costs a frame, and a reader holds one.
+/// The size at which a frame ends. Damage loses a whole frame, and a reader holds one in memory.
 const FRAME_BYTES: u64 = 256 << 10;
-/// The last segment goes once it is delivered, unless it is so small that a trickle would make a
-/// file for each record.
+/// The open segment is removed once it is delivered, unless it is smaller than this. Otherwise a
+/// trickle would make a file for each record.
 const SMALL_SEGMENT_BYTES: u64 = 16 << 10;
-/// What is left free on the disk for the store, beside the size of its own files, which a fold may
-/// write anew. On a tiny disk it is a quarter.
+/// Disk space that is left free for the store, on top of the size of its own files, which a fold
+/// may write anew. On a tiny disk the reserve is a quarter of the disk.
 const RESERVE_BYTES: u64 = 16 << 20;
 
 pub(crate) struct Writer {
@@ -37,7 +37,7 @@ pub(crate) struct Writer {
     /// The splits that have had records since the last `prepare`.
     written: Vec<SplitId>,
     prepared: Option<End>,
-    /// How many more bytes it may take, as last worked out.
+    /// How many more bytes the spool may take, as last worked out.
     room: u64,
     store_bytes: u64,
     /// The folder's name is known to be durable.
@@ -83,7 +83,8 @@ impl Writer {
             RESERVE_BYTES.min(space.total / 4) + self.store_bytes + self.unwritten.len() as u64;
         let used = self.spool.state.lock().bytes;
         self.room = self.limit.saturating_sub(used).min(space.free.saturating_sub(reserve));
-        // An empty spool always takes a little, so that a nearly full disk slows and does not stop it.
+        // An empty spool always takes a little, so that a nearly full disk slows the pipeline but
+        // does not stop it.
         if used == 0 {
             self.room = self.room.max(SMALL_SEGMENT_BYTES.min(self.limit));
         }
@@ -166,7 +167,7 @@ impl Writer {
 
 impl Sink for Writer {
     fn describe(&self) -> Description {
-        // The second half waits in turn, so this one keeps its share of the delay short.
+        // The second half adds its own wait before a commit, so this half keeps its wait short.
         Description::new(Guarantee::ExactlyOnce).paced(|pace| {
             (pace.bytes, pace.idle) = (usize::MAX, Duration::from_millis(10));
         })
@@ -186,7 +187,7 @@ impl Sink for Writer {
         let batch =
             context.batch.as_ref().ok_or_else(|| Error::invalid("the spool needs a pipeline"))?;
         let largest = self.segment_bytes();
-        // A commit has one segment.
+        // A commit covers one segment, so a full one must be committed before the next is begun.
         if self.open.as_ref().is_some_and(|open| open.bytes >= largest) && !self.written.is_empty()
         {
             return Ok(0);
@@ -214,7 +215,7 @@ impl Sink for Writer {
                 true => batch.next.clone(),
                 false => last.checkpoint_after(&batch.next),
             };
-            // A time in the future would hide the lag.
+            // Cap the time at now, as a record's time in the future would hide the lag.
             let since = oldest.timestamp().into_iter().fold(Timestamp::now(), Timestamp::min);
             frame.finish(self.spool.folder.id, number, since.as_millisecond(), &end);
         }

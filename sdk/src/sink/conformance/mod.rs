@@ -1,9 +1,10 @@
 //! One suite of checks for every [`Sink`], ours and yours.
 //!
-//! It runs real pipelines on a real store, and strikes each at one step after another: before and
-//! after each call of the sink, and before and after the work that it has [prepared](super::Prepared).
-//! The destination must then hold each record once and each split in order. A sink that is
-//! [at least once](super::Guarantee::AtLeastOnce) may repeat records.
+//! It runs real pipelines on a real store, and injects a crash, a failure, a reset or a stop at one
+//! step after another: before and after each call of the sink, and before and after the work that
+//! it has [prepared](super::Prepared). The destination must then hold each record once and each
+//! split in order. A sink that is [at least once](super::Guarantee::AtLeastOnce) may repeat
+//! records.
 //!
 //! ```
 //! # #[cfg(feature = "file")] {
@@ -93,7 +94,7 @@ pub fn run<F: Fixture>(scratch: impl AsRef<Path>, mut new_fixture: impl FnMut() 
         steps
     };
     let steps = play(&[]);
-    // Within the recovery or soon after it, at another step each time.
+    // The second crash comes within the recovery or soon after it, at another step each time.
     let second_crashes = steps.iter().skip(1).take(11).cycle();
     for (first, second) in steps.iter().zip(second_crashes) {
         play(&[(Blow::Crash, *first), (Blow::Crash, *second)]);
@@ -131,7 +132,7 @@ impl<F: Fixture> Round<F> {
         Ok(())
     }
 
-    /// A run for each blow, and then one to the end, whose steps it returns.
+    /// Makes one run for each injected fault, and then a run to the end, whose steps it returns.
     fn play(&mut self, blows: &[(Blow, Step)]) -> Result<Vec<Step>, String> {
         self.fill().map_err(|error| error.summary())?;
         let may_rewind = blows.iter().any(|(blow, _)| *blow == Blow::Reset);

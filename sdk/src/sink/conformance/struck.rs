@@ -1,4 +1,4 @@
-//! A sink that is struck at one of its steps.
+//! A wrapper that injects a fault, a `Blow`, at one step of a sink.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -38,9 +38,10 @@ impl Blow {
     pub fn fits(self, Step { when, call, .. }: Step) -> bool {
         match self {
             Self::Crash => true,
-            // Nothing follows a close that fails, so that is a crash.
+            // No call follows a failed `close`, so that case is the same as a crash.
             Self::Failure => call != "close",
-            // These do the same just before a call as just after the one before it.
+            // A stop or a reset just before a call acts the same as one just after the previous
+            // call.
             Self::Stop => when == "after" && call != "close",
             Self::Reset => when == "after" && !["recover", "close"].contains(&call),
         }
@@ -53,7 +54,7 @@ pub(super) struct Plan {
     pub stop: Notify,
     /// The steps so far.
     pub steps: Mutex<Vec<Step>>,
-    /// The sink has said that the store knows how far it is.
+    /// The sink's recovery answered `Recovered::InStore`.
     pub is_in_store: AtomicBool,
 }
 
@@ -68,7 +69,7 @@ impl Plan {
         }
     }
 
-    /// The blow in words, if it has fallen.
+    /// The fault in words, if its step has been reached.
     pub fn fallen(&self) -> Option<String> {
         let (blow, Step { when, call, nth }) =
             self.blow.filter(|(_, at)| self.steps.lock().contains(at))?;

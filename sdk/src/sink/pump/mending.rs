@@ -48,7 +48,8 @@ impl Outage {
         }
     }
 
-    /// Pauses after a transient failure of a call that `began` then, or gives up on it.
+    /// Pauses after a transient failure of a call that started at `began`, or returns the error if
+    /// the outage has lasted too long.
     pub async fn bear(&mut self, error: Error, began: Instant, context: &Context) -> Result<()> {
         let lasted = self.since.get_or_insert(began).elapsed();
         if error.kind() == ErrorKind::Unreachable
@@ -56,7 +57,8 @@ impl Outage {
         {
             return Err(error);
         }
-        // A full disk fails the store too, and the monitor's count must not start again for that.
+        // If the store fails too, as on a full disk, keep the sink's failure, so that the monitor's
+        // count does not start again.
         if error.kind() != ErrorKind::OutcomeUnknown {
             *self.watched.failure.lock() = Some((Instant::now(), error.clone()));
         }
@@ -82,7 +84,8 @@ impl Outage {
         (self.since, self.pause, *self.watched.failure.lock()) = (None, Duration::ZERO, None);
     }
 
-    /// With nothing to write, no commit shows that an outage is over.
+    /// Ends an outage that has had no failure for a while. With nothing to write, no commit would
+    /// show that it is over.
     pub(super) fn end_if_quiet(&mut self) {
         let failed_at = self.watched.failure.lock().as_ref().map(|(at, _)| *at);
         if failed_at.is_some_and(|at| at.elapsed() > self.pause + FAILURE_LASTS / 3) {
@@ -92,7 +95,7 @@ impl Outage {
 }
 
 impl Pump {
-    /// Leaves nothing held. An error ends the run.
+    /// Recovers from a failure, and gives back all uncommitted batches. An error ends the run.
     pub(super) async fn mend(&mut self, mut error: Error, began: Instant) -> Result<()> {
         self.is_broken = true;
         if let Some(flight) = self.flight.take() {
@@ -128,7 +131,8 @@ impl Pump {
         }
     }
 
-    /// Whether to go on at once (`None`), after a pause for this error, or not at all.
+    /// Decides what follows a failure: `Ok(None)` goes on at once, `Ok(Some(_))` pauses first, and
+    /// `Err` ends the run.
     fn judge(&mut self, error: Error, failed: &mut Parcel) -> Result<Option<Error>> {
         let kind = error.kind();
         match failed.records {
@@ -147,7 +151,8 @@ impl Pump {
             }
             _ if !kind.is_transient() => return Err(error),
             records => {
-                // Without transactions, what was sent stays sent, and a smaller try gains nothing.
+                // Only an exact sink gets smaller commits. Without transactions, what was sent
+                // stays sent, so a smaller try gains nothing.
                 if self.way != Way::AtLeastOnce {
                     self.pacer.suspect(records);
                 }
@@ -158,7 +163,8 @@ impl Pump {
         Ok(None)
     }
 
-    /// `doubted` is a failed commit that may have taken effect.
+    /// Recovers the sink. `doubted` is a failed commit that may have taken effect, and counts as
+    /// delivered if it did.
     fn recover(&mut self, doubted: &mut Option<Parcel>) -> Result<()> {
         let recovered = self.parts.call(|sink, context| sink.recover(context))?;
         if let Some(parcel) = doubted.as_ref()

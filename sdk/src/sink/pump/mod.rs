@@ -1,7 +1,7 @@
 //! From a consumer to a sink. One commit at most is under way, on other threads, while the sink
 //! takes the next batches on this one. [`mending`] says what follows a failure.
 //!
-//! It runs on threads with no runtime, so that a sink may block, or use a runtime of its own.
+//! The pump runs on threads with no runtime, so that a sink may block, or use a runtime of its own.
 
 mod mending;
 mod watched;
@@ -22,7 +22,7 @@ use crate::{Batch, Consumer, Error, ErrorKind, Event, Handle, Result};
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 
-/// A commit that is under way. It gives back what it has not used of its parcel.
+/// A commit that is under way. It returns its parcel, with any acks that it has not committed.
 type Flight = Pin<Box<dyn Future<Output = (Parcel, Result<()>)> + Send>>;
 
 pub(crate) struct Parts {
@@ -58,21 +58,21 @@ pub(crate) struct Pump {
     pacer: Pacer,
     /// What the sink has taken for the next commit.
     held: Parcel,
-    /// What it had no room for.
+    /// The rest of a batch that the sink had no room for.
     rest: Option<Batch>,
     flight: Option<Flight>,
     /// The commit that has just failed.
     failed: Option<Parcel>,
-    /// Commits that count if a check succeeds at or after their time.
+    /// Commits that count as delivered once a check succeeds at or after the given time.
     lingering: VecDeque<(Instant, Parcel)>,
     check_at: Instant,
-    /// The sink has committed acks that the store may lack. It may keep only its last commit's
-    /// checkpoints, so the store must have them before the next.
+    /// The sink has committed checkpoints that the store may lack. A sink may keep only those of
+    /// its last commit, so the store must have them before the next commit.
     owes_flush: bool,
     /// The sink has failed, and has not recovered since.
     is_broken: bool,
-    /// The source has no more for now. The last commit may release children or be refused, so that
-    /// is not yet the end.
+    /// The source has no more for now. The run does not end yet, as the last commit may release
+    /// child splits, or be refused.
     is_draining: bool,
     /// How the run ends, once all that is held is settled.
     end: Option<Result<()>>,
@@ -181,7 +181,7 @@ impl Pump {
         match event {
             Ok(Some(Event::Batch(batch))) => return self.offer(batch),
             Ok(Some(Event::AcksWanted { .. })) => self.pacer.hurry(),
-            // The consumer has logged the other news.
+            // The consumer has already logged the other events.
             Ok(Some(_)) => {}
             Err(error) if !is_held(&error) => self.end = Some(Err(error)),
             end if self.is_settled() => self.end = Some(end.map(drop)),
@@ -215,7 +215,8 @@ impl Pump {
 
     async fn start_commit(&mut self) -> Result<()> {
         self.flush().await?;
-        // The store can't refuse what the sink has committed, so a reset is looked for beforehand.
+        // The store can't refuse what the sink has committed, so check for a reset before the sink
+        // commits.
         if self.way == Way::InSink && self.held.has_void_acks() {
             return Err(Error::new(ErrorKind::Fenced, "a split was reset or taken away"));
         }

@@ -41,7 +41,7 @@ impl Watched {
     }
 }
 
-/// Ends with a panic too.
+/// A call of the sink that is under way. Dropping it ends the call, even in a panic.
 struct Call<'a>(&'a Watched, Instant);
 
 impl<'a> Call<'a> {

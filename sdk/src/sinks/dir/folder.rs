@@ -1,7 +1,7 @@
 //! The steps that take a file from plain and hidden to finished.
 //!
-//! Others may take a finished file away at once, so nothing may be left to finish it from again.
-//! The part is therefore gone for good before its packed copy gets the finished name.
+//! Other programs may take a finished file away at once, and a recovery must not then finish it a
+//! second time. So a part is durably deleted before its packed copy gets the finished name.
 
 use std::any::Any;
 use std::io;
@@ -21,7 +21,7 @@ pub(super) struct Folder {
 }
 
 impl Folder {
-    /// `None` if there is none.
+    /// Locks the folder at `path`. `None` if it does not exist.
     pub fn lock(disk: &Arc<dyn Disk>, path: &Path) -> io::Result<Option<Self>> {
         let lock = disk.node(path)?.map(|_| disk.lock_folder(path)).transpose()?;
         Ok(lock.map(|lock| Self { disk: disk.clone(), path: path.into(), _lock: lock.into() }))
@@ -100,7 +100,8 @@ fn pack(file: &dyn OpenFile, to: Appending<'_>, compression: Compression) -> io:
     }
     let mut zstd = zstd::Encoder::new(to, zstd::DEFAULT_COMPRESSION_LEVEL)?;
     zstd.include_checksum(true)?;
-    // No commit is made while a file is packed. Small jobs keep the threads' buffers small.
+    // Two threads, as no commit is made while a file is packed. Small zstd jobs keep their buffers
+    // small.
     zstd.multithread(2)?;
     zstd.set_parameter(zstd::stream::raw::CParameter::JobSize(2 << 20))?;
     zstd.set_pledged_src_size(Some(file.length()?))?;

@@ -58,7 +58,7 @@ pub struct Dir {
     keep: Option<u64>,
     pub(super) disk: Arc<dyn Disk>,
     folder: Option<Folder>,
-    /// As of the last `prepare`. `None` if the store has none.
+    /// The state as of the last `prepare`. `None` if the store has none.
     state: Option<State>,
     part: Option<Part>,
     unwritten: Vec<u8>,
@@ -193,7 +193,7 @@ impl Dir {
         Ok(())
     }
 
-    /// Fails unless the part is where and as we left it. The recovery then finds what is lost.
+    /// Fails if the part was moved or its length changed. The recovery then finds what is lost.
     fn look(&self) -> Result<()> {
         let Some((part, folder)) = self.part.as_ref().zip(self.folder.as_ref()) else {
             return Ok(());
@@ -259,7 +259,8 @@ impl Dir {
         Ok(())
     }
 
-    /// Closes the run that `state` is of, which may have had another folder, format or packing.
+    /// Closes the earlier run that left `state`, which may have had another folder, format or
+    /// packing.
     fn close_earlier_run(&mut self, context: &Context, mut state: State) -> Result<()> {
         let (store, earlier) = (context.store().store(), PathBuf::from(&state.folder));
         let look = || {
@@ -271,14 +272,15 @@ impl Dir {
         let (is_same_folder, is_copy) = (earlier == self.path, relation == Relation::Copy);
         if is_copy && is_same_folder {
             if !state.stamp.holds_in(context.store())? {
-                // A restore is meant to take over, and finishing the hidden files loses nothing.
+                // A restored store is meant to take over the folder, and finishing the hidden files
+                // loses nothing.
                 settle(context, &mut state, self.folder.as_ref())?;
             } else if state.is_open {
                 return Err(state.store_folder.owns(&self.path));
             }
         }
         if is_copy && (is_same_folder || files.is_empty()) {
-            // The other store may go on, so the two can't share a job.
+            // The original store may go on running, so this copy needs a job id of its own.
             self.state = Some(State { job: state::new_job(), is_open: false, ..state });
         } else if is_same_folder || is_copy || files.iter().any(|(n, _)| n.stage != Stage::Finished)
         {

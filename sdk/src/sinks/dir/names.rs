@@ -29,7 +29,7 @@ pub(super) struct Name {
     pub number: u64,
     pub stage: Stage,
     pub job: String,
-    /// That of the finished file, with its dots.
+    /// The extension of the finished file, with its dots.
     pub extension: String,
 }
 
@@ -41,7 +41,8 @@ impl Name {
                 name.strip_prefix(prefix)?.strip_suffix(suffix)?.split_once('-')?;
             let (job, extension) = rest.split_at(rest.find('.')?);
             let (number, job, extension) = (number.parse().ok()?, job.into(), extension.into());
-            // Such a number is another program's, and would leave no room for ours.
+            // A number of more than 12 digits is another program's, and would leave no room for
+            // ours.
             Some(Self { number, stage, job, extension })
                 .filter(|parsed| parsed.number < 1_000_000_000_000 && parsed.to_string() == name)
         })

@@ -36,12 +36,14 @@ pub(super) struct State {
     pub terminator: u8,
     /// The folder may hold hidden files of the job.
     pub is_open: bool,
-    /// The part that is being written.
+    /// The number of the part that is being written.
     pub number: u64,
-    /// Its bytes that the checkpoints account for, and the checksum of the last of them.
+    /// How many of the part's bytes the checkpoints account for. `ending` is the checksum of the
+    /// last of those bytes.
     pub length: u64,
     pub ending: u32,
-    /// Those bytes were found to be gone. This is the id of the source's newest reset then, or 0.
+    /// Set once the committed bytes are found to be gone: the id of the source's newest reset at
+    /// that time, or 0. A later reset accepts the loss.
     pub lost_after_reset: Option<u64>,
 }
 
@@ -124,7 +126,8 @@ fn cut_back(folder: &Folder, name: &Name, state: &State) -> io::Result<Option<Pa
     Ok(Some((name.clone(), file)))
 }
 
-/// Finishes the files of one number, whose part is the truth for as long as it is there.
+/// Finishes the hidden files of one number. If the plain part is still there, any packed copy may
+/// be incomplete, and is made again.
 fn finish_all_of(folder: &Folder, files: &[Name], state: &State) -> io::Result<()> {
     let [part @ Name { stage: Stage::Part, .. }, packed @ ..] = files else {
         return files.iter().try_for_each(|packed| folder.finish(packed, None));
@@ -153,7 +156,8 @@ fn finish_all_of(folder: &Folder, files: &[Name], state: &State) -> io::Result<(
     folder.finish(&part.sealed(state.compression), Some(part))
 }
 
-/// Committed records are gone. That stops every run, until they are back or a reset has been made.
+/// Called when committed records are gone. Fails every run until they are back or a reset has been
+/// made.
 fn check_loss_is_accepted(context: &Context, state: &mut State) -> Result<()> {
     let (source, mut newest_reset) = (context.store(), 0);
     for entry in source.store().snapshot()?.history() {

@@ -22,11 +22,11 @@ pub(super) struct OutputMark {
     pub file: Identity,
     /// The bytes that the checkpoints account for.
     pub length: u64,
-    /// The checksum of the last of them.
+    /// The checksum of the last bytes before `length`.
     pub ending: u32,
     #[serde(flatten)]
     pub stamp: Stamp,
-    /// Format 1 has none.
+    /// `None` in a mark of format 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub store_folder: Option<StoreFolder>,
 }

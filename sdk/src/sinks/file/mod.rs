@@ -46,13 +46,13 @@ pub struct File {
     pub(super) disk: Arc<dyn Disk>,
     unwritten: Vec<u8>,
     open: Option<Open>,
-    /// After `open`, so that the file is unlocked first.
+    /// Declared after `open`, so that the file is unlocked before this is dropped.
     live: Option<Live>,
 }
 
 struct Open {
     file: Arc<dyn OpenFile>,
-    /// With no links in it.
+    /// The file's path, with links resolved.
     path: PathBuf,
     /// `None` until the first write.
     run: Option<Run>,
@@ -60,7 +60,7 @@ struct Open {
 
 struct Run {
     committed: OutputMark,
-    /// Its commit is under way, or has failed with an outcome that only the store knows.
+    /// The mark whose commit is under way, or has failed with an outcome that only the store knows.
     prepared: Option<OutputMark>,
     /// Where the last write ended, or would have if it failed.
     end: u64,
@@ -137,7 +137,8 @@ impl File {
             Ok(Run { committed, prepared: None, end: length, unfinished_at })
         };
         let begun = begin().map_err(failed("sync", path))?;
-        // If this fails, `recover` finds no run, and removes any mark as it would after a crash.
+        // If this commit fails, `recover` finds no run, and removes any mark as it would after a
+        // crash.
         context.store().commit(begun.committed.to_commit())?;
         *run = Some(begun);
         Ok(())
@@ -187,7 +188,8 @@ impl File {
             return Ok(true);
         }
         let changed = if found < length { shortened(path) } else { extended(path) };
-        // The rename must not be lost while what is written to the new file lasts.
+        // Make the rename durable, so that a power cut can't undo it and keep writes to the new
+        // file.
         self.disk.sync_folder(folder_of(path)).ok();
         self.close(context)?;
         if is_in_place { Err(changed) } else { Ok(false) }

@@ -10,7 +10,7 @@
 //! | ours | a matching copy, at this run's own path | the tail is copied, then cut |
 //! | that of the store which this one is a copy of | the same | nothing is cut |
 //!
-//! The mark goes last, so a recovery that is interrupted is simply done again.
+//! The mark is removed last, so a recovery that is interrupted is simply done again.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -26,10 +26,12 @@ use crate::{Commit, Error, Result, SourceStore};
 /// The copy of the last tail that was cut, in the store's directory.
 pub(in crate::sinks) const LAST_CUT: &str = "last-cut";
 
-/// The store and the source of each file sink that has recovered in this process. A recovery holds it
-/// throughout, since the sources of a store share `last-cut`, and would take each other's locks for a run's.
+/// The store and the source of each file sink that has recovered in this process. A recovery holds
+/// this mutex throughout: the sources of a store share `last-cut`, and one recovery would mistake
+/// another's file lock for that of a running sink.
 static LIVE: Mutex<Vec<(PathBuf, String)>> = Mutex::new(Vec::new());
-/// A probe by another process holds a file's lock for a moment.
+/// Pauses before trying a locked file again, as another process's probe holds the lock for a
+/// moment.
 const LOCK_PAUSES: [Duration; 3] = [Duration::from_millis(20); 3];
 
 /// While it exists, no other source's recovery touches this source's mark or file.
@@ -117,7 +119,7 @@ enum Outcome {
     Closed,
     Locked,
     Refused(Error),
-    /// It can't be cut, and is not the file that this run writes to.
+    /// The file can't be cut, and is not the one that this run writes to.
     Stuck(io::Error),
 }
 
@@ -173,8 +175,8 @@ impl Recovery<'_> {
         Ok(node.is_some_and(|node| node.inode == self.mark.file.inode))
     }
 
-    /// A file that only starts as the original does may be anyone's. So it must bear the run's
-    /// attribute too, or have come here with the store.
+    /// Whether `file` is a copy of the marked file. Matching bytes alone could be another program's
+    /// file, so it must also bear the run's attribute, or have been copied along with the store.
     fn is_matching_copy(
         &self,
         file: &dyn OpenFile,
@@ -202,7 +204,7 @@ impl Recovery<'_> {
             }
             Ok(())
         };
-        // The whole folder may have been renamed, and this run given its new name.
+        // The whole folder may have been renamed, so also look in the folder of this run's output.
         let mut folders = [Some(&*mark.path), self.out].into_iter().flatten().map(folder_of);
         let find = |folder: &Path| {
             let found = self.disk.list(folder)?.into_iter().find(|f| f.inode == mark.file.inode);
@@ -235,7 +237,8 @@ impl Recovery<'_> {
         let (length, kept) = (file.length()?, self.store.join(LAST_CUT));
         if length > self.mark.length {
             let unfinished = kept.with_extension("tmp");
-            // It holds records, and others may be able to enter the store's folder.
+            // The copy is private: it holds records, and other users may be able to enter the
+            // store's folder.
             let copy = self.disk.open(&unfinished, Some(0o600))?;
             copy.cut(0)?;
             disk::copy(file, self.mark.length, &mut Appending(&*copy))?;
@@ -249,7 +252,7 @@ impl Recovery<'_> {
                 kept.display()
             );
         }
-        // Even with no tail in sight: an earlier cut may not have reached the disk.
+        // Cut and sync even if no tail shows: an earlier cut may not have reached the disk.
         file.cut(self.mark.length)?;
         file.sync()
     }

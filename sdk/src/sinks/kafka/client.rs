@@ -18,13 +18,14 @@ use crate::{Error, ErrorKind, Result};
 
 /// How long a stop waits for the brokers.
 const PATIENCE_AT_STOP: Duration = Duration::from_secs(5);
-/// How long a probe does. A new cluster makes its log of transactions when it is first asked to.
+/// How long a probe waits for the brokers. A new cluster makes its log of transactions when it is
+/// first asked to.
 const PATIENCE_TO_PROBE: Duration = Duration::from_secs(15);
 /// After this the brokers count as out of reach. It is a transaction's usual time limit.
 const SLOWEST_ANSWER: Duration = Duration::from_secs(60);
 const AT_LEAST_ONCE: &str = "?guarantee=at-least-once";
 
-/// What librdkafka has reported apart from the calls.
+/// Collects the errors that librdkafka reports through callbacks.
 #[derive(Clone)]
 pub(super) struct Reports {
     settings: Arc<Settings>,
@@ -33,7 +34,7 @@ pub(super) struct Reports {
 
 #[derive(Default)]
 struct Heard {
-    /// The first record that was given up on. Only a new producer forgets it.
+    /// The error of the first record that librdkafka gave up on. Only a new producer clears it.
     undelivered: Option<Code>,
     are_all_down: bool,
     last: Option<(Code, String)>,
@@ -70,7 +71,8 @@ impl ProducerContext for Reports {
     fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
         if let Err((error, _)) = result {
             let code = error.rdkafka_error_code().unwrap_or(Code::Fail);
-            // One failure purges the records around it, and those may be reported first.
+            // One failure purges the records around it, and those may be reported first. So a real
+            // cause replaces a purge.
             let undelivered = &mut self.heard.lock().undelivered;
             if undelivered
                 .is_none_or(|first| matches!(first, Code::PurgeQueue | Code::PurgeInflight))
@@ -86,7 +88,7 @@ impl ConsumerContext for Reports {}
 pub(super) struct Client {
     pub producer: Arc<BaseProducer<Reports>>,
     reports: Reports,
-    /// The brokers have answered in this run, so a refusal is no typing slip.
+    /// The brokers have answered in this run, so a refusal is an outage and not a mistyped setting.
     has_worked: bool,
 }
 
@@ -122,8 +124,9 @@ impl Client {
         }
     }
 
-    /// The offset that `group` has for the topic's first partition. A stable one waits for any
-    /// transaction that would change it.
+    /// The offset that `group` has for the topic's first partition, which is the number of the last
+    /// transaction. With `is_stable`, it waits for any open transaction that would change the
+    /// offset.
     pub fn number(
         &self,
         context: &Context,
@@ -140,7 +143,7 @@ impl Client {
             .map_err(|cause| settings.bad_setting(cause))?;
         let number =
             self.until("read the number of its last transaction", Some(context), |limit| {
-                // It is given its token, if it needs one, only when it is polled.
+                // The consumer is given its OAuth token, if it needs one, only when it is polled.
                 consumer.poll(Duration::ZERO);
                 let mut asked = TopicPartitionList::new();
                 asked.add_partition(&settings.topic, 0);
@@ -200,13 +203,14 @@ impl Client {
         self.check_reports("send records")
     }
 
-    /// Forgets trouble with connections that nothing waited for.
+    /// Serves callbacks between transactions, and forgets an outage that held up no call.
     pub fn idle(&self) {
         self.producer.poll(Duration::from_millis(1));
         self.reports.heard.lock().are_all_down = false;
     }
 
-    /// Repeats `attempt`, which is given its time limit, for as long as it is only slow.
+    /// Repeats `attempt`, which is given its time limit, until it succeeds, fails in a way that
+    /// waiting can't mend, or has taken too long.
     pub fn until<T>(
         &self,
         what: &str,

@@ -10,7 +10,8 @@ use crate::sinks::state;
 use crate::{Commit, Result, SourceStore, Split};
 
 const KEY: &str = "leftoff.sink.kafka";
-/// A key for each split, as all of them together may be more than a value can hold.
+/// The prefix of one key for each split's checkpoint. All of them together may be more than one
+/// value can hold.
 const CHECKPOINTS: &str = "leftoff.sink.kafka.intent/";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -18,13 +19,14 @@ pub(super) struct State {
     pub job: String,
     pub topic: String,
     pub stamp: Stamp,
-    /// The topic's partitions at first. Records with no key keep to them, and so stay in order.
+    /// The topic's count of partitions when the job began. Records with no key use only those
+    /// partitions, so they stay in order if more are added.
     pub partitions: i32,
     /// The number of the last transaction that is known to have committed.
     pub done: Option<i64>,
-    /// The number of one that may have.
+    /// The number of a transaction that may have committed.
     pub intent: Option<i64>,
-    /// Those of the intent, or with no intent, of a transaction that has committed.
+    /// The checkpoints of `intent`'s transaction, or with no intent, of one that has committed.
     #[serde(skip)]
     pub checkpoints: Checkpoints,
 }
@@ -34,9 +36,9 @@ pub(super) enum Finding {
     /// No transaction has committed since the last that was known.
     NotCommitted,
     Committed,
-    /// Offsets expire, so the intent may have committed or not.
+    /// The broker has no number. Offsets expire, so the intent may have committed or not.
     CantTell,
-    /// The number is none of ours: a copy of the store has gone on.
+    /// The broker's number is not one that this store made: a copy of the store has gone on.
     Ahead,
     /// The cluster has gone back to before a transaction that had committed.
     Behind,
@@ -64,7 +66,7 @@ impl State {
         *self.intent.insert(self.done.unwrap_or(0).saturating_add(1 + i64::from(step)))
     }
 
-    /// Its checkpoints, less those that the store has passed while it had another sink.
+    /// The state's checkpoints, less those that the store has passed while it had another sink.
     pub fn not_behind(&self, context: &Context) -> Result<Checkpoints> {
         let mut checkpoints = Checkpoints::new();
         for (split, checkpoint) in &self.checkpoints {

@@ -44,9 +44,9 @@ pub struct Kafka {
     state: Option<State>,
     /// The store has a state of this job, so the broker may know it.
     is_stored: bool,
-    /// The first recovery is through.
+    /// The first recovery has succeeded.
     has_worked: bool,
-    /// A topic may take less at once than the client sends.
+    /// The client's `batch.size`. It is halved when the topic rejects a batch as too large.
     batch_bytes: usize,
 }
 
@@ -143,8 +143,9 @@ impl Kafka {
         let client = self.connect(Some(&id))?;
         state.partitions = state.partitions.min(client.partitions(Some(context))?);
         if self.is_stored {
-            // Before taking the transactions over, which would fence a copy that has gone on.
-            // This number may still lack a commit whose markers are on their way, so it can only be ahead.
+            // Check for a copy of the store that has gone on, before `init_transactions` would
+            // fence it. This early number may lack a commit whose markers are on their way, so only
+            // `Ahead` can be trusted.
             let early = state.finding(client.number(context, &id, false)?.0);
             (early == Finding::Ahead).then(|| self.check_is_ours(&early)).transpose()?;
         }
@@ -152,7 +153,8 @@ impl Kafka {
         let (number, group) = client.number(context, &id, true)?;
         let finding = state.finding(number);
         self.check_is_ours(&finding)?;
-        // Nothing has expired in the midst of a first transaction.
+        // If the job's first transaction failed in this run, no number means that it did not
+        // commit: none can have expired yet.
         let is_first = self.has_worked && state.done.is_none();
         if finding == Finding::CantTell && !is_first && state.is_ahead_of(context)? {
             tracing::warn!(
@@ -196,7 +198,8 @@ impl Kafka {
         )))
     }
 
-    /// Notes a rejection, which may be of the client's batch and of no one record.
+    /// Halves the batch size after a rejection for size, which may be of the client's batch and not
+    /// of any one record.
     fn failed(&mut self, error: Error) -> Error {
         if error.kind() == ErrorKind::Rejected
             && error.advice().is_some_and(|a| a.contains("max.message.bytes"))
@@ -293,7 +296,8 @@ fn send_slowly<'a>(
     }
 }
 
-/// Only a sink for that topic, with its settings, could ask the brokers.
+/// Warns if the last transaction may have committed. This run has another sink, and so lacks the
+/// settings to ask the brokers.
 pub(super) fn warn_of_interrupted_run(context: &Context) -> Result<()> {
     if let Some(state) = State::load(context.store())?
         && state.is_ahead_of(context)?
@@ -309,7 +313,8 @@ pub(super) fn warn_of_interrupted_run(context: &Context) -> Result<()> {
 
 impl Sink for Kafka {
     fn describe(&self) -> Description {
-        // The client's queue bounds memory, and a transaction costs several round trips.
+        // No limit on a commit's bytes, as the client's queue bounds memory. Commits are far apart,
+        // as a transaction costs several round trips.
         let mut description = Description::new(self.settings.guarantee);
         description.topic =
             Some(format!("kafka://{}/{}", self.settings.brokers, self.settings.topic));

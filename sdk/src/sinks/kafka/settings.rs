@@ -16,15 +16,16 @@ const DEFAULTS: [(&str, &str); 8] = [
     // These bound memory, and the second bounds a record too.
     ("queue.buffering.max.messages", "50000"),
     ("queue.buffering.max.kbytes", "8192"),
-    // The topic's own limit decides.
+    // High enough that the topic's own limit decides.
     ("message.max.bytes", "1000000000"),
     ("reconnect.backoff.max.ms", "2000"),
-    // A transaction that follows closely on another is refused until that one's markers are written.
+    // Retry soon: a transaction that follows closely on another is refused until that one's markers
+    // are written.
     ("retry.backoff.ms", "20"),
     ("socket.keepalive.enable", "true"),
 ];
 
-/// Settings that the guarantees rest on, each by its names, and why.
+/// Settings that the guarantees rest on: each one's names, its allowed values, and the reason.
 const FIXED: [(&[&str], &[&str], &str); 3] = [
     (
         &["acks", "request.required.acks"],
@@ -95,7 +96,7 @@ impl Settings {
                 && !TOKEN_KEYS.contains(key)
                 && (is_idempotent || !IN_FLIGHT.contains(key))
         }));
-        // Otherwise a request that is sent again could be overtaken.
+        // Without idempotence, allow one request in flight, or a retried one could be overtaken.
         settings.extend((!is_idempotent).then_some((IN_FLIGHT[0], "1")));
         settings.extend(FIXED.map(|(names, values, _)| (names[0], values[0])));
         settings.push(("bootstrap.servers", &self.brokers));
@@ -108,7 +109,7 @@ impl Settings {
 
     pub fn bad_setting(&self, cause: KafkaError) -> Error {
         let why = match cause {
-            // Its own text would repeat the value.
+            // The error's own text would repeat the setting's value, which may be a secret.
             KafkaError::ClientConfig(_, why, ..) | KafkaError::ClientCreation(why) => why,
             cause => cause.to_string(),
         };

@@ -17,7 +17,7 @@ use crate::sinks::state;
 use crate::{Checkpoint, Commit, Result, SourceStore, Split, SplitId};
 
 const KEY: &str = "leftoff.sink.sqlite";
-/// For each split, where it was before its first row went into the table.
+/// The key prefix for each split's checkpoint from before its first row went into the table.
 const STARTS: &str = "leftoff.sink.sqlite.start/";
 
 /// One source's work in one table. A dump carries it, so a restored store finds its place too.
@@ -28,7 +28,7 @@ pub(super) struct Job {
     pub table: String,
     /// How many of the job's commits the store has the checkpoints of.
     pub commits: i64,
-    /// One more commit may have been made.
+    /// A run is open, so the table may have one commit more than `commits`.
     pub is_open: bool,
 }
 
@@ -41,7 +41,7 @@ impl Job {
         state::put(Commit::new(), KEY, self)
     }
 
-    /// Takes the place of any other job in the store.
+    /// A commit that stores this job in place of any other, and drops the other's starts.
     pub fn to_first_commit(&self) -> Commit {
         self.to_commit().remove_prefix(STARTS)
     }
@@ -61,7 +61,7 @@ impl Job {
     }
 }
 
-/// Keys are short, and a split's name may be long.
+/// The split's name is hashed, as it may be longer than a key can be.
 fn start_key(split: &SplitId) -> String {
     format!("{STARTS}{:032x}", xxhash_rust::xxh3::xxh3_128(split.as_bytes()))
 }
@@ -91,7 +91,7 @@ pub(in crate::sinks) fn close_interrupted_run(context: &Context) -> Result<()> {
             Kept::default()
         }
     };
-    // Any further commits are those of a copy of this store.
+    // If the table is more than one commit ahead, a copy of this store has written to it.
     let is_ahead = kept.commits == job.commits + 1;
     let commits = job.commits + i64::from(is_ahead);
     let kept = if is_ahead { kept.after(commits - 1) } else { Checkpoints::new() };

@@ -20,8 +20,8 @@ use crate::sink::{Checkpoints, Context, Description, Guarantee, Prepared, Recove
 use crate::source::Chunk;
 use crate::{Commit, Error, Iter, Result, Sink, SplitId};
 
-/// SQLite has no queue of writers: one that waits tries again every 100 ms. So after this long at
-/// work, the database is left alone for a little longer than that.
+/// SQLite has no queue of writers: one that waits tries again every 100 ms. So after writing for
+/// this long, the sink pauses for `TURN_OF_OTHERS`, which lets a waiting writer in.
 const LONGEST_TURN: Duration = Duration::from_secs(2);
 const TURN_OF_OTHERS: Duration = Duration::from_millis(120);
 
@@ -109,7 +109,7 @@ impl Sqlite {
         Ok(Job { id: state::new_job(), path, table, commits: 0, is_open: false })
     }
 
-    /// Notes in the store that it has all of the table's commits so far.
+    /// A commit that notes that the store has the checkpoints of all of the table's commits so far.
     fn note_commits(&mut self, is_open: bool) -> Commit {
         let commits = self.open.as_ref().map(|open| open.lock().table.commits()).or(self.commits);
         let Some(job) = &mut self.job else { return Commit::new() };
@@ -117,7 +117,7 @@ impl Sqlite {
         if self.is_job_stored { job.to_commit() } else { job.to_first_commit() }
     }
 
-    /// It rolls back what is not committed.
+    /// Closes the connection, which rolls back what is not committed.
     fn disconnect(&mut self) {
         self.commits = self.open.take().map(|open| open.lock().table.commits()).or(self.commits);
     }
@@ -174,7 +174,7 @@ impl Sink for Sqlite {
         let job = self.job.clone().map_or_else(|| self.find_job(context), Ok)?;
         self.job = Some(job.clone());
         let kept = self.kept()?;
-        // The commit that failed may have taken effect.
+        // Allow for one commit more than was seen, as the one that failed may have taken effect.
         if self.commits.is_some_and(|seen| !(seen..=seen + 1).contains(&kept.commits)) {
             return Err(table::taken_over(&self.path));
         }
@@ -219,7 +219,7 @@ impl Sink for Sqlite {
     }
 
     fn check(&mut self, _: &Context) -> Result<()> {
-        // A commit that is under way looks for itself.
+        // If the table is locked, a commit is under way, and makes this check itself.
         self.opened()?.try_lock().map_or(Ok(()), |open| open.table.check_in_place())
     }
 

@@ -18,9 +18,9 @@ use crate::{Checkpoint, Error, ErrorKind, Position, Record, Result, SplitId, Sta
 const COLUMNS: &str = r#"rowid, split, "offset", "key", value, timestamp, headers"#;
 /// One statement for many rows is about twice as fast as one for each.
 const ROWS_AT_ONCE: usize = 64;
-/// After this a locked database is an outage.
+/// A database that stays locked for this long counts as an outage.
 const LONGEST_LOCK: Duration = Duration::from_secs(2);
-/// Checkpoints of deleted splits are looked for once in this many new ones.
+/// Checkpoints of deleted splits are dropped after about this many checkpoints are written.
 const TIDY_EVERY: usize = 1024;
 
 const OWN_TABLES: &str = "
@@ -38,7 +38,8 @@ pub(super) struct Table {
     connection: Connection,
     names: Names,
     inode: Option<u64>,
-    /// The job's commits so far. Each one checks this, so that two copies of a store can't both write.
+    /// The job's commits so far. Each commit checks this count against the database's, so that two
+    /// copies of a store can't both write.
     commits: i64,
     /// How many checkpoints may be written before the next tidying.
     until_tidy: usize,
@@ -48,7 +49,7 @@ pub(super) struct Table {
 #[derive(Default)]
 pub(super) struct Kept {
     pub commits: i64,
-    /// Each with the number of the commit that wrote it, from 1.
+    /// Each split's checkpoint, with the number of the commit that wrote it, from 1.
     checkpoints: Vec<(SplitId, Checkpoint, i64)>,
 }
 
@@ -160,7 +161,8 @@ impl Table {
         )))
     }
 
-    /// In WAL mode SQLite itself would write on into a file that has lost its name.
+    /// Fails if the database was moved or deleted. In WAL mode SQLite itself would go on writing to
+    /// it.
     pub fn check_in_place(&self) -> Result<()> {
         if inode(&self.names.path) == self.inode {
             return Ok(());
@@ -170,7 +172,8 @@ impl Table {
             .with_hint("its last rows are in the -wal file beside it; move a database only while nothing has it open"))
     }
 
-    /// Returns the splits that have ended, whose checkpoints it has dropped.
+    /// Commits rows and checkpoints as one. Returns the splits that have ended, whose checkpoints
+    /// it has dropped.
     pub fn commit(
         &mut self,
         rows: &[(SplitId, Chunk)],
@@ -226,7 +229,7 @@ impl Table {
         let last_rowid_after = last_rowid.saturating_add(left as i64);
         let mut records =
             rows.iter().flat_map(|(split, chunk)| chunk.iter().map(move |record| (split, record)));
-        // SQLite numbers on from the first by itself, which is faster.
+        // Only the first row gets a rowid. SQLite numbers the rest by itself, which is faster.
         let mut rowid = Some(last_rowid.saturating_add(1));
         while left > 0 {
             let (insert, count) =
@@ -276,7 +279,8 @@ fn bind(
     match record.position() {
         Position::Offset(offset) => match i64::try_from(offset) {
             Ok(offset) => insert.raw_bind_parameter(before + 3, offset)?,
-            // The column would round it as text.
+            // Too large for an integer. Store a blob, as the column would turn text into a rounded
+            // float.
             Err(_) => insert.raw_bind_parameter(before + 3, offset.to_string().into_bytes())?,
         },
         other => insert.raw_bind_parameter(before + 3, other.to_string())?,
@@ -292,7 +296,8 @@ fn bind(
     insert.raw_bind_parameter(before + 7, text_or_blob(Some(&headers)))
 }
 
-/// SQLite's functions end a text at a NUL.
+/// Bytes with a NUL become a blob even if they are UTF-8, as SQLite's functions end a text at a
+/// NUL.
 fn text_or_blob(bytes: Option<&[u8]>) -> ValueRef<'_> {
     match bytes {
         Some(text) if str::from_utf8(text).is_ok() && memchr::memchr(0, text).is_none() => {
@@ -332,7 +337,7 @@ impl Names {
             Some(ErrorCode::DatabaseCorrupt) => ErrorKind::SinkFailed,
             Some(ErrorCode::NotADatabase | ErrorCode::ReadOnly) => ErrorKind::InvalidInput,
             _ => {
-                // Its own text would repeat the whole statement.
+                // The error's own text would repeat the whole statement.
                 let why = match cause {
                     rusqlite::Error::SqlInputError { msg, .. } => msg,
                     cause => cause.to_string(),
