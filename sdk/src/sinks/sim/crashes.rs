@@ -19,7 +19,8 @@ use crate::{Commit, Lease, Position, Reset, Result, Sink, Store};
 
 const SEEDS: u64 = 80;
 const RUNS: usize = 6;
-/// How many of a run's moments are tried as its last, besides the one that the next run gets.
+/// How many extra crash points of each run are checked, besides the one that the next run starts
+/// from.
 const OTHER_ENDINGS: usize = 3;
 const SPLITS: [&str; 3] = ["a", "b", "c"];
 const JOURNAL_BLOCKS: usize = 8;
@@ -28,7 +29,7 @@ type Offsets = [u64; SPLITS.len()];
 /// How often each thing happened, which shows that the simulation reached it.
 type Tally = BTreeMap<&'static str, u64>;
 
-/// Of many lengths, so that records straddle sectors.
+/// Records have many lengths, so that they straddle sectors.
 fn record(split: &str, offset: u64) -> String {
     format!("{split} {offset} {}", "x".repeat((offset * 37 % 300) as usize))
 }
@@ -70,7 +71,7 @@ impl Run<'_> {
             0..14 => self.write(),
             14..44 => self.advance_commit(),
             44 => {
-                // To where it is, so that no record is meant to repeat.
+                // Reset the split to where it is, so that no record is meant to repeat.
                 let stored = store.find(SPLITS[0])?.and_then(|s| s.position().cloned());
                 let reset = Reset::new("").set(SPLITS[0], stored.unwrap_or(Position::Offset(0)));
                 store.reset(reset).map(drop)

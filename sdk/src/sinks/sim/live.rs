@@ -107,7 +107,7 @@ async fn ingest(output: Output, seed: u64) -> u32 {
     let ends = [SPLIT_AT, RECORDS, RECORDS, SPLIT_AT, RECORDS, RECORDS];
     assert_eq!(Vec::from_iter(next.into_values()), ends, "seed {seed}");
     assert_eq!(records, 2 * SPLIT_AT + 4 * (RECORDS - SPLIT_AT), "seed {seed}");
-    // The first is the start of the run.
+    // The first recovery is the start of the run, and does not count.
     recoveries.load(Ordering::Relaxed) - 1
 }
 

@@ -13,7 +13,7 @@ use crate::disk::{Disk, Identity, ListedFile, Node, OpenFile, Space};
 use crate::sim::{self, Access, DiskFile, SimDisk, SimFile};
 
 const STORE: &str = "/store";
-/// Apart from the store, whose own syncs would otherwise make the output's names durable.
+/// The output is not in the store's folder, whose syncs would make the output's names durable too.
 const FOLDER: &str = "/out";
 const SOURCE: &str = "numbers";
 
@@ -64,7 +64,7 @@ impl Disk for SimDisk {
         };
         match SimDisk::list(self, folder) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-            // A folder has no size.
+            // Folders are left out: opening one fails with `InvalidInput`.
             paths => paths?
                 .iter()
                 .map(listed)

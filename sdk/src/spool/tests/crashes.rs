@@ -19,7 +19,8 @@ use crate::{Commit, Iter, Lease, Position, Result, Sink, SourceStore, SplitId};
 
 const SEEDS: u64 = 60;
 const RUNS: usize = 6;
-/// How many of a run's moments are tried as its last, besides the one that the next run gets.
+/// How many extra crash points of each run are checked, besides the one that the next run starts
+/// from.
 const OTHER_ENDINGS: usize = 3;
 const SPLITS: [&str; 3] = ["a", "b", "c"];
 
@@ -31,7 +32,7 @@ fn count(tally: &mut Tally, what: &'static str) {
     *tally.entry(what).or_default() += 1;
 }
 
-/// Of many lengths, so that records straddle sectors.
+/// Records have many lengths, so that they straddle sectors.
 fn record(split: &str, offset: u64) -> String {
     format!("{split} {offset} {}", "x".repeat((offset * 37 % 300) as usize))
 }
@@ -287,7 +288,7 @@ fn crash(images: &[Image], rng: &mut Rng, tally: &mut Tally) -> SimDisk {
 
 fn simulate(seed: u64, tally: &mut Tally) {
     let (mut rng, mut disk) = (Rng::with_seed(seed), SimDisk::new(seed));
-    // A spool's id is random.
+    // A spool's id is random, so seed the global generator to make the run replay.
     fastrand::seed(seed);
     for _ in 0..RUNS {
         let (_, mut images) = disk.record(|| run(&disk, &mut rng, tally));

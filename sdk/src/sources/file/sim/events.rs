@@ -8,9 +8,9 @@ use crate::sources::file::disk::FileId;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Fate {
     Told,
-    /// They come again with the next ones.
+    /// The events are delivered, and come again with the next ones.
     Repeated,
-    /// All that is told is that some were lost.
+    /// The reader learns only that some events were lost.
     Overflowed,
     Dropped,
 }
@@ -25,7 +25,7 @@ pub(super) struct Events {
 }
 
 impl Events {
-    /// Each is a write to a file, or with `None` some other change.
+    /// The events since the last call. Each is a write to a file, or with `None` some other change.
     pub fn take(&mut self, fs: &Fs, fate: Fate) -> Vec<Option<FileId>> {
         let mut new = Vec::new();
         for (id, node) in fs.nodes.iter().enumerate() {

@@ -17,7 +17,7 @@ pub(super) struct Node {
     pub unpacked: Option<Vec<u8>>,
     pub synced: usize,
     pub writes: u64,
-    /// Descriptors, the writer's included.
+    /// How many descriptors have it open, the writer's included.
     pub opens: usize,
     pub is_named: bool,
     inode: Inode,

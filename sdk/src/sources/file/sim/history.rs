@@ -71,9 +71,9 @@ pub(super) enum Naming {
 pub(super) enum Folder {
     Same,
     Below,
-    /// Somewhere else, which a setting names.
+    /// A folder elsewhere, which `rotated.to` names.
     Named,
-    /// Somewhere else.
+    /// A folder elsewhere, which the reader is not told of.
     Unknown,
 }
 
@@ -87,7 +87,7 @@ pub(super) struct Packing {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Step {
-    /// It happens to a log after so many more calls of the reader, and not before earlier ones.
+    /// `act` happens to a log after `after_calls` more calls of the reader, and after earlier acts.
     World {
         log: usize,
         act: Act,
@@ -106,7 +106,8 @@ pub(super) enum Step {
     LookAt {
         log: usize,
     },
-    /// The events since the last ones meet this fate, and the reader looks if that is due.
+    /// The pending events are delivered, repeated or lost as `Fate` says, and the reader looks if
+    /// that is due.
     Events(Fate),
     List,
     Read {
@@ -131,7 +132,7 @@ pub(super) enum Step {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Act {
-    /// So many lines, then so many that are all the same, and perhaps half a line.
+    /// Writes `lines` numbered lines, then `same` identical ones, and perhaps half a line.
     Write {
         lines: u8,
         same: u8,
@@ -141,12 +142,12 @@ pub(super) enum Act {
     /// The writer dies in the midst of a line, and the log is rotated.
     Crash,
     Hole,
-    /// Cuts the file back to its header and so many lines.
+    /// Cuts the file back to its header and `lines` lines.
     Cut {
         lines: u8,
     },
     CutHalfLine,
-    /// Begins a rotation, and does so many of its operations.
+    /// Begins a rotation, and does `ops` of its operations.
     Rotate {
         ops: u8,
     },
@@ -177,7 +178,8 @@ impl Habits {
     fn random(rng: &mut Rng) -> Self {
         use {Folder::*, Naming::*, Writer::*};
         let packing = Packing {
-            // The kinds differ only in their decoders, and the last two are slow.
+            // The kinds differ only in their decoders, and xz and bzip2 are slow, so those two are
+            // rare.
             kind: match rng.u8(..40) {
                 0 => 3,
                 1 => 2,
@@ -199,7 +201,7 @@ impl Habits {
             rotated_before: pick(rng, &[0, 0, 0, 1, 3]),
         };
         match habits {
-            // Content can't tell such files apart, so only a plain rename can be followed.
+            // Content can't tell files of heartbeats apart, so only a plain rename can be followed.
             _ if rng.u8(..30) == 0 => Self {
                 writer: Heartbeat,
                 copies: false,
@@ -247,7 +249,7 @@ impl History {
         {
             (log.copies, log.packing) = (false, None);
         }
-        // Each history leaves some kinds of step out, so that the others come thick and fast.
+        // Each history leaves some kinds of step out, so that the others come more often.
         let weights = [12, 7, 5, 2, 2, 1, 1, 1, 1, 8, 1, 5, 7, 6, 1, 1, 2, 2, 1, 3, 1, 1, 1];
         let weights = Vec::from_iter(weights.into_iter().enumerate().flat_map(|(kind, weight)| {
             let is_basic = weight > 4;
@@ -261,7 +263,7 @@ impl History {
         Self { steps: steps.collect(), setup }
     }
 
-    /// One in which most looks are those that events ask for, with plain or joined records.
+    /// A history in which most looks are those that events ask for, with plain or joined records.
     pub fn watched(seed: u64) -> Self {
         let rng = &mut Rng::with_seed(!seed ^ 1);
         let mut history = if rng.u8(..4) == 0 { Self::joined(seed) } else { Self::random(seed) };
@@ -278,7 +280,7 @@ impl History {
         history
     }
 
-    /// One in which the reader is replaced in its process, and not killed.
+    /// A history in which the reader is replaced within its process, and not killed.
     pub fn reloaded(seed: u64) -> Self {
         let mut history = Self::random(seed);
         let stops = history.steps.iter_mut().filter(|step| matches!(step, Step::Kill | Step::Nack));
@@ -286,8 +288,8 @@ impl History {
         history
     }
 
-    /// One whose writers make records of several lines, and in which nothing excuses a loss: every
-    /// rotated file can be traced, and stays until its records are delivered.
+    /// A history whose writers make records of several lines, and in which nothing excuses a loss:
+    /// every rotated file can be traced, and stays until its records are delivered.
     pub fn joined(seed: u64) -> Self {
         let (Self { mut setup, mut steps }, rng) = (Self::random(seed), &mut Rng::with_seed(!seed));
         setup.script = Some(Script::random(rng));

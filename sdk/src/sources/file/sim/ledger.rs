@@ -30,9 +30,9 @@ pub(super) struct Line {
 #[derive(Default)]
 pub(super) struct Generation {
     pub lines: usize,
-    /// The reader has made a call while it had no line of its own.
+    /// The reader has made a call while this generation had at most one numbered line.
     pub was_seen_bare: bool,
-    /// The reader has come to rest since it was rotated.
+    /// The reader has come to rest since this generation was rotated.
     pub is_done: bool,
     pub began_with_cut: bool,
 }
@@ -43,11 +43,12 @@ pub(super) struct Ledger {
     pub header_lines: usize,
     pub lines: Vec<Line>,
     pub generations: Vec<Generation>,
-    /// What was written since the last line of its own, and what was given since the last one given.
+    /// Counts of headers and of identical lines: written since the last numbered line, and given
+    /// since the last numbered line that was given.
     pub written: [usize; 2],
     pub given: [usize; 2],
     pub last_given: Option<usize>,
-    /// Where the last copy ended.
+    /// How many lines had been written when the last copy ended.
     pub copied: usize,
     pub unseen: usize,
     pub torn: usize,
@@ -62,14 +63,14 @@ pub(super) struct Ledger {
     pub has_look_alike_inodes: bool,
     /// Times of birth are missing, or the clock has been set back.
     pub lacks_births: bool,
-    /// These are all since the reader last came to rest.
+    /// This field and those below it count from when the reader last came to rest.
     pub gaps: usize,
     pub expiries: usize,
     pub holes: usize,
     pub was_cut: bool,
     pub was_mirrored: bool,
     pub was_blind: bool,
-    /// It was rotated again and again in the midst of looks, so that none saw its names at rest.
+    /// The log was rotated again and again in the midst of looks, so no look saw its names at rest.
     pub was_overrun: bool,
     pub rotations_unseen: usize,
 }
@@ -229,7 +230,8 @@ impl Ledger {
 
 /// What the reader does.
 impl Ledger {
-    /// `matched` is the text of the files that the glob matches at the first start.
+    /// `matched` has the numbers of the lines in the files that the glob matches at the first
+    /// start.
     pub fn note_first_start(&mut self, matched: &[usize]) {
         for (number, line) in self.lines.iter_mut().enumerate() {
             line.is_unwanted = !matched.contains(&number);

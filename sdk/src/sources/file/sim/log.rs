@@ -1,4 +1,5 @@
-//! One log, with its writer, its rotator and its mirror. Each tells the oracle what it does.
+//! One log, with its writer, its rotator and its mirror: a tool that replaces the file with a
+//! longer copy. Each tells the oracle what it does.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -19,7 +20,7 @@ enum Op {
     Rename(String, String),
     Unlink(String),
     Create(String),
-    /// Copies what the second lacks of the first, or a part of that.
+    /// Copies what `to` lacks of `from`, or only a part of that unless it `is_last`.
     Copy {
         from: String,
         to: String,
@@ -28,7 +29,7 @@ enum Op {
     /// The log's file is no longer the one that its writer should write to.
     Retire,
     Truncate,
-    /// Reads all of the first, and writes half of its archive.
+    /// Reads all of the first file, and writes half of its archive to the second.
     BeginPacking(String, String),
     EndPacking(String, String),
     Empty(String),
@@ -301,7 +302,7 @@ impl Log {
         *self.rotated.back_mut().unwrap() = (rotation, true);
     }
 
-    /// In the order of logrotate.
+    /// Queues a rotation's operations, in the order that logrotate does them.
     fn plan_rotation(&mut self, fs: &mut Fs) {
         fs.pass(Duration::from_millis(3));
         self.ledger.note_start_of_rotation();
@@ -379,7 +380,7 @@ impl Log {
         match op {
             Op::Rename(from, to) => fs.rename(&from, &to),
             Op::Unlink(path) => fs.unlink(&path),
-            // The writer may have been first.
+            // The writer may have made the file before the rotator.
             Op::Create(path) if path == self.path && fs.names.contains_key(&path) => {}
             Op::Create(path) => drop(fs.create(&path)),
             Op::Copy { from, to, is_last } => {

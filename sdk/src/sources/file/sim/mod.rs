@@ -264,7 +264,7 @@ impl<'a> Simulation<'a> {
         })
     }
 
-    /// All that was written has come, and no position stays behind for a record that has.
+    /// Checks that every written record was delivered, and that no position stays behind one.
     fn check_records(&mut self) -> Check {
         self.world()
             .logs
@@ -300,7 +300,7 @@ fn check(history: &History) -> Check {
     Simulation::new(&history.setup).try_run(&history.steps)
 }
 
-/// Leaves out all that it can of a history that fails.
+/// Removes every step that a failing history can do without and still fail.
 fn shrink(mut history: History) -> History {
     loop {
         let before = history.steps.len();

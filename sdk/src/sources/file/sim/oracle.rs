@@ -48,7 +48,8 @@ impl Ledger {
             Some(earlier) => {
                 return Err(format!("line {number} is repeated: {earlier}, then {split}"));
             }
-            // A long header and an unrelated name are all that the split's own file would show.
+            // Excused: with a long header and an unrelated name, an older file looks just like the
+            // split's own.
             None if line.is_unwanted
                 && self.was_blind
                 && self.header_lines > 40
@@ -61,7 +62,8 @@ impl Ledger {
                     "line {number} is from before the first start, and not matched"
                 ));
             }
-            // Only times could order these.
+            // Order is not checked for unrelated names and backups, as only file times could give
+            // it.
             None if self.habits.naming == Naming::Unrelated || is_backup => {
                 return Ok(());
             }
@@ -127,18 +129,20 @@ impl Ledger {
             || (self.was_blind && (is_nameless || (self.has_look_alike_inodes && rotations > 2)))
     }
 
-    /// Only births could tell a short file that no split has, beside its copy, from two that are alike.
+    /// Whether the reader may take a short copy for a new file. If no split has the original yet,
+    /// only times of birth could tell the two from files that are merely alike.
     fn may_take_a_copy_for_new(&self) -> bool {
         self.habits.copies && self.was_blind && self.lacks_births
     }
 
-    /// How many there have been since the reader last came to rest.
+    /// How many rotations there have been since the reader last came to rest.
     fn rotations(&self) -> usize {
         self.generations.iter().filter(|generation| !generation.is_done).count() - 1
     }
 
-    /// The reader has come to rest. These are the lines that are on disk within its reach, or in files
-    /// that it could have held open, and those that are anywhere.
+    /// Checks the log once the reader has come to rest. `reachable` has the lines that are on disk
+    /// within its reach, or in files that it could have held open. `on_disk` has those in any named
+    /// file.
     pub fn check_at_rest(
         &mut self,
         reachable: &[usize],
@@ -161,8 +165,8 @@ impl Ledger {
                 && (self.habits.naming == Naming::Unrelated
                     || (self.habits.copies && self.was_blind && !on_disk.contains(number)))
         };
-        // A file that is cut back is another one. It is no log's if it is then moved out of sight, and
-        // a copy of it may pass for one that stopped short, with a possible gap.
+        // A file that is cut back counts as a new one. If it is then moved out of sight it belongs
+        // to no log, and a copy of it may pass for a copy that stopped short, with a possible gap.
         let is_another = |number: &usize| {
             self.generations[self.lines[*number].generation].began_with_cut
                 && (!self.habits.is_traceable()
@@ -178,7 +182,7 @@ impl Ledger {
         if let Some(number) = silent.filter(|_| self.gaps + self.expiries == 0) {
             return Err(format!("line {number} is lost, and no gap is recorded"));
         }
-        // Headers and identical lines have no numbers to be missed by.
+        // Headers and identical lines have no numbers, so `missing` can't show their loss.
         let may_have_lost_others =
             self.was_cut || ((self.has_others || self.torn > 0) && self.has_lost_a_file(on_disk));
         if self.expiries > 0
@@ -254,7 +258,7 @@ impl Ledger {
         // Any file that was written meanwhile may be a generation with an unrelated name.
         let is_unrelated = self.habits.naming == Naming::Unrelated
             && rotated.iter().any(|generation| !generation.is_done);
-        // The start of such a line is in the copy, and its end was emptied away.
+        // The start of a torn line is in the copy, and its end was lost in the truncation.
         let has_lost_an_end = self.habits.copies && self.torn > 0;
         has_seen_loss
             || has_lost_an_end

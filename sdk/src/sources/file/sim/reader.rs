@@ -24,7 +24,7 @@ const MOST_UNACKED: usize = 30;
 
 /// What committing an item does, besides moving the checkpoint.
 enum Item {
-    /// With its `stream` header.
+    /// A record's value, and its `stream` header.
     Record(Vec<u8>, Option<Vec<u8>>),
     Progress,
     PossibleGap,
@@ -98,7 +98,7 @@ impl Reader {
         }
         let (unacked, lanes, feeds) = Default::default();
         let mut schedule = Schedule::new(settings.poll_interval, self.now().steady);
-        // Only once an event is dropped may anything rest on the slow look.
+        // The slow look is off until an event is dropped, so that it can't hide a missed wake-up.
         (schedule.is_watched, schedule.slow_interval) = (!is_bounded, Duration::MAX);
         self.process = Some(Process {
             tracker,
@@ -134,7 +134,7 @@ impl Reader {
         let listed = process.tracker.list(&self.store).map_err(|error| error.to_string())?;
         then(&mut process.tracker);
         let before = self.store.splits.len();
-        // As if the store kept one tombstone, or `gc` ran all the time.
+        // Drop all but four of the droppable tombstones, as if `gc` ran all the time.
         let is_droppable = |id: &SplitId, status| {
             status == Status::Deleted && !listed.iter().any(|info| info.id == *id)
         };
@@ -202,7 +202,7 @@ impl Reader {
         self.take_effects()
     }
 
-    /// Whether it may have more to read at once.
+    /// Makes one step of reading, and says whether there may be more to read at once.
     pub fn read(&mut self) -> Result<bool, String> {
         let now = self.now();
         let Some(process) = &mut self.process else { return Ok(false) };
@@ -260,7 +260,8 @@ impl Reader {
         Ok(())
     }
 
-    /// Commits so many records in the order that they came, and all else that waits for none.
+    /// Commits up to `records` records in the order that they came, and every other item that is
+    /// not behind an uncommitted record of its split.
     pub fn ack(&mut self, mut records: u16) -> Check {
         let Some(process) = &mut self.process else { return Ok(()) };
         let (mut blocked, mut world) = (BTreeSet::new(), self.disk.0.lock());

@@ -60,7 +60,7 @@ impl RecordWriter {
         Self { script, rng, count: log * 1_000_000, unwritten, expected, is_winding_down, has_gap }
     }
 
-    /// Whether a record is begun. If so, the next line is one of its own.
+    /// Whether a record is partly written. If so, the next line will continue that record.
     pub fn winds_down(&mut self) -> bool {
         self.is_winding_down = self.unwritten.iter().any(|lines| !lines.is_empty());
         self.is_winding_down

@@ -18,7 +18,7 @@ use crate::sources::file::disk::{Disk, Listed, Stamp};
 pub(super) struct World {
     pub fs: Fs,
     pub logs: Vec<Log>,
-    /// Each with the number of calls that come before it.
+    /// The acts to come, each with the number of the reader's calls before it, and its log.
     pub pending: VecDeque<(u8, usize, Act)>,
     pub descriptors: isize,
     pub calls: u64,
@@ -53,7 +53,7 @@ impl World {
         self.logs.iter_mut().for_each(|log| log.finish(&mut self.fs));
     }
 
-    /// Has the writers pause only between records, as the reader's waits take for granted.
+    /// Has the writers finish their records before a pause, as the reader's waits assume.
     pub fn end_records(&mut self) {
         if self.logs.iter().any(|log| log.writer.is_some()) {
             self.settle();

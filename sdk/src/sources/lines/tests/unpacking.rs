@@ -7,7 +7,8 @@ const KINDS: std::ops::Range<usize> = 0..4;
 const ALL: usize = usize::MAX;
 const SKIPPABLE_FRAME: &[u8] = b"\x5e\x2a\x4d\x18\x03\0\0\0a\nb";
 
-/// The text, and whether it was whole, with at most so much input and room in each call.
+/// The text, and whether it was whole, with at most `step` bytes of input and `room` bytes of
+/// output in each call.
 fn unpack_by(mut input: &[u8], step: usize, room: usize) -> (Vec<u8>, Result<bool, String>) {
     let (mut unpacker, mut text, mut out) = (Unpacker::default(), vec![], Vec::with_capacity(room));
     loop {
@@ -30,7 +31,7 @@ fn unpack_by(mut input: &[u8], step: usize, room: usize) -> (Vec<u8>, Result<boo
     }
 }
 
-/// The same, which must not depend on how the bytes arrive or leave.
+/// Unpacks `input`, and checks that the result does not depend on how the bytes arrive or leave.
 fn unpack(input: &[u8]) -> (Vec<u8>, Result<bool, String>) {
     let at_once = unpack_by(input, ALL, 1 << 20);
     for (step, room) in [(1, 1 << 16), (ALL, 1), (7, 13)] {
@@ -168,7 +169,7 @@ fn the_text_before_damage_comes_out() {
         let (out, end) = unpack(&[&stream[..], b"junk"].concat());
         assert!(out == text && end.unwrap_err().contains("other bytes follow"));
 
-        // This byte is in the trailer of each.
+        // This byte is in the trailer of every codec.
         *stream.iter_mut().nth_back(2).unwrap() ^= 1;
         for input in [pack(1, &stream), stream] {
             let (out, end) = unpack(&input);
