@@ -7,7 +7,7 @@ use rustix::process::{Resource, getrlimit};
 /// 64 MiB of it, so a few threads would leave nothing for a long line, or for the next thread.
 pub(crate) fn fit_address_space() {
     if getrlimit(Resource::As).current.is_some() {
-        // SAFETY: it takes no pointer, and no other thread has been started.
+        // SAFETY: `mallopt` takes no pointer, and no other thread has been started.
         unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
     }
 }

@@ -15,7 +15,7 @@ pub(crate) fn new(doing: &'static str) -> ProgressBar {
     bar.with_style(style).with_message(doing)
 }
 
-/// What the store calls with the rows done and the rows in all.
+/// A progress callback for the store, which moves `bar` to the rows done out of the total.
 pub(crate) fn follow(bar: &ProgressBar) -> impl Fn(u64, u64) + Send + Sync + 'static {
     let bar = bar.clone();
     move |done, total| {

@@ -39,7 +39,7 @@ impl ClientSettings {
     }
 }
 
-/// A file's settings and then those of the flags, by the names of these two.
+/// The settings in `file` and then those in `flags`. `names` are the two flags' names, for errors.
 pub(crate) fn settings(
     file: Option<&Path>,
     flags: &[String],
@@ -79,7 +79,8 @@ fn pairs<'a>(
     Ok(pairs)
 }
 
-/// Later errors name keys, so `sasl.password: c2VjcmV0==` must not pass for one.
+/// Splits `KEY=VALUE`. The key's characters are checked because later errors print keys:
+/// `sasl.password: c2VjcmV0==` must not be taken for a key and leak the password.
 fn pair(setting: &str) -> Option<(&str, &str)> {
     let (key, value) = setting.split_once('=')?;
     let (key, in_key) = (key.trim(), |c: char| c.is_ascii_alphanumeric() || "._-".contains(c));

@@ -56,7 +56,8 @@ pub(crate) fn describe_spool(Level { records, bytes, limit, is_full, .. }: &Leve
 }
 
 impl Report {
-    /// `None` is a process that runs no pipelines, or not yet.
+    /// `pipelines` is `None` if the process runs no pipelines or has yet to start them, which is
+    /// unhealthy.
     pub fn of(pipelines: Option<Vec<PipelineHealth>>) -> Self {
         let healthy =
             pipelines.as_ref().is_some_and(|all| all.iter().all(PipelineHealth::is_healthy));

@@ -25,8 +25,8 @@ pub(crate) struct Locator {
 }
 
 impl Locator {
-    /// The outer error is bad usage. The inner one says why the source is unknown, which a
-    /// command may be able to do without.
+    /// The source behind `info`. The outer error is bad usage. The inner one says why the source
+    /// can't be found, which some commands can work without.
     pub fn find(&self, info: &SourceInfo) -> Result<Result<AnySource>> {
         let options = self.client.options()?;
         if let Some(url) = &self.url {
@@ -40,7 +40,8 @@ impl Locator {
             return Ok(Err(unknown("no URL").with_hint("say where the source is with --url")));
         };
         match AnySource::from_url(url, &UrlOptions::new()) {
-            // One `status` may cover local sources beside the server that the settings are for.
+            // A local source ignores settings that it refuses: one `status` may cover both local
+            // sources and the server that the settings are for.
             Ok(local) if url.starts_with("file:") || !url.contains("://") => {
                 Ok(Ok(AnySource::from_url(url, &options).unwrap_or(local)))
             }
@@ -79,7 +80,7 @@ pub(crate) fn group_member(
     url.or(info.url()).zip(group).map(member).transpose()
 }
 
-// A URL may hold a password.
+// Written by hand to leave out the URL, which may hold a password.
 impl std::fmt::Debug for Locator {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Locator").finish_non_exhaustive()

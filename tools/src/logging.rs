@@ -37,11 +37,11 @@ impl Verbosity {
         // The detailed logs of other crates are not known to be free of secrets.
         let targets =
             Targets::new().with_target("leftoff", level).with_default(level.min(Level::WARN));
-        // It calls each lost connection final, though the source makes a new one.
+        // async_nats logs each lost connection as final, though the source reconnects.
         let targets = targets.with_target("async_nats", LevelFilter::OFF);
         let lines = Lines { with_time: self.verbose > 0 };
         let subscriber = tracing_subscriber::registry().with(lines).with(targets);
-        // It fails only if there is one already.
+        // This fails only if a subscriber is already set.
         let _ = tracing::subscriber::set_global_default(subscriber);
     }
 }

@@ -29,7 +29,8 @@ pub(crate) fn stdout_failed(cause: io::Error) -> Error {
     })
 }
 
-/// A text of the tool's own, with each command that changes a store aimed at the store in use.
+/// Makes the `reset`, `delete` and `undo` commands in one of our own messages name the store in
+/// use.
 pub(crate) fn suggestion(text: &str) -> String {
     let aim = |text: String, verb| {
         text.replace(&format!("leftoff {verb} "), &format!("{} ", remedy::command(verb)))
@@ -66,7 +67,8 @@ pub(crate) fn shown(error: Error) -> Error {
     error.with_cause(Shown)
 }
 
-/// What a source holds was logged when it was found.
+/// Marks the error as shown if it is about a split or a file that the source can't read further in.
+/// Those are logged when they are found.
 pub(crate) fn shown_if_held(error: Error, pipeline: &PipelineHandle) -> Error {
     if pipeline.consumer().is_some_and(|consumer| consumer.is_held(&error)) {
         shown(error)
@@ -79,8 +81,8 @@ pub(crate) fn was_shown(error: &Error) -> bool {
     std::error::Error::source(error).is_some_and(|cause| cause.is::<Shown>())
 }
 
-/// An error's way out, as the lines that follow its own. Each starts with a newline. `source` is
-/// the name that it was logged under.
+/// An error's advice and remedies, as lines to print below its message. Each starts with a newline.
+/// `source` is the source name that the error was logged under.
 pub(crate) fn way_out(error: &Error, source: Option<&str>) -> String {
     let advice = error.advice().into_iter().flat_map(str::lines);
     let advice = advice.map(|line| suggestion(&remedy::with_flags(line)));

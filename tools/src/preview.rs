@@ -147,9 +147,11 @@ pub(crate) struct Remarks<'a> {
 }
 
 impl Execution {
-    /// Applies `plan` if told to, and prints it. The snapshot that made it must be gone.
+    /// Applies `plan` if told to, and prints it. Drop the plan's snapshot first: it may lock the
+    /// store.
     pub fn conclude(&self, admin: &Admin, plan: Plan, remarks: Option<Remarks<'_>>) -> Result<()> {
-        // Applying comes first: a closed pipe ends the command quietly, as if all were done.
+        // Apply before printing: a closed pipe ends the command with success, so the change must
+        // already be made.
         self.report(self.apply(admin, plan)?, remarks)
     }
 
@@ -258,7 +260,7 @@ struct Lines<'a> {
 struct Line {
     source: Rc<str>,
     split: SplitId,
-    /// Its index in the plan. A split that is only remarked on has none.
+    /// The split's index in the plan, or `None` if it has remarks but does not change.
     index: Option<usize>,
 }
 
@@ -300,7 +302,8 @@ impl<'a> Lines<'a> {
             {
                 (Moved::new(split, stored, change.after()), "moves the group".into())
             }
-            // Offsets of two logs have no distance.
+            // The source was replaced, so the distance between the old and new offsets means
+            // nothing.
             Some(change) if remarks.contains(&Remark::AcceptsReplaced) => {
                 (Moved::of(change), "starts anew".into())
             }

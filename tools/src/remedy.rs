@@ -13,7 +13,7 @@ static STORE_FLAG: OnceLock<String> = OnceLock::new();
 static SOURCE: OnceLock<String> = OnceLock::new();
 static IS_IN_CONFIG: AtomicBool = AtomicBool::new(false);
 
-/// The most splits that a suggested command gives up.
+/// The most splits that a suggested `delete` command names.
 const MOST_SPLITS: usize = 10;
 
 /// Each option that a library's text may name, as "the option `NAME`", and its flag.
@@ -37,7 +37,7 @@ const FLAGS: [(&str, &str); 17] = [
     ("value", "--value"),
 ];
 
-/// Makes the commands that we suggest name `store`, which was not the one that they would find.
+/// Makes the commands that we suggest name `store`, since they would not find it by default.
 pub(crate) fn suggest_store(store: &Path) {
     STORE_FLAG.get_or_init(|| flag("--store", &store.to_string_lossy()));
 }
@@ -56,7 +56,7 @@ pub(crate) fn is_in_config() -> bool {
     IS_IN_CONFIG.load(Ordering::Relaxed)
 }
 
-/// One of `ingest`'s flags as the user gives it: as it is, or as a key.
+/// One of `ingest`'s flags as the user writes it: the flag itself, or its key in a config file.
 pub(crate) fn spelled(flag: &str) -> String {
     match flag.strip_prefix('-').filter(|_| is_in_config()) {
         None => flag.into(),
@@ -105,7 +105,8 @@ pub(crate) fn with_flags(text: &str) -> String {
     }
 }
 
-/// One line for each of an error's remedies. `source` is the name that it was logged under.
+/// One line for each of an error's remedies. `source` is the source name that the error was logged
+/// under.
 pub(crate) fn lines(error: &Error, source: Option<&str>) -> Vec<String> {
     let source = error.source_name().or(source).or(SOURCE.get().map(String::as_str));
     let wording = Wording { error, source: source.unwrap_or("SOURCE") };
@@ -252,7 +253,8 @@ fn placeholder(key: &str) -> String {
     format!("{}={value}", word(key))
 }
 
-/// A value that starts with a dash would be taken for a flag, unless it is joined to its own.
+/// A flag and its value, quoted for a shell. A value that starts with a dash is joined with `=`, or
+/// it would be taken for another flag.
 fn flag(name: &str, value: &str) -> String {
     format!("{name}{}{}", if value.starts_with('-') { '=' } else { ' ' }, word(value))
 }

@@ -6,7 +6,7 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::plain::plain;
 
-/// A wider cell sticks out, rather than pushing its whole column apart.
+/// A cell wider than this overflows its column, rather than widening it for every row.
 const WIDEST_COLUMN: usize = 100;
 
 pub(crate) struct Table {
@@ -27,7 +27,8 @@ impl Table {
     }
 }
 
-/// Writes rows of plain text, the header first. They are gone through twice, and never all held.
+/// Writes rows of plain text, the header first. It iterates twice, to measure and then to write, so
+/// the rows need not all be in memory.
 pub(crate) fn write_rows(
     out: &mut dyn Write,
     rows: impl Iterator<Item = impl AsRef<[String]>> + Clone,

@@ -12,7 +12,7 @@ use crate::bar;
 use crate::output::{say, stdout_failed};
 use crate::plain::plain;
 
-/// A native dump names its format within this many bytes, even when it is laid out for reading.
+/// A native dump names its format within this many bytes, even when it is pretty-printed.
 const HEADER_BYTES: u64 = 128;
 
 #[derive(Debug, clap::Args)]
@@ -86,7 +86,7 @@ impl Dump {
         Ok(())
     }
 
-    /// A slip of the hand must not put a dump in place of records, or of any other file.
+    /// Refuses to overwrite a file that is not a dump, so that a mistyped path destroys nothing.
     fn check_replaceable(&self, path: &Path) -> Result<()> {
         if self.force || !fs::metadata(path).is_ok_and(|found| found.is_file() && found.len() > 0) {
             return Ok(());

@@ -13,7 +13,7 @@ use crate::plain::plain;
 use crate::preview::{Moved, effect};
 use crate::table::Table;
 
-/// The splits shown for one entry, but for `--json`.
+/// The most splits shown for one entry. `--json` shows them all.
 const MOST_SHOWN: usize = 20;
 
 #[derive(Debug, clap::Args)]
@@ -56,7 +56,8 @@ impl History {
         output::print(|out| entries.iter().try_for_each(|entry| entry.write(out)))
     }
 
-    /// All of it is read first, so that a pager does not keep a stopped store locked.
+    /// Reads the whole history before any is printed, so that a pager does not keep a stopped store
+    /// locked.
     fn read(&self, store: &Path) -> Result<Vec<ShownEntry>> {
         let snapshot = Admin::new(store).snapshot()?;
         let mut entries = Vec::new();
@@ -75,7 +76,7 @@ impl History {
             changes.shrink_to_fit();
             entries.push(ShownEntry { entry, changes, not_shown });
         }
-        // A source that was forgotten is known by its entries alone.
+        // Check the name only if it has no entries: a forgotten source exists only in the history.
         if let Some(source) = self.source.as_ref().filter(|_| entries.is_empty()) {
             snapshot.source(source)?;
         }

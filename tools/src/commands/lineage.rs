@@ -10,7 +10,8 @@ use crate::natural;
 use crate::output::{self, or_dash};
 use crate::plain::plain;
 
-/// A deeper branch goes on as a tree of its own, or indentation would grow with the square of it.
+/// A branch deeper than this continues as a tree of its own. Otherwise the total indentation would
+/// grow with the square of the depth.
 const DEEPEST: usize = 12;
 
 #[derive(Debug, clap::Args)]
@@ -44,7 +45,7 @@ impl Lineage {
     }
 }
 
-/// Splits are known by their place in `splits`.
+/// A source's lineage. Splits are referred to by their index in `splits`.
 struct Graph<'a> {
     splits: &'a [Split],
     places: HashMap<&'a SplitId, usize>,

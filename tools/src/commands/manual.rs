@@ -17,7 +17,7 @@ pub(crate) struct Completions {
 
 impl Completions {
     pub fn run(self) -> Result<()> {
-        // The generator panics if a write fails, as one to a closed pipe does.
+        // Generate into memory: the generator panics if a write fails, as on a closed pipe.
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut Arguments::command(), "leftoff", &mut script);
         output::print(|out| out.write_all(&script))
@@ -46,7 +46,8 @@ impl Man {
     }
 }
 
-/// The crate's own synopsis has no values, and it puts all that follows the flags under "EXTRA".
+/// Writes a man page section by section, because clap_mangen's own synopsis omits the flags'
+/// values, and it puts all the text after the flags under "EXTRA".
 fn write_page(out: &mut dyn Write, command: &Command) -> io::Result<()> {
     let source = concat!("leftoff ", env!("CARGO_PKG_VERSION"));
     let page = clap_mangen::Man::new(command.clone()).source(source);
@@ -67,7 +68,8 @@ fn write_page(out: &mut dyn Write, command: &Command) -> io::Result<()> {
     Ok(())
 }
 
-/// An indented line stands by itself, and the others are filled.
+/// Writes a roff section. An indented line keeps its line break, and the others flow as a
+/// paragraph.
 fn write_section(out: &mut dyn Write, heading: &str, text: &str) -> io::Result<()> {
     writeln!(out, ".SH \"{}\"\n.na\n.nh", heading.to_uppercase())?;
     for line in text.lines() {

@@ -191,12 +191,12 @@ impl Reset {
         if let To::Time(time) = to {
             say(format_args!("The time is {time}."));
         }
-        // A plan shows what would be skipped; only applying it takes the flag.
+        // A plan may always show skips. Only applying it needs `--allow-skip`.
         let allow_skip = self.allow_skip || !self.execution.execute;
         let request = Request::new(select, to).reason(&self.reason).allow_skip(allow_skip);
         let survey = self.survey(&admin, &request)?;
 
-        // The store may have moved on while the source was asked.
+        // Take a new snapshot: the store may have changed during the survey of the source.
         let snapshot = admin.snapshot()?;
         let mut stored = Known::in_snapshot(&snapshot, source)?;
         let member = self.locator.group_member(&snapshot.source(source)?)?;

@@ -132,7 +132,8 @@ impl Restore {
     }
 }
 
-/// The offsets would seem to be restored, and the group's own would win over them.
+/// Refuses to restore offsets to a source that is read in a Kafka group. The restore would seem to
+/// work, but the group's own offsets would win.
 fn refuse_for_a_group(admin: &Admin, plans: &[SourcePlan]) -> Result<()> {
     let Ok(snapshot) = admin.snapshot() else { return Ok(()) };
     for info in plans.iter().filter_map(|plan| snapshot.source(plan.source()).ok()) {
@@ -149,7 +150,8 @@ fn refuse_for_a_group(admin: &Admin, plans: &[SourcePlan]) -> Result<()> {
     Ok(())
 }
 
-/// A restore needs no network, so it can't move a Kafka group or a subscription, and those decide.
+/// Warns of sources whose server decides what is read next, as in a Kafka group or a subscription.
+/// A restore changes only the store.
 fn warn_of_servers(admin: &Admin, plans: &[SourcePlan]) {
     // A plan may be for a store that does not exist yet.
     let Ok(snapshot) = admin.snapshot() else { return };

@@ -23,7 +23,8 @@ use crate::preview::count;
 use crate::table::Table;
 use crate::{client, natural, parse};
 
-/// Looking at a stopped store locks it, so a consumer that is starting needs gaps to get in.
+/// Reading a stopped store locks it, so `--watch` must pause long enough for a starting consumer to
+/// take the lock.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
@@ -148,7 +149,8 @@ impl Look {
         rows
     }
 
-    /// How long its oldest undelivered record has waited. A pipeline that reads knows that best.
+    /// How long the source's oldest undelivered record has waited. A healthy running pipeline's own
+    /// figure is preferred.
     fn time_behind(&self, running: &Report) -> Duration {
         if let Some(seconds) = self.live_lag(running) {
             return Duration::from_secs(seconds);
@@ -260,12 +262,13 @@ impl Status {
     async fn look(&self, admin: &Admin, clients: &mut Clients) -> Result<Looks> {
         let running = self.running(admin)?;
         let mut sources = self.read(admin, &running)?;
-        // It may take credentials that the running pipeline has and this command lacks.
+        // Ask the source only if needed: it may require credentials that the running pipeline has
+        // and this command lacks.
         let must_ask = |look: &&mut Look| {
             self.lag || (self.max_lag.is_some() && look.live_lag(&running).is_none())
         };
         let looks = Vec::from_iter(sources.iter_mut().filter(must_ask));
-        // All at once, so that sources out of reach share one wait.
+        // Survey all sources at once, so that unreachable ones share one timeout.
         let mut surveys = Vec::new();
         for Look { info, splits, .. } in looks.iter().map(|look| &**look) {
             let key = (info.name().to_owned(), info.url().map(str::to_owned));
@@ -291,7 +294,7 @@ impl Status {
     fn read(&self, admin: &Admin, running: &Report) -> Result<Vec<Look>> {
         let snapshot = admin.snapshot()?;
         let mut sources = match &self.source {
-            // Its source may not have started yet.
+            // A running pipeline's source may not be in the store yet.
             Some(name) if running.get(name).is_some() => Vec::from_iter(snapshot.source(name)),
             Some(name) => vec![snapshot.source(name)?],
             None => snapshot.sources()?.into_iter().filter(|info| !info.is_spool()).collect(),
@@ -376,7 +379,7 @@ impl Status {
     }
 }
 
-/// Whether a watch goes on after this: the store's holder may be stopping or starting.
+/// Whether `--watch` goes on after this error: the store's holder may be stopping or starting.
 fn passes(error: &Error) -> bool {
     error.kind().is_transient() || matches!(error.kind(), ErrorKind::Held | ErrorKind::Closed)
 }

@@ -12,7 +12,8 @@ pub(super) fn run(store: &Path) -> Result<()> {
     let admin = Admin::new(store);
     let verdict = admin.verify()?;
     let mut problems = verdict.problems();
-    // A file that fails as a whole says little. Salvage looks inside it, and names the rows.
+    // If a whole file fails its checks, the error names no rows. Salvage reads the file's pages,
+    // and names the rows that are lost.
     if verdict.rows() == 0 && !problems.is_empty() {
         let losses = admin.salvage().map(|salvage| salvage.losses()).unwrap_or_default();
         let first = problems[0].clone();

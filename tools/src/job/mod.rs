@@ -20,8 +20,8 @@ use crate::client::ClientSettings;
 use crate::parse;
 use crate::remedy::spelled;
 
-/// How long a run without `--follow` bears an unreachable source or output. With the consumer's close, it
-/// ends within 30 seconds.
+/// How long a run without `--follow` waits for an unreachable source or sink. With the consumer's
+/// close, the run then ends within 30 seconds.
 pub(crate) const GIVE_UP_AFTER: Duration = Duration::from_secs(18);
 
 #[derive(clap::Args)]
@@ -151,7 +151,7 @@ fn interval(text: &str) -> Result<Duration, String> {
 }
 
 impl JobFlags {
-    /// The source for `sink`, with every check that takes no server and no store.
+    /// Makes the source that feeds `sink`, after every check that needs no server and no store.
     pub fn checked_source(&self, sink: &dyn Sink) -> Result<AnySource> {
         let source = self.source(&sink.describe().files)?;
         let (capabilities, longest) = (source.capabilities(), limits::SOURCE_NAME_BYTES);
@@ -178,7 +178,8 @@ impl JobFlags {
         self.spool.into_iter().fold(pipeline, Pipeline::spool)
     }
 
-    /// Adds what its files of settings hold now.
+    /// Hashes the source's and the sink's settings, so that a reload notices a changed settings
+    /// file.
     pub fn hash_settings(&self, hasher: &mut impl Hasher) -> Result<()> {
         (self.client.pairs()?, self.out.settings()?).hash(hasher);
         Ok(())
@@ -220,7 +221,7 @@ impl JobFlags {
     }
 }
 
-/// A URL may hold a password.
+/// Written by hand to leave out the URL, which may hold a password.
 impl fmt::Debug for JobFlags {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("JobFlags").field("name", &self.name).finish_non_exhaustive()

@@ -104,7 +104,7 @@ impl Out {
             && self.out.as_deref().is_none_or(|out| out == "-" || out == "/dev/stdout")
     }
 
-    /// Makes nothing.
+    /// The sink that the flags describe. No file or other output is created yet.
     pub fn sink(&self) -> Result<Box<dyn Sink>> {
         let mut options = self
             .settings()?
@@ -148,7 +148,7 @@ impl Out {
     }
 }
 
-/// Settings and commands may hold secrets.
+/// Written by hand to leave out the settings and the command, which may hold secrets.
 impl fmt::Debug for Out {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Out").finish_non_exhaustive()

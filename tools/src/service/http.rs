@@ -23,7 +23,8 @@ const COMMIT_SECONDS: [f64; 10] = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.
 /// Samples and ended series pile up until they are scraped or tidied.
 const TIDY_EVERY: Duration = Duration::from_secs(5);
 const MOST_REQUEST_BYTES: usize = 16 << 10;
-/// These two keep clients from taking the descriptors that the logs need.
+/// This limit and `SLOWEST_CLIENT` keep HTTP clients from using up the descriptors that sources
+/// need.
 const MOST_CLIENTS: usize = 128;
 const SLOWEST_CLIENT: Duration = Duration::from_secs(10);
 const TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -39,7 +40,8 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    /// Serves until the process ends. It must come before the consumers, which register the figures.
+    /// Serves until the process ends. Call it before starting consumers: it installs the recorder
+    /// that they register their metrics with.
     pub async fn start(address: SocketAddr) -> Result<Arc<Self>> {
         let failed = || Error::invalid(format!("can't serve metrics at {address}"));
         let listener = TcpListener::bind(address).await.map_err(|cause| {
@@ -58,7 +60,7 @@ impl Server {
         Ok(server)
     }
 
-    /// Until this, `/healthz` says that the process is not ready.
+    /// Sets the pipelines to report on. Until then, `/healthz` says that the process is not ready.
     pub fn show(&self, pipelines: &Pipelines) {
         self.pipelines.get_or_init(|| pipelines.clone());
     }

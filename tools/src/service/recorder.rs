@@ -1,7 +1,8 @@
 //! The recorder behind `/metrics`.
 //!
-//! The exporter keeps a series for good, or drops it when it is idle, which a quiet split is too.
-//! So the series of a split's lags are kept here, each for as long as the consumer holds its handle.
+//! The Prometheus exporter either keeps a series for good or drops it when idle, which would also
+//! drop a quiet split's. So the lag series are kept here instead, each for as long as the consumer
+//! holds its handle.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -21,7 +22,7 @@ const LAGS: [&str; 2] = ["leftoff_lag", "leftoff_lag_seconds"];
 #[derive(Default)]
 struct Lag {
     help: String,
-    /// The bits of each value, by its labels as they are written.
+    /// Each series' `f64` value as bits, keyed by its rendered labels.
     series: BTreeMap<String, Arc<AtomicU64>>,
 }
 

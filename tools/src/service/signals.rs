@@ -7,10 +7,11 @@ use rustix::process::Signal;
 use tokio::signal::unix::{self, SignalKind};
 use tokio::sync::watch;
 
-/// A stop that takes longer is stuck on a disk or on stderr. Leaving is as safe as a crash.
+/// The process exits if a stop takes longer than this, since it is then stuck on a disk or on
+/// stderr. Exiting is as safe as a crash.
 const SLOWEST_STOP: Duration = Duration::from_secs(30);
 
-/// The request to stop. A second signal means no more than the first: `timeout` sends two.
+/// The request to stop. A second signal does not force an exit, because `timeout` sends two.
 pub(crate) struct Stop(watch::Receiver<bool>);
 
 /// SIGHUP, which from now on no longer ends the process.
@@ -26,7 +27,8 @@ fn catch(which: Signal) -> Result<unix::Signal> {
 impl Stop {
     pub fn on_signal() -> Result<Self> {
         let (mut interrupt, mut terminate) = (catch(Signal::INT)?, catch(Signal::TERM)?);
-        // The handler stays, so a write past a file-size limit fails as on a full disk.
+        // The handler outlives this drop, so a write past a file-size limit fails as on a full disk
+        // instead of killing the process.
         drop(catch(Signal::XFSZ)?);
         let (asked, stop) = watch::channel(false);
         tokio::spawn(async move {
@@ -35,7 +37,7 @@ impl Stop {
                 _ = terminate.recv() => {}
             }
             asked.send_replace(true);
-            // Not a task, since the runtime is gone before the last error is printed.
+            // Use a thread: the runtime and its tasks are gone before the last error is printed.
             std::thread::spawn(|| {
                 std::thread::sleep(SLOWEST_STOP);
                 std::process::exit(1);

@@ -1,4 +1,4 @@
-//! `leftoff ingest`: a run of one pipeline, which ends when that does.
+//! `leftoff ingest`, which runs one pipeline until it ends.
 
 mod preflight;
 mod progress;
@@ -30,7 +30,7 @@ impl Ingest {
         let job = Arc::new(self.job);
         service::block_on(async {
             let (stop, mut hangups) = (Stop::on_signal()?, signals::hangups()?);
-            // Start-up may be left at any point, as a crash would leave it.
+            // A signal may cancel start-up at any point, which is as safe as a crash there.
             let (store, pipelines) = tokio::select! {
                 prepared = prepare(&job, self.metrics, store) => prepared?,
                 () = stop.wait() => return conclude(0, Ok(())),
@@ -55,7 +55,7 @@ impl Ingest {
     }
 }
 
-/// Counts the new records, even after a failure.
+/// Prints the number of new records, even after most failures, and returns `result`.
 pub(super) fn conclude(records: u64, result: Result<()>) -> Result<()> {
     let worth_saying = match &result {
         Ok(()) => true,
@@ -68,7 +68,7 @@ pub(super) fn conclude(records: u64, result: Result<()>) -> Result<()> {
     result
 }
 
-/// Checks all that it can before it makes a store.
+/// Opens the store and sets up the pipeline. All possible checks come before a new store is made.
 async fn prepare(
     job: &Arc<JobFlags>,
     metrics: Option<SocketAddr>,

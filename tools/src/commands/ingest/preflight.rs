@@ -1,4 +1,4 @@
-//! Finding bad input before anything is made.
+//! Checking the source and the sink before a new store is made.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -39,7 +39,8 @@ pub(super) async fn ask_sink(
     }
 }
 
-/// Asks the source what a first start will, so that a missing topic leaves no new store behind.
+/// Makes the same requests of the source as a first start, so that a missing topic leaves no new
+/// store behind.
 pub(super) async fn ask_source(source: &AnySource, start: &Start, follow: bool) -> Result<()> {
     let patience = if follow { OFFLINE_AFTER } else { GIVE_UP_AFTER };
     let mut outage = None;
@@ -60,7 +61,8 @@ pub(super) async fn ask_source(source: &AnySource, start: &Start, follow: bool) 
     match answer.await {
         Ok(answer) => answer,
         Err(_) if follow => Ok(()),
-        // It would have failed by now if it were out of reach, so it only has much to list.
+        // A paged listing that has not failed by now is only long: an unreachable source would have
+        // failed.
         Err(_) if outage.is_none() && source.capabilities().is_listed_in_pages() => Ok(()),
         Err(_) => Err(outage.unwrap_or_else(|| {
             let message = format!("the source did not answer within {} s", patience.as_secs());

@@ -1,4 +1,4 @@
-//! Reading a config file, and all the checks that take no server.
+//! Reading a config file, and all the checks that need no server.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::SocketAddr;
@@ -18,26 +18,26 @@ use crate::service::http;
 pub(super) struct Config {
     pub store: PathBuf,
     pub may_create: bool,
-    /// With its line.
+    /// The address to serve at, with its line in the file.
     pub listen: Option<(SocketAddr, usize)>,
     pub jobs: Vec<Job>,
     pub versions: Vec<u64>,
 }
 
 pub(super) struct Loader {
-    /// As the user gave it, and as it is found from anywhere.
+    /// The config's path as the user gave it, for messages. `file` is its absolute path.
     shown: PathBuf,
     file: PathBuf,
-    /// The store if the file names none, and whether it wins even then.
+    /// The store to use if the file names none, and whether it overrides one that the file names.
     store: (PathBuf, bool),
     follows: bool,
 }
 
-/// The pipelines whose output may be out of order, as when its disk is not mounted. That is no mistake
-/// in the file, so each of them fails alone.
+/// Which pipelines may have a broken output, such as an unmounted disk, without the config being
+/// refused. That is no mistake in the file, so each such pipeline fails alone.
 pub(super) enum Excuse {
     None,
-    /// Those that have run on this store.
+    /// The pipelines that have run on this store before.
     Started,
     Unchanged(Vec<u64>),
 }
@@ -51,7 +51,7 @@ struct Checked {
 }
 
 impl Loader {
-    /// Makes the file's folder the working one, so that every path in it starts there.
+    /// Changes to the config's folder, so that relative paths in the config start there.
     pub fn enter(
         file: &Path,
         store: &Path,
@@ -143,7 +143,7 @@ fn expand(name: &str) -> Result<String> {
         let text = read_text(path.as_ref(), "the file")?;
         return Ok(text.trim_start_matches(BYTE_ORDER_MARK).trim_end_matches(['\r', '\n']).into());
     }
-    // It may be a part of a password, so it is shown only if it looks like a name.
+    // The text after `${` may be part of a password, so show it only if it looks like a name.
     let is_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     let value = Some(name).filter(|_| is_name).and_then(|name| std::env::var(name).ok());
     value.ok_or_else(|| {
@@ -156,7 +156,8 @@ fn expand(name: &str) -> Result<String> {
 }
 
 impl Section {
-    /// The line of the key that an error names, or else that of the first of `keys` that it has.
+    /// Pairs an error with a line: that of the key it names, or else that of the first of `keys`
+    /// that the section has.
     fn locate(&self, error: Error, keys: &[&str]) -> (usize, Error) {
         let text = with_flags(&error.summary());
         let named = self.lines.iter().find(|(key, _)| text.contains(&format!("`{key}`")));
@@ -197,7 +198,8 @@ fn check(
     if is_local && !(is_excused && !flags.out.is_command() && sink.probe().is_err()) {
         let has_start = flags.start.is_some() || is_started;
         match Pipeline::probe(store, &source, &mut sink, has_start) {
-            // The running pipeline has it, or the pipeline will wait for it.
+            // The running pipeline holds the sink, or the failure may pass and the pipeline will
+            // wait.
             Err(error) if error.kind() == ErrorKind::Held || error.kind().is_transient() => {}
             probed => probed.map_err(of_sink)?,
         }

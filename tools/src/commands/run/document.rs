@@ -14,7 +14,8 @@ use crate::job::JobFlags;
 
 const MOST_PIPELINES: usize = 256;
 const TOP_KEYS: [&str; 4] = ["store", "listen", "no-create", "pipeline"];
-/// The keys in which `${NAME}` is replaced. A command and a pattern have their own uses for that.
+/// The keys in which `${NAME}` is replaced. Shell commands and patterns are left out, since `${`
+/// has its own meaning in them.
 const EXPANDED: [&str; 6] = ["store", "listen", "url", "out", "setting", "out-setting"];
 
 /// An error, and the line that it is about.
@@ -113,7 +114,8 @@ impl Reader<'_> {
         let table = section.get_ref().as_table().ok_or_else(|| (line, no_section()))?;
         let (mut arguments, mut urls, mut lines) = (Vec::new(), Vec::new(), BTreeMap::new());
         let mut follows = self.follows;
-        // By name, so that moving a key about is no change.
+        // The table iterates by key name, so reordering keys does not count as a change at a
+        // reload.
         for (key, value) in table {
             let (line, key) = (self.line(key.span()), &**key.get_ref());
             let at = |error| (line, error);

@@ -112,7 +112,7 @@ async fn once(pipelines: &Pipelines, stop: impl Future) -> Result<()> {
     failures.into_iter().max_by_key(|error| error.kind().exit_code()).map_or(Ok(()), Err)
 }
 
-/// Has the outputs look for a rotation, and with `reloads` reads the file again.
+/// At each SIGHUP, has the sinks check for a rotated file, and with `reloads` reloads the config.
 async fn on_hangups(
     mut hangups: Signal,
     pipelines: Pipelines,

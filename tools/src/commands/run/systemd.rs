@@ -1,4 +1,4 @@
-//! What systemd is told. With no `NOTIFY_SOCKET`, nothing is.
+//! Notifications to systemd. Without `NOTIFY_SOCKET`, none are sent.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -29,8 +29,9 @@ pub(super) fn stopping() {
     tell(&[NotifyState::Stopping]);
 }
 
-/// Says that the process is alive, whatever its pipelines' health: a restart mends no outage. Asking
-/// for that health takes each consumer's lock, so a process that hangs on one is restarted.
+/// Tells systemd that the process is alive, whatever its pipelines' health, since a restart would
+/// not end an outage. Reading the health takes each consumer's lock, so a process that hangs on one
+/// of those locks is restarted.
 pub(super) async fn feed_watchdog(pipelines: Pipelines) {
     let Some(limit) = sd_notify::watchdog_enabled() else { return };
     loop {
