@@ -267,7 +267,8 @@ impl Change {
                 InfoChange::Becomes(info) => {
                     tables.change_source(&mut entry, |stored| stored.clone_from(info))?;
                 }
-                // The count of dropped splits stays, so that no split's name is ever used twice.
+                // Keep the count of dropped splits: sources use it to make split names that were
+                // never used before.
                 InfoChange::Removed(before) => {
                     tables.add_change(&mut entry, &RowChange::Source { before: before.clone() })?;
                     tables.set(keys::source(source), None)?;
