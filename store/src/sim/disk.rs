@@ -14,14 +14,14 @@ use super::fault::{Call, Fault, Schedule};
 use super::names::{Names, Node};
 use crate::disk::{Access, Disk, DiskFile, Locked};
 
-/// Past this a file has no space, so that a wild length can't take the machine's memory.
+/// A file can't grow past this, so that a corrupt length can't take the machine's memory.
 const MOST_FILE_BYTES: u64 = 1 << 32;
 
 /// A disk and its page cache at one moment. Copies share their pages.
 #[derive(Clone, Default)]
 pub struct Image {
     names: Arc<Names>,
-    /// By inode. None is ever reused.
+    /// The files, by inode. No inode is ever reused.
     files: Vec<Arc<Content>>,
 }
 
@@ -86,7 +86,7 @@ struct Machine {
     image: Image,
     rng: Rng,
     schedule: Schedule,
-    /// Each lock holds whether it is shared.
+    /// The locks by directory. Each value says whether the lock is shared.
     locks: BTreeMap<PathBuf, Weak<bool>>,
     recorded: Option<Vec<Image>>,
 }

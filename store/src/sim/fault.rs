@@ -5,7 +5,7 @@ use std::io;
 /// A way for a disk to fail. Each strikes only the calls that it names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
-    /// Any call fails and does nothing. For good, this is also a process that has just died.
+    /// Any call fails and does nothing. If it lasts, it also models a process that has just died.
     Io,
     /// A write, a sync, a change of length or a new name fails and does nothing. Reads work.
     NoSpace,

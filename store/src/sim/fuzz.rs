@@ -46,7 +46,7 @@ pub fn with_example_store(work: impl FnOnce(&Store)) {
     let disk = EXAMPLE.0.after_kill(0);
     let store = disk.options(JOURNAL_BLOCKS).open(DIR).expect("the example store opens");
     work(&store);
-    // Closing would cost as much as all the rest.
+    // Make the disk fail, so that the store skips its close, which would double the run's cost.
     disk.fail_for_good(Fault::Io, 0);
 }
 

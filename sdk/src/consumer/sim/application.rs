@@ -17,7 +17,7 @@ const WORKERS: usize = 3;
 pub enum Style {
     /// Plain acks in any order.
     Acks,
-    /// Those, and commits with state.
+    /// Plain acks, and commits with state.
     Commits,
     /// In parallel, and in order per key.
     Workers,
@@ -35,7 +35,7 @@ impl Held {
 }
 
 pub enum Waiting {
-    /// With the acks that came before it.
+    /// A flush, with the acks that came before it.
     Flush(Vec<Ack>),
     Commit(Vec<Ack>),
     Close(Vec<Ack>),
@@ -43,13 +43,13 @@ pub enum Waiting {
 
 #[derive(Default)]
 pub struct Application {
-    /// It has found nothing to take, and has not been woken since.
+    /// The application has found nothing to take, and has not been woken since.
     pub is_asleep: bool,
     pub is_at_end: bool,
-    /// It has stopped or closed the consumer, or the consumer has failed.
+    /// The application has stopped or closed the consumer, or the consumer has failed.
     pub is_leaving: bool,
     held: Vec<Held>,
-    /// What its records count for.
+    /// The load of the records that the application holds.
     pub load: Load,
     keys: Keys<Held>,
     running: Vec<Turn<Held>>,
@@ -137,7 +137,8 @@ impl World {
 
     pub fn work(&mut self) -> bool {
         let has_worked = self.settle_one() || self.run_workers();
-        // An ack may release more, so a run's end counts only once nothing is out.
+        // An ack may release children, so a run's end counts only once the application holds
+        // nothing.
         self.process.application.is_at_end &= !has_worked;
         has_worked
     }

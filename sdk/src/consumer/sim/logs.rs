@@ -8,7 +8,7 @@ use crate::{Inherit, Position, SplitId};
 #[derive(Default)]
 pub struct LogEntry {
     pub offset: u64,
-    /// No two records share one, even at the same offset of a log that has diverged.
+    /// Unique to the record, even at the same offset of a log that has diverged.
     pub value: u64,
     pub key: u8,
     /// It is no record, but a place where the source reports a possible gap.
@@ -30,7 +30,7 @@ pub struct Log {
     pub entries: Vec<LogEntry>,
     pub start: u64,
     pub end: u64,
-    /// All before this has expired.
+    /// Every record before this offset has expired.
     pub earliest: u64,
     /// It gets no more records, and finishes.
     pub is_sealed: bool,
@@ -41,7 +41,7 @@ pub struct Log {
     /// Counts the events after which acked records may come again: resets, nacks, revokes, refused
     /// commits, expiries and divergence.
     pub excuses: u32,
-    /// One of those may still make the stored ranges go.
+    /// An event counted in `excuses` may still cause the stored acked ranges to be dropped.
     pub ranges_may_go: bool,
     /// The checkpoint in the store.
     pub stored: u64,

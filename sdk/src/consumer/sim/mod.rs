@@ -17,7 +17,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use self::world::World;
 use crate::Store;
 
-/// Each schedule has a source of its own in a store, which is much quicker than a store of its own.
+/// Schedules share a store, each with its own source, which is much quicker than a store each.
 const SCHEDULES_A_STORE: u64 = 100;
 
 fn setting(name: &str, default: u64) -> u64 {

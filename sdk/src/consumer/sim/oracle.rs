@@ -10,14 +10,15 @@ use crate::{AckedRange, Position, Status, Until};
 
 /// One split under one lease, as the application sees it.
 pub struct Lane {
-    /// The log's counts when the lease was taken.
+    /// The log's `resets`, and below its `excuses`, when the lease was taken.
     resets: u32,
     excuses: u32,
     checkpoint: u64,
     /// The stored ranges, if they must be honoured.
     ranges: Vec<AckedRange>,
     delivered: Vec<u64>,
-    /// The application counts on all after this ticket coming again, and acks those unhandled.
+    /// The nacked ticket. The application expects all later records again, so it acks them
+    /// unhandled.
     nacked: Option<u64>,
 }
 
@@ -35,7 +36,7 @@ fn covers(ranges: &[AckedRange], offset: u64) -> bool {
 }
 
 impl World {
-    /// The bounds hold, and whoever sleeps has nothing to do.
+    /// Checks that the bounds hold, and that nothing waits while it has work to do.
     pub fn check_step(&mut self) {
         let (machine, reader) = (&self.process.machine, &self.process.reader);
         let (in_flight, most) = (machine.in_flight().records, self.settings.most_in_flight.records);
@@ -195,7 +196,8 @@ impl World {
         log.stored = split.position().map_or(log.start, |at| log.offset_of(at));
         for entry in &mut log.entries {
             let (offset, is_passed) = (entry.offset, entry.offset < log.stored);
-            // A range of a log that has diverged is harmless, as long as it is never believed.
+            // A stored range of a log that has diverged is harmless, as long as the consumer never
+            // trusts it.
             let is_stored = is_passed
                 || (covers(split.acked(), offset) && (entry.is_handled || !log.ranges_may_go));
             assert!(
@@ -212,7 +214,7 @@ impl World {
         }
     }
 
-    /// These acks came before a call that has succeeded.
+    /// Checks that acks which came before a successful call are durable.
     pub fn check_durable(&self, acks: &[Ack]) {
         for ack in acks.iter().filter(|ack| self.counts(ack)) {
             let (log, lane) = (&self.logs[ack.log], &self.process.lanes[&ack.lane]);

@@ -21,7 +21,7 @@ struct FeedCursor {
 #[derive(Default)]
 pub struct Reader {
     pub run: Option<u64>,
-    /// It has found no order, and has not been woken since.
+    /// The reader has found no order, and has not been woken since.
     pub waits_for_order: bool,
     pub waits_for_room: bool,
     is_asked_to_list: bool,
@@ -134,7 +134,7 @@ impl World {
         }
     }
 
-    /// Gives back all that the group had taken.
+    /// Assigns again all the splits that the group had taken away.
     fn rebalance(&mut self) -> bool {
         let reader = &mut self.process.reader;
         let is_due = reader.is_rebalancing && reader.leaving.is_empty() && reader.run.is_some();

@@ -28,7 +28,7 @@ pub struct Process {
     news: Arc<Mutex<VecDeque<Input>>>,
     request: Option<Request>,
     answer: Option<Result<Answer>>,
-    /// The leases that hold, each with its split. The end of any other is never told.
+    /// The live leases, each with its split. The machine is never told of the end of any other.
     leases: BTreeMap<u64, SplitId>,
     /// The alarm as the timer last saw it.
     timer: Option<Instant>,
@@ -45,9 +45,9 @@ pub struct World {
     pub process: Process,
     /// Nothing goes wrong any more.
     pub is_calm: bool,
-    /// The consumer has been started in the calm, so it must read all that there is.
+    /// The consumer was restarted after the faults stopped, so it must read all that there is.
     pub is_last_run: bool,
-    /// Out of 1,000 steps.
+    /// How many steps in 1,000 are faults.
     fault_rate: u32,
     pub steps: u64,
     is_verbose: bool,
@@ -192,7 +192,7 @@ impl World {
         self.process = Process::new(&self.store, &self.settings, self.now);
     }
 
-    /// Steps the machine, does the driver's part, and checks that nobody sleeps through news.
+    /// Steps the machine, does the driver's part, and checks that no wake-up is missed.
     pub fn step(&mut self, input: Input) -> Effects {
         self.steps += 1;
         let effects = self.apply(input);
@@ -304,7 +304,8 @@ impl World {
         }
     }
 
-    /// What happens when nothing else can.
+    /// Adds records to a random log, or causes a fault if that log is sealed or long. It runs when
+    /// no actor has work.
     fn append(&mut self) {
         let (log, count) = (self.rng.usize(..self.logs.len()), self.rng.usize(1..10));
         match self.logs[log].is_sealed || self.logs[log].entries.len() > 40 {

@@ -1,4 +1,4 @@
-//! What a later leftoff wrote is refused by name, and never taken for damage.
+//! What a later leftoff wrote is refused as a newer format, and never taken for damage.
 
 use std::path::Path;
 

@@ -22,7 +22,7 @@ pub type Leases = BTreeMap<(Name, Name), Lease>;
 pub enum Action {
     Acquire(Name, Name),
     Commit(Name, Vec<Part>),
-    /// Its parts change state alone.
+    /// A reset of splits. Its parts change only application state.
     Reset(Name, Vec<(Name, Checkpoint)>, Vec<Part>),
     Undo(u64),
     Restore {
@@ -83,9 +83,9 @@ impl Backup {
         Arc::new(Self { dump: Value(dump), contents: Contents::of(store).unwrap() })
     }
 
-    /// All its state is back, and so are the position and the acked ranges of each split that was
-    /// active. An unread child waits instead, if `gc` had dropped a parent that a reset has added
-    /// again since.
+    /// Checks that the backup's state is back, and so are the position and the acked ranges of each
+    /// split that was active. An unread child waits instead, if `gc` had dropped a parent that a
+    /// reset has added again since.
     fn assert_restored(&self, after: &Contents) {
         for (key, value) in &self.contents.0 {
             assert!(key[0] != keys::STATE || after.0.get(key) == Some(value), "state is missing");

@@ -191,7 +191,7 @@ impl Run {
         self.tally.count("held snapshots");
     }
 
-    /// Runs `work`, one time in `odds` with a fault. One that is for good stays in place.
+    /// Runs `work`, one time in `odds` with a fault. A lasting fault stays in place afterwards.
     fn attempt<T>(&mut self, odds: u8, work: impl FnOnce() -> T) -> Attempt<T> {
         let fault = Fault::ALL[self.rng.usize(..Fault::ALL.len())];
         let (most_spared, name) = match fault {
@@ -426,7 +426,7 @@ fn a_snapshot_taken_on_a_full_disk_never_reads_what_the_recovered_store_writes()
     assert_eq!(error.map(|error| error.kind()), Some(ErrorKind::Io));
 }
 
-/// A run passes through few of these moments, and each is short.
+/// The random runs seldom crash during a store's creation, so this test tries every moment of it.
 #[test]
 fn a_creation_that_is_cut_short_at_any_moment_is_finished_by_the_next() {
     let create = |disk: &SimDisk| disk.record(|| disk.options(2).create(true).open(DIR).unwrap());
@@ -440,7 +440,6 @@ fn a_creation_that_is_cut_short_at_any_moment_is_finished_by_the_next() {
     }
 }
 
-/// A long run found this, through its check of the lineage's rules.
 #[test]
 fn an_undo_never_leaves_a_child_waiting_for_a_parent_that_gc_dropped() {
     use crate::{Change, Inherit, Position};

@@ -200,7 +200,8 @@ fn check(stopped: &Stopped, damaged: &Files, what: &str) -> &'static str {
     }
 }
 
-/// Damage that did no harm at first must do none later, as it could in a map of free pages.
+/// Checks that a damaged store that opened still works after more writes. Damage to a map of free
+/// pages, say, would show only then.
 fn assert_works(disk: &SimDisk, store: Store, expected: Contents, what: &str) {
     let (key, value) = (crate::disk::keys::state("later", b""), vec![7; 5 * BLOCK_BYTES]);
     store.source("later").unwrap().commit(Commit::new().put("", &value)).unwrap();
