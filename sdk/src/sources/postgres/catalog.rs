@@ -10,9 +10,9 @@ use super::roster::{Look, Relation, Roster};
 use super::server::Server;
 use crate::{Error, Result};
 
-/// Joins the table `c` to its key's index `i`, and to `k.numbers`, its columns in order. The key is
-/// the replica identity if that is an index, and else the primary key, unless it is deferrable and so
-/// may be held by two rows at once.
+/// SQL that joins the table `c` to its key's index `i`, and to `k.numbers`, the key's columns in
+/// order. The key is the replica identity if that is an index, and else the primary key. A
+/// deferrable primary key is no key, as two rows may hold it at once.
 pub(super) const KEY_INDEX: &str =
     "LEFT JOIN pg_index i ON i.indrelid = c.oid AND CASE c.relreplident
         WHEN 'i' THEN i.indisreplident ELSE i.indisprimary AND i.indimmediate END,
@@ -23,21 +23,24 @@ pub(super) const PUBLISHED: &str = "pg_publication_tables p
     JOIN pg_namespace n ON n.nspname = p.schemaname
     JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = p.tablename";
 
-/// Whether `p` has a row of `pg_attribute`. Through JSON, a column that an older server lacks is NULL.
+/// SQL for whether the publication `p` includes the column in a row of `pg_attribute`. It reads
+/// `attnames` through JSON, which gives NULL on an older server that lacks that column.
 pub(super) const IS_PUBLISHED: &str = "(coalesce(to_jsonb(p) -> 'attnames' ? attname, true)
     AND (attgenerated = '' OR current_setting('server_version_num')::int >= 180000))";
 
 const KEY_NAMES: &str = "array(SELECT attname FROM pg_attribute WHERE attrelid = c.oid
     AND attnum = ANY (k.numbers) ORDER BY array_position(k.numbers, attnum))";
 
-/// Whether `c` was made as a partition, and so never held a row outside. `ATTACH` rewrites the row of
-/// each column, and otherwise one command has written them and those of the system's columns.
+/// SQL for whether `c` was created as a partition, and so never held a row outside its parent. If
+/// it was, one command wrote the catalog rows of both its own columns and the system columns.
+/// `ATTACH` rewrites those of its own.
 const IS_BORN_ATTACHED: &str = "EXISTS (SELECT FROM pg_attribute u, pg_attribute s
     WHERE u.attrelid = c.oid AND s.attrelid = c.oid AND s.attnum = -1 AND u.attinhcount > 0
         AND u.xmin = s.xmin AND u.cmin = s.cmin)";
 
-/// `tree` has each published table as its own root, and under it each partition. It has the transaction
-/// that last attached that or one above it, and the last that did so with `ATTACH`.
+/// SQL that defines `tree`: each published table as its own root, and each partition under it.
+/// `attached` is the last transaction that attached the partition or one above it, and `by_hand`
+/// the last that did so with `ATTACH`.
 fn tree(publication: &str) -> String {
     format!(
         "WITH RECURSIVE tree (id, root, attached, by_hand) AS (
@@ -89,8 +92,9 @@ struct Listed {
     may_read: bool,
 }
 
-/// An object with a lower id was made earlier, and a catalog row's `xmin` is the transaction that
-/// last changed it. Where either misleads, a table is copied that need not be.
+/// The query for the published tables and their partitions. To tell whether a table was published
+/// from its creation, it assumes that a lower id was made earlier, and that a catalog row's `xmin`
+/// last changed it. Where either misleads, a table is copied needlessly.
 fn relations_query(publication: &str, has_schemas: bool) -> String {
     let schemas = "UNION ALL SELECT up.*, m.oid, true, d.xmin::text || ' ' || d.cmin::text FROM up JOIN pg_class c ON c.oid = ancestor
         JOIN pg_publication_namespace m ON pnnspid = relnamespace JOIN publication p ON p.oid = pnpubid
@@ -137,7 +141,8 @@ pub(super) async fn is_locked(server: &mut Server<'_>, roster: &Roster) -> Resul
     Ok(server.connection.first(&sql).await? == ["t"])
 }
 
-/// The publication as `server` sees it, beside a `roster` if there is one.
+/// Reads the publication's relations from the catalog. Given a `roster`, it also checks the
+/// relations that are new to it for rows, and names those that have left the publication.
 pub(super) async fn look(server: &mut Server<'_>, roster: Option<&Roster>) -> Result<Look> {
     let sql = relations_query(&server.settings.publication, server.version >= 150_000);
     let (mut look, connection) =
@@ -176,7 +181,7 @@ pub(super) async fn look(server: &mut Server<'_>, roster: Option<&Roster>) -> Re
     Ok(look)
 }
 
-/// The names of each table's key columns, in order. One that was dropped keeps its last.
+/// The names of each table's key columns, in order. A dropped table keeps its last known key.
 #[derive(Default)]
 pub(super) struct Keys(HashMap<u32, Vec<String>>);
 
@@ -200,8 +205,9 @@ impl Keys {
         Ok(())
     }
 
-    /// Gives the table its key as the catalog has it now. If the stream `marks_key`, that says which
-    /// columns it had at the time, but neither their order nor whether they are all.
+    /// Gives the table its key as the catalog has it now. With `marks_key`, the stream has marked
+    /// the columns that were in the key at the time of the change, but gives neither their order
+    /// nor whether they are the whole key.
     pub async fn mark(
         &mut self,
         server: &mut Server<'_>,

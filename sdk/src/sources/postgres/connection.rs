@@ -27,7 +27,7 @@ impl Connection {
         Self { socket, peer, is_streaming: false, input: BytesMut::new(), output: BytesMut::new() }
     }
 
-    /// Queues a message for the next [`flush`](Self::flush). Only the first of all has no tag.
+    /// Queues a message for the next [`flush`](Self::flush). Only the startup message has no tag.
     pub fn queue(&mut self, tag: Option<u8>, parts: &[&[u8]]) {
         self.output.extend(tag);
         self.output.put_u32(4 + parts.iter().map(|part| part.len() as u32).sum::<u32>());
@@ -148,7 +148,7 @@ impl Connection {
 }
 
 impl Drop for Connection {
-    /// Spares the server's log a complaint, if that takes no wait.
+    /// Tries to send Terminate without waiting, so that the server does not log a lost connection.
     fn drop(&mut self) {
         self.queue(Some(b'X'), &[]);
         let mut context = std::task::Context::from_waker(std::task::Waker::noop());

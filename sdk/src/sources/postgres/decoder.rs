@@ -31,13 +31,13 @@ pub(super) struct Decoder {
     domains: HashMap<u32, u32>,
 }
 
-/// How far the log before the checkpoint has borne its proof out.
+/// How far the log before the checkpoint has been checked against the checkpoint's `Proof`.
 #[derive(Clone, Copy, PartialEq)]
 enum Check {
     AwaitsLast,
     AwaitsPlace,
     Passed,
-    /// It differs at this LSN.
+    /// The log differs from the proof at this LSN.
     Failed(u64),
 }
 
@@ -53,7 +53,7 @@ impl Decoder {
         Self { next, until, proof, check, open, tables, domains }
     }
 
-    /// What to read after all that it has taken.
+    /// What to read after all the messages taken so far.
     pub fn next(&self) -> ChangePlace {
         self.next
     }
@@ -156,7 +156,7 @@ impl Decoder {
         }
     }
 
-    /// Every transaction that commits before `lsn` has been sent.
+    /// Notes that every transaction that commits before `lsn` has been sent.
     fn pass(&mut self, lsn: u64) {
         self.check = match self.check {
             Check::AwaitsLast if lsn > self.proof.after => Check::Failed(self.proof.after),
@@ -190,7 +190,8 @@ impl Decoder {
             return Err(garbled());
         }
         for (new, old) in after.iter_mut().flatten().zip(before.iter().flatten()) {
-            // A large value is never NULL. A partition that logs less than its root gives one.
+            // Take an unsent large value from the old row, unless it is NULL there. A large value
+            // is never NULL: that comes from a partition that logs less than its root.
             if *new == Value::Unsent && old.text().is_some() {
                 *new = old.clone();
             }
@@ -200,7 +201,8 @@ impl Decoder {
             before.as_ref().zip(after.as_ref()).and_then(|(old, new)| key(old).zip(key(new)));
         Ok(match keys.filter(|(old, new)| old != new) {
             None => vec![Event { before, after, ..event }],
-            // So that every record is about one key.
+            // An update of the key becomes a delete and a create, so that every record is about one
+            // key.
             Some((old, new)) => vec![
                 Event { before, other_key: Some(new), ..self.event(Op::Delete, table)? },
                 Event { after, other_key: Some(old), ..self.event(Op::Create, table)? },

@@ -46,7 +46,7 @@ pub(super) type Row = Vec<Value>;
 #[derive(Debug, Deserialize)]
 pub(super) struct Column {
     pub name: String,
-    /// For a domain, that of its base type.
+    /// The id of the column's type, or for a domain, of its base type.
     pub type_id: u32,
 }
 
@@ -66,7 +66,7 @@ impl Table {
         self.columns.iter().position(|candidate| candidate.name == column)
     }
 
-    /// `None` if it lacks any of them.
+    /// The indexes of `columns`, or `None` if the table lacks any of them.
     pub fn indexes_of<'a>(
         &self,
         columns: impl IntoIterator<Item = &'a String>,
@@ -94,7 +94,7 @@ pub(super) enum Op {
 /// The transaction that an event is from, or with no `xid` the snapshot.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Origin {
-    /// That of the change itself, or of the snapshot's view.
+    /// The LSN of the change itself, or of the snapshot's view.
     pub lsn: u64,
     pub time_ms: i64,
     pub xid: Option<u32>,
@@ -116,7 +116,7 @@ impl Event {
         Self { op, table: table.clone(), origin, before: None, after: None, other_key: None }
     }
 
-    /// The row that says which key it is about.
+    /// The row that the event's key is taken from.
     pub fn row(&self) -> Option<&Row> {
         self.after.as_ref().or(self.before.as_ref())
     }

@@ -20,8 +20,9 @@ pub(super) fn from_server(fields: Fields) -> Error {
     explain(&code, &message, hint)
 }
 
-/// From version 18 on, a stream passes over the changes that were made while its publication did not
-/// exist, with only a warning. Older servers fail there, and so do we.
+/// The error for a warning that the stream is skipping changes made while its publication did not
+/// exist. From version 18 on the server only warns of that. Older servers fail, and so does
+/// leftoff.
 pub(super) fn from_stream_notice(fields: Fields) -> Option<Error> {
     let (code, message, _) = read(fields);
     (code == "55000").then(|| explain("42704", &message, None))

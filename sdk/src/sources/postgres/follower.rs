@@ -1,4 +1,5 @@
-//! From an open stream to the feed, with an eye on the catalog.
+//! Sends an open stream's changes to the feed, and watches the catalog for changes to the
+//! publication.
 
 use std::time::Duration;
 
@@ -17,8 +18,8 @@ use super::stream::Stream;
 use crate::source::{Chunk, Feed, Link};
 use crate::{Checkpoint, Result};
 
-/// Progress with no record costs a commit, so it waits for this long, or for the next 16 MiB of
-/// the log, which is the unit that the server frees.
+/// Progress with no record costs a commit, so it is sent only after this long, or on reaching the
+/// log's next 16 MiB segment, which is the unit that the server frees.
 const IDLE_PROGRESS: Duration = Duration::from_secs(10);
 const SEGMENT_BITS: u32 = 24;
 /// The least time between two looks at the server. A quiet stream wakes at least every 5 s.
@@ -34,12 +35,12 @@ pub(super) struct Follower<'a, 's> {
     pub link: &'a Link,
     pub feed: &'a Feed,
     pub stream: &'a mut Stream,
-    /// For questions.
+    /// A second connection, for queries while the stream is open.
     pub server: &'a mut Server<'s>,
     pub keys: &'a mut Keys,
     pub seen: &'a mut Seen,
-    /// The table that was described since the last change. Before a change to another, it is that
-    /// one's partition.
+    /// The id and name of the table that the stream described since the last change. If the next
+    /// change is to another table, the described one is a partition of that table.
     pub described: Option<(u32, String)>,
     pub proof: &'a mut Proof,
     pub roster: &'a mut Roster,
@@ -50,7 +51,8 @@ pub(super) struct Follower<'a, 's> {
 
 /// What a follower has seen of the catalog, and has yet to act on.
 struct Watch {
-    /// The newest. The roster takes it up once the stream has got that far.
+    /// The newest look at the catalog. It is applied to the roster once the stream has reached its
+    /// LSN.
     look: Look,
     is_taken_up: bool,
     looked_at: Instant,
@@ -102,7 +104,8 @@ impl Follower<'_, '_> {
                 if decoder.is_done() {
                     return Ok(Halt::AtEnd);
                 }
-                // A stop before the next look would leave a truncate's new file unexplained.
+                // Look at once after a truncate, which gives the table a new file. After a stop, a
+                // new file that the roster lacks would be reported as a possible gap.
                 if watch.looked_at.elapsed() >= LOOK_EVERY || has_truncate {
                     self.stream
                         .during(guard(self.server, self.link, self.feed, self.proof))
@@ -127,8 +130,8 @@ impl Follower<'_, '_> {
         decoder
     }
 
-    /// The changes that have arrived, and any trouble that follows them. One read from the socket
-    /// bounds them, besides the rest of a large row.
+    /// The changes that have arrived, and any trouble that follows them. They take at most one read
+    /// from the socket, plus the rest of a large row.
     async fn decode(
         &mut self,
         decoder: &mut Decoder,
@@ -189,7 +192,7 @@ impl Follower<'_, '_> {
             catalog::look(self.server, Some(self.roster)).await
         };
         let mut look = self.stream.during(look).await?;
-        // A partition that has been dropped has no name but the one that it had.
+        // The catalog no longer names a dropped partition, so keep its name from the last look.
         let gone = watch
             .look
             .relations
@@ -201,7 +204,8 @@ impl Follower<'_, '_> {
         Ok(())
     }
 
-    /// `stored` is the identity that the feed has.
+    /// Applies the newest look to the roster, and reports rows that came or went with no event as a
+    /// possible gap. `stored` is the identity that the feed was last given.
     fn take_up(
         &mut self,
         watch: &mut Watch,
@@ -267,7 +271,7 @@ impl Follower<'_, '_> {
     }
 }
 
-/// What is looked at every few seconds, even while the consumer has no room.
+/// The checks of the server that run every few seconds, even while the consumer has no room.
 async fn guard(server: &mut Server<'_>, link: &Link, feed: &Feed, proof: &mut Proof) -> Result<()> {
     server.refresh().await?;
     server.check_is_no_standby().await?;

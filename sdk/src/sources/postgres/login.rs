@@ -15,8 +15,9 @@ use crate::{Error, ErrorKind, Result};
 const PROTOCOL_3: [u8; 4] = [0, 3, 0, 0];
 const TLS_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
 
-/// These win over the server's and the user's own. They are set after the login, since a proxy may
-/// drop what comes with it. A server that lacks one of them needs none.
+/// The session's settings, which override the server's and the user's own. They are set after the
+/// login, since a proxy may drop settings that are sent with it. A setting that the server lacks is
+/// skipped.
 const SESSION: &str = "SELECT set_config(name, value, false) FROM pg_settings JOIN (VALUES
     -- A value has one text, whichever connection gives it.
     ('client_encoding', 'UTF8'), ('DateStyle', 'ISO'), ('IntervalStyle', 'iso_8601'),
@@ -30,7 +31,8 @@ const SESSION: &str = "SELECT set_config(name, value, false) FROM pg_settings JO
     ('client_min_messages', 'warning'), ('jit', 'off')) wanted (name, value) USING (name)";
 
 pub(super) async fn connect(settings: &Settings, host: &str) -> Result<Connection> {
-    // Until it is known whether to try the other way, a refusal must look like one.
+    // Use a new `Peer`, which reports a refusal as a refusal even if an earlier login worked. The
+    // refusal decides whether to try again with TLS switched the other way.
     let peer = Peer::new(format!("Postgres at {host}"));
     let attempt = async |with_tls| {
         let mut connection =

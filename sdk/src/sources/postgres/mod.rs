@@ -57,8 +57,8 @@ use crate::{Checkpoint, Error, ErrorKind, Result, Split, SplitId};
 #[must_use]
 pub struct Postgres {
     settings: Settings,
-    /// The stored identity, if the source had started by the last listing. Then a `locate` must make
-    /// no slot.
+    /// The stored identity, if the store had the split at the last listing. A `locate` is then for
+    /// a reset, and must not create a slot.
     stored: Mutex<Option<Vec<u8>>>,
     has_made_slot: AtomicBool,
 }
@@ -129,7 +129,8 @@ impl Postgres {
             (Target::FirstChange, Some(slot)) => Start::Stream(ChangePlace::at(slot.confirmed)),
             (Target::Latest, Some(_)) => Start::Stream(ChangePlace::at(server.end)),
             (Target::Latest, None) if stored.is_some() => Start::Slot(ChangePlace::at(server.end)),
-            // Only a slot keeps what is written from now on.
+            // A first start at the end creates the slot now, as only a slot keeps what is written
+            // from here on.
             (Target::Latest, None) => {
                 self.has_made_slot.store(true, Ordering::Relaxed);
                 Start::Stream(ChangePlace::at(server.ensure_slot().await?))
@@ -165,7 +166,8 @@ impl Source for Postgres {
         let mut server = Server::connect(&self.settings).await?;
         server.check_setup().await?;
         let (slot, stored) = (&self.settings.slot, known.iter().next());
-        // The split is stored before its feed makes the slot, so a slot that is there first is not ours.
+        // The split is stored before its feed creates the slot, so a slot with no stored split is
+        // another reader's.
         let may_exist = stored.is_some()
             || self.settings.adopts_slot
             || self.has_made_slot.load(Ordering::Relaxed);
@@ -184,7 +186,7 @@ impl Source for Postgres {
         ])
     }
 
-    /// In bytes of the server's log, whether or not they are of published tables.
+    /// Counts bytes of the server's log, including those of tables that are not published.
     async fn backlog(&self, stored: &[(SplitId, Checkpoint)]) -> Result<Vec<Backlog>> {
         let end = Server::connect(&self.settings).await?.end;
         let backlog = |(_, at): &(_, Checkpoint)| {

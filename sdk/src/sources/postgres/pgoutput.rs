@@ -78,7 +78,8 @@ impl Fields {
             match (self.u8()?, self.tuple()?) {
                 (b'N', row) => new = Some(row),
                 (b'O', row) => old = Some(row),
-                // The replica identity alone, which is never NULL, with NULL for the rest.
+                // The old row has only the replica identity's columns, which are never NULL. So a
+                // NULL here is a column that was not sent.
                 (b'K', row) => {
                     let known = |value| if value == Value::Null { Value::Unsent } else { value };
                     old = Some(row.into_iter().map(known).collect());
@@ -123,7 +124,8 @@ pub(super) enum Message {
     Commit {
         end_lsn: u64,
     },
-    /// Unless it `marks_key`, all of its columns or none are marked, whatever its primary key.
+    /// A table's description. `marks_key` says that the marked columns are its key. Otherwise all
+    /// columns or none are marked, whatever the primary key.
     Table {
         table: Table,
         marks_key: bool,
@@ -139,12 +141,12 @@ pub(super) enum Message {
         lsn: u64,
         tables: Vec<u32>,
     },
-    /// A type that is not built in, and for a domain over a built-in one, the name of that.
+    /// A type that is not built in. For a domain over a built-in type, `built_in` names that type.
     Type {
         id: u32,
         built_in: Option<String>,
     },
-    /// The name of an origin.
+    /// A message that leftoff ignores: the name of a replication origin.
     Other,
 }
 
@@ -156,7 +158,8 @@ impl Message {
                 let (lsn, _time, reply) = (fields.u64()?, fields.u64()?, fields.u8()?);
                 return Ok(Self::Keepalive { lsn, wants_reply: reply != 0 });
             }
-            // The record's own LSN, which may repeat and go back, twice, and the time of sending.
+            // The record's own LSN, which may repeat and go back. The 16 bytes skipped are a second
+            // copy of it and the time of sending.
             b'w' => (fields.u64()?, fields.take(16)?).0,
             _ => return Err(garbled()),
         };

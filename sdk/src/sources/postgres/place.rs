@@ -60,7 +60,7 @@ pub(super) fn parse_lsn(text: &str) -> Option<u64> {
 /// How far a snapshot has got. Tables are copied in the order of their ids.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct SnapshotCursor {
-    /// The tables before this one are whole.
+    /// The table being copied. Those with lower ids are copied in full.
     pub table: u32,
     pub copied: Copied,
 }
@@ -69,12 +69,12 @@ pub(super) struct SnapshotCursor {
 #[serde(rename_all = "snake_case")]
 pub(super) enum Copied {
     Nothing,
-    /// The rows up to and with this `key`, in the `order` that it names.
+    /// The rows up to and including `key`, in the sort order that `order` describes.
     UpTo {
         order: String,
         key: Vec<String>,
     },
-    /// Rows that can't be told from the rest, so the table has to start again.
+    /// Some rows were copied, but no key says which, so the table has to start again.
     Unknown,
 }
 
@@ -82,20 +82,23 @@ impl SnapshotCursor {
     pub const START: Self = Self { table: 0, copied: Copied::Nothing };
 }
 
-/// What a log must bear out for a checkpoint to be in it. A server that is put back to an earlier
-/// state writes other transactions at the same LSNs, and its slot is then merely behind.
+/// Facts that the server's log must match for a checkpoint to belong to it. A server that is put
+/// back to an earlier state writes other transactions at the same LSNs, and its slot then only
+/// looks behind.
 ///
-/// No transaction with a published change commits from `after` up to the checkpoint, but `last`.
+/// From `after` up to the checkpoint, `last` is the only transaction that commits a published
+/// change.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Proof {
     pub timeline: u32,
     pub after: u64,
     /// The id and the time of the transaction that commits at `after`.
     pub last: Option<(u32, i64)>,
-    /// The checkpoint has moved on since that transaction, so its time says nothing of the lag.
+    /// Whether the checkpoint has moved on since the transaction `last`, whose time then says
+    /// nothing of the lag.
     pub is_idle: bool,
-    /// A reset has passed over the log from the slot to `after`, so no transaction can prove it. It is
-    /// the same log for as long as the server that started at this time runs.
+    /// The server's start time, if a reset skipped the log from the slot to `after`, so that no
+    /// transaction can be checked. The log is trusted to be the same until the server restarts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trusts_run: Option<i64>,
 }
@@ -106,7 +109,9 @@ impl Proof {
         Self { timeline, after: place.lsn, last: None, is_idle: true, trusts_run: None }
     }
 
-    /// `confirmed` is where the slot is, and `started` when the server did.
+    /// Whether the server has restarted since a reset while its slot is still behind, so that it
+    /// may have been put back unnoticed. `confirmed` is the slot's LSN, and `started` the server's
+    /// start time.
     pub fn is_in_doubt(&self, confirmed: Option<u64>, started: i64) -> bool {
         self.trusts_run.is_some_and(|run| run != started) && confirmed < Some(self.after)
     }
@@ -147,7 +152,8 @@ impl Detail {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Start {
     Snapshot(ChangePlace, SnapshotCursor),
-    /// The same for tables that have joined the publication since. A phase can't go back.
+    /// A copy of tables that joined the publication later. It is in the streaming phase, as a
+    /// checkpoint's phase can't go back to the snapshot.
     Copy(ChangePlace, SnapshotCursor),
     Stream(ChangePlace),
     /// Here or where the slot starts, whichever is later. The slot is made if there is none.
@@ -191,13 +197,14 @@ impl Start {
         if let Self::Snapshot(_, at) | Self::Copy(_, at) = self { Some(at) } else { None }
     }
 
-    /// Whether it depends on nothing that a slot has kept so far.
+    /// Whether reading can start with a new slot, as it needs no change that an old slot has kept.
     pub fn takes_any_slot(&self) -> bool {
         matches!(self, Self::Slot(_))
             || matches!(self, Self::Snapshot(_, at) if *at == SnapshotCursor::START)
     }
 
-    /// It has no identity, so it keeps the one that is stored.
+    /// The checkpoint for this start, with no proof. It has no identity, so a commit keeps the
+    /// stored one.
     pub fn checkpoint(&self) -> Checkpoint {
         self.proven(None)
     }

@@ -247,7 +247,7 @@ impl Reader<'_> {
         server.check_is_no_standby().await?;
         let from = proof.after.min(start.place().lsn);
         let stream = Stream::open(again(server).await?, from, self.durable.clone()).await;
-        // Now that we hold the slot, nobody can move it after this look.
+        // Check the slot again now that the stream holds it, as nobody else can move it any more.
         server.refresh().await?;
         let confirmed = judge(server, start).await?.map_or(0, |slot| slot.confirmed);
         self.keys.load(server, None).await?;

@@ -3,16 +3,17 @@
 //! The server sends a table's changes from when it is published, and never the rows that it had. It
 //! sends nothing when one partition of a published root is emptied, attached or detached.
 //!
-//! The roster is kept in the checkpoint's identity, which unlike its detail is not written again
-//! for each record: the log's ids, a newline, and then each entry as a state's letter, the
-//! relation's id, its stamp, and a table's file or a partition's root, all big-endian.
+//! The roster, which lists the copied tables, is kept in the checkpoint's identity, because the
+//! detail is written again for each record. The format is the log's ids, a newline, and then for
+//! each entry a state's letter, the relation's id, its stamp, and a table's file or a partition's
+//! root, all big-endian.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::{Buf, BufMut};
 use serde::Deserialize;
 
-/// So many fit in an identity. Of more, only a digest is kept.
+/// The most entries that fit in an identity. For a larger publication only a digest is kept.
 const MOST_ENTRIES: usize = 5000;
 
 /// A published table, or a partition that is published as its root.
@@ -21,18 +22,19 @@ pub(super) struct Relation {
     pub id: u32,
     pub name: String,
     pub root: Option<u32>,
-    /// It changes when a table is published anew, or a partition is emptied or attached anew.
+    /// A hash that changes when a table is published anew, or a partition is emptied or attached
+    /// anew.
     pub stamp: u32,
-    /// The file of a table that is published with its schema or database, and otherwise 0. Such a
-    /// table may be unlogged for a while, of which a new file is the only trace.
+    /// The file number of a table that is published with its schema or database, and otherwise 0.
+    /// Such a table may be unlogged for a while, and a new file is the only trace of that.
     pub file: u32,
     /// It no longer has the file that it was made with.
     pub is_rewritten: bool,
     /// The transactions that last changed its row in the catalog, and that attached it.
     pub changed_by: u32,
     pub attached_by: Option<u32>,
-    /// If it is new to the roster, and may hold rows that the stream never had: the transaction of
-    /// the oldest, or 0 if that is unknown.
+    /// Set if the relation is new to the roster and may hold rows that the stream never sent: the
+    /// transaction that wrote its oldest row, or 0 if that is unknown.
     #[serde(skip)]
     pub oldest_row: Option<u32>,
 }
@@ -51,7 +53,9 @@ impl Seen {
         self.truncated.get(&it.root.unwrap_or(it.id)) == Some(&it.changed_by)
     }
 
-    /// The transaction that attached it may have written before it did so, under a later id too.
+    /// Whether the stream sent every row of a new partition. A first write by the transaction that
+    /// attached it proves nothing: that transaction may have written rows before attaching, also
+    /// under a later id.
     fn has_rows_of(&self, it: &Relation) -> bool {
         let Some(oldest) = it.oldest_row else { return true };
         self.written.get(&it.id).is_some_and(|(_, first)| {
@@ -63,10 +67,10 @@ impl Seen {
 /// The publication at one moment.
 #[derive(Debug, Default)]
 pub(super) struct Look {
-    /// It shows all that was committed before this.
+    /// The look shows everything that was committed before this LSN.
     pub lsn: u64,
     pub relations: Vec<Relation>,
-    /// The names of the roster's other relations, unless they were dropped.
+    /// The names of the roster's relations that are no longer published, unless they were dropped.
     pub unpublished: BTreeMap<u32, String>,
 }
 
@@ -91,12 +95,13 @@ enum State {
     Whole,
     /// The copy that is under way includes it.
     Pending,
-    /// The same, and an earlier copy of it must be voided first.
+    /// As `Pending`, but the table was copied before, so it gets a truncate event first.
     PendingAgain,
     /// It was copied once, and has left the publication.
     Left,
     PartitionOf(u32),
-    /// The only entry, whose stamp stands for all relations.
+    /// The roster's only entry if the publication is too large. Its stamp is a hash of all
+    /// relations.
     Digest,
 }
 
@@ -150,7 +155,7 @@ impl Roster {
         bytes
     }
 
-    /// Every table of `look` is yet to be copied.
+    /// A roster in which every table of `look` is yet to be copied.
     pub fn pending(look: &Look) -> Self {
         if let Some(digest) = look.digest() {
             return Self([(0, (State::Digest, digest, 0))].into());
@@ -161,12 +166,13 @@ impl Roster {
         Self(look.relations.iter().map(entry).collect())
     }
 
-    /// The same once its copy has ended, or has been passed over.
+    /// This roster once the pending copy has ended, or has been skipped.
     pub fn copied(self) -> Self {
         self.with_pending_as(State::Whole)
     }
 
-    /// The same once its copy can't go on. Those tables are then voided, and copied again.
+    /// This roster once the pending copy can't go on. Its tables will get a truncate event and be
+    /// copied again.
     pub fn abandoned(self) -> Self {
         self.with_pending_as(State::Left)
     }
@@ -187,7 +193,7 @@ impl Roster {
         self.0.keys().copied()
     }
 
-    /// Whether the stream may have changes to it.
+    /// Whether the stream may have changes to the relation `id`.
     pub fn expects(&self, id: u32) -> bool {
         self.state(id).is_some_and(|state| state != State::Left)
     }

@@ -13,7 +13,7 @@ use super::settings::Settings;
 use super::slot::Slot;
 use crate::{Error, ErrorKind, Result};
 
-/// After this, a wait for a new slot is explained.
+/// How long to wait for a new slot before a warning explains the delay.
 const SLOW_SLOT: Duration = Duration::from_secs(5);
 
 pub(super) struct Server<'a> {
@@ -28,7 +28,7 @@ pub(super) struct Server<'a> {
     /// Its `wal_sender_timeout`, or zero if it has none.
     pub timeout: Duration,
     pub version: u32,
-    /// In microseconds since 1970.
+    /// When the server started, in microseconds since 1970.
     pub started: i64,
     is_standby: bool,
     is_read_only: bool,
@@ -128,7 +128,8 @@ impl<'a> Server<'a> {
         })
     }
 
-    /// Commits would wait for our checkpoints, and count as replicated once we had them.
+    /// Fails if the server would count leftoff as a synchronous standby. Its commits would then
+    /// wait for leftoff's checkpoints, and count as replicated once leftoff had them.
     pub async fn check_is_no_standby(&mut self) -> Result<()> {
         let sql = "SELECT current_setting('synchronous_standby_names'), pg_is_in_recovery(),
                           current_setting('application_name')";
@@ -210,7 +211,8 @@ impl<'a> Server<'a> {
         self.create_slot(&format!("{name} LOGICAL pgoutput NOEXPORT_SNAPSHOT")).await
     }
 
-    /// The server waits for the writing transactions that are open.
+    /// Creates a slot, and returns the LSN at which it starts. The server first waits for the
+    /// writing transactions that are open.
     pub async fn create_slot(&mut self, how: &str) -> Result<u64> {
         let command = format!("CREATE_REPLICATION_SLOT {how}");
         let mut making = std::pin::pin!(self.connection.first(&command));

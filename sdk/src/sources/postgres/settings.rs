@@ -20,16 +20,16 @@ const PATIENCE: Duration = Duration::from_secs(15);
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub(super) enum Encryption {
     Disable,
-    /// Only if the server takes no login without it.
+    /// TLS only if the server refuses a login without it.
     Allow,
-    /// Unless the server takes no login with it.
+    /// TLS unless the server refuses a login with it.
     Prefer,
     Require,
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct Settings {
-    /// With commas between.
+    /// The hosts, separated by commas.
     pub hosts: String,
     pub database: String,
     pub user: String,
@@ -69,7 +69,7 @@ impl Settings {
         }
     }
 
-    /// `variable` gives the environment's, such as `PGSSLMODE`.
+    /// `variable` looks up an environment variable, such as `PGSSLMODE`.
     pub fn from_url(
         url: &str,
         options: &UrlOptions,
@@ -91,7 +91,8 @@ impl Settings {
         let has_root = tls.ca.is_some();
         let trusts_system = tls.ca.take_if(|path| path.as_os_str() == "system").is_some();
         let mode = query.value("sslmode").map(String::from);
-        // Whoever names a certificate means to use it.
+        // With certificate files and no `sslmode`, verify in full: whoever names a certificate
+        // means it to be checked.
         let mode = mode
             .or((has_files || trusts_system).then(|| "verify-full".into()))
             .or_else(|| variable("PGSSLMODE"));
@@ -102,7 +103,8 @@ impl Settings {
                 return Err(Error::invalid("sslmode=disable takes no certificates"));
             }
             "disable" => (Encryption::Disable, any_name),
-            // The system's authorities sign for anyone who has a name.
+            // The system's authorities sign for anyone who owns a domain, so trusting them means
+            // nothing unless the host's name is checked too.
             "allow" | "prefer" | "require" | "verify-ca" if trusts_system => {
                 (Encryption::Require, Trust::Name)
             }
@@ -146,7 +148,7 @@ impl Settings {
         self.extra("target_session_attrs").unwrap_or("any")
     }
 
-    /// For each host. To libpq, zero or less is no limit.
+    /// The time allowed to connect to each host. As in libpq, zero or less is no limit.
     pub fn patience(&self) -> Duration {
         let seconds = self.extra("connect_timeout").and_then(|text| text.parse::<i32>().ok());
         seconds.map_or(PATIENCE, |s| Duration::from_secs(if s > 0 { s } else { i32::MAX } as u64))
@@ -183,7 +185,7 @@ impl Settings {
         }
     }
 
-    /// Everything but the password, and `adopt_slot`, which is for one start.
+    /// The URL to store. It leaves out the password, and `adopt_slot`, which is for one start only.
     pub fn url(&self) -> String {
         let (Self { hosts, slot, tls, .. }, user) = (self, Address::escape_user(&self.user));
         let [database, publication] =
@@ -218,8 +220,8 @@ impl Settings {
     }
 }
 
-/// That part of a stored URL. Another publication would pass over changes, and another slot would
-/// take the snapshot again.
+/// The part of a stored URL that checkpoints are bound to. Another publication would skip changes,
+/// and another slot would take the snapshot again.
 pub(super) fn publication_and_slot(url: &str) -> &str {
     let query = url.split_once('?').map_or("", |(_, query)| query);
     &query[..query.match_indices('&').nth(1).map_or(query.len(), |(end, _)| end)]

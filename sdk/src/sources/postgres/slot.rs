@@ -10,7 +10,7 @@ pub(super) struct Slot {
     pub confirmed: u64,
     /// The server has removed WAL that it needs.
     pub is_lost: bool,
-    /// The server's process that has it.
+    /// The id of the server process that is using the slot.
     pub holder: Option<u32>,
 }
 

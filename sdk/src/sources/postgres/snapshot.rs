@@ -34,7 +34,8 @@ struct KeyPart {
     name: String,
     type_name: String,
     collation: Option<String>,
-    /// Else the server would sort the whole table to give it in the order of `<`.
+    /// Whether the index orders this column as `<` does. If not, the server would have to sort the
+    /// whole table to give it in key order.
     sorts_as_index: bool,
 }
 
@@ -43,9 +44,11 @@ struct Plan {
     table: Arc<Table>,
     /// A query for its published rows, to which conditions can be added.
     select: String,
-    /// Empty if it has no key that its changes show too.
+    /// The key to order and resume by. Empty if the table has no published key that its index
+    /// sorts.
     key: Vec<KeyPart>,
-    /// Tells this order of rows from any other that the table had.
+    /// The key's columns, types and collations, to tell whether a stored cursor is in the same
+    /// order.
     order: String,
 }
 
@@ -75,7 +78,7 @@ impl Plan {
         list(self.key.iter().map(|part| quoted(&part.name)))
     }
 
-    /// These expressions as values of the key's columns.
+    /// The SQL expressions `texts`, cast to the types and collations of the key's columns.
     fn typed(&self, texts: impl Iterator<Item = String>) -> String {
         list(self.key.iter().zip(texts).map(|(part, text)| {
             let collation = part.collation.as_ref().map(|name| format!(" COLLATE {name}"));
@@ -105,7 +108,7 @@ pub(super) struct Snapshot<'a> {
     /// The view holds exactly the transactions that committed before its LSN.
     origin: Origin,
     roster: Roster,
-    /// Tables that need a copy, and have come too late for this one.
+    /// Tables that need a copy, but joined the publication after this copy began.
     late: BTreeSet<u32>,
     /// The tables that are not yet whole, in order.
     plans: Vec<Plan>,
@@ -153,8 +156,9 @@ impl<'a> Snapshot<'a> {
         Ok(Self { server, phase: start.phase(), origin, roster, late, plans, cursor })
     }
 
-    /// Its rows count from here. No commit has an odd LSN, so they share their positions with no
-    /// change, and come before all that the view lacks.
+    /// The place of the snapshot's first row: one before the view's LSN. No commit has an odd LSN,
+    /// so the rows share their positions with no change, and come before every change that the view
+    /// lacks.
     pub fn first_place(&self) -> ChangePlace {
         ChangePlace::at(self.origin.lsn.saturating_sub(1))
     }
@@ -174,7 +178,8 @@ impl<'a> Snapshot<'a> {
         }
     }
 
-    /// Keeps the changes to rows that were copied. The view shows the outcome of the others.
+    /// Keeps only the changes to rows that were already copied. The other rows will be copied from
+    /// the view, with their changes applied.
     pub async fn keep_copied(&mut self, mut changes: Vec<Change>) -> Result<Vec<Change>> {
         let (id, is_begun) = (self.cursor.table, matches!(self.cursor.copied, Copied::UpTo { .. }));
         let is_copied = |table| {
@@ -206,7 +211,8 @@ impl<'a> Snapshot<'a> {
         let mut keep = keep.into_iter();
         changes.retain(|_| keep.next().unwrap_or(true));
 
-        // A row whose key moved in among the copied ones brings values that were never sent.
+        // An update may move a row's key into the copied range. Its unchanged large values were
+        // then never sent, so fetch them from the view.
         for Change { event, .. } in &mut changes {
             let lacks = |row: &Row| event.op == Op::Create && row.contains(&Value::Unsent);
             let key = event.after.as_ref().filter(|row| lacks(row)).and_then(|_| key_of(event));
@@ -246,7 +252,8 @@ impl<'a> Snapshot<'a> {
         Ok((place, roster))
     }
 
-    /// A table that was rewritten since the view was taken would look empty in it.
+    /// Locks a table, and fails if it was rewritten since the view was taken, as it would look
+    /// empty in the view.
     async fn lock(&mut self, plan: &Plan) -> Result<()> {
         let Table { id, schema, name, .. } = &*plan.table;
         self.server.connection.query(&format!("{} LIMIT 0", plan.select)).await?;
@@ -272,7 +279,8 @@ impl<'a> Snapshot<'a> {
     ) -> Result<()> {
         let Table { id, schema, name, .. } = &*plan.table;
         let (mut sql, names) = (plan.select.clone(), plan.key_names());
-        // Each event waits for the next, so that the last one can say that the table is whole.
+        // Hold each event until the next is read, so that the last one's checkpoint can say that
+        // the table is copied in full.
         let truncate = || Event::new(Op::Truncate, &plan.table, self.origin);
         let mut held = None;
         match Some(&self.cursor.copied).filter(|_| self.cursor.table == *id) {

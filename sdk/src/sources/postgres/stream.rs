@@ -1,6 +1,7 @@
 //! A slot that is being read, and what the server is told about it.
 //!
-//! The server may discard what it is told was flushed, so that is only ever a durable checkpoint.
+//! The server may discard its log up to the LSN that it is told was flushed, so only a durable
+//! checkpoint is ever reported as flushed.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -30,8 +31,8 @@ pub(super) struct Stream {
     /// The server's `wal_sender_timeout`.
     timeout: Duration,
     report_at: Instant,
-    /// The log has borne the checkpoint out. Until then, confirming it could discard the changes
-    /// that show the two to differ.
+    /// Whether the log has been found to match the checkpoint's proof. Until then, confirming the
+    /// checkpoint could discard the changes that would show a mismatch.
     pub may_confirm: bool,
 }
 
@@ -71,8 +72,9 @@ impl Stream {
             self.received = self.received.max(lsn);
         }
         if let Message::Keepalive { wants_reply: true, .. } = message {
-            // A server that shuts down waits until all is flushed, or, if it is told nothing of
-            // flushing, until all is received. So this spares it the wait for our next commit.
+            // Report no flushed LSN. A server that shuts down waits until all is flushed or, if it
+            // is given no flushed LSN, only until all is received. So it need not wait for the next
+            // commit.
             self.queue_status(0, false);
         }
         Ok(Some(message))
@@ -124,7 +126,8 @@ impl Stream {
         self.connection.flush().await
     }
 
-    /// Zero says nothing. A reset may have put the checkpoint in another log, or further on.
+    /// The LSN to report as flushed, or zero for none. A reset may have put the durable checkpoint
+    /// in another log, or past what was received, so both are checked.
     fn flushed(&mut self) -> u64 {
         let durable = self.durable.borrow_and_update();
         let is_ours = |at: &&Checkpoint| self.may_confirm && is_of_log(at, &self.identity);
