@@ -185,7 +185,8 @@ impl Scripted {
                 feed.beyond_end(earliest, latest);
                 return Ok(());
             } else if let Some(family) = family {
-                // A child's other parents must be named with it, and theirs in turn.
+                // Name every split, as a child's other parents must be named with it, and their
+                // parents in turn.
                 feed.finish(family);
                 return Ok(());
             }

@@ -24,8 +24,8 @@ const FEATURES: [(&str, &str); 14] = [
     ("s3", "s3"),
 ];
 
-/// The scheme, or `file` for a path. A colon may be part of a file's name, so it takes `://`, or
-/// one of the schemes that have no host.
+/// The scheme, or `file` for a path. A colon may be part of a file's name, so an unknown scheme
+/// counts only if `://` follows it.
 fn scheme(url: &str) -> &str {
     let is_name = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "+-".contains(c));
     match url.split_once(':') {

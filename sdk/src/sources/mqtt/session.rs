@@ -21,7 +21,8 @@ use crate::{Error, ErrorKind, Position, Remedy, Result};
 
 /// The unacked messages that a broker is allowed.
 const WINDOW: u16 = 1000;
-/// It may keep to fewer without saying so. Under this, commits come at their usual interval.
+/// A broker may allow fewer unacked messages without saying so. With at least this many held, a
+/// pause in its sending brings a commit at once; with fewer, commits keep their usual interval.
 const SMALL_WINDOW: usize = 10;
 const NEVER_EXPIRES: u32 = u32::MAX;
 
@@ -49,7 +50,7 @@ impl Message for Publish {
     }
 }
 
-/// 23 letters and digits, which every broker must take.
+/// A client id of 23 letters and digits, the longest form that every broker must accept.
 fn client_id(number: u64) -> String {
     format!("leftoff{number:016x}")
 }
@@ -77,7 +78,7 @@ async fn log_in(source: &Mqtt, wire: &mut Wire, id: &str, expiry_s: u32) -> Resu
 
 async fn connect(source: &Mqtt, wire: &mut Wire, id: &str, expiry_s: u32) -> Result<ConnAck> {
     use ConnectReturnCode as Code;
-    // No largest packet is named, as a broker drops what is larger in silence.
+    // Set no maximum packet size, as a broker drops larger messages without telling the client.
     let properties = ConnectProperties {
         session_expiry_interval: Some(expiry_s),
         receive_maximum: Some(WINDOW),
@@ -141,7 +142,8 @@ pub(super) async fn read(source: &Mqtt, link: Link) -> Result<()> {
         let mut login = pin!(log_in(source, &mut wire, &id, NEVER_EXPIRES));
         match relay.unless_closed(&mut login).await {
             Some(answer) => Some(answer),
-            // Worth a short wait: only this answer says that the session was gone.
+            // The consumer is closing, but wait briefly for the login's answer: only it says
+            // whether the session was lost.
             None => time::timeout(HANG_UP_WITHIN, login).await.ok(),
         }
     };
@@ -167,7 +169,8 @@ pub(super) async fn read(source: &Mqtt, link: Link) -> Result<()> {
             source.peer
         )),
     }
-    // On every connection, as the last may have ended between making the session and subscribing.
+    // Subscribe on every connection, as the last one may have ended between creating the session
+    // and subscribing.
     let filter = Filter {
         retain_forward_rule: RetainForwardRule::OnNewSubscribe,
         ..Filter::new(&source.filter, QoS::AtLeastOnce)
@@ -225,7 +228,8 @@ impl Session<'_> {
             }
             self.wire.flush().await?;
         }
-        // Else the next run would find a session, and take it for the old one.
+        // End a new session if the loss of the old one is not stored yet. Otherwise the next run
+        // would take it for the old session, and miss the gap.
         self.wire.hang_up(goodbye(self.is_new && self.relay.would_forget_wipe())).await
     }
 
@@ -233,7 +237,8 @@ impl Session<'_> {
         match message.qos {
             QoS::AtMostOnce => Ok(()),
             QoS::AtLeastOnce => self.wire.queue(&Packet::PubAck(PubAck::new(message.pkid, None))),
-            // From a subscription that another client made under this id.
+            // leftoff subscribes with QoS 1, so this comes from a subscription that another client
+            // made under the same id.
             QoS::ExactlyOnce => self.wire.queue(&Packet::PubRec(PubRec::new(message.pkid, None))),
         }
     }

@@ -1,4 +1,4 @@
-//! A temporary pull consumer. It only carries messages: it is no record of our place.
+//! A temporary pull consumer. It only carries messages: the position is kept in the store.
 
 use std::time::Duration;
 
@@ -67,8 +67,9 @@ struct Floor {
 }
 
 impl Puller {
-    /// It may deliver more subjects than the filters pass: 2.9 knows only one filter, and no
-    /// server takes two that overlap. The server removes it after a few idle seconds.
+    /// Creates a consumer that starts at `from`. It may deliver more subjects than the filters
+    /// pass, as NATS 2.9 takes only one filter, and no server takes two that overlap. The server
+    /// removes it after a few idle seconds.
     pub async fn create(stream: &Stream<'_>, from: u64) -> Result<Self> {
         let plain = json!({
             "stream_name": stream.settings.stream,
@@ -115,7 +116,8 @@ impl Puller {
         })
     }
 
-    /// Whether the server may have removed it. An old one then leaves a pull unanswered.
+    /// Whether the consumer has been idle so long that the server may have removed it. An old
+    /// server then leaves a pull unanswered.
     pub fn is_stale(&self) -> bool {
         self.used.elapsed() > LONGEST_REST
     }
@@ -154,7 +156,7 @@ impl Puller {
     ) -> Result<Pulled> {
         self.pulls += 1;
         let reply = format!("{}.{}", self.inbox, self.pulls);
-        // With both, the pull waits for its first message and no longer.
+        // With both `no_wait` and `expires`, the pull waits for its first message and no longer.
         let request = json!({
             "no_wait": true,
             "expires": WAIT_NS,
@@ -169,7 +171,8 @@ impl Puller {
             let Some(delivery) = stream.connection.wait(self.deliveries.next()).await? else {
                 return Ok(Pulled::Broken);
             };
-            // A stored message may have a status too, but only it has a reply subject.
+            // Tell the server's status messages by their lack of a reply subject, as a stored
+            // message may have a status too.
             if delivery.reply.is_none() {
                 if delivery.subject.as_str() != reply {
                     continue;
@@ -193,10 +196,11 @@ impl Puller {
         Ok(Pulled::Full)
     }
 
-    /// Whether the server may have moved it past messages at or after `from`.
+    /// Whether the server may have moved the consumer past messages at or after `from`.
     ///
     /// On some servers, purging one subject moves a consumer past the other subjects' messages too.
-    /// That raises its ack floor, which our own acks keep below `from`. They serve nothing else.
+    /// That raises its ack floor, which leftoff's own acks keep below `from`. This check is the
+    /// only reason for those acks.
     pub async fn may_have_jumped(&self, stream: &Stream<'_>, from: u64) -> Result<bool> {
         let info = stream.ask::<Info>("CONSUMER.INFO", &format!(".{}", self.name), None).await?;
         Ok(!info.is_ok_and(|info| info.ack_floor.stream_seq < from))
@@ -208,7 +212,8 @@ impl Drop for Puller {
         let (client, subject) =
             (self.client.clone(), format!("$JS.API.CONSUMER.DELETE.{}", self.path));
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            // It waits for the reply, since the last client to go takes unsent messages with it.
+            // Wait for the reply to keep the client alive: dropping the last client discards its
+            // unsent messages.
             runtime.spawn(async move { _ = client.request(subject, "".into()).await });
         }
     }

@@ -1,8 +1,8 @@
 //! Reading the stream.
 //!
-//! The server passes over whatever is missing in silence, and a stream that was created again
-//! answers to the old name. So the stream's state is asked for after every read, and nothing is
-//! sent on until that bears the read out.
+//! The server skips missing messages without saying so, and a stream that was created again has the
+//! old name. So the stream's state is fetched after every read, and the messages are sent on only
+//! if they agree with it.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -21,10 +21,11 @@ struct Reader<'a> {
     link: &'a Link,
     feed: &'a Feed,
     cursor: StreamCursor,
-    /// As it was before the next read.
+    /// The stream's state as last fetched, which is before the next read.
     state: State,
     puller: Option<Puller>,
-    /// Holes before this were there before reading began from the earliest, and are no gap.
+    /// Messages missing before this sequence are no gap: reading began at the earliest, when the
+    /// stream already ended here.
     owed_from: u64,
 }
 
@@ -66,7 +67,8 @@ impl Reader<'_> {
             return Ok(end);
         }
         let goal = self.state.end;
-        // With no read at first, a run that has nothing to read does not wait for a message.
+        // The first round pulls nothing, so that a run with nothing to read does not wait for a
+        // message.
         let (mut messages, mut pulled, mut is_new) = (Vec::new(), Pulled::Drained, false);
         loop {
             let next = messages.last().map_or(self.cursor.next, |m: &Message| m.stamp.sequence + 1);
@@ -103,7 +105,7 @@ impl Reader<'_> {
         }
     }
 
-    /// Reads the next messages, with nothing wanted left between them.
+    /// Reads the next messages, making sure that no wanted message between them was skipped.
     async fn fetch(&mut self, messages: &mut Vec<Message>) -> Result<Pulled> {
         let (stream, from) = (&self.stream, self.cursor.next);
         let single_reads = &stream.shared.single_reads;
@@ -116,8 +118,9 @@ impl Reader<'_> {
             Some(puller) => puller,
             none => none.insert(Puller::create(stream, from).await?),
         };
-        // The client hangs up on a header that it can't parse, and would do so for ever. The API
-        // gives headers as bytes, so after a failure it reads up to and over the next message.
+        // The client disconnects on a header that it can't parse, and would do so at every retry.
+        // So after a failure, fetch messages one by one through the API, which gives headers as
+        // bytes, until past the message that failed.
         let pulled = puller.pull(stream, from, messages).await;
         let pulled = pulled.inspect_err(|_| single_reads.store(messages.len() + 1, Relaxed))?;
 
@@ -137,7 +140,8 @@ impl Reader<'_> {
         Ok(pulled)
     }
 
-    /// `is_new` says that the messages came by a new consumer, perhaps from a new leader.
+    /// Checks `messages` against the stream's new state, and sends them. `is_new` says that they
+    /// came by a new consumer, perhaps from a new leader.
     async fn deliver(
         &mut self,
         messages: &[Message],

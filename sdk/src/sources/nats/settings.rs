@@ -105,7 +105,8 @@ fn login(address: &Address, options: &UrlOptions) -> Result<Login> {
     match (user.or(address.user.as_deref()), password) {
         (None, None) => Ok(Login::None),
         (Some(user), Some(password)) => Ok(Login::Password(user.into(), password)),
-        // NATS's own clients read `nats://WORD@host` so, and it must not be stored as a name.
+        // NATS's own clients read the word in `nats://WORD@host` as a token, so it must not be
+        // stored as a user's name.
         (Some(token), None) if user.is_none() => Ok(Login::Token(Secret::new(token))),
         _ => Err(Error::invalid("a NATS user and password go together")
             .with_remedy(Remedy::configure(["user", "password"]))),

@@ -28,7 +28,8 @@ pub(super) struct Shared {
     peer: Peer,
     connection: tokio::sync::Mutex<Option<Arc<Connection>>>,
     attempts: AtomicUsize,
-    /// From then on, a missing stream is an outage rather than a wrong name.
+    /// Whether the stream has been found once. After that, a missing stream is an outage rather
+    /// than a wrong name.
     has_seen_stream: AtomicBool,
     /// How many messages to ask for one by one, before a consumer is tried again.
     pub single_reads: AtomicUsize,
@@ -183,7 +184,8 @@ impl<'a> Stream<'a> {
                 .with_hint("read a stream with limits retention"));
         }
         self.shared.has_seen_stream.store(true, Relaxed);
-        // Then any replica answers, however far behind it is.
+        // With no leader any replica answers, however far behind it is, so the state can't be
+        // trusted.
         if cluster.is_some_and(|group| group.replicas.is_some() && group.leader.is_none()) {
             return Err(unreachable(format!("the stream {name} has no leader")));
         }
@@ -200,15 +202,16 @@ impl<'a> Stream<'a> {
         })
     }
 
-    /// How many sequences of `range` the stream lacks, where so many were `found` there. The others
-    /// may be of subjects that no filter wants.
+    /// How many sequences of `range` are missing from the stream, given that `found` messages were
+    /// read there. The rest are not all missing: some may be of subjects that no filter wants.
     pub async fn count_missing(
         &self,
         range: std::ops::Range<u64>,
         found: usize,
         state: &State,
     ) -> Result<u64> {
-        /// A longer list would not fit in an answer, and then all the others count.
+        /// A longer list of deleted sequences would not fit in an answer. Every sequence that was
+        /// not read then counts as missing.
         const MOST_LISTED: u64 = 50_000;
         let others =
             range.end.saturating_sub(range.start).saturating_sub(found as u64).min(state.evicted);
@@ -255,7 +258,7 @@ impl<'a> Stream<'a> {
         Ok(first)
     }
 
-    /// [`StreamCursor::judge`], with a look at the witness.
+    /// [`StreamCursor::judge`], after fetching the message that now has the witness's sequence.
     pub async fn judge(&self, cursor: &StreamCursor, state: &State) -> Result<Option<Halt>> {
         let found = match cursor.witness.filter(|witness| witness.sequence > 0) {
             Some(witness) => self.get(json!({ "seq": witness.sequence })).await?,
@@ -264,7 +267,8 @@ impl<'a> Stream<'a> {
         Ok(cursor.judge(state, found.map(|message| message.stamp)))
     }
 
-    /// A mistyped filter would pass over the whole stream without a word.
+    /// Refuses a filter that can match no subject of the stream. A mistyped one would skip the
+    /// whole stream with no error.
     pub async fn check_filters(&self, state: &State) -> Result<()> {
         let Some(subjects) = &state.subjects else { return Ok(()) };
         for filter in &self.settings.filters {

@@ -29,8 +29,9 @@ impl Events {
         let from =
             |base_time| EventGenerator::new(NexmarkConfig { base_time, ..Default::default() });
         let (splits, base_ms) = (settings.splits, settings.base_time.as_millisecond());
-        // The version is not enough: its random numbers also depend on the version of `rand` that
-        // an application resolves, and on the width of a pointer.
+        // The identity includes a hash of sample events. The generator's version is not enough: its
+        // output also depends on the version of `rand` that an application resolves, and on the
+        // width of a pointer.
         let mut sample = Vec::new();
         from(0).take(SAMPLE_EVENTS).for_each(|event| write_json(&event, &mut sample));
         let sample = fnv1a(&sample);

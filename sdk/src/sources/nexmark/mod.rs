@@ -19,9 +19,9 @@ const DEFAULT_BASE_TIME: Timestamp = Timestamp::constant(1_767_225_600, 0);
 
 /// The events of the Nexmark benchmark, the same on every run.
 ///
-/// They are dealt in turn to the splits `0`, `1`…, and a position counts a split's own. A record's
-/// value is JSON, `{"Person":{…}}`, `{"Auction":{…}}` or `{"Bid":{…}}`, and its timestamp is the
-/// event's. It has no key or headers.
+/// The events are dealt in turn to the splits `0`, `1`…, and a position counts the events of one
+/// split. A record's value is JSON, `{"Person":{…}}`, `{"Auction":{…}}` or `{"Bid":{…}}`, and its
+/// timestamp is the event's. It has no key or headers.
 ///
 /// ```
 /// let source = leftoff::sources::Nexmark::new().events(1_000_000).splits(4);
@@ -62,7 +62,8 @@ impl Nexmark {
         Self::with(Settings { events, ..self.settings })
     }
 
-    /// The number of splits, from 1 to 1,024. Another number makes another log.
+    /// The number of splits, from 1 to 1,024. With another number, stored checkpoints count as
+    /// replaced.
     pub fn splits(self, splits: u64) -> Self {
         Self::with(Settings { splits, ..self.settings })
     }
@@ -72,7 +73,8 @@ impl Nexmark {
         Self::with(Settings { rate: Some(rate), ..self.settings })
     }
 
-    /// The first event's time, by default the start of 2026 in UTC. Another makes another log.
+    /// The first event's time, by default the start of 2026 in UTC. With another time, stored
+    /// checkpoints count as replaced.
     pub fn base_time(self, base_time: Timestamp) -> Self {
         Self::with(Settings { base_time, ..self.settings })
     }
@@ -138,7 +140,8 @@ impl Source for Nexmark {
     async fn list(&self, known: &Known) -> Result<Vec<SplitInfo>> {
         let logs = self.logs()?;
         let ids = (0..self.settings.splits).map(|number| number.to_string());
-        // Found by a feed, this would come after a new split had begun to deliver.
+        // Check for changed settings here: by the time a feed found them, a new split could have
+        // delivered records.
         let stored = ids.clone().filter_map(|id| known.get(&id));
         for split in stored.filter(|split| split.status() != Status::Deleted) {
             let identity = split.checkpoint().map_or(&[][..], Checkpoint::identity);

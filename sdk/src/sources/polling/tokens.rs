@@ -8,7 +8,7 @@ use crate::{Error, Position, Result};
 
 /// Starts a position that is more than a token. No text starts with this byte.
 const WITHIN_PAGE: u8 = 0xff;
-/// It leaves room for the rest of a position within the store's limit.
+/// The longest token, which leaves room for the rest of a position within the store's limit.
 const LONGEST_TOKEN_BYTES: usize = 60 << 10;
 
 /// A page, and how much of it has been read.
@@ -20,7 +20,7 @@ const LONGEST_TOKEN_BYTES: usize = 60 << 10;
 pub(super) struct PagePlace {
     pub token: Option<String>,
     count: u64,
-    /// Of the keys and values of the first `count` records.
+    /// The hash of the keys and values of the first `count` records.
     hash: u64,
 }
 
@@ -93,7 +93,8 @@ pub(super) fn step(from: &PagePlace, page: Page<String>) -> Result<Step> {
         place.pass(&record);
         records.push((position, place.position(), record));
     }
-    // A page that names itself as the next is the last so far, and stays read as far as it goes.
+    // A page that names itself as the next is the last so far. Keep the position within it, so that
+    // its records are not delivered again.
     let following = page.next.filter(|token| Some(token) != from.token.as_ref());
     let is_caught_up = page.is_last || following.is_none();
     let next = following.map_or(place, |token| PagePlace::start_of(Some(token))).position();

@@ -1,7 +1,7 @@
-//! The calls on one subscription, each within a time.
+//! The calls on one subscription, each with a time limit.
 //!
-//! They go through the generated client. The one above it retries unseen, and can't decode an
-//! answer that holds a message of the largest size.
+//! They go through the generated gRPC client. The high-level client retries without saying so, and
+//! can't decode an answer that holds a message of the largest size.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -62,8 +62,9 @@ struct ErrorInfo {
     metadata: HashMap<String, String>,
 }
 
-/// A subscription that delivers exactly once gives a reason for each ack id that it has refused.
-/// Any other has lapsed, and its message comes again with a new one.
+/// The ack ids whose failure is transient. A subscription that delivers exactly once gives a reason
+/// for each id that it refuses. Any other refused id has lapsed, and its message comes again with a
+/// new id.
 fn worth_another_try(status: &Status) -> Vec<String> {
     use prost::Message;
     let details = Details::decode(status.details()).unwrap_or_default().details.into_iter();
@@ -77,7 +78,7 @@ fn worth_another_try(status: &Status) -> Vec<String> {
 async fn environment(source: &PubSub) -> Result<Environment> {
     use auth::error::Error as Failure;
     use auth::token::DefaultTokenSourceProvider as Tokens;
-    // The parser's error may quote the file.
+    // Drop the parser's error, which may quote the credentials.
     let key = source.credentials_file.as_ref().map(|path| {
         serde_json::from_slice::<auth::credentials::CredentialsFile>(&Tls::read(path)?).map_err(
             |_| {
@@ -154,7 +155,7 @@ impl Client {
                 return Error::new(ErrorKind::NotFound, format!("{name} does not exist"))
                     .with_hint("create it with `gcloud pubsub subscriptions create`");
             }
-            // The client's own word for a token that it could not renew.
+            // The client library reports a failure to renew its token this way, which is an outage.
             Code::Unauthenticated if status.message().starts_with("token error") => {
                 (ErrorKind::Unreachable, None)
             }
@@ -191,14 +192,15 @@ impl Client {
             ..Default::default()
         });
         if is_brief {
-            // It limits the wait for an answer to begin, and not the time that one takes to arrive.
+            // This limits the wait for an answer to begin, and not the time that the answer takes
+            // to arrive.
             request.set_timeout(BRIEF_PULL);
         }
         let asked = time::Instant::now();
         match within(LONGEST_PULL, self.calls.pull(request)).await {
             Ok(answer) => Ok(answer.received_messages),
             Err(status) if status.code() == Code::DeadlineExceeded => Ok(Vec::new()),
-            // The client's own word for it.
+            // The client library reports its own time-out as `Cancelled`.
             Err(status) if status.code() == Code::Cancelled && asked.elapsed() >= BRIEF_PULL => {
                 Ok(Vec::new())
             }
@@ -206,7 +208,7 @@ impl Client {
         }
     }
 
-    /// These stay leased for so many seconds more after each try that fails.
+    /// Acks messages. After each try that fails, their leases are extended by `lease_s` seconds.
     pub async fn ack(self, ids: Vec<String>, lease_s: u16) -> Result<()> {
         self.for_all(ids, async |mut client: Self, ack_ids: Vec<String>, failures| {
             if failures > 0 {
@@ -219,7 +221,8 @@ impl Client {
         .await
     }
 
-    /// Has these delivered again after so many seconds from now, and not before.
+    /// Sets the messages' leases to end `seconds` from now, when they are delivered again unless
+    /// acked.
     pub async fn set_deadline(self, ids: Vec<String>, seconds: u16) -> Result<()> {
         self.for_all(ids, |client, ids, _| client.ask_for_deadline(ids, seconds)).await
     }
@@ -234,7 +237,7 @@ impl Client {
         within(PATIENCE, self.calls.modify_ack_deadline(request)).await
     }
 
-    /// Makes a call for some of `ids` at a time, and again for those whose failure may pass.
+    /// Makes `call` for `ids` in batches, and tries again for the ids whose failure is transient.
     async fn for_all<F>(
         &self,
         ids: Vec<String>,

@@ -99,7 +99,8 @@ impl Source for PubSub {
 
     async fn list(&self, known: &Known) -> Result<Vec<SplitInfo>> {
         self.check()?;
-        // Once it is known, its absence is a gap, which the reader reports.
+        // Check that the subscription exists only at a first start. Later, its absence is a gap,
+        // which the reader reports.
         if known.get(&self.subscription).is_none() {
             Client::connect(self).await?.describe().await?;
         }

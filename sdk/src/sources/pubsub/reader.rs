@@ -12,7 +12,8 @@ use crate::source::{Chunk, Link};
 use crate::sources::relay::{Message, Relay, Turn};
 use crate::{Error, ErrorKind, Position, Remedy, Result, Timestamp};
 
-/// The longest that a killed run keeps its messages from the next.
+/// The longest lease on a message, and so how long a killed run's messages stay hidden from the
+/// next run.
 const LONGEST_LEASE_S: u16 = 10;
 /// A server looks for lapsed leases on a timer, so even a short lease ends up to this late.
 const LATE_RETURN: Duration = Duration::from_secs(2);
@@ -61,7 +62,7 @@ impl Message for Held {
 }
 
 pub(super) async fn read(source: &PubSub, link: Link) -> Result<()> {
-    // The service has no window of its own, but for ordered messages.
+    // The service does not limit unacked messages, except those with ordering keys.
     let Some(mut relay) = Relay::open(link.clone(), usize::MAX).await else { return Ok(()) };
     match attach_and_read(source, &link, &mut relay).await {
         Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -117,9 +118,9 @@ async fn attach_and_read(source: &PubSub, link: &Link, relay: &mut Relay<Held>) 
 
 /// The messages that a bounded run is for.
 struct Backlog {
-    /// They were published by then.
+    /// The run is for the messages published up to this time.
     before_ms: i64,
-    /// When the last of them came, or we last had no room for one.
+    /// When such a message last came, or pulling was last blocked.
     last_seen: Instant,
 }
 
@@ -156,7 +157,8 @@ impl Reader<'_> {
     async fn run(mut self) -> Result<()> {
         let waits = self.backlog.is_none();
         if waits {
-            // The first pull may not be answered for a long time.
+            // Report the service as in reach now, as the first pull may not be answered for a long
+            // time.
             self.link.reachable();
         }
         let mut extend = every(self.lease() / 3);
@@ -209,7 +211,8 @@ impl Reader<'_> {
         self.close().await
     }
 
-    /// They came with the subscription's own deadline, which may be ten minutes.
+    /// Cuts the leases of new messages to `lease_s`. They come with the subscription's own
+    /// deadline, which may be ten minutes.
     fn shorten_leases(&mut self, messages: &[ReceivedMessage]) {
         if self.lease_s == LONGEST_LEASE_S && !messages.is_empty() {
             let ids = messages.iter().map(|message| message.ack_id.clone()).collect();
@@ -221,7 +224,7 @@ impl Reader<'_> {
         for ReceivedMessage { ack_id, message, .. } in messages {
             let held = Held { ack_id, message: message.unwrap_or_default() };
             if !held.message.ordering_key.is_empty() {
-                // The service may send no more of this key until it hears of these.
+                // The service may send no more messages with this key until these are acked.
                 self.relay.narrow_window();
             }
             let is_old = |backlog: &&mut Backlog| held.published_ms() <= Some(backlog.before_ms);
@@ -230,7 +233,8 @@ impl Reader<'_> {
             }
             self.relay.push(held);
         }
-        // An empty answer proves nothing, and a killed run's messages come once its lease is over.
+        // A bounded run ends only after a quiet spell longer than a lease: an empty answer proves
+        // nothing, and a killed run's messages come once their leases are over.
         let quiet = self.lease() + (self.lease() / 2).max(LATE_RETURN);
         if self.backlog.iter().any(|backlog| asked > backlog.last_seen + quiet) {
             self.relay.drained();

@@ -15,8 +15,8 @@ use crate::source::Chunk;
 
 const MOST_MESSAGES: u32 = 1_000_000;
 
-/// Adds an entry's messages, but for the first `passed`, to `chunk`. An error completes "the
-/// entry…", and then nothing was added.
+/// Adds an entry's messages, except the first `passed`, to `chunk`. On failure nothing is added,
+/// and the error's text completes the sentence "the entry …".
 pub(super) fn unpack(entry: &Entry, passed: u32, chunk: &mut Chunk) -> Result<(), &'static str> {
     let metadata = &entry.metadata;
     if !metadata.encryption_keys.is_empty() {

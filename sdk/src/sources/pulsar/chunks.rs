@@ -16,9 +16,9 @@ const MOST_UNFINISHED_BYTES: usize = 2 * MOST_ENTRY_BYTES;
 
 #[derive(Default)]
 pub(super) struct Joiner {
-    /// By their first chunks.
+    /// The unfinished messages, by the id of their first chunk.
     unfinished: BTreeMap<EntryId, Unfinished>,
-    /// The last message that was joined, whose chunks a producer may send again.
+    /// The uuid of the last message that was joined, whose chunks a producer may send again.
     finished: Vec<u8>,
 }
 
@@ -30,10 +30,10 @@ struct Unfinished {
 }
 
 pub(super) enum Joined {
-    /// It was no chunk, or the last one, and now holds the whole message.
+    /// The entry was not a chunk, or was the last chunk, and now holds the whole message.
     Whole,
     NotYet,
-    /// It is the last chunk, and earlier ones are missing.
+    /// The entry is a message's last chunk, and earlier chunks are missing.
     Incomplete,
     TooLarge,
 }

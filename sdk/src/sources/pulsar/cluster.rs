@@ -162,7 +162,8 @@ impl Cluster {
 fn count_partitions(topic: &str) -> Vec<u8> {
     /// Field 6, `metadata_auto_creation_enabled`, is false.
     const CREATE_NOTHING: [u8; 2] = [6 << 3, 0];
-    /// Field 1, the type, is 21; and the tag of field 21, which holds such a request.
+    /// The command's start: field 1, the type, set to 21, and then the tag of field 21, which holds
+    /// the request.
     const HEAD: [u8; 4] = [1 << 3, 21, 0xaa, 0x01];
     let request = CommandPartitionedTopicMetadata {
         topic: topic.into(),

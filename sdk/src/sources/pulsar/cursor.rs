@@ -14,24 +14,25 @@ pub(super) struct TopicCursor {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Footing {
-    /// The subscription has yet to give the entry of the place.
+    /// The subscription has yet to deliver the entry that the position is in.
     Unproven,
     Following,
-    /// The broker had nothing more and was free to send, so what it sends first is the next.
+    /// The broker had nothing more and was free to send, so the first entry that it sends is the
+    /// next.
     Waiting,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum EntryVerdict {
-    /// It is the next, but for so many messages.
+    /// It is the next entry, and its first `passed` messages were read already.
     Next { passed: u32 },
     /// It comes after a hole, and is the next unless the broker has moved the subscription.
     AfterHole,
-    /// The entry of the place did not come first.
+    /// The subscription did not begin with the entry that the position is in.
     Missing,
-    /// It has the id of the place, but is another entry.
+    /// It has the id of the position's entry, but is another entry.
     Changed,
-    /// It is before the place.
+    /// It is before the position.
     Behind,
 }
 

@@ -66,7 +66,8 @@ impl Entry {
         Checkpoint::new(self.id.after(self.count() - 1)).with_detail(self.stamp().to_bytes())
     }
 
-    /// Its stamp, and then the ledger and the entry of the oldest chunk that is yet to be joined.
+    /// The checkpoint's detail: the entry's stamp, and then the ledger and entry ids of the oldest
+    /// chunk that is yet to be joined.
     pub fn detail(&self, unjoined: Option<EntryId>) -> Vec<u8> {
         let numbers = unjoined.into_iter().flat_map(|id| [id.ledger, id.entry]);
         self.stamp().to_bytes().into_iter().chain(numbers.flat_map(u64::to_be_bytes)).collect()
@@ -106,7 +107,7 @@ pub(super) struct MessagePlace {
     pub passed: u32,
     /// Absent from a position that a person gave.
     pub stamp: Option<Stamp>,
-    /// The first chunk of the oldest message that is unfinished there.
+    /// The first chunk of the oldest message that is not yet joined at this position.
     pub unjoined: Option<EntryId>,
 }
 
@@ -148,7 +149,8 @@ impl MessagePlace {
         Self { id: entry.id, passed: entry.count(), stamp: Some(entry.stamp()), unjoined: None }
     }
 
-    /// The broker takes entry -1 for the start of a ledger.
+    /// The last entry that reading from here does not need. Before entry 0 that wraps to -1, which
+    /// the broker takes for the start of the ledger.
     pub fn last_needless_entry(&self) -> EntryId {
         let needed = self.unjoined.or((!self.ends_its_entry()).then_some(self.id));
         needed.map_or(self.id, |id| EntryId { entry: id.entry.wrapping_sub(1), ..id })

@@ -33,20 +33,22 @@ pub(super) struct Hold {
 #[derive(Default)]
 struct Held {
     connection: Arc<tokio::sync::Mutex<Option<Connection>>>,
-    /// Where it began this run, or was last reset to. Nobody has shown that this is in the broker's
-    /// log, so it is never acked: that would let the broker delete whatever comes before it.
+    /// The checkpoint at which the split began this run, or was last reset to. Nothing has shown
+    /// that it is in the broker's log, so it is never acked: that would let the broker delete
+    /// whatever comes before it.
     unproven: Option<Checkpoint>,
     /// The last entry that the durable checkpoint has no need of.
     done: Option<EntryId>,
 }
 
-/// What a subscription's mark says of a place whose own entry is gone.
+/// What the subscription's mark (its last acked entry) says about a position whose own entry is
+/// gone.
 #[derive(PartialEq)]
 pub(super) enum Holding {
-    /// All after the place is still there.
+    /// Every entry after the position is still there.
     AllAfter,
-    /// A broker moves a mark to the next ledger once all before it is acked, and also once all of
-    /// that has outlived a time to live.
+    /// The mark is in a later ledger. A broker moves it there once all earlier entries are acked,
+    /// but also once they have outlived a time to live.
     CantTell,
     Nothing,
 }
@@ -81,8 +83,9 @@ impl Hold {
         })
     }
 
-    /// Refuses a subscription that has acked an entry which is still there, before a first start.
-    /// Nothing tells one that has not from one that attaching has just made.
+    /// Before a first start, refuses a subscription that has acked an entry which is still there,
+    /// as it is another reader's. Any other existing subscription looks the same as one that
+    /// attaching has just created.
     pub async fn check_is_new(&self, split: &SplitId) -> Result<()> {
         let acked = match self.tell(split).await {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
@@ -110,7 +113,8 @@ impl Hold {
         }
     }
 
-    /// What is left untold only holds more than is needed, until the next record.
+    /// Sends the last acks, within a time limit. If some are not sent, the broker only keeps more
+    /// entries than needed, until the next record is acked.
     pub async fn close(&self) -> Result<()> {
         tokio::time::timeout(PATIENCE_TO_CLOSE, self.tell_all()).await.unwrap_or(Ok(()))
     }
@@ -124,7 +128,7 @@ impl Hold {
                 Err(error) if error.kind().is_transient() => {
                     tracing::warn!(%split, %error, "can't move the Pulsar subscription");
                 }
-                // Its reader waits for the partition to come back.
+                // The partition is missing, and its reader waits for it to come back.
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 told => drop(told?),
             }
@@ -132,13 +136,15 @@ impl Hold {
         Ok(())
     }
 
-    /// Acks what is done, and gives the broker's mark. Cancel-safe.
+    /// Acks the entries that the durable checkpoint no longer needs, and returns the subscription's
+    /// mark. Cancel-safe.
     async fn tell(&self, split: &SplitId) -> Result<Option<MessageIdData>> {
         let slot = self.splits.lock().entry(split.clone()).or_default().connection.clone();
         let (mut slot, topic) = (slot.lock().await, self.cluster.topic(split));
         let mut result =
             Err(Error::new(ErrorKind::Unreachable, "the subscription is not attached"));
-        // The broker may have closed the old connection's consumer, as when it unloads the topic.
+        // Try the old connection, and then a new one: the broker may have closed the old one's
+        // consumer, as when it unloads the topic.
         for kept in slot.take().into_iter().map(Some).chain([None]) {
             let mut connection = match kept {
                 Some(connection) => connection,

@@ -24,7 +24,7 @@ pub(super) async fn target(
     }
 }
 
-/// Its amount counts entries, as the broker's own backlog does.
+/// What is unread after `stored`. The amount counts entries, as the broker's own backlog does.
 pub(super) async fn backlog(
     cluster: &Cluster,
     split: &str,
@@ -70,7 +70,8 @@ async fn find(cluster: &Arc<Cluster>, split: &SplitId, at: &Target) -> Result<Op
             };
             match Hold::new(cluster, name).holding(split, place).await {
                 Ok(Holding::Nothing) => Ok(None),
-                // A consumer that is running keeps the subscription to itself.
+                // A transient error is no failure here: a running consumer has the subscription to
+                // itself, so it can't be asked.
                 Err(error) if !error.kind().is_transient() => Err(error),
                 _ => Ok(Some(before(None))),
             }
@@ -93,7 +94,8 @@ pub(super) async fn resolve(cluster: &Cluster, split: &str, at: &Checkpoint) -> 
     }
 }
 
-/// An empty partition has no id to give, as the next ledger's is not known.
+/// The checkpoint before `entry`, or the beginning for an empty partition, whose next ledger's id
+/// is not known.
 pub(super) fn before(entry: Option<&Entry>) -> Checkpoint {
     entry.map_or(Position::Beginning.into(), Entry::before)
 }
@@ -137,7 +139,8 @@ async fn at_time(cluster: &Cluster, split: &str, time: Timestamp) -> Result<Chec
     if newest.as_ref().is_none_or(|entry| entry.metadata.publish_time < ms) {
         return Ok(after(newest.as_ref()));
     }
-    // The broker narrows its search by when it closed each ledger, and so may stop too early.
+    // The broker narrows its search by when it closed each ledger, and so may stop too early. Read
+    // on to the first entry that is late enough.
     let mut tap = Tap::open(cluster, split, Begin::Time(ms)).await?;
     tap.flow();
     loop {

@@ -14,7 +14,7 @@ pub(super) struct Property {
     pub value: Vec<u8>,
 }
 
-/// Of an entry.
+/// The metadata of an entry.
 #[derive(Clone, Message)]
 pub(super) struct Metadata {
     #[prost(uint64, tag = "2")]
@@ -50,7 +50,7 @@ pub(super) struct Metadata {
     pub null_key: bool,
 }
 
-/// Of one message of a batch.
+/// The metadata of one message in a batch.
 #[derive(Clone, Message)]
 pub(super) struct Single {
     #[prost(message, repeated, tag = "1")]
@@ -68,7 +68,7 @@ pub(super) struct Single {
 }
 
 impl Metadata {
-    /// For an entry that is no batch.
+    /// The message metadata of an entry that is not a batch.
     pub fn single(&self) -> Single {
         let Self { properties, key, key_is_base64, null_value, null_key, .. } = self.clone();
         Single { properties, key, payload_size: 0, key_is_base64, null_value, null_key }

@@ -66,7 +66,7 @@ impl Pulsar {
         Self::with(Settings { login: Some(Login::Token(Secret::new(token))), ..self.settings })
     }
 
-    /// The same with a token in a file, which is read again for each connection.
+    /// Logs in with a token from a file, which is read again for each connection.
     pub fn token_file(self, path: impl Into<std::path::PathBuf>) -> Self {
         Self::with(Settings { login: Some(Login::TokenFile(path.into())), ..self.settings })
     }
@@ -126,7 +126,7 @@ impl Source for Pulsar {
 
     async fn list(&self, known: &Known) -> Result<Vec<SplitInfo>> {
         let splits = self.cluster().await?.splits().await?;
-        // A topic never loses a partition.
+        // A topic never loses a partition, so a missing one means that the topic was replaced.
         let mut stored = known.iter().filter(|split| split.status() != Status::Deleted);
         if let Some(lost) = stored.find(|split| !splits.contains(split.id())) {
             let (topic, id) = (&self.settings.topic, lost.id());

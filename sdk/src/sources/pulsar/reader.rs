@@ -16,12 +16,12 @@ use crate::source::{Chunk, Feed, Link};
 use crate::{Checkpoint, Error, ErrorKind, Position, Remedy, ResetTo, Result};
 
 const CHUNK_BYTES: usize = 1 << 20;
-/// How long a quiet connection goes without a word from us.
+/// How long an idle connection waits before it sends the broker something.
 const REST: Duration = Duration::from_secs(5);
 
 /// Why a subscription was given up.
 enum Stop {
-    /// It may have passed over entries. A new one will tell.
+    /// The subscription may have skipped entries. A new subscription will show whether it did.
     InDoubt,
     Expired(Checkpoint),
     BeyondEnd(Position, Position),
@@ -112,8 +112,9 @@ impl Reader<'_> {
         }
     }
 
-    /// Whether reading may go on with the first entry that the broker has, though that of `place` is
-    /// gone. Our own subscription has then let it go.
+    /// Whether reading may go on with the broker's first entry although the entry of `place` is
+    /// gone, because leftoff's own durable subscription allowed its deletion. Reports a possible
+    /// gap if the subscription can't show that.
     async fn is_held(&mut self, place: MessagePlace) -> Result<bool> {
         let Some(hold) = &self.hold else { return Ok(false) };
         let holding = hold.holding(self.feed.split(), place).await?;
@@ -166,7 +167,7 @@ impl Reader<'_> {
         }
     }
 
-    /// Compares the place with the partition's end, and lets the entries come.
+    /// Compares the position with the partition's end, and lets the broker start sending.
     async fn begin(&mut self, tap: &mut Tap) -> Result<Option<Stop>> {
         let (split, place, last) = (self.feed.split(), self.cursor.place(), tap.at_first.last);
         self.cursor = TopicCursor::new(place);
@@ -195,7 +196,8 @@ impl Reader<'_> {
         Ok(None)
     }
 
-    /// Waits for an entry, having sent what was read. `None` if the subscription is in doubt.
+    /// Sends what was read, and waits for an entry. `None` if the subscription may have skipped
+    /// entries.
     async fn next_entry(&mut self, tap: &mut Tap) -> Result<Option<Entry>> {
         if let Some(entry) = tap.ready()? {
             return Ok(Some(entry));
@@ -214,7 +216,8 @@ impl Reader<'_> {
             if !self.cursor.is_waiting() && (now.last.is_none() || tap.was_moved(&now)) {
                 break;
             }
-            // All that there was at the start has been trimmed before any of it came.
+            // Everything that the partition held at the start was trimmed before it could be read,
+            // so a bounded run is done.
             if now.last.is_none() && self.goal.take().is_some() {
                 self.feed.caught_up();
             }
@@ -222,7 +225,8 @@ impl Reader<'_> {
         Ok(None)
     }
 
-    /// Why the entry of the place did not come. `None` if a person chose a place between entries.
+    /// Finds out why the position's own entry did not come. `None` if reading may go on: the
+    /// durable subscription explains it, or a person chose a position between entries.
     async fn explain_missing(&mut self) -> Result<Option<Stop>> {
         let oldest = locate::oldest(self.cluster, self.feed.split()).await?;
         let is_within =

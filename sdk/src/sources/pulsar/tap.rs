@@ -21,14 +21,14 @@ use crate::Result;
 pub(super) const CONSUMER: u64 = 1;
 /// How many messages the broker may send ahead. They wait in the socket.
 const WINDOW: u32 = 1000;
-/// Bounds the entries that overtake an answer.
+/// The most bytes of entries to keep that arrive while an answer is awaited.
 const MOST_EARLY_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Copy)]
 pub(super) enum Begin {
     Earliest,
     Latest,
-    /// With this entry, or in silence with the first after it.
+    /// With this entry or, if it is gone, with the first after it. The broker does not say which.
     With(EntryId),
     /// With the first entry that was published at these milliseconds or later.
     Time(u64),
@@ -37,14 +37,14 @@ pub(super) enum Begin {
 /// What the broker says of a subscription.
 #[derive(Clone, Default)]
 pub(super) struct Standing {
-    /// The last entry that it holds and would send.
+    /// The last entry that the broker holds and would send.
     pub last: Option<EntryId>,
-    /// All up to here counts as consumed.
+    /// The subscription's mark: every entry up to it counts as consumed.
     pub mark: Option<MessageIdData>,
 }
 
 impl Standing {
-    /// `other` gets the frames that overtake the answer.
+    /// Asks the broker. `other` gets the frames that arrive before the answer.
     pub async fn ask(
         connection: &mut Connection,
         topic: &str,
@@ -67,7 +67,7 @@ pub(super) struct Tap {
     early: Early,
     /// Messages taken since the broker was last given room.
     taken: u32,
-    /// As it was before any entry was sent.
+    /// What the broker said of the subscription before any entry was sent.
     pub at_first: Standing,
 }
 
@@ -76,7 +76,7 @@ pub(super) struct Tap {
 struct Early {
     entries: VecDeque<Entry>,
     bytes: usize,
-    /// Some were dropped for lack of room, so those that follow are of no use.
+    /// Whether entries were dropped for lack of room, which makes all later entries useless.
     overran: bool,
 }
 
@@ -114,7 +114,7 @@ impl Tap {
         Ok(tap)
     }
 
-    /// Lets the broker send, on and on.
+    /// Lets the broker send continuously.
     pub fn flow(&mut self) {
         self.permit(WINDOW);
     }
@@ -139,7 +139,7 @@ impl Tap {
         Standing::ask(&mut self.connection, &self.topic, keep).await
     }
 
-    /// The entries from where it began to the end.
+    /// The number of entries from the subscription's start to the partition's end.
     pub async fn backlog(&mut self) -> Result<Option<u64>> {
         let request = CommandConsumerStats { consumer_id: CONSUMER, request_id: REQUEST };
         let answer = self
@@ -149,12 +149,13 @@ impl Tap {
         Ok(answer.consumer_stats_response.ok_or_else(wire::wrong_answer)?.msg_backlog)
     }
 
-    /// Whether the broker may have passed over entries. One that is too old to tell may have.
+    /// Whether the broker may have skipped entries. True for a broker that is too old to report its
+    /// mark.
     pub fn was_moved(&self, now: &Standing) -> bool {
         now.mark.is_none() || now.mark != self.at_first.mark
     }
 
-    /// The last entry that overtook an answer and has not been taken.
+    /// The last entry that arrived while an answer was awaited, and has not been taken.
     pub fn last_early(&self) -> Option<EntryId> {
         self.early.entries.back().map(|entry| entry.id)
     }
@@ -163,7 +164,8 @@ impl Tap {
         self.connection.received
     }
 
-    /// Whether it has no more to give, and another must be opened.
+    /// Whether this subscription has dropped entries and given all that it kept, so that another
+    /// must be opened.
     pub fn is_spent(&self) -> bool {
         self.early.overran && self.early.entries.is_empty()
     }

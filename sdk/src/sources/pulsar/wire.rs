@@ -101,7 +101,7 @@ impl Connection {
             if let Some(frame) = self.buffered()? {
                 return Ok(frame);
             }
-            // On a slow link the broker's ping waits behind its entries.
+            // Send a pong unasked: on a slow link the broker's ping waits behind its entries.
             if self.ponged.elapsed() > PATIENCE {
                 self.queue_pong();
             }
@@ -167,7 +167,7 @@ pub(super) fn refusal(subject: &str, code: ServerError, said: &str) -> Error {
     let said = String::from_iter(said.chars().filter(|c| !c.is_control()).take(300));
     let refused = format!("the broker refused {subject}: {said}");
     match code {
-        // Its words may quote the token.
+        // Leave out the broker's message, which may quote the token.
         ServerError::AuthenticationError => Error::invalid("the broker refused the login")
             .with_hint("check the login and any client certificate")
             .with_remedy(Remedy::configure(["token"]))

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use crate::source::Chunk;
 use crate::{Checkpoint, Position};
 
-/// Nothing more is asked of the server at either of these.
+/// The server is asked for nothing more once this many messages, or `MOST_BYTES`, are held.
 const MOST_MESSAGES: usize = 10_000;
 const MOST_BYTES: usize = 64 << 20;
 const CHUNK_BYTES: usize = 1 << 20;
@@ -24,11 +24,12 @@ pub(in crate::sources) trait Message {
 pub(super) struct Ledger<M> {
     held: VecDeque<M>,
     bytes: usize,
-    /// The number of the first that is held.
+    /// The number of the first held message.
     first: u64,
-    /// How many of them the current feed has passed.
+    /// How many of the held messages are before the current feed's position.
     sent: usize,
-    /// The split's count of resets, which the numbers hold for.
+    /// The split's count of resets when the messages were numbered. A checkpoint with another count
+    /// is of another numbering.
     resets: u64,
 }
 
@@ -69,7 +70,8 @@ impl<M: Message> Ledger<M> {
         (checkpoint.resets() == self.resets && before <= self.sent).then_some(before)
     }
 
-    /// Goes back to a feed's start. From an unknown one, all that is held is numbered anew.
+    /// Goes back to a feed's start. If that is outside the current numbering, the held messages are
+    /// numbered anew from it.
     pub fn rewind(&mut self, start: &Checkpoint) {
         match self.before(start) {
             Some(before) => self.sent = before,
@@ -116,7 +118,7 @@ mod tests {
         Position::Offset(count).into()
     }
 
-    /// Holds 1 to 4, sent at 10 to 13.
+    /// A ledger that holds the messages 1 to 4, sent at the positions 10 to 13.
     fn ledger() -> Ledger<usize> {
         let mut ledger = Ledger::new();
         ledger.rewind(&at(10));

@@ -37,14 +37,14 @@ pub(super) fn locate(splits: &[SplitId], at: &Target) -> Result<Vec<Option<Check
 
 /// What a source must tell its server.
 pub(super) enum Turn<M> {
-    /// These are committed, in the order that they came.
+    /// Ack these committed messages, which are in the order that they came.
     Ack(Vec<M>),
     Close,
 }
 
 struct Wipe {
     how: String,
-    /// The split's count of resets until the gap is recorded.
+    /// The split's count of resets when the loss was found. Recording the gap raises the count.
     resets: u64,
 }
 
@@ -56,7 +56,7 @@ pub(super) struct Relay<M> {
     /// The last feed's start, with the identity that was sent since.
     start: Checkpoint,
     durable: Option<Checkpoint>,
-    /// What the server keeps for us. Nothing is sent before it is known.
+    /// The identity of the server's session or subscription. No record is sent before it is known.
     identity: Option<String>,
     wipe: Option<Wipe>,
     /// With this many unacked, the server may send no more.
@@ -99,19 +99,19 @@ impl<M: Message> Relay<M> {
         }
     }
 
-    /// What the server kept for us before, if it ever did.
+    /// The stored identity of the server's session or subscription, if there is one.
     pub fn stored_identity(&self) -> Option<String> {
         let identity = self.start.identity();
         (!identity.is_empty()).then(|| String::from_utf8_lossy(identity).into_owned())
     }
 
-    /// Says that the server has lost it, and stores that at once.
+    /// Says that the server has lost the session or subscription, and stores that at once.
     pub fn wiped(&mut self, how: String) {
         self.wipe = Some(Wipe { how, resets: self.start.resets() });
         self.mark_wipe();
     }
 
-    /// Whether the next run would not know of a wipe.
+    /// Whether the server has lost the session, and no durable checkpoint says so yet.
     #[cfg(feature = "mqtt")]
     pub fn would_forget_wipe(&self) -> bool {
         let knows = |wipe: &Wipe| {
@@ -120,12 +120,14 @@ impl<M: Message> Relay<M> {
         self.wipe.as_ref().is_some_and(|wipe| !knows(wipe))
     }
 
-    /// Says what the server keeps for us now. An empty identity keeps the stored one.
+    /// Gives the identity of the server's current session or subscription. An empty identity keeps
+    /// the stored one.
     pub fn attach(&mut self, identity: String) {
         self.identity = Some(identity);
     }
 
-    /// From now on, any message that is held may be what the server waits for.
+    /// From now on, asks for a commit whenever a message is held, as the server may be waiting for
+    /// its ack.
     #[cfg(feature = "pubsub")]
     pub fn narrow_window(&mut self) {
         self.window = 1;
@@ -209,7 +211,8 @@ impl<M: Message> Relay<M> {
         self.feed.take_if(|feed| feed.send_now(chunk, next).is_err());
     }
 
-    /// Sends the wipe that is yet to be recorded as a gap, if there is one, and says how it came.
+    /// If a lost session is yet to be recorded as a gap, stores that in the checkpoint's detail,
+    /// and returns how it was lost.
     fn mark_wipe(&mut self) -> Option<String> {
         let wipe = self.wipe.as_ref().filter(|wipe| wipe.resets == self.start.resets());
         let how = wipe?.how.clone();

@@ -1,6 +1,7 @@
 //! From a listing and what the store knows, to splits. No I/O.
 //!
-//! The store has a split for each object and no cursor over keys, so no key can come too late.
+//! The store has a split for each object and no cursor over keys, so an object that appears late is
+//! read wherever its key sorts.
 
 use std::collections::{HashMap, HashSet};
 
@@ -47,7 +48,8 @@ impl Catalog {
             let info = SplitInfo::new(split.id());
             splits.push(match Version::of(split.id()) {
                 _ if split.checkpoint().is_some_and(is_end) => info.gone(),
-                // It was overwritten. Its reader ends it, as only a reader can give notice.
+                // The object was overwritten. Keep its split listed for its reader to end, as only
+                // a reader can give the notice.
                 Some((version, _)) if keys.contains(version.key.as_str()) => info,
                 _ => info.expired(),
             });
@@ -64,7 +66,7 @@ impl Catalog {
         unread.map_or(Backlog::none(), |entry| Backlog::since_ms(entry.mark.modified_ms))
     }
 
-    /// Every line counts as written when its object was.
+    /// Finds `at` in each split. For a time, every line counts as written when its object was.
     pub fn locate(&self, splits: &[SplitId], at: &Target) -> Result<Vec<Option<Checkpoint>>> {
         let from_ms = match at {
             Target::Earliest | Target::FirstChange => i64::MIN,
@@ -121,8 +123,8 @@ fn later_generations(known: &Known) -> HashMap<Version, u64> {
     generations
 }
 
-/// Whether content that we saw go has been written again. With its time unchanged it never went:
-/// an operator deleted the split in order to skip it.
+/// Whether a deleted split's content has been written again. If the object's time is unchanged, the
+/// object was never deleted: an operator deleted the split in order to skip it.
 fn has_come_back(split: &Split, object: &Object) -> bool {
     let is_rewritten = |mark: ObjectMark| mark.modified_ms != object.modified_ms;
     split.status() == Status::Deleted

@@ -22,9 +22,9 @@ use crate::source::kit::{Peer, Tls, backoff};
 use crate::sources::aws;
 use crate::{Error, ErrorKind, Result};
 
-/// Each takes a split in the store, and memory in every listing.
+/// The most objects in a listing. Each takes a split in the store, and memory in every listing.
 const MOST_OBJECTS: usize = 1_000_000;
-/// It ends a listing whose pages never do.
+/// The most pages in a listing, so that one with endless pages fails.
 const MOST_PAGES: usize = 100_000;
 const PAGE_KEYS: u16 = 1000;
 const PAGE_BYTES: usize = 16 << 20;
@@ -55,7 +55,7 @@ pub(super) struct Client {
     access: aws::Access,
     is_anonymous: bool,
     peer: Peer,
-    /// With the time to renew them.
+    /// The cached credentials, and when to renew them.
     credentials: Mutex<Option<(Arc<AwsCredential>, SystemTime)>>,
     bucket: String,
     bucket_url: String,
@@ -90,7 +90,7 @@ impl Client {
                 )
             }
         };
-        // The signer panics on a URL that this refuses.
+        // Check the URL here, as the signer panics on one that does not parse.
         reqwest::Url::parse(&bucket_url).map_err(|_| aws::bad_endpoint("S3"))?;
         let http = http_client(bucket_url.starts_with("https:"), settings.tls.as_ref())?;
         let (access, is_anonymous, peer) =
@@ -153,7 +153,8 @@ impl Client {
         })
     }
 
-    /// The bytes in `range`, or the first of them. They are this version's and no other's.
+    /// Fetches the bytes in `range`, or a first part of them, and only from this version of the
+    /// object.
     pub async fn part(&self, version: &Version, range: Range<u64>) -> Result<ObjectRead> {
         let failed = format!("can't read {}", self.name(&version.key));
         let url = wire::object_url(&self.bucket_url, &version.key).ok_or_else(|| {
@@ -184,7 +185,8 @@ impl Client {
         let mut bytes = Vec::with_capacity(wanted);
         let outcome = read_body(response, &mut bytes, wanted).await;
         match outcome {
-            // What came before a break is kept, so that a poor link still gets on.
+            // Keep the bytes that came before the connection broke, so that a poor link still makes
+            // progress.
             _ if bytes.len() >= wanted.min(HEAD_BYTES) => {
                 Ok(ObjectRead::Part(Part { bytes, size }))
             }
@@ -193,8 +195,8 @@ impl Client {
         }
     }
 
-    /// What became of a version that was not served. Giving it up is for good, so the listing has
-    /// to agree: a proxy's 404 must not cost an object.
+    /// Finds out what became of a version that was not served. Giving it up can't be undone, so a
+    /// listing has to confirm it: a proxy's 404 must not lose an object.
     async fn fate(&self, version: &Version, failed: &str) -> Result<ObjectRead> {
         let page = self.page(&version.key, 1, None).await?;
         match page.objects.iter().find(|object| object.version.key == version.key) {
@@ -287,7 +289,8 @@ impl Client {
     }
 }
 
-/// Such as `amazonaws.com`. The SDK knows each region's partition, and shows it in STS's address.
+/// The region's DNS suffix, such as `amazonaws.com`. It is cut from the region's STS address, which
+/// the AWS SDK knows.
 async fn dns_suffix(region: &str) -> Result<String> {
     use aws_sdk_sts::config::endpoint::{DefaultResolver, Params, ResolveEndpoint};
     let unknown = || {
@@ -322,7 +325,8 @@ fn http_client(is_https: bool, tls: Option<&Tls>) -> Result<HttpClient> {
             return Err(Error::invalid("TLS is set up, but the S3 endpoint is plain http")
                 .with_hint("set AWS_ENDPOINT_URL to https://HOST[:PORT]"));
         }
-        // Left to itself, the client would fail on a machine with no certificate authorities.
+        // Plain HTTP needs no certificate authorities, but the client's default TLS set-up fails on
+        // a machine that has none.
         (false, None) => {
             let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
             rustls::ClientConfig::builder_with_provider(provider)

@@ -10,7 +10,7 @@ use crate::{Checkpoint, Position, SplitId, Timestamp};
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Version {
     pub key: String,
-    /// Without its quotes.
+    /// The ETag, without its quotes.
     pub etag: String,
 }
 
@@ -69,7 +69,8 @@ impl ObjectMark {
         self.checkpoint(Position::Offset(offset))
     }
 
-    /// It says that nothing follows, so that the object may be deleted before its split is finished.
+    /// The checkpoint at the object's end. Its detail says that nothing follows, so deleting the
+    /// object before its split is finished is no expiry.
     pub fn end_at(&self, offset: u64) -> Checkpoint {
         self.at(offset).with_detail(format!("end {offset}"))
     }

@@ -124,8 +124,8 @@ impl S3 {
         self
     }
 
-    /// How many objects are read at once, from 1 to 1,024. Each holds up to 4 MiB of itself and
-    /// the line that it is in. 8 by default.
+    /// How many objects are read at once, from 1 to 1,024. Each read holds up to 4 MiB of its
+    /// object, plus the current line. 8 by default.
     pub fn concurrent_reads(mut self, reads: usize) -> Self {
         self.settings.concurrent_reads = reads.clamp(1, 1024);
         self

@@ -65,7 +65,8 @@ pub(super) async fn read(
                 }
                 running.retain(|_, task| !task.is_finished());
                 if tasks.is_empty() && waiting.is_empty() {
-                    // Nobody is left to take back the word of a read that was stopped in an outage.
+                    // A read that was stopped during an outage can't report the outage's end, and
+                    // no other read is left to do so.
                     reader.link.reachable();
                 }
             }
@@ -128,7 +129,8 @@ impl Reader {
         }
     }
 
-    /// A bounded run looks once, or a key that is written again and again would keep it going.
+    /// Asks for a listing, to find the new version of an overwritten object. A bounded run asks
+    /// only once, or a key that is written again and again would keep it going.
     fn look_for_successor(&self, split: &str) {
         let is_news = self.catalog.lock().has(split);
         if is_news && !(self.link.is_bounded() && self.has_relisted.swap(true, Ordering::Relaxed)) {
@@ -136,7 +138,7 @@ impl Reader {
         }
     }
 
-    /// Sends the lines from the offset `sent` on, and moves it.
+    /// Sends the lines from the offset `sent` on, and advances `sent` past them.
     async fn send_lines(
         &self,
         feed: &Feed,
@@ -152,7 +154,8 @@ impl Reader {
         }
         let mut fetched = text.first_byte() + bytes.len() as u64;
         let mark = ObjectMark { is_packed: text.is_packed(), ..mark };
-        // An end makes a gauge, which is not worth it for an object that is over at once.
+        // Reporting an end creates a gauge for the split, which is not worth it for an object that
+        // is read in one range.
         if !text.is_packed() && size > RANGE_BYTES {
             feed.set_end(size);
         }
@@ -185,8 +188,8 @@ impl Reader {
         }
     }
 
-    /// Waits out an outage here. Failing the feed would unpack a packed object from its start
-    /// again, and have every waiting feed take its turn to fail.
+    /// Fetches a range, and waits out an outage here. Failing the feed would unpack a packed object
+    /// from its start again, and make every waiting feed fail in turn.
     async fn fetch(&self, version: &Version, range: Range<u64>) -> Result<Part, Cut> {
         let mut failures = 0;
         loop {

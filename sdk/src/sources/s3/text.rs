@@ -25,7 +25,7 @@ pub(super) enum Step {
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Flaw {
     TooLong(TooLong),
-    /// The offset to start at is past the text's end, which is here.
+    /// The offset to start at is past the text's end. Holds the offset of that end.
     Beyond(u64),
     /// Why the rest can't be unpacked.
     Unreadable(String),
@@ -36,7 +36,7 @@ enum Phase {
     /// Dropping the bytes before the offset to start at.
     Seeking(u64),
     Cutting,
-    /// Dropping zeros. Their start is kept if they are to be reported.
+    /// Dropping the zeros of a hole. Holds the hole's start if it is to be reported.
     InHole(Option<u64>),
 }
 
@@ -167,7 +167,8 @@ impl Text {
         Ok(from.map_or(Step::Busy, |from| Step::Hole(from..self.start)))
     }
 
-    /// Damage is reported only now, so that the whole lines before it are not held up.
+    /// The step when no whole line is left. Damage is reported only here, so that the whole lines
+    /// before it are delivered first.
     fn without_a_line(&self) -> Result<Step, Flaw> {
         self.damage.clone().map_or(Ok(Step::Busy), |why| Err(Flaw::Unreadable(why)))
     }
@@ -191,7 +192,7 @@ impl Text {
         let missing = self.wanted_bytes.saturating_sub(self.text().len());
         if missing > 0 {
             self.buffer.drain(..std::mem::take(&mut self.passed));
-            // What a long line needed is given back.
+            // Free the memory that a long line needed.
             self.buffer.shrink_to(self.wanted_bytes);
             self.buffer.reserve_exact(missing);
         }

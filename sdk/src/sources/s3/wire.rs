@@ -37,7 +37,8 @@ pub(super) fn aws_bucket_url(
     let fips = if fips { "-fips" } else { "" };
     let dual_stack = if dual_stack { ".dualstack" } else { "" };
     let host = format!("s3{fips}{dual_stack}.{region}.{suffix}");
-    // The service's certificate covers one more label, and a host's name has no case.
+    // Only a plain lower-case name can go in the host: the service's certificate covers just one
+    // more label, and host names ignore case.
     match bucket.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-')) {
         true => format!("https://{bucket}.{host}"),
         false => format!("https://{host}/{bucket}"),
@@ -117,7 +118,8 @@ pub(super) fn page(body: &[u8]) -> Option<Page> {
     Some(Page { objects: listing.contents.into_iter().map(object).collect::<Option<_>>()?, token })
 }
 
-/// The body of a failed call. Its other fields may quote the request, session token and all.
+/// The body of a failed call. Its other fields are not read, as they may quote the request with its
+/// session token.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 pub(super) struct Refusal {
