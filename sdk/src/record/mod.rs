@@ -142,7 +142,7 @@ impl Chunk {
         self.entries.is_empty()
     }
 
-    /// The bytes of its keys, values and headers.
+    /// The bytes of its keys, values, headers and checkpoint details.
     pub fn len_bytes(&self) -> usize {
         self.bytes.len()
     }

@@ -91,7 +91,7 @@ impl Slice {
         self.load
     }
 
-    /// The bytes of its keys, values and headers.
+    /// The bytes of its keys, values, headers and checkpoint details.
     pub fn len_bytes(&self) -> usize {
         let Chunk { entries, bytes, .. } = &self.shared.chunk;
         let start = |index: usize| entries.get(index).map_or(bytes.len(), |e| e.start as usize);

@@ -1,4 +1,4 @@
-//! What the user said, and its URL. No I/O.
+//! What the user said, and its URL.
 
 use crate::source::kit::{Address, Secret};
 use crate::sources::{Tls, UrlOptions};

@@ -81,7 +81,7 @@ struct Early {
 }
 
 impl Tap {
-    /// Subscribes. Nothing is sent before [`flow`](Self::flow) or [`first`](Self::first).
+    /// Subscribes. Nothing is sent before [`flow`](Self::flow) or [`one`](Self::one).
     pub async fn open(cluster: &Cluster, split: &str, begin: Begin) -> Result<Self> {
         let topic = cluster.topic(split);
         let mut connection = cluster.owner(&topic).await?;
