@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Action, Change, Changes};
 use crate::disk::{Rows, keys};
-use crate::model::{Edit, Graph, RowChange};
+use crate::model::{Edit, Graph, RowChange, find_cycle};
 use crate::snapshot::{require_source, require_split};
 use crate::tables::SourceRows;
 use crate::{
@@ -13,6 +13,8 @@ use crate::{
 
 /// What the keys of state that leftoff keeps for itself start with.
 const OWN_STATE: &[u8] = b"leftoff.";
+
+const RESET_INSTEAD: &str = "reset the splits to the positions that they should have instead";
 
 /// New values by key. `None` removes one.
 type StateChanges = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
@@ -172,7 +174,7 @@ fn has_other_state(rows: &dyn Rows, source: &str, changed: &StateChanges) -> Res
 
 /// Refuses an undo that would bring back part of a forgotten source, or mix that source with a new
 /// one of the same name.
-fn check_undo(rows: &dyn Rows, HistoryEntry { source, kind, .. }: &HistoryEntry) -> Result<()> {
+fn check_undo(rows: &dyn Rows, HistoryEntry { id, source, kind, .. }: &HistoryEntry) -> Result<()> {
     let forgets = *kind == HistoryKind::Forget;
     match rows.source(source)? {
         None if !forgets => {
@@ -183,8 +185,27 @@ fn check_undo(rows: &dyn Rows, HistoryEntry { source, kind, .. }: &HistoryEntry)
             Err(Error::invalid(format!("the name {source:?} is in use again"))
                 .with_hint("forget the source that has the name now, and then undo this entry"))
         }
+        Some(_) if !forgets && was_replaced_after(rows, source, *id)? => {
+            let message =
+                format!("entry {id} is of an earlier source {source:?}, which was forgotten");
+            Err(Error::invalid(message).with_hint(RESET_INSTEAD))
+        }
         _ => Ok(()),
     }
+}
+
+/// Whether the source was forgotten after entry `id`, and no undo came next to bring it back.
+fn was_replaced_after(rows: &dyn Rows, source: &str, id: u64) -> Result<bool> {
+    let (mut is_replaced, mut follows_forget) = (false, false);
+    for entry in rows.history() {
+        let entry = entry?;
+        if entry.id > id && entry.source == source {
+            is_replaced &= !(follows_forget && entry.kind == HistoryKind::Undo);
+            follows_forget = entry.kind == HistoryKind::Forget;
+            is_replaced |= follows_forget;
+        }
+    }
+    Ok(is_replaced)
 }
 
 fn is_blank(rows: &dyn Rows, info: &SourceInfo) -> Result<bool> {
@@ -219,6 +240,14 @@ fn undo(rows: &dyn Rows, id: u64, edit: &mut Edit<'_>, undone: &mut Draft) -> Re
             RowChange::State { key, before } => drop(undone.state.insert(key, before)),
             RowChange::Source { before } => undone.info = InfoChange::Becomes(before),
         }
+    }
+    // Names that were dropped since may be in use again, with their lineage the other way round.
+    let parents_of = |id: &SplitId| Ok(edit.get(id)?.map(|row| row.parents).unwrap_or_default());
+    if let Some(cycle) = find_cycle(&touched, parents_of)? {
+        let message = format!("{:?} would be its own ancestor", cycle[0]);
+        return Err(Error::new(ErrorKind::Cycle, message)
+            .with_split(&cycle[0])
+            .with_hint(RESET_INSTEAD));
     }
     edit.mend(touched)
 }

@@ -1,7 +1,9 @@
 //! Forgetting a whole source, and taking that back.
 
 use leftoff_store::dump::DumpOptions;
-use leftoff_store::{Admin, Change, Commit, ErrorKind, HistoryKind, Inherit, Reset, Status};
+use leftoff_store::{
+    Admin, Change, Commit, ErrorKind, HistoryKind, Inherit, Position, Reset, Status, Store,
+};
 
 use crate::dump::{content, dump, text};
 use crate::history::history;
@@ -143,4 +145,39 @@ fn salvage_does_not_bring_a_forgotten_source_back() {
     forget(&scratch);
     let salvage = Admin::new(&scratch.dir).salvage().unwrap();
     assert_eq!(text(salvage.snapshot(), &DumpOptions::new()).unwrap(), dump(&scratch));
+}
+
+#[test]
+fn an_entry_of_a_forgotten_source_is_not_undone_onto_a_new_one_of_its_name() {
+    let store = Store::in_memory().unwrap();
+    let source = store.source("orders").unwrap();
+    let read_to = |offset| source.acquire("a").unwrap().commit(Position::Offset(offset)).unwrap();
+    let change = |change| store.change(change).unwrap().history_id().unwrap();
+    read_to(900);
+    let reset = change(Change::reset("orders", Reset::new("test").set("a", Position::Offset(0))));
+    change(Change::undo(change(Change::forget("orders"))));
+    store.plan(Change::undo(reset)).unwrap();
+
+    change(Change::forget("orders"));
+    read_to(5);
+    let refusal = store.change(Change::undo(reset)).unwrap_err();
+    assert!(refusal.to_string().contains("an earlier source"), "{refusal}");
+    assert_eq!(source.find("a").unwrap().unwrap().position(), Some(&Position::Offset(5)));
+}
+
+#[test]
+fn an_undo_never_makes_a_split_its_own_ancestor() {
+    let store = Store::in_memory().unwrap();
+    let source = store.source("orders").unwrap();
+    let split = |parent: &str, child: &str| {
+        source.acquire(parent).unwrap().commit(Position::Offset(7)).unwrap();
+        source.split(parent, [child], Inherit::Continue).unwrap();
+    };
+    split("a", "b");
+    let deletion = store.change(Change::delete("orders", ["b"])).unwrap().history_id().unwrap();
+    source.delete("a").unwrap();
+    source.commit(Commit::new().listing([""; 0], [""; 0]).keep_tombstones(0)).unwrap();
+    assert!(source.splits().unwrap().is_empty());
+    split("b", "a");
+    assert_eq!(store.change(Change::undo(deletion)).unwrap_err().kind(), ErrorKind::Cycle);
 }
