@@ -98,8 +98,12 @@ impl Driver {
     }
 
     fn watch(&mut self) {
-        self.schedule.is_watched =
-            self.follows && self.watcher.watch(self.tracker.folders(), self.tracker.named_files());
+        self.schedule.is_watched = self.follows
+            && self.watcher.watch(
+                self.tracker.folders(),
+                self.tracker.links(),
+                self.tracker.named_files(),
+            );
     }
 
     fn until_look(&self) -> Duration {

@@ -28,6 +28,7 @@ mod sim;
 mod table;
 mod text;
 mod tracker;
+mod way;
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;

@@ -71,6 +71,8 @@ pub(super) struct Scan<'a, D> {
     pub closed_folders: Vec<PathBuf>,
     /// The globs that match no regular file.
     pub unmatched: Vec<&'a Path>,
+    /// The paths that were taken for links, even if they lead nowhere.
+    links: Vec<PathBuf>,
     by_id: Map<FileId, usize>,
     by_path: Map<OsString, Option<usize>>,
     listings: Map<OsString, Listing>,
@@ -78,6 +80,13 @@ pub(super) struct Scan<'a, D> {
     known: Logs,
     /// For a folder, the logs that have a generation there whose name is not ambiguous.
     rotated: Map<OsString, Set<OsString>>,
+}
+
+/// Where a change of names would make a scan find other files.
+#[derive(Default)]
+pub(super) struct Visited {
+    pub folders: Vec<PathBuf>,
+    pub links: Vec<PathBuf>,
 }
 
 /// The names that came, went or changed their file during a look.
@@ -118,6 +127,7 @@ impl<'a, D: Disk> Scan<'a, D> {
             closed_files,
             closed_folders,
             unmatched,
+            links: Vec::new(),
             by_id,
             by_path,
             listings,
@@ -126,8 +136,9 @@ impl<'a, D: Disk> Scan<'a, D> {
         }
     }
 
-    pub fn folders(&self) -> Vec<PathBuf> {
-        self.listings.keys().map(PathBuf::from).collect()
+    pub fn visited(&self) -> Visited {
+        let folders = self.listings.keys().map(PathBuf::from).collect();
+        Visited { folders, links: self.links.clone() }
     }
 
     pub fn has(&self, id: &FileId) -> bool {
@@ -344,6 +355,7 @@ impl<'a, D: Disk> Scan<'a, D> {
             return *at;
         }
         let target = (kind == Kind::Link).then(|| self.target(&path));
+        self.links.extend(target.is_some().then(|| path.clone()));
         // A dangling link is skipped: a target that appears before the `stat` below would be
         // recorded under the link's name.
         let is_dangling = matches!(&target, Some(Err(error)) if is_absence(error));

@@ -94,7 +94,7 @@ impl<D: Disk> Tracker<D> {
             }
         }
         self.troubles.note_scan(&scan, &selection);
-        self.listed[1] = scan.folders();
+        self.visited[1] = scan.visited();
         let ids = Vec::from_iter(self.table.files.iter().map(|(id, file)| (*id, file.is_named)));
         ids.iter().any(|(id, is_named)| {
             !(*is_named || self.table.restat(id, now)) || self.table.has_changed(id, now)
@@ -207,7 +207,7 @@ impl<D: Disk> Tracker<D> {
             return false;
         }
         if only.is_none() {
-            self.listed = [scan.folders(), Vec::new()];
+            self.visited = [scan.visited(), Default::default()];
         }
         self.apply(&mut findings, &scan, only.is_none(), now);
         true

@@ -41,6 +41,7 @@ use super::disk::Disk;
 use super::join::Joining;
 use super::mark::FileMark;
 use super::pattern::Selection;
+use super::scan::Visited;
 use super::table::Table;
 use super::{Map, Now, Set, Settings};
 use crate::source::Chunk;
@@ -88,8 +89,8 @@ pub(super) struct Tracker<D: Disk> {
     by_log: Map<Arc<Path>, BTreeSet<Key>>,
     /// The logs that the last look could not settle.
     moving: Set<Arc<Path>>,
-    /// The folders that the last close look listed, and those of the last quick one.
-    listed: [Vec<PathBuf>; 2],
+    /// What the last close look visited, and what the last quick one did.
+    visited: [Visited; 2],
     serial: u64,
     run: Option<Run>,
     has_listed: bool,
@@ -123,7 +124,7 @@ impl<D: Disk> Tracker<D> {
             working_folder,
             tracks: BTreeMap::new(),
             keys: Map::default(),
-            listed: Default::default(),
+            visited: Default::default(),
             serial: 0,
             run: None,
             has_listed: false,

@@ -12,7 +12,12 @@ use crate::sources::file::table::{File, Refusal};
 impl<D: Disk> Tracker<D> {
     /// The folders that the last looks listed.
     pub fn folders(&self) -> impl Iterator<Item = &Path> {
-        self.listed.iter().flatten().map(|folder| &**folder)
+        self.visited.iter().flat_map(|visited| &visited.folders).map(|folder| &**folder)
+    }
+
+    /// The links that the last looks followed.
+    pub fn links(&self) -> impl Iterator<Item = &Path> {
+        self.visited.iter().flat_map(|visited| &visited.links).map(|link| &**link)
     }
 
     pub fn named_files(&self) -> impl Iterator<Item = (FileId, &Path)> {
