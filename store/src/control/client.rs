@@ -54,28 +54,20 @@ impl Client {
     }
 
     pub fn report(&self) -> Result<Option<String>> {
-        let report = self.call(Request::Report, |response| match response {
+        self.call(Request::Report, |response| match response {
             Response::Row(row) => Some(row.map(|row| String::from_utf8_lossy(row).into())),
             _ => None,
-        });
-        match report {
-            // A holder of an earlier release does not know this request.
-            Err(error) if error.kind() == ErrorKind::InvalidInput => Ok(None),
-            report => report,
-        }
+        })
     }
 
     pub fn apply(&self, plan: &Plan) -> Result<Plan> {
         let mut done = plan.clone();
         let applied = self.call(Request::Apply(plan.guarded().to_wire()), |response| {
-            let (history_id, effects) = match response {
-                Response::Applied { history_id, effects } => (history_id, effects),
-                Response::AppliedWithState { history_id, effects, state_changes, keeps_state } => {
-                    (done.state_changes, done.keeps_state) = (state_changes, keeps_state);
-                    (history_id, effects)
-                }
-                _ => return None,
+            let Response::Applied { history_id, effects, state_changes, keeps_state } = response
+            else {
+                return None;
             };
+            (done.state_changes, done.keeps_state) = (state_changes, keeps_state);
             done.history_id = history_id;
             effects.map_or(Some(()), |effects| effects.update(&mut done))
         });
@@ -120,11 +112,9 @@ impl Client {
             .map_err(|cause| no_answer(&self.held, sent.err().unwrap_or(cause)))?;
         let garbled = || no_answer(&self.held, io::Error::other("its answer can't be decoded"));
         match protocol::decode(&bytes).ok_or_else(garbled)? {
-            Response::Failed { kind, message, hint } => {
-                Err(failed(kind, message, hint).ok_or_else(garbled)?)
-            }
-            Response::FailedWithRemedies { kind, message, advice, source_name, remedies } => {
-                let error = failed(kind, message, advice).ok_or_else(garbled)?;
+            Response::Failed { kind, message, advice, source_name, remedies } => {
+                let error = Error::new(ErrorKind::from_wire(kind).ok_or_else(garbled)?, message);
+                let error = advice.into_iter().fold(error, Error::with_hint);
                 let error = source_name.into_iter().fold(error, Error::with_source_name);
                 // A later release may have remedies that this one does not know.
                 let known = remedies.iter().filter_map(|json| serde_json::from_str(json).ok());
@@ -163,19 +153,18 @@ fn connect_within(dir: &Path, wait: Duration) -> io::Result<UnixStream> {
 }
 
 fn no_answer(held: &Error, cause: io::Error) -> Error {
-    use io::ErrorKind::{ConnectionRefused, NotFound, TimedOut, WouldBlock};
+    use io::ErrorKind::{ConnectionRefused, InvalidData, NotFound, TimedOut, WouldBlock};
     let error = |how| Error::new(ErrorKind::Held, format!("{held}, which {how}"));
     match cause.kind() {
         NotFound | ConnectionRefused => error("serves no control socket"),
         TimedOut | WouldBlock => error("does not answer"),
+        InvalidData => {
+            let hint = "restart that process on this release of leftoff, or use the command of its release";
+            return error("can't be understood").with_cause(cause).with_hint(hint);
+        }
         _ => error("does not answer").with_cause(cause),
     }
     .with_hint("try again once that process is running normally, or has stopped")
-}
-
-fn failed(kind: u8, message: &str, advice: Option<&str>) -> Option<Error> {
-    let error = Error::new(ErrorKind::from_wire(kind)?, message);
-    Some(advice.into_iter().fold(error, Error::with_hint))
 }
 
 fn unconfirmed(error: Error) -> Error {

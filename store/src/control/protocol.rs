@@ -11,7 +11,7 @@ use crate::plan::{Action, Changes, SeenResets};
 use crate::{Change, Error, ErrorKind, Inherit, Next, Plan, Reset, SplitChange};
 
 const MAGIC: [u8; 3] = *b"lfo";
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 
 pub(super) const REQUEST_BYTES: usize = 16 << 20;
 pub(super) const RESPONSE_BYTES: usize = 48 << 20;
@@ -50,7 +50,10 @@ pub(super) enum Response<'a> {
     Failed {
         kind: u8,
         message: &'a str,
-        hint: Option<&'a str>,
+        advice: Option<&'a str>,
+        source_name: Option<&'a str>,
+        /// Each is JSON.
+        remedies: Vec<&'a str>,
     },
     Done,
     Row(Option<&'a [u8]>),
@@ -62,24 +65,11 @@ pub(super) enum Response<'a> {
     Applied {
         history_id: Option<u64>,
         effects: Option<WireEffects<'a>>,
-    },
-    Restored(Vec<WireSourcePlan<'a>>),
-    Id(&'a str),
-    /// As `Applied`, for a change that wrote state or left some as it was.
-    AppliedWithState {
-        history_id: Option<u64>,
-        effects: Option<WireEffects<'a>>,
         state_changes: u64,
         keeps_state: bool,
     },
-    /// As `Failed`, for an error that has remedies. Each is JSON.
-    FailedWithRemedies {
-        kind: u8,
-        message: &'a str,
-        advice: Option<&'a str>,
-        source_name: Option<&'a str>,
-        remedies: Vec<&'a str>,
-    },
+    Restored(Vec<WireSourcePlan<'a>>),
+    Id(&'a str),
 }
 
 pub(super) fn encode(message: impl Encode) -> Vec<u8> {
@@ -124,12 +114,9 @@ numbered!(ErrorKind: 0 InvalidInput, 1 NotFound, 2 Unsupported, 3 GoesBack, 4 No
 
 pub(super) fn failure(error: &Error) -> Vec<u8> {
     let (kind, message, advice) = (error.kind().to_wire(), &error.summary(), error.advice());
-    if error.remedies().is_empty() {
-        return encode(Response::Failed { kind, message, hint: advice });
-    }
     let json = Vec::from_iter(error.remedies().iter().flat_map(serde_json::to_string));
     let (source_name, remedies) = (error.source_name(), json.iter().map(String::as_str).collect());
-    encode(Response::FailedWithRemedies { kind, message, advice, source_name, remedies })
+    encode(Response::Failed { kind, message, advice, source_name, remedies })
 }
 
 #[derive(Encode, BorrowDecode)]
@@ -144,57 +131,41 @@ type WireNext<'a> = (WireCheckpoint<'a>, bool);
 
 #[derive(Encode, BorrowDecode)]
 enum WireAction<'a> {
-    Reset(WireReset<'a>),
-    Undo {
-        id: u64,
-    },
-    Lineage {
-        source: &'a str,
-        parents: Vec<&'a str>,
-        children: Vec<&'a str>,
-        inherit: u8,
-    },
-    Delete {
-        source: &'a str,
-        splits: Option<Vec<&'a str>>,
-    },
-    Gc {
-        cutoff_ms: i64,
-    },
-    /// A variant of its own, so that an older holder still decodes a `Reset` that changes no state.
-    ResetWithState {
-        reset: WireReset<'a>,
-        cleared: Vec<&'a [u8]>,
-        state: Vec<(&'a [u8], Option<&'a [u8]>)>,
-    },
-    Forget {
-        source: &'a str,
-    },
+    Reset { source: &'a str, reset: WireReset<'a> },
+    Undo { id: u64 },
+    Lineage { source: &'a str, parents: Vec<&'a str>, children: Vec<&'a str>, inherit: u8 },
+    Delete { source: &'a str, splits: Option<Vec<&'a str>> },
+    Gc { cutoff_ms: i64 },
+    Forget { source: &'a str },
 }
 
 #[derive(Encode, BorrowDecode)]
 struct WireReset<'a> {
-    source: &'a str,
     targets: Vec<(&'a str, Option<WireNext<'a>>)>,
     children: Vec<(&'a str, Vec<&'a str>, u8)>,
+    cleared: Vec<&'a [u8]>,
+    state: Vec<(&'a [u8], Option<&'a [u8]>)>,
 }
 
 impl<'a> WireReset<'a> {
-    fn action(source: &'a str, reset: &'a Reset) -> WireAction<'a> {
+    fn of(reset: &'a Reset) -> Self {
         let Reset { targets, children, cleared, state, .. } = reset;
         let targets = targets.iter().map(|(id, to)| (id.as_str(), to.as_ref().map(Next::to_wire)));
         let children = children.iter().map(|(id, of, how)| (id.as_str(), names(of), how.to_wire()));
-        let reset = Self { source, targets: targets.collect(), children: children.collect() };
-        if cleared.is_empty() && state.is_empty() {
-            return WireAction::Reset(reset);
+        Self {
+            targets: targets.collect(),
+            children: children.collect(),
+            cleared: cleared.iter().map(Vec::as_slice).collect(),
+            state: state.iter().map(|(key, value)| (&key[..], value.as_deref())).collect(),
         }
-        let cleared = cleared.iter().map(Vec::as_slice).collect();
-        let state = state.iter().map(|(key, value)| (&key[..], value.as_deref())).collect();
-        WireAction::ResetWithState { reset, cleared, state }
     }
 
-    /// Adds its splits to `reset`.
-    fn into_action(self, reset: Reset) -> Option<Action> {
+    fn into_reset(self) -> Option<Reset> {
+        let reset = self.cleared.into_iter().fold(Reset::new(""), Reset::remove_prefix);
+        let reset = self.state.into_iter().fold(reset, |reset, change| match change {
+            (key, Some(value)) => reset.put(key, value),
+            (key, None) => reset.remove(key),
+        });
         let set = |reset: Reset, (id, to): (&str, _)| match to {
             Some(to) => Some(reset.set(id, Next::from_wire(to)?)),
             None => Some(reset.inherit(id)),
@@ -203,8 +174,7 @@ impl<'a> WireReset<'a> {
         let child = |reset: Reset, (id, parents, inherit): (&str, Vec<&str>, u8)| {
             Some(reset.child(parents, id, Inherit::from_wire(inherit)?))
         };
-        let reset = self.children.into_iter().try_fold(reset, child)?;
-        Some(Action::Reset { source: self.source.into(), reset })
+        self.children.into_iter().try_fold(reset, child)
     }
 }
 
@@ -213,7 +183,9 @@ impl Stored for Change {
 
     fn to_wire(&self) -> WireChange<'_> {
         let action = match &self.action {
-            Action::Reset { source, reset } => WireReset::action(source, reset),
+            Action::Reset { source, reset } => {
+                WireAction::Reset { source, reset: WireReset::of(reset) }
+            }
             Action::Forget { source } => WireAction::Forget { source },
             Action::Undo { id } => WireAction::Undo { id: *id },
             Action::Lineage { source, parents, children, inherit } => WireAction::Lineage {
@@ -233,16 +205,8 @@ impl Stored for Change {
 
     fn from_wire(wire: WireChange<'_>) -> Option<Self> {
         let action = match wire.action {
-            WireAction::Reset(reset) => reset.into_action(Reset::new(""))?,
-            WireAction::ResetWithState { reset, cleared, state } => {
-                let cleared = cleared.into_iter().fold(Reset::new(""), Reset::remove_prefix);
-                reset.into_action(state.into_iter().fold(
-                    cleared,
-                    |reset, change| match change {
-                        (key, Some(value)) => reset.put(key, value),
-                        (key, None) => reset.remove(key),
-                    },
-                ))?
+            WireAction::Reset { source, reset } => {
+                Action::Reset { source: source.into(), reset: reset.into_reset()? }
             }
             WireAction::Forget { source } => Action::Forget { source: source.into() },
             WireAction::Undo { id } => Action::Undo { id },

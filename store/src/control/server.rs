@@ -152,14 +152,11 @@ impl Session {
                 let done = self.store()?.change(Change::from_wire(change).ok_or_else(garbled)?)?;
                 let Plan { history_id, state_changes, keeps_state, .. } = done;
                 let respond = |effects| {
-                    protocol::encode(match state_changes > 0 || keeps_state {
-                        true => Response::AppliedWithState {
-                            history_id,
-                            effects,
-                            state_changes,
-                            keeps_state,
-                        },
-                        false => Response::Applied { history_id, effects },
+                    protocol::encode(Response::Applied {
+                        history_id,
+                        effects,
+                        state_changes,
+                        keeps_state,
                     })
                 };
                 (done.changes.len() <= MOST_ECHOED_CHANGES)

@@ -58,8 +58,8 @@ fn a_garbled_or_oversized_request_gets_an_answer_and_the_holder_goes_on() {
     for (request, expected) in [
         (&b"status\n"[..], "not leftoff's control protocol"),
         (b"lfo\x09", "control protocol 9"),
-        (b"lfo\x01\xff\xff\xff\xff", "the limit is"),
-        (b"lfo\x01\x03\0\0\0\xfe\xfe\xfe", "can't be decoded"),
+        (b"lfo\x02\xff\xff\xff\xff", "the limit is"),
+        (b"lfo\x02\x03\0\0\0\xfe\xfe\xfe", "can't be decoded"),
     ] {
         let mut stream = connect();
         stream.set_read_timeout(Some(DEADLINE)).unwrap();
@@ -71,7 +71,7 @@ fn a_garbled_or_oversized_request_gets_an_answer_and_the_holder_goes_on() {
         let answer = String::from_utf8_lossy(&answer);
         assert!(answer.contains(expected), "{answer}");
     }
-    connect().write_all(b"lfo\x01\x40\0\0\0cut short").unwrap();
+    connect().write_all(b"lfo\x02\x40\0\0\0cut short").unwrap();
     assert_eq!(positions(&tool), "0 10, 1 50, 2 100");
     ok(&tool, CHANGE);
     assert_eq!(positions(&tool), "0 1, 1 1, 2 1");
