@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use unicode_width::UnicodeWidthStr;
+use console::{Alignment, measure_text_width, pad_str};
 
 use crate::plain::plain;
 
@@ -37,16 +37,34 @@ pub(crate) fn write_rows(
     for row in rows.clone() {
         widths.resize(widths.len().max(row.as_ref().len()), 0);
         for (cell, widest) in row.as_ref().iter().zip(&mut widths) {
-            *widest = Some(cell.width()).filter(|w| *w <= WIDEST_COLUMN).unwrap_or(0).max(*widest);
+            let width = measure_text_width(cell);
+            if width <= WIDEST_COLUMN {
+                *widest = width.max(*widest);
+            }
         }
     }
     for row in rows {
-        let mut line = String::new();
-        for (cell, width) in row.as_ref().iter().zip(&widths) {
-            line.push_str(cell);
-            line.extend(std::iter::repeat_n(' ', width.saturating_sub(cell.width()) + 2));
-        }
-        writeln!(out, "{}", line.trim_end())?;
+        let cells = row.as_ref().iter().zip(&widths);
+        let padded = cells.map(|(cell, width)| pad_str(cell, *width, Alignment::Left, None));
+        writeln!(out, "{}", Vec::from_iter(padded).join("  ").trim_end())?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn columns_line_up_on_screen_and_a_long_cell_widens_only_its_row() {
+        let long = "x".repeat(WIDEST_COLUMN + 1);
+        let mut table = Table::new(["SPLIT", "AT"]);
+        [["日本語", "1"], [&long, "2"], ["a", ""]].into_iter().for_each(|row| table.push(row));
+        let mut out = Vec::new();
+        table.write(&mut out).unwrap();
+        assert_eq!(
+            String::from_utf8(out).unwrap(),
+            format!("SPLIT   AT\n日本語  1\n{long}  2\na\n")
+        );
+    }
 }

@@ -127,7 +127,7 @@ impl Workers {
     }
 
     fn pause_after(&self, failures: u32) -> Duration {
-        self.first_pause.saturating_mul(1 << failures.min(31)).min(self.longest_pause)
+        crate::backoff::doubled(self.first_pause, failures, self.longest_pause)
     }
 }
 
