@@ -87,6 +87,13 @@ conda_fill() {
         --override-channels --channel conda-forge "$1"
 }
 
+# cargo_install NAME@VERSION: puts that crate's programs on the path.
+cargo_install() {
+    local installed
+    cached installed "${1%@*}" "$1" cargo install --quiet --locked --debug "$1" --root
+    PATH=$installed/bin:$PATH
+}
+
 need_go() {
     local go
     go version 2>/dev/null | grep -qE ' go1\.(2[6-9]|[3-9][0-9])' && return
