@@ -165,17 +165,15 @@ impl Disk for OsDisk {
         let mut options = File::options();
         // A write at an offset would leave a hole in a file that another program has just emptied.
         options.read(true).append(true).create(mode.is_some());
-        let file = options.mode(mode.unwrap_or(0)).open(path)?;
-        file.try_lock()?;
-        Ok(Arc::new(file))
+        Ok(Arc::new(OsFile::locked(options.mode(mode.unwrap_or(0)).open(path)?)?))
     }
 
     fn open_unlocked(&self, path: &Path, create: bool) -> io::Result<Arc<dyn OpenFile>> {
-        Ok(Arc::new(File::options().append(true).create(create).mode(0o600).open(path)?))
+        Ok(Arc::new(OsFile(File::options().append(true).create(create).mode(0o600).open(path)?)))
     }
 
     fn open_to_read(&self, path: &Path) -> io::Result<Arc<dyn OpenFile>> {
-        Ok(Arc::new(File::open(path)?))
+        Ok(Arc::new(OsFile(File::open(path)?)))
     }
 
     fn space(&self, path: &Path) -> io::Result<Space> {
@@ -219,9 +217,7 @@ impl Disk for OsDisk {
     }
 
     fn lock_folder(&self, folder: &Path) -> io::Result<Box<dyn Any + Send + Sync>> {
-        let folder = File::open(folder)?;
-        folder.try_lock()?;
-        Ok(Box::new(folder))
+        Ok(Box::new(OsFile::locked(File::open(folder)?)?))
     }
 
     fn sync_folder(&self, folder: &Path) -> io::Result<()> {
@@ -229,11 +225,28 @@ impl Disk for OsDisk {
     }
 }
 
-impl OpenFile for File {
+/// A file or folder of the machine's own file system.
+struct OsFile(File);
+
+impl OsFile {
+    fn locked(file: File) -> io::Result<Self> {
+        file.try_lock()?;
+        Ok(Self(file))
+    }
+}
+
+impl Drop for OsFile {
+    // Closing alone keeps the lock while a child process that is starting has the descriptor too.
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}
+
+impl OpenFile for OsFile {
     fn identity(&self) -> io::Result<Identity> {
-        let (found, mut run) = (self.metadata()?, [0; 8]);
+        let (found, mut run) = (self.0.metadata()?, [0; 8]);
         let born = found.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-        let is_claimed = rustix::fs::fgetxattr(self, RUN_ATTRIBUTE, &mut run) == Ok(run.len());
+        let is_claimed = rustix::fs::fgetxattr(&self.0, RUN_ATTRIBUTE, &mut run) == Ok(run.len());
         Ok(Identity {
             inode: found.ino(),
             born: born.map(|born| born.as_nanos() as u64),
@@ -242,44 +255,60 @@ impl OpenFile for File {
     }
 
     fn node(&self) -> io::Result<Node> {
-        self.metadata().map(|found| node_of(&found))
+        self.0.metadata().map(|found| node_of(&found))
     }
 
     fn claim(&self) -> io::Result<()> {
         let run = fastrand::u64(..).to_le_bytes();
         // Not every file system has attributes.
-        let _ = rustix::fs::fsetxattr(self, RUN_ATTRIBUTE, &run, XattrFlags::empty());
-        self.sync_all()
+        let _ = rustix::fs::fsetxattr(&self.0, RUN_ATTRIBUTE, &run, XattrFlags::empty());
+        self.0.sync_all()
     }
 
     fn was_deleted_at(&self, path: &Path) -> io::Result<bool> {
         let mut deleted = path.as_os_str().to_owned();
         deleted.push(" (deleted)");
-        let last_name = fs::read_link(format!("/proc/self/fd/{}", self.as_raw_fd())).ok();
+        let last_name = fs::read_link(format!("/proc/self/fd/{}", self.0.as_raw_fd())).ok();
         Ok(self.is_deleted()? && last_name.is_none_or(|name| name == deleted))
     }
 
     fn is_deleted(&self) -> io::Result<bool> {
-        self.metadata().map(|found| found.nlink() == 0)
+        self.0.metadata().map(|found| found.nlink() == 0)
     }
 
     fn length(&self) -> io::Result<u64> {
-        self.metadata().map(|found| found.len())
+        self.0.metadata().map(|found| found.len())
     }
 
     fn read_at(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
-        self.read_exact_at(out, offset)
+        self.0.read_exact_at(out, offset)
     }
 
     fn append(&self, bytes: &[u8]) -> io::Result<()> {
-        (&*self).write_all(bytes)
+        (&self.0).write_all(bytes)
     }
 
     fn cut(&self, length: u64) -> io::Result<()> {
-        self.set_len(length)
+        self.0.set_len(length)
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.sync_data()
+        self.0.sync_data()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lock_ends_with_its_holder_though_a_starting_child_has_a_copy_of_the_descriptor() {
+        let folder = tempfile::tempdir().unwrap();
+        let held = OsFile::locked(File::open(folder.path()).unwrap()).unwrap();
+        let _childs_copy = held.0.try_clone().unwrap();
+        let refused = OsDisk.lock_folder(folder.path()).unwrap_err();
+        assert_eq!(refused.kind(), io::ErrorKind::WouldBlock);
+        drop(held);
+        assert!(OsDisk.lock_folder(folder.path()).is_ok());
     }
 }
