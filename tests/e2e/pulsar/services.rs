@@ -1,6 +1,8 @@
 //! What other clients write, and what a broker's policies do.
 
 use std::process::Command;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use leftoff::ErrorKind;
 use leftoff_tests::{Running, proxy, take, values, wait_until};
@@ -62,6 +64,26 @@ fn a_property_that_is_not_utf_8_is_delivered() {
     let read =
         ok(&tool(), &format!("ingest pulsar://127.0.0.1:{port}/{} --name job", topic.name()));
     assert_eq!(read.json()["headers"][0]["value_base64"], "b2Rk/3RleHQ=");
+}
+
+#[test]
+fn a_time_is_found_though_the_broker_drops_the_consumer_that_returns_from_a_seek() {
+    static SEEKS: AtomicUsize = AtomicUsize::new(0);
+    let (seek, ask_for_last_id) = (b"\x08\x1c\xe2\x01", b"\x08\x1d\xea\x01\x04\x08");
+    let topic = Topic::new(0);
+    produce(&setting(""), &format!("persistent://{}", topic.name()), vec![lone("value")]);
+    let port = proxy::start(&setting(""), move |proxy::Piece { bytes, port, .. }| {
+        proxy::replace(bytes, setting("").as_bytes(), format!("127.0.0.1:{port}").as_bytes());
+        let is_seek = bytes.windows(seek.len()).any(|window| window == seek);
+        if SEEKS.fetch_add(is_seek.into(), Relaxed) == 1 {
+            let of_consumer = |id| [&ask_for_last_id[..], &[id]].concat();
+            proxy::replace(bytes, &of_consumer(1), &of_consumer(2));
+        }
+    });
+    let url = format!("pulsar://127.0.0.1:{port}/{}", topic.name());
+    let read = ok(&tool(), &format!("ingest {url} --name job --start 1970-01-01T00:00:00Z"));
+    assert_eq!(values(&read.stdout), ["value"]);
+    assert!(SEEKS.load(Relaxed) > 1);
 }
 
 #[test]

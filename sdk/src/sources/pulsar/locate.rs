@@ -10,6 +10,8 @@ use super::wire;
 use crate::source::{Backlog, Target};
 use crate::{Checkpoint, Error, ErrorKind, Position, Result, SplitId, Timestamp};
 
+const MOST_SEEKS: u32 = 4;
+
 pub(super) async fn target(
     cluster: &Arc<Cluster>,
     split: &SplitId,
@@ -139,9 +141,16 @@ async fn at_time(cluster: &Cluster, split: &str, time: Timestamp) -> Result<Chec
     if newest.as_ref().is_none_or(|entry| entry.metadata.publish_time < ms) {
         return Ok(after(newest.as_ref()));
     }
+    // A broker may answer a seek before it is ready for the consumer's return, and then drops it.
+    let mut tries = 1;
+    let mut tap = loop {
+        match Tap::open(cluster, split, Begin::Time(ms)).await {
+            Err(error) if error.kind().is_transient() && tries < MOST_SEEKS => tries += 1,
+            tap => break tap?,
+        }
+    };
     // The broker narrows its search by when it closed each ledger, and so may stop too early. Read
     // on to the first entry that is late enough.
-    let mut tap = Tap::open(cluster, split, Begin::Time(ms)).await?;
     tap.flow();
     loop {
         let entry = tap.next().await?;
