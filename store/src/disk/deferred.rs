@@ -116,3 +116,20 @@ impl DiskFile for DeferredFile {
         if self.hold(|_| Call::Sync) { Ok(()) } else { self.file.sync() }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::disk::{Access, Disk, VolatileDisk};
+
+    #[test]
+    fn a_held_write_past_the_end_grows_the_file_only_as_seen_through_it() {
+        let disk = VolatileDisk::default();
+        let open = |access| disk.open("file".as_ref(), access).unwrap();
+        let deferred = DeferredFile::new(open(Access::Create)).unwrap();
+        deferred.write_at(10, b"abc").unwrap();
+        assert_eq!((deferred.size().unwrap(), open(Access::Read).size().unwrap()), (13, 0));
+        deferred.release().unwrap();
+        assert_eq!(open(Access::Read).size().unwrap(), 13);
+    }
+}

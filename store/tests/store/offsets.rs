@@ -145,6 +145,7 @@ fn a_topic_named_like_a_warning_is_still_a_row() {
 #[test]
 fn a_topic_named_like_another_format_is_still_spark() {
     assert_eq!(read(r#"{"offsets":{"0":1},"partitions":{"0":2}}"#), "offsets:0=1 partitions:0=2");
+    assert_eq!(read(r#"{"Items":{"0":3}}"#), "Items:0=3");
 }
 
 #[test]
@@ -197,4 +198,12 @@ fn a_name_and_three_numbers_with_no_header_are_ambiguous_unless_a_group_is_named
     assert_refused("orders,0,4200,5000\n", "a column more");
     let options = ReadOptions::new().group("orders".to_owned());
     assert_eq!(show("orders,0,4200,5000\n", &options).unwrap(), "0:4200=5000");
+}
+
+#[test]
+fn a_packed_file_or_a_workbook_is_refused_as_that() {
+    for start in [&b"\x1f\x8b\x08"[..], b"PK\x03\x04", b"\x28\xb5\x2f\xfd"] {
+        let error = show(start, &ReadOptions::new()).unwrap_err();
+        assert!(error.to_string().contains("compressed, or is a workbook"), "{error}");
+    }
 }

@@ -88,3 +88,9 @@ fn a_checkpoint_survives_json_whole() {
     let json = serde_json::to_string(&checkpoint).unwrap();
     assert_eq!(serde_json::from_str::<Checkpoint>(&json).unwrap(), checkpoint);
 }
+
+#[test]
+fn only_a_token_has_a_tokens_bytes() {
+    assert_eq!(at("token:AP8=").token(), Some(&[0, 255][..]));
+    assert_eq!(at("7").token(), None);
+}

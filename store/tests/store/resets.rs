@@ -176,3 +176,15 @@ fn undo_does_not_activate_an_unread_child_whose_parent_was_reactivated_since() {
     finish(&scratch, "T", "12");
     scratch.expect("t1", Active, Some("12"));
 }
+
+#[test]
+fn a_plan_counts_its_changes_and_gives_each_with_its_source() {
+    let scratch = Scratch::new();
+    scratch.commit("a", "5");
+    let reset = Reset::new("why").set("a", at("1")).set("b", at("2"));
+    let plan = scratch.store.plan(Change::reset("s", reset)).unwrap();
+    assert_eq!(plan.split_changes(), 2);
+    let last = plan.split_change(1).unwrap();
+    assert_eq!((last.source(), last.split().as_str()), ("s", "b"));
+    assert!(plan.split_change(2).is_none());
+}

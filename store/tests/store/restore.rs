@@ -1,11 +1,11 @@
 //! What a restore does to a store that already holds something.
 
-use leftoff_store::dump::{RestoreOptions, SourcePlan};
+use leftoff_store::dump::{DumpOptions, Format, ReadOptions, RestoreOptions, SourcePlan};
 use leftoff_store::{
     Admin, Change, Checkpoint, Commit, ErrorKind, Inherit, Position, Reset, Status, Store,
 };
 
-use crate::dump::{dump, restore};
+use crate::dump::{dump, restore, text};
 use crate::support::{Scratch, at};
 
 fn offsets() -> RestoreOptions {
@@ -204,4 +204,26 @@ fn nothing_moves_the_count_of_a_source_that_cannot_seek() {
     let new = Scratch::new();
     Admin::new(&new.dir).restore(&file).unwrap();
     assert!(!new.source.info().unwrap().unwrap().is_seekable());
+}
+
+#[test]
+fn a_kcl_table_with_other_parents_is_refused_unless_it_replaces() {
+    let table = |parent| {
+        format!(r#"[{{"leaseKey":"child","checkpoint":"49","parentShardId":["{parent}"]}}]"#)
+    };
+    let scratch = Scratch::new();
+    restore(&scratch, &table("A"), offsets()).unwrap();
+    scratch.refused(ErrorKind::OtherParents, || restore(&scratch, &table("B"), offsets()));
+    restore(&scratch, &table("B"), offsets().replace(true)).unwrap();
+    assert_eq!(scratch.source.children("B").unwrap(), ["child"]);
+}
+
+#[test]
+fn offsets_are_read_as_the_options_say_and_several_topics_go_out_again_for_spark() {
+    let scratch = Scratch::new();
+    let options = offsets().file(ReadOptions::new().last_read(true));
+    restore(&scratch, "a,0,1\na,1,2\nb,0,3\n", options).unwrap();
+    let spark = DumpOptions::new().format(Format::Spark);
+    let written = text(&scratch.store.snapshot().unwrap(), &spark).unwrap();
+    assert_eq!(written.trim_end(), r#"{"a":{"0":2,"1":3},"b":{"0":4}}"#);
 }

@@ -220,3 +220,12 @@ fn verify_of_a_running_store_reads_the_disk_and_not_the_cache() {
     fs::write(scratch.dir.path().join("state.redb"), state.unwrap()).unwrap();
     assert!(admin.verify().unwrap().into_result().is_err());
 }
+
+#[test]
+fn a_journal_that_cannot_be_read_is_a_loss_and_the_last_fold_is_still_saved() {
+    let dir = Files { journal: None, ..Files::of(&used()) }.write();
+    std::os::unix::fs::symlink("journal", dir.path().join("journal")).unwrap();
+    let salvage = Admin::new(&dir).salvage().unwrap();
+    assert!(salvage.losses()[0].contains("can't"), "{:?}", salvage.losses());
+    assert!(text(salvage.snapshot(), &DumpOptions::new()).unwrap().contains(&name(SPLITS - 1)));
+}

@@ -50,3 +50,23 @@ fn choose_split(key: &[u8], copies: Vec<Copy>) -> Option<Copy> {
         };
     copies.into_iter().reduce(lowest).map(|(_, copy)| copy)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Position;
+
+    #[test]
+    fn of_copies_from_either_side_of_a_reset_the_lower_is_kept() {
+        let key = keys::split("s", "a");
+        let copy = |resets, offset| {
+            let mut row = SplitRow::root(Some(Position::Offset(offset).into()));
+            row.marks.resets = resets;
+            Copy { value: codec::encode(&key, &row), pass: None }
+        };
+        for (before, after, kept) in [(10, 90, copy(0, 10)), (90, 10, copy(1, 10))] {
+            let chosen = choose(&key, vec![copy(0, before), copy(1, after)]).unwrap();
+            assert_eq!(chosen.value, kept.value);
+        }
+    }
+}
