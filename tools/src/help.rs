@@ -54,7 +54,6 @@ Examples:
 A config file, whose paths are relative to itself:
   store = \"state\"
   listen = \"127.0.0.1:9464\"
-
   [pipeline.app]
   url = \"logs/*.log\"
   multiline = '^\\d{4}-'
