@@ -17,14 +17,14 @@ const MOST_IDLES: u64 = 3;
 pub(super) struct Pacer {
     pace: Pace,
     /// What the sink has taken since the last commit began.
-    held: Option<Held>,
+    held: Option<Gathered>,
     /// When the source counts as idle, if no more comes.
     idle_at: Option<Instant>,
     most_records: u64,
     suspects: u64,
 }
 
-struct Held {
+struct Gathered {
     batches: usize,
     records: u64,
     bytes: usize,
@@ -63,7 +63,7 @@ impl Pacer {
         if records > 0 || !was_idle {
             self.idle_at = now.checked_add(idle);
         }
-        let held = self.held.get_or_insert(Held {
+        let held = self.held.get_or_insert(Gathered {
             batches: 0,
             records: 0,
             bytes: 0,

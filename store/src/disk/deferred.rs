@@ -15,11 +15,11 @@ pub(super) struct DeferredFile {
     file: Box<dyn DiskFile>,
     /// The calls held back, or `None` once released. redb writes only as it opens and closes while
     /// calls are held, so they take a few pages per GiB of store.
-    held: RwLock<Option<Held>>,
+    held: RwLock<Option<HeldCalls>>,
 }
 
 #[derive(Debug)]
-struct Held {
+struct HeldCalls {
     stored_bytes: u64,
     bytes: u64,
     calls: Vec<Call>,
@@ -36,7 +36,8 @@ enum Call {
 impl DeferredFile {
     pub fn new(file: Box<dyn DiskFile>) -> io::Result<Self> {
         let bytes = file.size()?;
-        let held = Held { stored_bytes: bytes, bytes, calls: Vec::new(), ahead: Mutex::default() };
+        let held =
+            HeldCalls { stored_bytes: bytes, bytes, calls: Vec::new(), ahead: Mutex::default() };
         Ok(Self { file, held: RwLock::new(Some(held)) })
     }
 

@@ -18,7 +18,7 @@ enum WireStep<'a> {
 
 /// One change in a frame.
 #[derive(Debug, PartialEq)]
-pub(crate) enum Step<'a> {
+pub(crate) enum RowUpdate<'a> {
     Advance(Checkpoint),
     Set(Option<&'a [u8]>),
 }
@@ -86,7 +86,7 @@ fn undecodable() -> Error {
     Error::damaged("a frame of the journal can't be decoded")
 }
 
-impl<'a> Step<'a> {
+impl<'a> RowUpdate<'a> {
     /// Decodes the bytes of one step, as [`changes`] gives them.
     pub fn decode(mut bytes: &'a [u8]) -> Result<Self> {
         Ok(match codec::take(&mut bytes).ok_or_else(undecodable)? {
@@ -99,7 +99,7 @@ impl<'a> Step<'a> {
     }
 }
 
-/// Calls `apply` with the frame's time, and each key and the bytes of its [`Step`].
+/// Calls `apply` with the frame's time, and each key and the bytes of its [`RowUpdate`].
 pub(crate) fn changes<'a>(
     mut payload: &'a [u8],
     mut apply: impl FnMut(i64, &[u8], &'a [u8]) -> Result<()>,
@@ -121,7 +121,7 @@ pub(crate) fn changes<'a>(
 /// Calls `apply` with the frame's time and each key and change.
 pub(crate) fn replay(
     payload: &[u8],
-    mut apply: impl FnMut(i64, &[u8], Step<'_>) -> Result<()>,
+    mut apply: impl FnMut(i64, &[u8], RowUpdate<'_>) -> Result<()>,
 ) -> Result<()> {
-    changes(payload, |time_ms, key, step| apply(time_ms, key, Step::decode(step)?))
+    changes(payload, |time_ms, key, step| apply(time_ms, key, RowUpdate::decode(step)?))
 }

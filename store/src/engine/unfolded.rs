@@ -5,7 +5,7 @@ use std::mem::take;
 use std::ops::Bound;
 
 use crate::disk::files::{Directory, Opened};
-use crate::disk::frame::{self, Step};
+use crate::disk::frame::{self, RowUpdate};
 use crate::disk::journal::Frame;
 use crate::disk::{Access, Packed, Page, Reader, Rows, codec};
 use crate::model::SplitRow;
@@ -75,9 +75,9 @@ impl Unfolded {
     fn apply(&mut self, folded: &dyn Rows, keys: &Packed, steps: &[(i64, &[u8])]) -> Result<()> {
         for index in keys.order() {
             let ((key, _), (time_ms, step)) = (keys.row(index), steps[index]);
-            let value = match Step::decode(step)? {
-                Step::Set(value) => value.map(<[u8]>::to_vec),
-                Step::Advance(next) => {
+            let value = match RowUpdate::decode(step)? {
+                RowUpdate::Set(value) => value.map(<[u8]>::to_vec),
+                RowUpdate::Advance(next) => {
                     let unknown = || Error::damaged("the journal advances an unknown split");
                     let stored = self.get(folded, key)?.ok_or_else(unknown)?;
                     let mut row: SplitRow = codec::decode(key, &stored)?;

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use super::{Fault, Image, SimDisk};
 use crate::disk::codec::{self, Meta, Stored};
-use crate::disk::frame::{self, Payload, Step};
+use crate::disk::frame::{self, Payload, RowUpdate};
 use crate::disk::journal::{self, BLOCK_BYTES};
 use crate::disk::{Access, Disk, files};
 use crate::model::{HistorySpan, RowChange, SplitRow};
@@ -106,10 +106,12 @@ pub fn values(input: &[u8]) {
 fn with_row_checksums(raw: &[u8]) -> Option<Vec<u8>> {
     let mut payload = Payload::default();
     payload.begin(codec::take(&mut &*raw)?, usize::MAX);
-    let copy = |_, key: &[u8], step: Step<'_>| {
+    let copy = |_, key: &[u8], step: RowUpdate<'_>| {
         match step {
-            Step::Advance(next) => payload.advance(key, &next, false),
-            Step::Set(body) => payload.set(key, body.map(|b| with_checksum(key, b)).as_deref()),
+            RowUpdate::Advance(next) => payload.advance(key, &next, false),
+            RowUpdate::Set(body) => {
+                payload.set(key, body.map(|b| with_checksum(key, b)).as_deref())
+            }
         }
         Ok(())
     };

@@ -52,7 +52,7 @@ pub(super) struct StreamCursor {
 
 /// What to tell the consumer after a read, in this order.
 #[derive(Debug, Default)]
-pub(super) struct Step {
+pub(super) struct ReadOutcome {
     /// The fixed checkpoint that a cursor at "the earliest" has now settled on.
     pub pin: Option<Checkpoint>,
     /// Whether messages expired before the cursor settled on `pin`.
@@ -133,9 +133,9 @@ impl StreamCursor {
         filters: &[String],
         before: &State,
         after: &State,
-    ) -> Step {
+    ) -> ReadOutcome {
         self.identity = after.created_ns.to_be_bytes().into();
-        let (mut step, floated) = (Step::default(), self.floats);
+        let (mut step, floated) = (ReadOutcome::default(), self.floats);
         if floated {
             let to = messages.first().map_or(clear_to.max(after.first), |m| m.stamp.sequence);
             self.pass(to, after, true);
@@ -201,7 +201,12 @@ mod tests {
         State { created_ns: 7, first, end, last: Some(stamp(end - 1)), ..State::default() }
     }
 
-    fn advance(cursor: &mut StreamCursor, sequences: &[u64], clear_to: u64, first: u64) -> Step {
+    fn advance(
+        cursor: &mut StreamCursor,
+        sequences: &[u64],
+        clear_to: u64,
+        first: u64,
+    ) -> ReadOutcome {
         let message = |sequence: &u64| Message { stamp: stamp(*sequence), ..Message::default() };
         let messages = Vec::from_iter(sequences.iter().map(message));
         cursor.advance(&messages, clear_to, &[], &state(1, 20), &state(first, 20))

@@ -16,7 +16,7 @@ use crate::source::{Capabilities, Chunk, Feed, Known, Link, Source, SplitInfo, T
 use crate::{Checkpoint, Error, ErrorKind, Position, Result, SplitId};
 
 /// What one call of the function came to.
-struct Step {
+struct Polled {
     /// The records that are new, each with its position and the one after it.
     records: Vec<(Position, Position, NewRecord)>,
     next: Position,
@@ -24,7 +24,7 @@ struct Step {
     notice: Option<&'static str>,
 }
 
-type Stepping = Pin<Box<dyn Future<Output = Result<Step>> + Send>>;
+type Stepping = Pin<Box<dyn Future<Output = Result<Polled>> + Send>>;
 
 /// A REST API, a table or the like, read by calling one function for each [`Page`]. It has one
 /// split, named [`Polling::SPLIT`].
@@ -153,7 +153,7 @@ impl Polling {
         let mut at = feed.start().position().clone();
         loop {
             link.room().await;
-            let Step { records, next, is_caught_up, notice } = (self.step)(at.clone()).await?;
+            let Polled { records, next, is_caught_up, notice } = (self.step)(at.clone()).await?;
             notice.into_iter().for_each(|notice| link.notice(notice));
             let mut chunk = Chunk::new();
             for (position, after, record) in records {

@@ -1,6 +1,6 @@
 //! Pages whose records have offsets. No I/O.
 
-use super::{Page, Step, foreign};
+use super::{Page, Polled, foreign};
 use crate::{Error, Position, Result};
 
 pub(super) fn parse(at: &Position) -> Result<u64> {
@@ -10,7 +10,7 @@ pub(super) fn parse(at: &Position) -> Result<u64> {
     }
 }
 
-pub(super) fn step(from: u64, page: Page<u64>) -> Result<Step> {
+pub(super) fn step(from: u64, page: Page<u64>) -> Result<Polled> {
     let bad = |what: String| {
         Error::invalid(format!("the polling function was asked for offset {from}, and gave {what}"))
             .with_hint("return the records from the given offset on, in rising order")
@@ -30,7 +30,7 @@ pub(super) fn step(from: u64, page: Page<u64>) -> Result<Step> {
         cursor => {
             let next = cursor.unwrap_or(next);
             let is_caught_up = page.is_last || next == from;
-            Ok(Step { records, next: Position::Offset(next), is_caught_up, notice: None })
+            Ok(Polled { records, next: Position::Offset(next), is_caught_up, notice: None })
         }
     }
 }

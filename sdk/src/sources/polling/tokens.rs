@@ -2,7 +2,7 @@
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Page, Step, foreign};
+use super::{Page, Polled, foreign};
 use crate::sources::NewRecord;
 use crate::{Error, Position, Result};
 
@@ -73,7 +73,7 @@ impl PagePlace {
     }
 }
 
-pub(super) fn step(from: &PagePlace, page: Page<String>) -> Result<Step> {
+pub(super) fn step(from: &PagePlace, page: Page<String>) -> Result<Polled> {
     let bytes = page.next.as_ref().map_or(0, String::len);
     if bytes > LONGEST_TOKEN_BYTES {
         let message =
@@ -99,7 +99,7 @@ pub(super) fn step(from: &PagePlace, page: Page<String>) -> Result<Step> {
     let is_caught_up = page.is_last || following.is_none();
     let next = following.map_or(place, |token| PagePlace::start_of(Some(token))).position();
     let notice = "a page has changed since it was read in part, so all of it is delivered again";
-    Ok(Step { records, next, is_caught_up, notice: has_changed.then_some(notice) })
+    Ok(Polled { records, next, is_caught_up, notice: has_changed.then_some(notice) })
 }
 
 #[cfg(test)]

@@ -24,19 +24,19 @@ const CHECK_BOUNDED_EVERY: Duration = Duration::from_secs(2);
 /// With this many calls under way, nothing more is pulled.
 const MOST_CALLS: usize = 16;
 
-struct Held {
+struct Unacked {
     ack_id: String,
     message: PubsubMessage,
 }
 
-impl Held {
+impl Unacked {
     fn published_ms(&self) -> Option<i64> {
         let time = self.message.publish_time?;
         time.seconds.checked_mul(1000)?.checked_add((time.nanos / 1_000_000).into())
     }
 }
 
-impl Message for Held {
+impl Message for Unacked {
     fn bytes(&self) -> usize {
         let attributes =
             self.message.attributes.iter().map(|(name, value)| name.len() + value.len());
@@ -78,7 +78,7 @@ pub(super) async fn read(source: &PubSub, link: Link) -> Result<()> {
     }
 }
 
-async fn attach_and_read(source: &PubSub, link: &Link, relay: &mut Relay<Held>) -> Result<()> {
+async fn attach_and_read(source: &PubSub, link: &Link, relay: &mut Relay<Unacked>) -> Result<()> {
     let connecting = async {
         let client = Client::connect(source).await?;
         client.clone().describe().await.map(|subscription| (client, subscription))
@@ -127,7 +127,7 @@ struct Backlog {
 struct Reader<'a> {
     client: Client,
     link: &'a Link,
-    relay: &'a mut Relay<Held>,
+    relay: &'a mut Relay<Unacked>,
     mark: Option<String>,
     lease_s: u16,
     /// Acks, extensions and checks.
@@ -222,7 +222,7 @@ impl Reader<'_> {
 
     fn take(&mut self, asked: Instant, messages: Vec<ReceivedMessage>) {
         for ReceivedMessage { ack_id, message, .. } in messages {
-            let held = Held { ack_id, message: message.unwrap_or_default() };
+            let held = Unacked { ack_id, message: message.unwrap_or_default() };
             if !held.message.ordering_key.is_empty() {
                 // The service may send no more messages with this key until these are acked.
                 self.relay.narrow_window();

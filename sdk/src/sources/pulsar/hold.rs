@@ -26,12 +26,12 @@ const PATIENCE_TO_CLOSE: Duration = Duration::from_secs(4);
 pub(super) struct Hold {
     cluster: Arc<Cluster>,
     name: String,
-    splits: Mutex<BTreeMap<SplitId, Held>>,
+    splits: Mutex<BTreeMap<SplitId, HoldState>>,
     has_new_split: Notify,
 }
 
 #[derive(Default)]
-struct Held {
+struct HoldState {
     connection: Arc<tokio::sync::Mutex<Option<Connection>>>,
     /// The checkpoint at which the split began this run, or was last reset to. Nothing has shown
     /// that it is in the broker's log, so it is never acked: that would let the broker delete

@@ -4,7 +4,7 @@ use std::fmt::Debug;
 
 use super::{META, formatted};
 use crate::disk::codec::{self, Stored};
-use crate::disk::frame::{self, Payload, Step};
+use crate::disk::frame::{self, Payload, RowUpdate};
 use crate::disk::journal::{self, BLOCK_BYTES};
 use crate::disk::keys;
 use crate::model::{Author, HistorySpan, Listed, Marks, RowChange, SplitRow};
@@ -234,10 +234,10 @@ fn a_frame_keeps_its_bytes() {
     assert_eq!(padding, vec![0; BLOCK_BYTES - frame.len()]);
 
     let mut expected = [
-        (&b"so\0p"[..], Step::Advance(checkpoint())),
-        (b"so\0q", Step::Advance(checkpoint().with_identity(""))),
-        (b"ao\0k", Step::Set(Some(b"row"))),
-        (b"ao\0k2", Step::Set(None)),
+        (&b"so\0p"[..], RowUpdate::Advance(checkpoint())),
+        (b"so\0q", RowUpdate::Advance(checkpoint().with_identity(""))),
+        (b"ao\0k", RowUpdate::Set(Some(b"row"))),
+        (b"ao\0k2", RowUpdate::Set(None)),
     ]
     .into_iter();
     frame::replay(payload, |time_ms, key, step| {

@@ -368,7 +368,7 @@ mod tests {
 
     #[test]
     fn a_long_position_counts_towards_the_limit_with_or_without_parents() {
-        let token = Position::Token(vec![0; 1000].into());
+        let token = Position::Token(vec![0; 1000]);
         assert_eq!(weight_bytes(Some(&token), &[]), 1000);
         assert_eq!(weight_bytes(Some(&token), &["parent".into()]), 1000 + 32 + 6);
     }

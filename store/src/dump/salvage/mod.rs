@@ -13,7 +13,7 @@ use self::copies::Copy;
 use self::pages::{Gap, Pages, Row, Tree};
 use crate::disk::codec::{self, Meta};
 use crate::disk::files::{Directory, JOURNAL, STATE};
-use crate::disk::frame::{self, Step};
+use crate::disk::frame::{self, RowUpdate};
 use crate::disk::journal::{self, Journal, LooseFrame};
 use crate::disk::{Access, FORMAT, NoRows, Page, Rows, RowsMut, keys};
 use crate::engine::Unfolded;
@@ -229,8 +229,8 @@ impl Saved {
     fn replay(&mut self, frame: &LooseFrame<'_>, is_good: bool, is_unfolded: bool) -> Result<()> {
         let replayed = frame::replay(frame.payload, |time_ms, key, step| {
             let is_trusted = match step {
-                Step::Set(Some(value)) => check_row(key, value).is_ok(),
-                Step::Set(None) | Step::Advance(_) => is_good,
+                RowUpdate::Set(Some(value)) => check_row(key, value).is_ok(),
+                RowUpdate::Set(None) | RowUpdate::Advance(_) => is_good,
             };
             let stored = keys::parse_split(key).map(|_| (self as &dyn Rows).read::<SplitRow>(key));
             let stored = stored.transpose()?.flatten();
@@ -244,11 +244,11 @@ impl Saved {
                 return Ok(());
             }
             let value = match step {
-                Step::Set(value) => {
+                RowUpdate::Set(value) => {
                     self.bare.remove(key);
                     value.map(<[u8]>::to_vec)
                 }
-                Step::Advance(next) => {
+                RowUpdate::Advance(next) => {
                     self.bare.extend(stored.is_none().then(|| key.to_vec()));
                     let mut row = stored.unwrap_or_else(|| SplitRow::root(None));
                     // Only an active split is advanced, whatever an old copy says.
