@@ -78,7 +78,7 @@ old_programs() {
     diff "$scratch/expected" "$scratch/upgraded"
 }
 
-places() { jq -ec 'select(.type == "split") | [.source, .split, .status, .next, .parents]'; }
+places() { jq -c 'select(.type == "split") | [.source, .split, .status, .next, .parents]' | grep .; }
 
 old_data() {
     local old=$scratch/old/bin/leftoff new=$scratch/new/bin/leftoff
