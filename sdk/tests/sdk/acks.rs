@@ -161,3 +161,14 @@ async fn a_consumer_that_is_dropped_still_commits_its_acks() {
     let (_consumer, [feed]) = stage.start(stage.builder()).await;
     assert_eq!(starts_at(&feed), 3);
 }
+
+#[tokio::test]
+async fn owned_records_know_how_many_are_left() {
+    let mut stage = Stage::new(&["a"]);
+    let (mut consumer, [feed]) = stage.start(stage.builder()).await;
+    let batch = relay(&mut consumer, &feed, 0..3).await;
+    let (records, _ack) = batch.into_parts();
+    let mut records = records.into_iter();
+    records.next();
+    assert_eq!(records.len(), 2);
+}

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use leftoff::source::{Chunk, SplitInfo};
-use leftoff::{Error, ErrorKind, Position, Start};
+use leftoff::{Error, ErrorKind, Inherit, Position, Start};
 
 use crate::puppet::{Stage, batch, offsets, relay, send, soon, starts_at};
 
@@ -105,4 +105,24 @@ async fn a_second_consumer_of_the_same_source_fences_the_first() {
     let (mut first, [_feed]) = stage.start(stage.builder()).await;
     let _second = stage.builder().start().await.unwrap();
     assert_eq!(soon(first.next()).await.unwrap_err().kind(), ErrorKind::Fenced);
+}
+
+#[tokio::test]
+async fn a_stored_split_with_no_checkpoint_starts_where_the_policy_says() {
+    let mut stage = Stage::new(&["a"]);
+    stage.store.source("s").unwrap().acquire("a").unwrap();
+    let builder = stage.builder().start_at(Start::at([("a", Position::Offset(7))]));
+    let (_consumer, [feed]) = stage.start(builder).await;
+    assert_eq!(starts_at(&feed), 7);
+}
+
+#[tokio::test]
+async fn a_merge_that_is_listed_with_parents_of_two_generations_waits_for_both() {
+    let mut stage = Stage::new(&[]);
+    let (_consumer, []) = stage.start(stage.builder()).await;
+    let merged = SplitInfo::new("merged").child_of(["a", "z"], Inherit::Fresh);
+    let younger = SplitInfo::new("z").child_of(["a"], Inherit::Fresh);
+    stage.list([SplitInfo::new("a"), merged, younger]).await;
+    let source = stage.store.source("s").unwrap();
+    assert_eq!(source.children("z").unwrap(), ["merged"]);
 }

@@ -150,3 +150,12 @@ fn a_record_past_the_limit_holds_its_file_with_the_one_command_that_passes_it() 
     ok(&tool, &limited);
     assert_eq!(given(&tool), ["1", "3"]);
 }
+
+#[test]
+fn a_record_past_the_limit_is_reported_before_the_next_one_starts() {
+    let tool = tool();
+    tool.write("a.log", format!("1\n2\n{}", " at x\n".repeat(100)));
+    run(&tool, &format!("{TRACES} -X max.line.bytes=100"))
+        .expect_code(2)
+        .expect_stderr("the joined record at byte 2 of a.log is longer than 100");
+}

@@ -224,3 +224,16 @@ fn selection_with_nothing_to_read_says_why() {
         assert!(refused.expect_code(2).stderr.contains(why), "{words}");
     }
 }
+
+#[test]
+fn rotated_files_in_a_folder_below_that_has_its_own_log_of_the_name_are_not_read() {
+    let tool = tool();
+    tool.write(LOG, lines("app", 0..200));
+    ingest(&tool, LOG);
+    tool.write("logs/other/app.log.1", lines("other", 0..200));
+    rename(&tool, LOG, "logs/other/app.log.2");
+    tool.write("logs/other/app.log", lines("other", 200..210));
+    tool.write(LOG, lines("app", 200..210));
+    ingest(&tool, LOG);
+    assert_out(&tool, &lines("app", 0..210));
+}

@@ -144,3 +144,22 @@ fn fifo_and_device_among_the_matches_are_a_notice_and_exit_0() {
     assert_logs(&tool, &[("a", 10)]);
     assert_eq!(rows(&tool, "status").len(), 1);
 }
+
+#[test]
+fn the_end_of_a_complete_file_is_after_a_last_line_with_no_newline() {
+    let tool = tool();
+    tool.write("a.log", "one\ntwo");
+    ingest(&tool, "a.log --complete --start latest");
+    assert_out(&tool, "");
+}
+
+#[test]
+fn an_empty_file_that_was_reset_to_0_and_deleted_is_no_expiry() {
+    let tool = tool_with(&[("b", "logs/b.log")]);
+    tool.write("logs/a.log", "");
+    ingest(&tool, "logs/*.log");
+    std::fs::remove_file(tool.path("logs/a.log")).unwrap();
+    ok(&tool, "reset app --split logs/a.log --to-offset 0 --execute");
+    ingest(&tool, "logs/*.log");
+    assert_logs(&tool, &[("b", 10)]);
+}
