@@ -9,6 +9,7 @@ use crate::{Position, Remedy, SplitId};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong, named for what the caller does next.
+// A new kind goes last, since a program may cast a kind to its number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -44,19 +45,10 @@ pub enum ErrorKind {
     OutcomeUnknown,
     /// The source does not answer. Try again.
     Unreachable,
-    /// Reading waits for the application. It is a cause in a consumer's health, and no call fails
-    /// with it.
-    Stalled,
     /// The monitor's checks failed too many times in a row.
     MonitorLimit,
     /// The store or the consumer was closed, or the reader of a sink's pipe has left.
     Closed,
-    /// A sink failed in a way that trying again within this run can't mend.
-    SinkFailed,
-    /// A sink's destination will never take a record. Skip it, or change the destination.
-    Rejected,
-    /// A source, a handler or leftoff itself panicked. That is a bug; every commit so far is kept.
-    Panicked,
     /// The records at the checkpoint are no longer in the source.
     Expired,
     /// The checkpoint is past the source's end.
@@ -72,6 +64,15 @@ pub enum ErrorKind {
     NewerFormat,
     /// Another process holds the store.
     Held,
+    /// Reading waits for the application. It is a cause in a consumer's health, and no call fails
+    /// with it.
+    Stalled,
+    /// A sink failed in a way that trying again within this run can't mend.
+    SinkFailed,
+    /// A sink's destination will never take a record. Skip it, or change the destination.
+    Rejected,
+    /// A source, a handler or leftoff itself panicked. That is a bug; every commit so far is kept.
+    Panicked,
 }
 
 impl ErrorKind {
