@@ -55,7 +55,8 @@ run_examples() {
         "$scratch/$build/bin/cursor" state
         "$scratch/$build/bin/tablets" | sort
         "$scratch/$build/bin/workers" numbers.txt sums
-        "$scratch/$build/bin/rolling_files" numbers.txt parts
+        # It prints how many files it made, which depends on the sizes of the batches.
+        "$scratch/$build/bin/rolling_files" numbers.txt parts >/dev/null
         "$scratch/$build/bin/kafka_to_sqlite" "${LEFTOFF_TEST_KAFKA:?}" numbers rows
     done
     find parts -name 'part-*' | sort -V | xargs cat | cmp - numbers.txt
@@ -68,7 +69,7 @@ old_programs() {
     server_install
     server_start
     java -cp "${kafka_jars:?}/*" org.apache.kafka.tools.TopicCommand \
-        --bootstrap-server "$LEFTOFF_TEST_KAFKA" --create --topic numbers --partitions 2
+        --bootstrap-server "$LEFTOFF_TEST_KAFKA" --create --topic numbers --partitions 2 2>/dev/null
     seq 1000 | kcat -P -b "$LEFTOFF_TEST_KAFKA" -t numbers
     run_examples old old >"$scratch/expected"
     grep -qx '1000 rows' "$scratch/expected"

@@ -159,6 +159,27 @@ mod tests {
     }
 
     #[test]
+    fn a_batch_with_no_records_leaves_an_idle_source_idle() {
+        let start = Instant::now();
+        let (mut pacer, later) =
+            (Pacer::new(Pace::default(), start), start + Duration::from_secs(1));
+        pacer.took(later, 0, 0, false);
+        pacer.let_go();
+        pacer.took(later, 1, 1, false);
+        assert_eq!(pacer.due(), Some(later));
+    }
+
+    #[test]
+    fn a_commit_takes_a_bounded_number_of_batches_however_small() {
+        let now = Instant::now();
+        let mut pacer = Pacer::new(Pace::default(), now);
+        (1..MOST_BATCHES).for_each(|_| pacer.took(now, 0, 0, false));
+        assert!(pacer.room() > 0);
+        pacer.took(now, 0, 0, false);
+        assert_eq!(pacer.room(), 0);
+    }
+
+    #[test]
     fn a_commit_is_due_when_idle_or_old_or_full_or_wanted() {
         let start = Instant::now();
         let mut pacer = Pacer::new(Pace::default(), start);
