@@ -120,6 +120,8 @@ old_data() {
 semver() {
     cargo_install cargo-semver-checks@0.51.0
     unpack_last_release
+    # It takes the newest crates, as a user does. The last release needs an older Kinesis client.
+    sed -i '/^aws-sdk-kinesis/s/"1.99"/"=1.99.0"/' "$scratch/release/Cargo.toml"
     # As a minor release, any break is an error. The others are no part of the API.
     cargo semver-checks --baseline-root "$scratch/release" --release-type minor \
         --package leftoff-store --only-explicit-features

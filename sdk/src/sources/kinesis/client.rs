@@ -239,7 +239,8 @@ impl Client {
             Some(Record {
                 sequence: record.sequence_number.parse().ok().filter(is_sequence_number)?,
                 arrival_ms: record.approximate_arrival_timestamp.as_ref().map_or(now_ms, millis),
-                key: record.partition_key,
+                // Later versions of the client make this field optional, and both must build.
+                key: Option::<String>::from(record.partition_key).unwrap_or_default(),
                 data: record.data.into_inner(),
             })
         });
