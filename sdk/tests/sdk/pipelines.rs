@@ -176,3 +176,60 @@ async fn a_sink_may_block_on_a_runtime_of_its_own() {
     let records = numbers(&Store::in_memory().unwrap(), table(blocks).0).run(pending::<()>()).await;
     assert_eq!(records.unwrap(), 10_000);
 }
+
+/// Notes the size of each commit. It asks for none by the clock, and is full at `room` records.
+struct Patient {
+    commits: Arc<Mutex<Vec<usize>>>,
+    pending: usize,
+    room: usize,
+}
+
+impl Sink for Patient {
+    fn describe(&self) -> Description {
+        let hour = std::time::Duration::from_secs(3600);
+        Description::new(Guarantee::AtLeastOnce)
+            .paced(|pace| (pace.idle, pace.longest) = (hour, hour))
+    }
+
+    fn recover(&mut self, _: &Context) -> Result<Recovered> {
+        Ok(Recovered::InStore)
+    }
+
+    fn write(&mut self, _: &Context, _: &SplitId, records: Iter<'_>) -> Result<usize> {
+        self.pending += records.len();
+        Ok(records.len())
+    }
+
+    fn is_full(&self) -> bool {
+        self.pending >= self.room
+    }
+
+    fn prepare(&mut self, _: &Context, _: &Checkpoints) -> Result<Prepared> {
+        self.commits.lock().push(std::mem::take(&mut self.pending));
+        Ok(Prepared::done())
+    }
+}
+
+#[tokio::test]
+async fn a_commit_waits_until_the_sink_is_full_or_the_source_ends() {
+    let (store, commits) = (Store::in_memory().unwrap(), Arc::<Mutex<Vec<usize>>>::default());
+    let sink = Patient { commits: commits.clone(), pending: 0, room: 40 };
+    let pipeline = Pipeline::new(&store, "s", Generator::new().splits(1).records(100), sink)
+        .consumer(|consumer| consumer.max_batch_records(10))
+        .stop_at_end(true);
+    crate::puppet::soon(pipeline.run(pending::<()>())).await.unwrap();
+    assert_eq!(*commits.lock(), [40, 40, 20]);
+}
+
+#[tokio::test]
+async fn an_outage_shorter_than_the_limit_is_outlasted() {
+    static IS_AWAY: Mutex<bool> = Mutex::new(true);
+    let (sink, rows) = table(|_| match std::mem::take(&mut *IS_AWAY.lock()) {
+        true => Err(Error::new(ErrorKind::Unreachable, "away")),
+        false => Ok(()),
+    });
+    let pipeline = numbers(&Store::in_memory().unwrap(), sink)
+        .consumer(|consumer| consumer.give_up_after(std::time::Duration::from_secs(3600)));
+    pipeline.run(pending::<()>()).await.unwrap();
+    assert_eq!(rows.lock().len(), 10_000);
+}

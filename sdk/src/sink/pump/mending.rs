@@ -201,3 +201,31 @@ fn is_out_of_space(error: &Error) -> bool {
         && cause
             .is_some_and(|cause| matches!(cause.kind(), StorageFull | QuotaExceeded | FileTooLarge))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn failed_ago(seconds: u64) -> Outage {
+        let outage = Outage::new("s", Arc::default());
+        let error = Error::io("can't write", io::ErrorKind::StorageFull.into());
+        *outage.watched.failure.lock() =
+            Some((Instant::now() - Duration::from_secs(seconds), error));
+        outage
+    }
+
+    #[test]
+    fn a_failure_fails_the_monitors_check_until_it_is_old() {
+        assert!(failed_ago(0).check()().is_err());
+        assert!(failed_ago(31).check()().is_ok());
+    }
+
+    #[test]
+    fn an_outage_with_nothing_to_write_ends_after_ten_quiet_seconds() {
+        for (seconds, is_over) in [(0, false), (11, true)] {
+            let mut outage = failed_ago(seconds);
+            outage.end_if_quiet();
+            assert_eq!(outage.watched.failure.lock().is_none(), is_over);
+        }
+    }
+}
