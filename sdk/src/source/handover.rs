@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -18,6 +19,10 @@ impl Handover {
         before?.downcast().ok().map(|before| *before)
     }
 }
+
+// The value under the lock is only ever replaced whole, so a panic can't leave it half changed.
+impl UnwindSafe for Handover {}
+impl RefUnwindSafe for Handover {}
 
 impl fmt::Debug for Handover {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

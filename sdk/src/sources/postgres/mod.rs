@@ -63,6 +63,9 @@ pub struct Postgres {
     has_made_slot: AtomicBool,
 }
 
+// The value under the lock is only ever replaced whole, so a panic can't leave it half changed.
+impl std::panic::RefUnwindSafe for Postgres {}
+
 impl Postgres {
     /// A database at `host[:port]`, or at the first of several that answers, with commas between. It
     /// needs a user, a publication and a slot. Nothing is contacted yet.
