@@ -233,3 +233,45 @@ async fn an_outage_shorter_than_the_limit_is_outlasted() {
     pipeline.run(pending::<()>()).await.unwrap();
     assert_eq!(rows.lock().len(), 10_000);
 }
+
+/// Fails its first write, and every recovery after that.
+struct Ruined {
+    has_failed: bool,
+    stop: Arc<tokio::sync::Notify>,
+}
+
+fn no_space() -> Error {
+    Error::io("can't write", std::io::ErrorKind::StorageFull.into())
+}
+
+impl Sink for Ruined {
+    fn describe(&self) -> Description {
+        Description::new(Guarantee::AtLeastOnce)
+    }
+
+    fn recover(&mut self, _: &Context) -> Result<Recovered> {
+        if self.has_failed {
+            self.stop.notify_one();
+            return Err(no_space());
+        }
+        Ok(Recovered::InStore)
+    }
+
+    fn write(&mut self, _: &Context, _: &SplitId, _: Iter<'_>) -> Result<usize> {
+        self.has_failed = true;
+        Err(no_space())
+    }
+
+    fn prepare(&mut self, _: &Context, _: &Checkpoints) -> Result<Prepared> {
+        Ok(Prepared::done())
+    }
+}
+
+#[tokio::test]
+async fn a_stop_while_the_sink_cannot_recover_ends_the_run_with_its_error() {
+    let (store, stop) = (Store::in_memory().unwrap(), Arc::new(tokio::sync::Notify::new()));
+    let sink = Ruined { has_failed: false, stop: stop.clone() };
+    let pipeline = Pipeline::new(&store, "s", Generator::new().splits(1).records(10), sink);
+    let error = crate::puppet::soon(pipeline.run(stop.notified())).await.unwrap_err();
+    assert_eq!((error.kind(), position(&store, "0")), (ErrorKind::Io, Some(0)));
+}

@@ -231,6 +231,9 @@ fn each_planted_fault_is_found_and_named_with_its_step() {
         let panic =
             catch_unwind(AssertUnwindSafe(|| check_planted(keeps_checkpoints, Some(fault))));
         let message = panic.expect_err("the fault went unseen").downcast::<String>().unwrap();
-        assert!(message.contains(blow) && message.contains(finding), "{fault:?}: {message}");
+        // A tail that is kept is also shown early. The sizes of the commits decide which comes first.
+        let is_found = message.contains(finding)
+            || (fault == Fault::KeepsItsTail && message.contains("before it is committed"));
+        assert!(message.contains(blow) && is_found, "{fault:?}: {message}");
     }
 }
