@@ -6,9 +6,11 @@ use leftoff::sink::Guarantee;
 use leftoff::sink::conformance::{self, Fixture};
 use leftoff::{Store, sinks};
 use leftoff_tests::kafka::{Cluster, Kafka, Message, Producer, SecureListener, Topic};
-use leftoff_tests::{Signal, Tool, unique_name};
-use rdkafka::Message as _;
+use leftoff_tests::{DEADLINE, Signal, Tool, unique_name};
+use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::message::Headers;
+use rdkafka::producer::{BaseProducer, Producer as _};
+use rdkafka::{Message as _, Offset, TopicPartitionList};
 
 use super::readers::kafka::messages;
 use super::troubles::{Feed, Logs, into_kafka, into_local_outputs};
@@ -286,6 +288,42 @@ fn a_store_that_a_copy_has_overtaken_in_mid_run_is_exit_3_and_repeats_nothing() 
     assert_eq!(text(&topic), lines(0..5));
 }
 
+/// The group whose offset is the number of the last transaction.
+fn group_of(tool: &Tool) -> String {
+    let source = Store::open(tool.store()).unwrap().source("app").unwrap();
+    let state: serde_json::Value =
+        serde_json::from_slice(&source.get("leftoff.sink.kafka").unwrap().unwrap()).unwrap();
+    format!("leftoff-{}", state["job"].as_str().unwrap())
+}
+
+#[test]
+fn a_hanging_transaction_is_named_and_the_run_goes_on_once_it_is_aborted() {
+    let (tool, topic) = (with_log(0..3), Kafka::shared().topic(1));
+    let out = format!("--out {}", topic.url());
+    ingest(&tool, &out);
+    append(&tool, 3..5);
+
+    // Like one whose markers are lost, it holds the group's offset and no new producer ends it.
+    let config = || Kafka::shared().client_config();
+    let member: BaseConsumer = config().set("group.id", group_of(&tool)).create().unwrap();
+    let hanging: BaseProducer = config()
+        .set("transactional.id", unique_name("hanging"))
+        .set("transaction.timeout.ms", "600000")
+        .create()
+        .unwrap();
+    let mut offsets = TopicPartitionList::new();
+    offsets.add_partition_offset(topic.name(), 0, Offset::Offset(1)).unwrap();
+    hanging.init_transactions(DEADLINE).and_then(|()| hanging.begin_transaction()).unwrap();
+    let group = member.group_metadata().unwrap();
+    hanging.send_offsets_to_transaction(&offsets, &group, DEADLINE).unwrap();
+
+    let output = start(&tool, &out).wait().expect_code(1);
+    output.expect_stderr("hanging").expect_stderr("kafka-transactions.sh");
+    hanging.abort_transaction(DEADLINE).unwrap();
+    ingest(&tool, &out);
+    assert_eq!(text(&topic), lines(0..5));
+}
+
 #[test]
 fn with_its_number_expired_only_the_transaction_in_doubt_repeats_and_the_run_says_so() {
     let (tool, topic) = (with_log(0..3), Kafka::shared().topic(1));
@@ -293,12 +331,7 @@ fn with_its_number_expired_only_the_transaction_in_doubt_repeats_and_the_run_say
     ingest(&tool, &out);
     append(&tool, 3..5);
     super::kill_before_the_store_s_commit(&tool, &out);
-    let source = Store::open(tool.store()).unwrap().source("app").unwrap();
-    let state: serde_json::Value =
-        serde_json::from_slice(&source.get("leftoff.sink.kafka").unwrap().unwrap()).unwrap();
-    drop(source);
-    let group = format!("leftoff-{}", state["job"].as_str().unwrap());
-    Kafka::shared().consumer_groups(&["--delete", "--group", &group]);
+    Kafka::shared().consumer_groups(&["--delete", "--group", &group_of(&tool)]);
     ingest(&tool, &out).expect_stderr("no number for the last transaction");
     assert_eq!(text(&topic), lines(0..5) + &lines(3..5));
 }

@@ -1,6 +1,7 @@
 //! What follows a sink's failure: it recovers as after a crash, and all that it has not committed
 //! is read again. The consumer stays up meanwhile, so it keeps its files and its group.
 
+use std::collections::HashSet;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -21,7 +22,8 @@ pub(crate) struct Outage {
     source: String,
     since: Option<Instant>,
     pause: Duration,
-    is_logged: bool,
+    /// The advice of each failure that was logged as a warning.
+    warned: HashSet<Option<String>>,
     watched: Arc<Watched>,
 }
 
@@ -32,7 +34,7 @@ impl Outage {
             source: source.into(),
             since: None,
             pause: Duration::ZERO,
-            is_logged: false,
+            warned: HashSet::new(),
             watched,
         }
     }
@@ -62,11 +64,9 @@ impl Outage {
         if error.kind() != ErrorKind::OutcomeUnknown {
             *self.watched.failure.lock() = Some((Instant::now(), error.clone()));
         }
-        // The consumer logs and counts the store's own failures.
-        if error.kind() != ErrorKind::OutcomeUnknown
-            && !std::mem::replace(&mut self.is_logged, true)
-        {
-            tracing::warn!(source = self.source, "{}; trying again", error.summary());
+        if self.is_news(&error) {
+            let hint = error.advice();
+            tracing::warn!(source = self.source, hint, "{}; trying again", error.summary());
         } else {
             tracing::debug!(source = self.source, "{}; trying again", error.summary());
         }
@@ -77,8 +77,15 @@ impl Outage {
         }
     }
 
+    /// Whether a failure has another cause than those before it. Its advice tells, since the text of
+    /// one cause varies. The consumer logs and counts the store's own failures.
+    fn is_news(&mut self, error: &Error) -> bool {
+        error.kind() != ErrorKind::OutcomeUnknown
+            && self.warned.insert(error.advice().map(String::from))
+    }
+
     pub fn end(&mut self) {
-        if std::mem::take(&mut self.is_logged) {
+        if !std::mem::take(&mut self.warned).is_empty() {
             tracing::info!(source = self.source, "the output can be written again");
         }
         (self.since, self.pause, *self.watched.failure.lock()) = (None, Duration::ZERO, None);
@@ -218,6 +225,19 @@ mod tests {
     fn a_failure_fails_the_monitors_check_until_it_is_old() {
         assert!(failed_ago(0).check()().is_err());
         assert!(failed_ago(31).check()().is_ok());
+    }
+
+    #[test]
+    fn each_cause_of_an_outage_is_warned_of_once() {
+        let mut outage = failed_ago(0);
+        let error = |text, advice| Error::new(ErrorKind::Unreachable, text).with_hint(advice);
+        let failures = [("refused", "start it"), ("timed out", "start it"), ("hangs", "abort it")];
+        for expected in [[true, false, true], [false; 3]] {
+            let news = failures.map(|(text, advice)| outage.is_news(&error(text, advice)));
+            assert_eq!(news, expected);
+        }
+        outage.end();
+        assert!(outage.is_news(&error("refused", "start it")));
     }
 
     #[test]

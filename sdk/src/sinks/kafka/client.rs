@@ -162,6 +162,33 @@ impl Client {
         Ok((number?, metadata))
     }
 
+    /// The stable [`number`](Self::number), once [`init_transactions`](Self::init_transactions) has
+    /// ended the job's last transaction.
+    ///
+    /// If only the stable number gets no answer, the brokers have lost that transaction's markers.
+    /// Nothing says whether it was to commit, so only an operator may end it.
+    pub fn final_number(
+        &self,
+        context: &Context,
+        group: &str,
+    ) -> Result<(Option<i64>, Option<ConsumerGroupMetadata>)> {
+        let began = Instant::now();
+        self.number(context, group, true).map_err(|error| {
+            let is_hanging =
+                began.elapsed() >= patience(context) && self.number(context, group, false).is_ok();
+            if !is_hanging {
+                return error;
+            }
+            let Settings { brokers, topic, .. } = &*self.reports.settings;
+            let message = format!("Kafka at {brokers} has left a transaction of {group} hanging");
+            // The sink goes on once the offset is free, and its next commit would take in whatever
+            // still hangs in the topic.
+            Error::new(ErrorKind::Unreachable, message).with_hint(format!(
+                "abort it with kafka-transactions.sh: in {topic} first, and in __consumer_offsets last"
+            ))
+        })
+    }
+
     /// Adds `number` to the open transaction, as the group's offset.
     ///
     /// librdkafka's call ignores its time limit while the coordinator is down, so it is made on
@@ -218,8 +245,7 @@ impl Client {
         mut attempt: impl FnMut(Duration) -> KafkaResult<T>,
     ) -> Result<T> {
         let (began, mut limit) = (Instant::now(), Duration::from_millis(500));
-        let patience =
-            context.map_or(PATIENCE_TO_PROBE, |c| c.give_up_after().unwrap_or(SLOWEST_ANSWER));
+        let patience = context.map_or(PATIENCE_TO_PROBE, patience);
         loop {
             let cause = match attempt(limit) {
                 Ok(answer) => return Ok(answer),
@@ -338,6 +364,11 @@ impl Client {
             _ => error,
         })
     }
+}
+
+/// How long one call waits for the brokers.
+fn patience(context: &Context) -> Duration {
+    context.give_up_after().unwrap_or(SLOWEST_ANSWER)
 }
 
 /// Drops a client on a thread of its own, since that waits for brokers that may never answer.

@@ -150,7 +150,7 @@ impl Kafka {
             (early == Finding::Ahead).then(|| self.check_is_ours(&early)).transpose()?;
         }
         client.init_transactions(Some(context), !self.is_stored && !self.has_worked)?;
-        let (number, group) = client.number(context, &id, true)?;
+        let (number, group) = client.final_number(context, &id)?;
         let finding = state.finding(number);
         self.check_is_ours(&finding)?;
         // If the job's first transaction failed in this run, no number means that it did not
