@@ -87,10 +87,15 @@ impl Cluster {
     }
 
     /// Starts a stopped broker again, with its data and its port, and waits until it serves.
+    ///
+    /// It first waits until the controller has fenced the broker. One that is back sooner can leave
+    /// its last transaction hanging (KAFKA-20734).
     #[track_caller]
     pub fn start_broker(&mut self, id: i32) {
+        assert!(self.broker(id).process.is_none(), "broker {id} is already up");
+        let controller = self.nodes[0].process.as_mut().expect("the controller is up");
+        controller.wait_until("the broker is fenced", |node| is_fenced(&node.stderr(), id));
         let broker = self.broker(id);
-        assert!(broker.process.is_none(), "broker {id} is already up");
         broker.launch();
         broker.wait_until_started();
     }
@@ -110,6 +115,13 @@ impl Cluster {
         let index = usize::try_from(id).ok().filter(|_| id != CONTROLLER);
         index.and_then(|index| self.nodes.get_mut(index)).expect("a broker's id, from 1")
     }
+}
+
+/// Reads the controller's log, where `fenced=1` fences a broker and `fenced=-1` lets it back in.
+fn is_fenced(log: &str, id: i32) -> bool {
+    let change = format!("BrokerRegistrationChangeRecord(brokerId={id},");
+    let last = log.lines().rfind(|line| line.contains(&change) && !line.contains("fenced=0"));
+    last.is_some_and(|line| line.contains("fenced=1"))
 }
 
 impl Node {
