@@ -69,8 +69,9 @@ fn memory_store_and_metrics_stay_flat_as_followed_files_come_and_go() {
     const FILES_PER_ROUND: usize = 2500;
     const FILES_AT_ONCE: usize = 500;
     /// The store's cache and its journal's changes may fill up meanwhile.
-    const GROWTH_MIB: u64 = 20;
-    let tool = tool_with_a_lasting_log();
+    const GROWTH_MIB: u64 = 14;
+    // With an arena for each thread, glibc keeps up to 30 MiB more, at a pace that depends on load.
+    let tool = tool_with_a_lasting_log().env("MALLOC_ARENA_MAX", "1");
     let (mut run, mut memory) = (follow(&tool, GLOB), Vec::new());
     for round in 0..ROUNDS {
         for first in (round * FILES_PER_ROUND..(round + 1) * FILES_PER_ROUND).step_by(FILES_AT_ONCE)
