@@ -183,6 +183,8 @@ impl Reader {
                 // Let the spawned requests run: they share this thread.
                 tokio::task::yield_now().await;
             }
+            // Last, since taking messages can leave partitions waiting, with nothing to wake the loop.
+            self.survey_waiting();
             let (id_check_at, awaits_id_check) =
                 (self.next_id_check(), has_work && !ids_hold && self.id_check.is_empty());
             tokio::select! {
@@ -247,8 +249,7 @@ impl Reader {
         self.id_check_at.max(self.id_checked_at + IDS_HOLD_FOR * u32::from(is_trickle))
     }
 
-    /// Asks the questions that are due.
-    fn ask(&mut self, has_work: bool, now: Instant) {
+    fn survey_waiting(&mut self) {
         if self.survey.is_empty() && !self.waiting.is_empty() {
             self.surveyed = self.waiting.extract_if(|p, _| self.group.may_read(p)).collect();
             let start =
@@ -259,6 +260,10 @@ impl Reader {
                 self.survey.spawn(async move { Survey::take(&brokers, starts).await });
             }
         }
+    }
+
+    /// Asks the questions that are due.
+    fn ask(&mut self, has_work: bool, now: Instant) {
         if has_work && self.id_check.is_empty() && now >= self.next_id_check() {
             (self.id_checked_at, self.id_check_at, self.taken) = (now, now + IDS_HOLD_FOR / 2, 0);
             let brokers = self.brokers.clone();
