@@ -6,11 +6,9 @@ use leftoff::sink::Guarantee;
 use leftoff::sink::conformance::{self, Fixture};
 use leftoff::{Store, sinks};
 use leftoff_tests::kafka::{Cluster, Kafka, Message, Producer, SecureListener, Topic};
-use leftoff_tests::{DEADLINE, Signal, Tool, unique_name};
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use leftoff_tests::{Signal, Tool, unique_name};
+use rdkafka::Message as _;
 use rdkafka::message::Headers;
-use rdkafka::producer::{BaseProducer, Producer as _};
-use rdkafka::{Message as _, Offset, TopicPartitionList};
 
 use super::readers::kafka::messages;
 use super::troubles::{Feed, Logs, into_kafka, into_local_outputs};
@@ -304,22 +302,13 @@ fn a_hanging_transaction_is_named_and_the_run_goes_on_once_it_is_aborted() {
     append(&tool, 3..5);
 
     // Like one whose markers are lost, it holds the group's offset and no new producer ends it.
-    let config = || Kafka::shared().client_config();
-    let member: BaseConsumer = config().set("group.id", group_of(&tool)).create().unwrap();
-    let hanging: BaseProducer = config()
-        .set("transactional.id", unique_name("hanging"))
-        .set("transaction.timeout.ms", "600000")
-        .create()
-        .unwrap();
-    let mut offsets = TopicPartitionList::new();
-    offsets.add_partition_offset(topic.name(), 0, Offset::Offset(1)).unwrap();
-    hanging.init_transactions(DEADLINE).and_then(|()| hanging.begin_transaction()).unwrap();
-    let group = member.group_metadata().unwrap();
-    hanging.send_offsets_to_transaction(&offsets, &group, DEADLINE).unwrap();
+    let hanging = topic.transactional_producer();
+    hanging.begin();
+    hanging.send_offset(&Kafka::shared(), &group_of(&tool), 1);
 
     let output = start(&tool, &out).wait().expect_code(1);
     output.expect_stderr("hanging").expect_stderr("kafka-transactions.sh");
-    hanging.abort_transaction(DEADLINE).unwrap();
+    hanging.abort();
     ingest(&tool, &out);
     assert_eq!(text(&topic), lines(0..5));
 }

@@ -5,9 +5,11 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use rdkafka::ClientContext;
+use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _, ProducerContext};
+use rdkafka::{Offset, TopicPartitionList};
 
 use super::Kafka;
 use crate::DEADLINE;
@@ -103,6 +105,17 @@ impl Producer {
     #[track_caller]
     pub fn begin(&self) {
         self.inner.begin_transaction().expect("begin a transaction");
+    }
+
+    /// Adds `group`'s offset for the topic's first partition to the transaction.
+    #[track_caller]
+    pub fn send_offset(&self, kafka: &Kafka, group: &str, offset: i64) {
+        let member: BaseConsumer =
+            kafka.client_config().set("group.id", group).create().expect("make a consumer");
+        let group = member.group_metadata().expect("the consumer has a group");
+        let mut offsets = TopicPartitionList::new();
+        offsets.add_partition_offset(&self.topic, 0, Offset::Offset(offset)).expect("an offset");
+        self.inner.send_offsets_to_transaction(&offsets, &group, DEADLINE).expect("send an offset");
     }
 
     /// Commits the transaction. Its marker takes an offset, and may land just after this returns.
