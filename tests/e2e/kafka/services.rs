@@ -172,7 +172,9 @@ fn oauthbearer_takes_its_tokens_from_a_file_or_a_command_and_renews_them() {
         let claims = format!(r#"{{"sub":"reader","iat":{},"exp":{}}}"#, now - 1, now + life_s);
         let [head, claims] =
             [r#"{"alg":"none"}"#, &claims].map(|part| URL_SAFE_NO_PAD.encode(part));
-        tool.write("token", format!("{head}.{claims}.\n"));
+        tool.write("draft", format!("{head}.{claims}.\n"));
+        std::fs::rename(tool.path("draft"), tool.path("token")).unwrap();
+        now + life_s
     };
     let SecureListener { bootstrap, settings } = SecureListener::sasl_ssl("OAUTHBEARER");
     tool.write(
@@ -191,13 +193,15 @@ fn oauthbearer_takes_its_tokens_from_a_file_or_a_command_and_renews_them() {
         to.name()
     );
     ok(&tool, &format!("{line} {out}")).expect_stderr("3 new");
-    let command = "sasl.oauthbearer.token.command=echo >> asked; cat token";
-    write_token(8);
+    // A call counts only once it has read the token, or it could get the next, which needs no renewal.
+    let command = "sasl.oauthbearer.token.command=cat token && echo >> asked";
+    let expiry = write_token(10);
     let mut running = tool.spawn(line.split(' ').chain(["--follow", "-X", command]));
     let asked = || std::fs::read(tool.path("asked")).map_or(0, |lines| lines.len());
     running.wait_until("both of its clients have a token", |_| asked() >= 2);
     write_token(3600);
     running.wait_until("they have renewed it", |_| asked() >= 4);
+    running.wait_until("the first has expired", |_| Timestamp::now().as_second() > expiry);
     from.produce(0, 3..4);
     running.wait_until("it reads on", |it| values(&it.stdout()) == ["3"]);
 }
