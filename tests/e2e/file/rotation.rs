@@ -3,9 +3,10 @@
 use std::io::Write;
 use std::time::Duration;
 
-use leftoff::{ErrorKind, OnExpired};
+use leftoff::{Consumer, ErrorKind, OnExpired};
+use leftoff_tests::eventually;
 
-use super::folder::{Folder, NOTHING, take, try_run, until};
+use super::folder::{Folder, NAME, NOTHING, take, try_run, until};
 use super::{gzip, numbered, text};
 
 /// One that the rotated names match, and one that they don't.
@@ -69,6 +70,23 @@ async fn half_line_of_a_file_just_rotated_waits_for_its_writer_and_so_does_the_s
     assert_eq!(take(&mut consumer, 1).await, ["a2"]);
     folder.append("app.log.1", "f\n");
     assert_eq!(take(&mut consumer, 2).await, ["half", "b1"]);
+}
+
+#[tokio::test]
+async fn half_line_that_is_finished_behind_a_stalled_output_still_comes_before_the_successor() {
+    let (folder, backlog) = (Folder::new("app.log*"), numbered("a", 0..100_000));
+    folder.write("app.log.1", text(&backlog) + "hal");
+    folder.write("app.log", "b1\n");
+    let files = folder.files().rotation_wait(Duration::from_secs(600));
+    let builder = Consumer::builder(&folder.store, NAME, files).max_records_in_flight(1);
+    let mut consumer = builder.start().await.unwrap();
+    let first = consumer.next().await.unwrap().unwrap();
+    let (handle, size) = (consumer.handle(), (text(&backlog) + "half\nb1\n").len() as u64);
+    folder.append("app.log.1", "f\n");
+    eventually("a look has seen it finished", async || handle.offsets_known() == size).await;
+    let left = backlog.len() - first.len();
+    first.ack();
+    assert_eq!(take(&mut consumer, left + 2).await[left..], ["half", "b1"]);
 }
 
 #[tokio::test]

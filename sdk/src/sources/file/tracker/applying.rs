@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::consulting::Findings;
 use super::listing::coverage;
 use super::looking::COPY_WAIT;
-use super::track::{FilePlace, Key, Search, State, Track, is_unpacked};
+use super::track::{FilePlace, Key, Limit, Search, State, Track, is_unpacked};
 use super::{Effect, FeedEffect, Tracker};
 use crate::sources::file::disk::Disk;
 use crate::sources::file::inquiry::Inquiry;
@@ -153,7 +153,7 @@ impl<D: Disk> Tracker<D> {
         track.awaited_since = since;
 
         let has_grown = verdict.file().and_then(|at| file(at).sample()).is_some_and(|sample| {
-            !sample.is_packed && sample.tail.text.end() > track.limit.max(mark.offset)
+            !sample.is_packed && sample.tail.text.end() > track.limit.end.max(mark.offset)
         });
 
         is_missed
@@ -373,12 +373,17 @@ impl<D: Disk> Tracker<D> {
         for (key, log) in placed {
             let Some(track) = self.tracks.get_mut(key) else { continue };
             let FilePlace::In { file, is_retired, .. } = track.place else { continue };
-            let is_packed = self.table.files[&file].sample().is_some_and(|sample| sample.is_packed);
-            let seen = if is_packed { u64::MAX } else { track.mark.seen.end() };
+            let sample = self.table.files[&file].sample();
+            let is_packed = sample.is_some_and(|sample| sample.is_packed);
+            let end = if is_packed { u64::MAX } else { track.mark.seen.end() };
+            let has_half_line =
+                sample.is_some_and(|it| it.tail.lines.end() == end && it.tail.text.end() > end);
+            let seen = Limit { end, has_half_line };
             let earlier = track.next_limit.replace(seen);
-            track.limit = if is_late[*log] { earlier.unwrap_or(0).min(seen) } else { seen };
-            has_delays |= track.limit != seen;
-            awaited[*log] |= track.limit != seen && earlier.is_none();
+            let is_delayed = is_late[*log] && earlier.unwrap_or_default().end < end;
+            track.limit = if is_delayed { earlier.unwrap_or_default() } else { seen };
+            has_delays |= is_delayed;
+            awaited[*log] |= is_delayed && earlier.is_none();
             is_late[*log] |= is_retired
                 && !is_packed
                 && self.table.restat(&file, now)

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::joining::Standstill;
-use super::track::{FilePlace, Flaw, Key, State};
+use super::track::{FilePlace, Flaw, Key, Limit, State};
 use super::trouble::{describe_gap, unfinished_end};
 use super::{Effect, FeedEffect, Tracker};
 use crate::Checkpoint;
@@ -37,7 +37,7 @@ pub(in super::super) enum Progress {
 #[derive(Default)]
 pub(super) struct Round {
     /// Each track with its limit.
-    turns: VecDeque<(Key, u64)>,
+    turns: VecDeque<(Key, Limit)>,
     /// The logs in which an older file is not done.
     waiting: Set<Arc<Path>>,
     is_due: bool,
@@ -108,7 +108,7 @@ impl<D: Disk> Tracker<D> {
         }
     }
 
-    fn turn(&mut self, key: Key, limit: u64, has_room: bool, now: Now) -> Turn {
+    fn turn(&mut self, key: Key, allowed: Limit, has_room: bool, now: Now) -> Turn {
         let track = &self.tracks[&key];
         let (id, is_retired) = match track.place {
             FilePlace::Unknown => return Turn::Waiting,
@@ -126,14 +126,14 @@ impl<D: Disk> Tracker<D> {
         let is_quiet =
             !file.is_stale && file.quiet_for(self.looked_at) >= self.settings.rotation_wait;
         let has_ended = self.settings.complete || (is_retired && is_quiet);
-        let is_all_seen = limit >= tail.lines.end();
-        let is_all_allowed = is_all_seen && track.limit >= tail.lines.end();
+        let is_all_seen = allowed.end >= tail.lines.end();
+        let is_all_allowed = is_all_seen && track.limit.end >= tail.lines.end();
         let limit = match sample.is_packed {
             true if mark.has_unread() && is_all_seen => u64::MAX,
-            true if mark.has_unread() => limit,
+            true if mark.has_unread() => allowed.end,
             true => 0,
             false if has_ended && is_all_seen && tail.text.end() > mark.offset => u64::MAX,
-            false => limit.min(track.limit),
+            false => allowed.end.min(track.limit.end),
         };
         let drained =
             track.drained.as_ref().filter(|(size, at, _)| (*size, *at) == (sample.size, limit));
@@ -152,6 +152,10 @@ impl<D: Disk> Tracker<D> {
             !sample.is_packed && is_all_seen && tail.text.end() > mark.offset && !has_ended;
         if track.flaw.is_some() {
             return self.rest(key);
+        }
+        // A look in mid-round saw the half line finished. The next round reads it, before newer files.
+        if is_retired && allowed.has_half_line && !is_all_seen && !self.is_bounded() {
+            return Turn::Waiting;
         }
         let is_final = has_ended && !is_cut;
         let standstill = Standstill { has_ended: is_final, has_half_line: is_cut || has_half_line };
@@ -275,7 +279,7 @@ impl<D: Disk> Tracker<D> {
         self.report_troubles();
         self.send_gap(key);
         if let Some(track) = self.tracks.get_mut(&key) {
-            let is_dry = track.mark.has_unread() && track.limit > track.mark.offset;
+            let is_dry = track.mark.has_unread() && track.limit.end > track.mark.offset;
             track.joined.iter_mut().for_each(|joined| joined.is_dry = is_dry);
         }
         if !self.tracks[&key].is_told {

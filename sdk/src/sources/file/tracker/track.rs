@@ -57,6 +57,14 @@ pub(super) enum Search {
     Done,
 }
 
+/// How far a look saw a file's whole lines go.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Limit {
+    pub end: u64,
+    /// A line was begun there.
+    pub has_half_line: bool,
+}
+
 /// What keeps a split from going on.
 pub(super) enum Flaw {
     TooLong(TooLong),
@@ -95,8 +103,8 @@ pub(super) struct Track {
     pub awaited_since: Option<Duration>,
 
     /// How far it may be read, and how far the last look saw it go.
-    pub limit: u64,
-    pub next_limit: Option<u64>,
+    pub limit: Limit,
+    pub next_limit: Option<Limit>,
     pub has_feed: bool,
     /// The feed has not been told that it is at the end since it started.
     pub is_behind: bool,
@@ -131,7 +139,7 @@ impl Track {
             search: Search::NotYet,
             misses: 0,
             awaited_since: None,
-            limit: 0,
+            limit: Limit::default(),
             next_limit: None,
             has_feed: false,
             is_behind: false,
