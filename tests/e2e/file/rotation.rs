@@ -72,21 +72,38 @@ async fn half_line_of_a_file_just_rotated_waits_for_its_writer_and_so_does_the_s
     assert_eq!(take(&mut consumer, 2).await, ["half", "b1"]);
 }
 
-#[tokio::test]
-async fn half_line_that_is_finished_behind_a_stalled_output_still_comes_before_the_successor() {
-    let (folder, backlog) = (Folder::new("app.log*"), numbered("a", 0..100_000));
+/// Starts on a rotated file that ends in a half line, which is finished while the output is stalled.
+/// Returns what comes after the whole lines that it had, up to the successor's line.
+async fn finish_half_line_in_mid_round(folder: &Folder, is_bounded: bool) -> Vec<String> {
+    let backlog = numbered("a", 0..100_000);
     folder.write("app.log.1", text(&backlog) + "hal");
     folder.write("app.log", "b1\n");
     let files = folder.files().rotation_wait(Duration::from_secs(600));
     let builder = Consumer::builder(&folder.store, NAME, files).max_records_in_flight(1);
-    let mut consumer = builder.start().await.unwrap();
+    let mut consumer = builder.stop_at_end(is_bounded).start().await.unwrap();
     let first = consumer.next().await.unwrap().unwrap();
     let (handle, size) = (consumer.handle(), (text(&backlog) + "half\nb1\n").len() as u64);
     folder.append("app.log.1", "f\n");
     eventually("a look has seen it finished", async || handle.offsets_known() == size).await;
     let left = backlog.len() - first.len();
     first.ack();
-    assert_eq!(take(&mut consumer, left + 2).await[left..], ["half", "b1"]);
+    let mut seen =
+        until(&mut consumer, |seen| seen.lines.last().is_some_and(|it| it == "b1")).await;
+    consumer.close().await.unwrap();
+    seen.lines.split_off(left)
+}
+
+#[tokio::test]
+async fn half_line_that_is_finished_behind_a_stalled_output_still_comes_before_the_successor() {
+    let folder = Folder::new("app.log*");
+    assert_eq!(finish_half_line_in_mid_round(&folder, false).await, ["half", "b1"]);
+}
+
+#[tokio::test]
+async fn half_line_that_is_finished_during_a_bounded_run_is_left_to_the_next() {
+    let folder = Folder::new("app.log*");
+    assert_eq!(finish_half_line_in_mid_round(&folder, true).await, ["b1"]);
+    assert_eq!(folder.read().await, ["half"]);
 }
 
 #[tokio::test]

@@ -355,7 +355,7 @@ fn no_history_suffers_from_late_lost_or_repeated_events() {
 /// Each of these catches a planted fault that the first seeds miss.
 #[test]
 fn the_histories_that_reach_rare_rules_pass() {
-    let random = [2719, 14978, 20251, 25921, 33899, 49358, 71387, 133175, 169496, 260601];
+    let random = [2719, 14978, 20251, 25921, 33899, 49358, 71387, 133175, 169496, 260601, 291216];
     let histories = random.map(|seed| (seed, History::random(seed)));
     for (seed, history) in histories.into_iter().chain([(4886, History::watched(4886))]) {
         assert!(check(&history).is_ok(), "{}", report(seed, history));

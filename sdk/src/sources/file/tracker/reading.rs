@@ -154,6 +154,7 @@ impl<D: Disk> Tracker<D> {
             return self.rest(key);
         }
         // A look in mid-round saw the half line finished. The next round reads it, before newer files.
+        // A bounded run keeps its limit, as the file may be a half-made copy whose lines would repeat.
         if is_retired && allowed.has_half_line && !is_all_seen && !self.is_bounded() {
             return Turn::Waiting;
         }
