@@ -1,11 +1,11 @@
 //! A loopback proxy that makes the faults which a real server won't.
 
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::thread;
 
-/// What one read from either side gave.
+/// What one read from either side gave, or one frame.
 #[derive(Debug)]
 pub struct Piece<'a> {
     /// What is passed on.
@@ -20,6 +20,37 @@ pub struct Piece<'a> {
 
 /// Passes connections on to `server` for as long as the process lives, and returns its own port.
 pub fn start(server: &str, edit: impl Fn(Piece<'_>) + Send + Sync + 'static) -> u16 {
+    serve(server, read_some, edit)
+}
+
+/// Like [`start`], for Kafka and Pulsar. Each piece is one whole frame, with its length in front.
+pub fn start_framed(server: &str, edit: impl Fn(Piece<'_>) + Send + Sync + 'static) -> u16 {
+    serve(server, read_frame, edit)
+}
+
+fn read_some(from: &mut TcpStream) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; 1 << 16];
+    match from.read(&mut bytes)? {
+        0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+        length => bytes.truncate(length),
+    }
+    Ok(bytes)
+}
+
+fn read_frame(from: &mut TcpStream) -> io::Result<Vec<u8>> {
+    let mut length = [0; 4];
+    from.read_exact(&mut length)?;
+    let mut bytes = length.to_vec();
+    bytes.resize(4 + u32::from_be_bytes(length) as usize, 0);
+    from.read_exact(&mut bytes[4..])?;
+    Ok(bytes)
+}
+
+fn serve(
+    server: &str,
+    read: fn(&mut TcpStream) -> io::Result<Vec<u8>>,
+    edit: impl Fn(Piece<'_>) + Send + Sync + 'static,
+) -> u16 {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let (server, edit) = (server.to_owned(), Arc::new(edit));
     let port = listener.local_addr().unwrap().port();
@@ -30,10 +61,9 @@ pub fn start(server: &str, edit: impl Fn(Piece<'_>) + Send + Sync + 'static) -> 
                 let ([mut from, mut to], edit) =
                     (ends.map(|end| end.try_clone().unwrap()), edit.clone());
                 thread::spawn(move || {
-                    let (mut buffer, mut is_first) = (vec![0; 1 << 16], true);
+                    let mut is_first = true;
                     let _ = to.set_nodelay(true);
-                    while let Ok(length @ 1..) = from.read(&mut buffer) {
-                        let mut bytes = buffer[..length].to_vec();
+                    while let Ok(mut bytes) = read(&mut from) {
                         let is_first = std::mem::take(&mut is_first);
                         edit(Piece { bytes: &mut bytes, is_request, is_first, port });
                         if to.write_all(&bytes).is_err() {

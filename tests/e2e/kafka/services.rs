@@ -70,19 +70,20 @@ fn proxied(topic: &Topic, edit: fn(&mut Vec<u8>)) -> (String, Arc<AtomicUsize>) 
     let id = client.client().fetch_cluster_id(DEADLINE).unwrap();
     let (real, counted) =
         (kafka.bootstrap().rsplit(':').next().unwrap().parse().unwrap(), count.clone());
-    let port = proxy::start(kafka.bootstrap(), move |proxy::Piece { bytes, port, .. }| {
-        let Some(at) = bytes.windows(id.len()).position(|word| word == id.as_bytes()) else {
-            return;
-        };
-        let address = |port: u16| [&b"127.0.0.1\0\0"[..], &port.to_be_bytes()].concat();
-        proxy::replace(bytes, &address(real), &address(port));
-        let mut rest = bytes.split_off(at - 1);
-        edit(&mut rest);
-        bytes.extend(rest);
-        let length = bytes.len() as u32 - 4;
-        bytes[..4].copy_from_slice(&length.to_be_bytes());
-        counted.fetch_add(1, SeqCst);
-    });
+    let port =
+        proxy::start_framed(kafka.bootstrap(), move |proxy::Piece { bytes, port, .. }| {
+            let Some(at) = bytes.windows(id.len()).position(|word| word == id.as_bytes()) else {
+                return;
+            };
+            let address = |port: u16| [&b"127.0.0.1\0\0"[..], &port.to_be_bytes()].concat();
+            proxy::replace(bytes, &address(real), &address(port));
+            let mut rest = bytes.split_off(at - 1);
+            edit(&mut rest);
+            bytes.extend(rest);
+            let length = bytes.len() as u32 - 4;
+            bytes[..4].copy_from_slice(&length.to_be_bytes());
+            counted.fetch_add(1, SeqCst);
+        });
     (format!("kafka://127.0.0.1:{port}/{}", topic.name()), count)
 }
 

@@ -57,7 +57,7 @@ fn a_property_that_is_not_utf_8_is_delivered() {
         .push(pulsar::proto::KeyValue { key: "name".into(), value: "odd-text".into() });
     produce(&setting(""), &format!("persistent://{}", topic.name()), vec![entry]);
     // The broker is asked for its own address, so the proxy must put its own there too.
-    let port = proxy::start(&setting(""), |proxy::Piece { bytes, port, .. }| {
+    let port = proxy::start_framed(&setting(""), |proxy::Piece { bytes, port, .. }| {
         proxy::replace(bytes, b"odd-text", b"odd\xfftext");
         proxy::replace(bytes, setting("").as_bytes(), format!("127.0.0.1:{port}").as_bytes());
     });
@@ -72,7 +72,7 @@ fn a_time_is_found_though_the_broker_drops_the_consumer_that_returns_from_a_seek
     let (seek, ask_for_last_id) = (b"\x08\x1c\xe2\x01", b"\x08\x1d\xea\x01\x04\x08");
     let topic = Topic::new(0);
     produce(&setting(""), &format!("persistent://{}", topic.name()), vec![lone("value")]);
-    let port = proxy::start(&setting(""), move |proxy::Piece { bytes, port, .. }| {
+    let port = proxy::start_framed(&setting(""), move |proxy::Piece { bytes, port, .. }| {
         proxy::replace(bytes, setting("").as_bytes(), format!("127.0.0.1:{port}").as_bytes());
         let is_seek = bytes.windows(seek.len()).any(|window| window == seek);
         if SEEKS.fetch_add(is_seek.into(), Relaxed) == 1 {

@@ -9,8 +9,8 @@ use super::rig::{Job, LEDGER, Topic, admin, sorted};
 #[tokio::test]
 async fn trimming_under_a_reader_that_is_held_back_is_an_expiry() {
     let (mut topic, job) = (Topic::new(0), Job::new());
-    // Each batch uses up all that the broker may send ahead.
-    let written = topic.values(LEDGER * 1000);
+    // Each batch uses up all that the broker may send ahead, but it may send a ledger's worth at once.
+    let written = topic.values(6 * LEDGER * 1000);
     topic.produce("orders", written.chunks(1000).map(batch).collect());
     let mut consumer =
         job.following(topic.source()).max_records_in_flight(1).start().await.unwrap();
