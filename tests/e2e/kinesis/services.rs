@@ -42,7 +42,9 @@ async fn fresh_records_do_not_cost_a_description_of_the_stream_each() {
         since.get_or_insert((count.load(SeqCst), Instant::now()));
     }
     let (before, began) = since.unwrap();
-    assert!((count.load(SeqCst) - before) as u64 <= 1 + began.elapsed().as_secs() / 5);
+    // A listing asks twice. The reader asks again after any pause of two seconds, as on a busy machine.
+    let (asked, allowed) = (count.load(SeqCst) - before, 2 + began.elapsed().as_secs() / 2);
+    assert!(asked as u64 <= allowed, "{asked} requests, where {allowed} are allowed");
 }
 
 #[test]
