@@ -28,7 +28,7 @@ pub fn start_framed(server: &str, edit: impl Fn(Piece<'_>) + Send + Sync + 'stat
     serve(server, read_frame, edit)
 }
 
-fn read_some(from: &mut TcpStream) -> io::Result<Vec<u8>> {
+fn read_some(mut from: &TcpStream) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; 1 << 16];
     match from.read(&mut bytes)? {
         0 => return Err(io::ErrorKind::UnexpectedEof.into()),
@@ -37,7 +37,8 @@ fn read_some(from: &mut TcpStream) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn read_frame(from: &mut TcpStream) -> io::Result<Vec<u8>> {
+/// One frame of Kafka or Pulsar, with its length in front.
+pub fn read_frame(mut from: &TcpStream) -> io::Result<Vec<u8>> {
     let mut length = [0; 4];
     from.read_exact(&mut length)?;
     let mut bytes = length.to_vec();
@@ -48,7 +49,7 @@ fn read_frame(from: &mut TcpStream) -> io::Result<Vec<u8>> {
 
 fn serve(
     server: &str,
-    read: fn(&mut TcpStream) -> io::Result<Vec<u8>>,
+    read: fn(&TcpStream) -> io::Result<Vec<u8>>,
     edit: impl Fn(Piece<'_>) + Send + Sync + 'static,
 ) -> u16 {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -58,12 +59,12 @@ fn serve(
         for near in listener.incoming().flatten() {
             let Ok(far) = TcpStream::connect(&server) else { continue };
             for (ends, is_request) in [([&near, &far], true), ([&far, &near], false)] {
-                let ([mut from, mut to], edit) =
+                let ([from, mut to], edit) =
                     (ends.map(|end| end.try_clone().unwrap()), edit.clone());
                 thread::spawn(move || {
                     let mut is_first = true;
                     let _ = to.set_nodelay(true);
-                    while let Ok(mut bytes) = read(&mut from) {
+                    while let Ok(mut bytes) = read(&from) {
                         let is_first = std::mem::take(&mut is_first);
                         edit(Piece { bytes: &mut bytes, is_request, is_first, port });
                         if to.write_all(&bytes).is_err() {

@@ -1,10 +1,11 @@
 //! A blocking producer that writes just the entries that a test asks for.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::net::TcpStream;
 
 use bytes::BytesMut;
 use leftoff::Timestamp;
+use leftoff_tests::proxy;
 use prost::Message as _;
 use pulsar::Payload;
 use pulsar::message::{Codec, Message};
@@ -15,11 +16,8 @@ use pulsar::proto::{
 };
 use tokio_util::codec::{Decoder, Encoder};
 
-pub fn read_frame(mut socket: &TcpStream) -> io::Result<Message> {
-    let mut frame = vec![0; 4];
-    socket.read_exact(&mut frame)?;
-    frame.resize(4 + u32::from_be_bytes(frame[..].try_into().unwrap()) as usize, 0);
-    socket.read_exact(&mut frame[4..])?;
+pub fn read_frame(socket: &TcpStream) -> io::Result<Message> {
+    let frame = proxy::read_frame(socket)?;
     Ok(Codec.decode(&mut frame[..].into()).unwrap().unwrap())
 }
 
